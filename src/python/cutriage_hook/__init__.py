@@ -1,0 +1,34 @@
+"""The hook that cutriage loads into every Python process of a job.
+
+It runs before the user's first line, on Python 3.8 and later, so it imports only what Python has
+already loaded. Even `typing` and `json` would cost several milliseconds. Nothing here may raise
+into the job: a failure becomes a note in the rank's folder.
+"""
+
+import os
+import sys
+
+from cutriage_hook.imports import after_import, watch_imports
+from cutriage_hook.notes import attempt, note, rank_folder
+
+__all__ = ["after_import", "attempt", "note", "rank_folder", "start"]
+
+_started = False
+
+
+def start() -> None:
+    """Starts each part of the hook, once, even if one cutriage runs inside another."""
+    global _started
+    if _started:
+        return
+    _started = True
+    watch_imports()
+    note("loaded", ".".join(str(part) for part in sys.version_info[:3]))
+    if os.environ.get("CUTRIAGE_PROBE"):
+        attempt("probe", _start_probe)
+
+
+def _start_probe() -> None:
+    import cutriage_probe
+
+    cutriage_probe.start()
