@@ -3,6 +3,7 @@
 mod batch;
 mod cores;
 mod doctor;
+mod formats;
 mod install;
 mod launchers;
 mod logs;
