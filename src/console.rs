@@ -30,7 +30,10 @@ pub fn to_stdout(styled: &str) -> anyhow::Result<()> {
 
 fn labelled(style: Style, label: &str, message: &str) {
     let lines: Vec<_> = message.lines().map(printable).collect();
-    to_stderr(&format!("{style}cutriage:{label}{style:#} {}\n", lines.join("\n")));
+    to_stderr(&format!(
+        "{style}cutriage:{label}{style:#} {}\n",
+        lines.join("\n")
+    ));
 }
 
 pub fn say(message: impl AsRef<str>) {
@@ -58,11 +61,17 @@ pub fn is_watched() -> bool {
 }
 
 pub fn style(template: &str) -> ProgressStyle {
-    ProgressStyle::with_template(template).expect("a built-in template is valid").progress_chars("=> ")
+    ProgressStyle::with_template(template)
+        .expect("a built-in template is valid")
+        .progress_chars("=> ")
 }
 
 pub fn bar(template: &str, length: u64) -> ProgressBar {
-    let target = if is_watched() { ProgressDrawTarget::stderr_with_hz(10) } else { ProgressDrawTarget::hidden() };
+    let target = if is_watched() {
+        ProgressDrawTarget::stderr_with_hz(10)
+    } else {
+        ProgressDrawTarget::hidden()
+    };
     ProgressBar::with_draw_target(Some(length), target).with_style(style(template))
 }
 

@@ -23,21 +23,32 @@ impl NotStarted {
         let name = program.to_string_lossy();
         let exists = std::path::Path::new(program).exists();
         let (code, problem) = match error.kind() {
-            std::io::ErrorKind::NotFound if exists && name.contains('/') => {
-                (CANNOT_RUN, "cannot be run: the interpreter on its first line is missing".into())
-            }
-            std::io::ErrorKind::NotFound if exists => {
-                (NOT_FOUND, format!("command not found. To run the file here, write ./{name}"))
-            }
-            std::io::ErrorKind::NotFound if name.contains('=') => {
-                (NOT_FOUND, "command not found. Set variables before `cutriage`, or after `cutriage env`".into())
-            }
-            std::io::ErrorKind::NotFound => {
-                (NOT_FOUND, "command not found. Check its spelling, and that its environment is active".into())
-            }
-            _ => (CANNOT_RUN, format!("cannot be run: {error}. Check that it is a file with its run bit set")),
+            std::io::ErrorKind::NotFound if exists && name.contains('/') => (
+                CANNOT_RUN,
+                "cannot be run: the interpreter on its first line is missing".into(),
+            ),
+            std::io::ErrorKind::NotFound if exists => (
+                NOT_FOUND,
+                format!("command not found. To run the file here, write ./{name}"),
+            ),
+            std::io::ErrorKind::NotFound if name.contains('=') => (
+                NOT_FOUND,
+                "command not found. Set variables before `cutriage`, or after `cutriage env`"
+                    .into(),
+            ),
+            std::io::ErrorKind::NotFound => (
+                NOT_FOUND,
+                "command not found. Check its spelling, and that its environment is active".into(),
+            ),
+            _ => (
+                CANNOT_RUN,
+                format!("cannot be run: {error}. Check that it is a file with its run bit set"),
+            ),
         };
-        NotStarted { code, message: format!("{name}: {problem}") }
+        NotStarted {
+            code,
+            message: format!("{name}: {problem}"),
+        }
     }
 }
 
@@ -57,7 +68,13 @@ fn has_gap(report: &Report, code: &str) -> bool {
 pub fn by_verdict(report: &Report) -> i32 {
     match report {
         _ if report.has_new_fault() => FAULT,
-        _ if report.jobs().iter().any(|job| job.state == JobState::Failed) => FAILED,
+        _ if report
+            .jobs()
+            .iter()
+            .any(|job| job.state == JobState::Failed) =>
+        {
+            FAILED
+        }
         _ if !report.gaps.is_empty() => INCONCLUSIVE,
         _ => CLEAN,
     }
@@ -66,19 +83,30 @@ pub fn by_verdict(report: &Report) -> i32 {
 /// For `run`, `hunt` and `batch`. The first rule that applies wins.
 pub fn after_running(report: &Report, signal: Option<i32>) -> i32 {
     let run = report.run.clone().unwrap_or_default();
-    let not_started =
-        report.ranks.iter().filter_map(|rank| rank.exit_code).find(|code| matches!(*code, CANNOT_RUN | NOT_FOUND));
+    let not_started = report
+        .ranks
+        .iter()
+        .filter_map(|rank| rank.exit_code)
+        .find(|code| matches!(*code, CANNOT_RUN | NOT_FOUND));
     if run.error.is_some() {
         OUR_ERROR
     } else if let Some(code) = not_started.filter(|_| has_gap(report, "not-started")) {
         code
     } else if report.has_new_fault() {
         FAULT
-    } else if run.timed_out || report.jobs().iter().any(|job| job.state == JobState::TimedOut) {
+    } else if run.timed_out
+        || report
+            .jobs()
+            .iter()
+            .any(|job| job.state == JobState::TimedOut)
+    {
         TIMED_OUT
     } else if let Some(signal) = signal.or(run.signal) {
         128 + signal
-    } else if let Some(code) = run.exit_code.filter(|code| *code != 0 && !report.cut_short && report.hunt.is_none()) {
+    } else if let Some(code) = run
+        .exit_code
+        .filter(|code| *code != 0 && !report.cut_short && report.hunt.is_none())
+    {
         code
     } else if has_gap(report, "no-memory-check") {
         CLEAN

@@ -35,10 +35,17 @@ pub fn main() -> std::process::ExitCode {
 #[cfg(fuzzing)]
 pub fn fuzz(name: &str, bytes: &[u8]) {
     let mut tally = triage::Tally::new(&[]);
-    tally.read(ingest::Input::evidence(name, Box::new(std::io::Cursor::new(bytes.to_vec()))));
+    tally.read(ingest::Input::evidence(
+        name,
+        Box::new(std::io::Cursor::new(bytes.to_vec())),
+    ));
     let report = tally.finish().0;
     for finding in &report.findings {
-        assert!(render::facts::finding_rows(&report, finding).iter().all(|(_, value)| !value.contains('\x1b')));
+        assert!(
+            render::facts::finding_rows(&report, finding)
+                .iter()
+                .all(|(_, value)| !value.contains('\x1b'))
+        );
     }
 }
 
@@ -46,5 +53,10 @@ pub fn fuzz(name: &str, bytes: &[u8]) {
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(700);
-    proptest::test_runner::Config { cases: 128, rng_seed, failure_persistence: None, ..Default::default() }
+    proptest::test_runner::Config {
+        cases: 128,
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
 }

@@ -17,11 +17,33 @@ pub const RANK_COMMAND: &str = "__rank";
 /// With this set to a part's folder, cutriage acts as torchrun's PYTHON_EXEC.
 pub const PART_VARIABLE: &str = "CUTRIAGE_PART";
 /// A program with one of these names must come after `--`.
-pub const SUBCOMMANDS: [&str; 12] =
-    ["run", "report", "hunt", "batch", "ticket", "doctor", "demo", "rank", "completions", "man", "schema", "help"];
+pub const SUBCOMMANDS: [&str; 12] = [
+    "run",
+    "report",
+    "hunt",
+    "batch",
+    "ticket",
+    "doctor",
+    "demo",
+    "rank",
+    "completions",
+    "man",
+    "schema",
+    "help",
+];
 pub const BLOCKING: &str = "CUDA_LAUNCH_BLOCKING";
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    clap::ValueEnum,
+    serde::Serialize,
+    serde::Deserialize,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Blocking {
     /// On, except across nodes and for core dumps; a value that you set wins
@@ -65,25 +87,50 @@ pub struct Planned {
 impl Request {
     /// The options that repeat this check.
     pub fn options(&self) -> Vec<String> {
-        let ranks = self.ranks.as_ref().map(|ranks| ranks.iter().map(u32::to_string).collect::<Vec<_>>().join(","));
+        let ranks = self.ranks.as_ref().map(|ranks| {
+            ranks
+                .iter()
+                .map(u32::to_string)
+                .collect::<Vec<_>>()
+                .join(",")
+        });
         let blocking = match self.blocking {
             Blocking::Auto => None,
             Blocking::On => Some("on".to_owned()),
             Blocking::Off => Some("off".to_owned()),
         };
-        let single = [("--profile", self.profile.clone()), ("--ranks", ranks), ("--launch-blocking", blocking)];
-        let single = single.into_iter().filter_map(|(name, value)| Some([name.to_owned(), value?]));
-        let kernels = self.kernels.iter().map(|kernel| ["--kernel".to_owned(), kernel.clone()]);
+        let single = [
+            ("--profile", self.profile.clone()),
+            ("--ranks", ranks),
+            ("--launch-blocking", blocking),
+        ];
+        let single = single
+            .into_iter()
+            .filter_map(|(name, value)| Some([name.to_owned(), value?]));
+        let kernels = self
+            .kernels
+            .iter()
+            .map(|kernel| ["--kernel".to_owned(), kernel.clone()]);
         single
             .chain(kernels)
             .flatten()
-            .chain(self.sanitizer_args.iter().map(|flag| format!("--sanitizer-arg={flag}")))
+            .chain(
+                self.sanitizer_args
+                    .iter()
+                    .map(|flag| format!("--sanitizer-arg={flag}")),
+            )
             .collect()
     }
 
     fn extra_flags(&self) -> Result<Vec<Flag>> {
-        let split = |argument: &String| shlex::split(argument).unwrap_or_else(|| vec![argument.clone()]);
-        let words: Vec<OsString> = self.sanitizer_args.iter().flat_map(split).map(OsString::from).collect();
+        let split =
+            |argument: &String| shlex::split(argument).unwrap_or_else(|| vec![argument.clone()]);
+        let words: Vec<OsString> = self
+            .sanitizer_args
+            .iter()
+            .flat_map(split)
+            .map(OsString::from)
+            .collect();
         let (flags, taken) = launcher::parse_flags(&words, "from --sanitizer-arg")?;
         if let Some(word) = words.get(taken) {
             bail!(
@@ -96,11 +143,28 @@ impl Request {
 }
 
 pub fn make(request: &Request, config: &Config) -> Result<Planned> {
-    let ours: Vec<String> = ["cutriage".into()].into_iter().chain(request.options()).collect();
+    let ours: Vec<String> = ["cutriage".into()]
+        .into_iter()
+        .chain(request.options())
+        .collect();
     let mut found = launcher::recognise(&request.command, &ours)?;
-    let typed_flags = [std::mem::take(&mut found.sanitizer_flags), request.extra_flags()?].concat();
-    let typed_tool = typed_flags.iter().rfind(|flag| flag.name == "tool").map(|flag| flag.value.as_str());
-    let mut profile = Profile::load(request.profile.as_deref().or(typed_tool).unwrap_or("memcheck"), config)?;
+    let typed_flags = [
+        std::mem::take(&mut found.sanitizer_flags),
+        request.extra_flags()?,
+    ]
+    .concat();
+    let typed_tool = typed_flags
+        .iter()
+        .rfind(|flag| flag.name == "tool")
+        .map(|flag| flag.value.as_str());
+    let mut profile = Profile::load(
+        request
+            .profile
+            .as_deref()
+            .or(typed_tool)
+            .unwrap_or("memcheck"),
+        config,
+    )?;
     let engine = profile.engine;
     if engine != Engine::Sanitizer && !(typed_flags.is_empty() && request.kernels.is_empty()) {
         bail!(
@@ -109,7 +173,9 @@ pub fn make(request: &Request, config: &Config) -> Result<Planned> {
         );
     }
     for flag in typed_flags {
-        let is_overridden = flag.name == "tool" && request.profile.is_some() && !flag.why.contains("--sanitizer-arg");
+        let is_overridden = flag.name == "tool"
+            && request.profile.is_some()
+            && !flag.why.contains("--sanitizer-arg");
         if !is_overridden {
             profile.set_flag(flag);
         }
@@ -123,8 +189,11 @@ pub fn make(request: &Request, config: &Config) -> Result<Planned> {
             required: true,
         });
     }
-    let suppression_files =
-        profile.flags.extract_if(.., |flag| flag.name == "suppressions").map(|flag| flag.value.into()).collect();
+    let suppression_files = profile
+        .flags
+        .extract_if(.., |flag| flag.name == "suppressions")
+        .map(|flag| flag.value.into())
+        .collect();
     if engine == Engine::Sanitizer {
         found.warnings.extend(drop_reserved(&mut profile.flags));
         profile.flags.extend(Sanitizer::fixed_flags());
@@ -133,29 +202,46 @@ pub fn make(request: &Request, config: &Config) -> Result<Planned> {
     let private: Vec<(String, String)> = profile
         .variables
         .extract_if(.., |variable| PRIVACY.looks_secret(&variable.name))
-        .filter_map(
-            |variable| if let Change::Default(value) = variable.change { Some((variable.name, value)) } else { None },
-        )
+        .filter_map(|variable| {
+            if let Change::Default(value) = variable.change {
+                Some((variable.name, value))
+            } else {
+                None
+            }
+        })
         .filter(|(name, _)| std::env::var_os(name).is_none())
         .collect();
     let secrets = Secrets::of_this_process(&request.command, &private);
 
-    let typed_sanitizer = found.sanitizer.take().map(PathBuf::from).filter(|path| path.components().count() > 1);
+    let typed_sanitizer = found
+        .sanitizer
+        .take()
+        .map(PathBuf::from)
+        .filter(|path| path.components().count() > 1);
     let tool = match engine {
         Engine::Sanitizer => request.sanitizer.clone().or(typed_sanitizer),
         Engine::Gdb => request.cuda_gdb.clone(),
         Engine::Coredump => None,
     };
-    let assigned_python =
-        found.assignments.iter().rfind(|(name, _)| name == "PYTHON_EXEC").map(|(_, value)| value.clone());
+    let assigned_python = found
+        .assignments
+        .iter()
+        .rfind(|(name, _)| name == "PYTHON_EXEC")
+        .map(|(_, value)| value.clone());
     if request.is_a_rank && found.launchers.is_empty() {
         found.rank_sources = launcher::ANY_RANK_SOURCE.to_vec();
     }
     let narrows = |flag: &&Flag| {
         flag.value != "0"
-            && ["kernel-", "launch-count", "launch-skip", "nvtx-", "target-processes-"]
-                .iter()
-                .any(|start| flag.name.starts_with(start))
+            && [
+                "kernel-",
+                "launch-count",
+                "launch-skip",
+                "nvtx-",
+                "target-processes-",
+            ]
+            .iter()
+            .any(|start| flag.name.starts_with(start))
     };
     let describe = |flag: &Flag| match flag.why.strip_prefix("--kernel ") {
         Some(kernel) => format!("kernels matching {kernel}"),
@@ -165,14 +251,25 @@ pub fn make(request: &Request, config: &Config) -> Result<Planned> {
     let plan = Plan {
         command: secrets.mask_command(&request.command),
         options: secrets.mask_command(&request.options()),
-        cwd: secrets.mask_text(&std::env::current_dir().unwrap_or_default().to_string_lossy()),
-        started: jiff::Timestamp::now().round(jiff::Unit::Second)?.to_string(),
+        cwd: secrets.mask_text(
+            &std::env::current_dir()
+                .unwrap_or_default()
+                .to_string_lossy(),
+        ),
+        started: jiff::Timestamp::now()
+            .round(jiff::Unit::Second)?
+            .to_string(),
         user: os::user_name(),
         home: os::variable("HOME"),
         host: os::host_name(),
         engine,
-        tool: tool
-            .map(|tool| if tool.components().count() > 1 { std::path::absolute(&tool).unwrap_or(tool) } else { tool }),
+        tool: tool.map(|tool| {
+            if tool.components().count() > 1 {
+                std::path::absolute(&tool).unwrap_or(tool)
+            } else {
+                tool
+            }
+        }),
         only_ranks: request.ranks.clone(),
         narrowed_to,
         profile: profile.name,
@@ -203,8 +300,17 @@ pub fn make(request: &Request, config: &Config) -> Result<Planned> {
 
 /// Filters match mangled names, in which only a function's bare name survives as it was written.
 fn filter_for(kernel: &str) -> Result<String> {
-    let is_bare = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_$.".contains(c));
-    let name = if is_bare(kernel) { kernel.to_owned() } else { symbol::base(kernel) };
+    let is_bare = |name: &str| {
+        !name.is_empty()
+            && name
+                .chars()
+                .all(|c| c.is_alphanumeric() || "_$.".contains(c))
+    };
+    let name = if is_bare(kernel) {
+        kernel.to_owned()
+    } else {
+        symbol::base(kernel)
+    };
     if !is_bare(&name) || (kernel.contains(',') && !kernel.contains(['<', '('])) {
         bail!(
             "--kernel `{kernel}` is not part of a kernel's name. Give one name, such as scatter_rows, and repeat --kernel for more"
@@ -231,10 +337,16 @@ fn drop_reserved(flags: &mut Vec<Flag>) -> Option<Note> {
     ];
     let fixed = Sanitizer::fixed_flags();
     let dropped = flags.extract_if(.., |flag| RESERVED.contains(&flag.name.as_str()));
-    let differing = dropped.filter(|flag| !fixed.iter().any(|ours| ours.name == flag.name && ours.value == flag.value));
+    let differing = dropped.filter(|flag| {
+        !fixed
+            .iter()
+            .any(|ours| ours.name == flag.name && ours.value == flag.value)
+    });
     let names: Vec<String> = differing.map(|flag| format!("--{}", flag.name)).collect();
-    let message =
-        format!("cutriage manages the sanitizer's {} itself, and did not pass yours on", text::and_list(&names));
+    let message = format!(
+        "cutriage manages the sanitizer's {} itself, and did not pass yours on",
+        text::and_list(&names)
+    );
     (!names.is_empty()).then(|| {
         Note::new("reserved-flag", message)
             .with_fix("Each rank's log and XML are in the run folder; --dry-run shows the flags.")
@@ -247,29 +359,54 @@ fn set_blocking(profile: &mut Profile, blocking: Blocking, found: &Recognised) {
         Blocking::Off => (Change::Unset, "--launch-blocking off"),
         // It can deadlock NCCL across nodes, and can hide the timing bug that a core dump is after.
         Blocking::Auto if found.several_nodes || profile.engine == Engine::Coredump => return,
-        Blocking::Auto if profile.variables.iter().any(|variable| variable.name == BLOCKING) => return,
-        Blocking::Auto => (Change::DefaultOnOneNode("1".into()), "makes the traceback point at the call that failed"),
+        Blocking::Auto
+            if profile
+                .variables
+                .iter()
+                .any(|variable| variable.name == BLOCKING) =>
+        {
+            return;
+        }
+        Blocking::Auto => (
+            Change::DefaultOnOneNode("1".into()),
+            "makes the traceback point at the call that failed",
+        ),
     };
-    profile.variables.retain(|variable| variable.name != BLOCKING);
-    profile.variables.push(Variable { name: BLOCKING.into(), change, why: why.into() });
+    profile
+        .variables
+        .retain(|variable| variable.name != BLOCKING);
+    profile.variables.push(Variable {
+        name: BLOCKING.into(),
+        change,
+        why: why.into(),
+    });
 }
 
 /// What a plan's variable does to a rank whose environment has `current`. An empty value unsets it.
 pub fn setting(variable: &Variable, current: Option<&str>, place: &Place) -> Option<Setting> {
-    let several_nodes = place.local_size.zip(place.world_size).is_some_and(|(local, world)| local < world);
+    let several_nodes = place
+        .local_size
+        .zip(place.world_size)
+        .is_some_and(|(local, world)| local < world);
     let value = match (&variable.change, current) {
         (Change::DefaultOnOneNode(_), _) if several_nodes => return None,
-        (Change::Default(value) | Change::DefaultOnOneNode(value), None) | (Change::Force(value), _) => value.clone(),
+        (Change::Default(value) | Change::DefaultOnOneNode(value), None)
+        | (Change::Force(value), _) => value.clone(),
         (Change::Unset, Some(_)) => String::new(),
         (Change::Without(item), Some(list)) => {
-            let (dropped, kept): (Vec<&str>, Vec<&str>) =
-                list.split(',').partition(|part| part.replace(' ', "").eq_ignore_ascii_case(item));
+            let (dropped, kept): (Vec<&str>, Vec<&str>) = list
+                .split(',')
+                .partition(|part| part.replace(' ', "").eq_ignore_ascii_case(item));
             dropped.first()?;
             kept.join(",")
         }
         _ => return None,
     };
-    Some(Setting { name: variable.name.clone(), value, why: variable.why.clone() })
+    Some(Setting {
+        name: variable.name.clone(),
+        value,
+        why: variable.why.clone(),
+    })
 }
 
 /// A command with the variables that it is started with.
@@ -281,19 +418,34 @@ pub struct Launch {
 impl Planned {
     /// The value that a rank would inherit.
     pub fn inherited(&self, name: &str) -> Option<String> {
-        let assigned = self.assignments.iter().rfind(|(variable, _)| variable == name).map(|(_, value)| value.clone());
+        let assigned = self
+            .assignments
+            .iter()
+            .rfind(|(variable, _)| variable == name)
+            .map(|(_, value)| value.clone());
         assigned.or_else(|| std::env::var(name).ok())
     }
 
     /// The first program of the command as the user meant it.
     pub fn program(&self) -> Option<&OsString> {
-        self.words.iter().find_map(|word| if let Word::Plain(word) = word { Some(word) } else { None })
+        self.words.iter().find_map(|word| {
+            if let Word::Plain(word) = word {
+                Some(word)
+            } else {
+                None
+            }
+        })
     }
 
     /// The command as the user meant it, if it has no launcher.
     pub fn bare_command(&self) -> Option<Vec<OsString>> {
-        let plain =
-            self.words.iter().filter_map(|word| if let Word::Plain(word) = word { Some(word.clone()) } else { None });
+        let plain = self.words.iter().filter_map(|word| {
+            if let Word::Plain(word) = word {
+                Some(word.clone())
+            } else {
+                None
+            }
+        });
         self.plan.launchers.is_empty().then(|| plain.collect())
     }
 
@@ -303,21 +455,40 @@ impl Planned {
 
     /// The command to start, given cutriage's own path and the folder that holds the plan.
     pub fn launch(&self, cutriage: &Path, part: &Path) -> Launch {
-        let variables = self.private.iter().map(|(name, value)| (name.into(), value.into())).collect();
-        let mut launch = Launch { words: Vec::new(), variables };
+        let variables = self
+            .private
+            .iter()
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect();
+        let mut launch = Launch {
+            words: Vec::new(),
+            variables,
+        };
         let hook = [("PYTHON_EXEC", cutriage), (PART_VARIABLE, part)]
             .map(|(name, value)| (OsString::from(name), OsString::from(value)));
         for word in &self.words {
-            let wrapper = |mode: &str| [cutriage.into(), RANK_COMMAND.into(), part.into(), OsString::from(mode)];
+            let wrapper = |mode: &str| {
+                [
+                    cutriage.into(),
+                    RANK_COMMAND.into(),
+                    part.into(),
+                    OsString::from(mode),
+                ]
+            };
             match word {
                 Word::Plain(word) => launch.words.push(word.clone()),
                 Word::Wrapper => launch.words.extend(wrapper("exec")),
                 Word::PythonWrapper => launch.words.extend(wrapper("python")),
-                Word::PythonExec if launch.words.is_empty() => launch.variables.extend(hook.clone()),
+                Word::PythonExec if launch.words.is_empty() => {
+                    launch.variables.extend(hook.clone())
+                }
                 // What stands in front may not pass our environment on, as mpirun does not to other nodes.
                 Word::PythonExec => {
                     launch.words.push("/usr/bin/env".into());
-                    launch.words.extend(hook.clone().map(|(name, value)| [name, value].join("=".as_ref())));
+                    launch.words.extend(
+                        hook.clone()
+                            .map(|(name, value)| [name, value].join("=".as_ref())),
+                    );
                 }
             }
         }
@@ -330,48 +501,91 @@ mod tests {
     use super::*;
 
     fn plan(line: &str, change: impl FnOnce(&mut Request)) -> Plan {
-        let mut request = Request { command: line.split(' ').map(OsString::from).collect(), ..Request::default() };
+        let mut request = Request {
+            command: line.split(' ').map(OsString::from).collect(),
+            ..Request::default()
+        };
         change(&mut request);
         make(&request, &Config::default()).unwrap().plan
     }
 
     fn blocking(plan: &Plan, current: Option<&str>, place: &Place) -> Option<String> {
-        let variable = plan.variables.iter().find(|variable| variable.name == BLOCKING)?;
+        let variable = plan
+            .variables
+            .iter()
+            .find(|variable| variable.name == BLOCKING)?;
         setting(variable, current, place).map(|setting| setting.value)
     }
 
     #[test]
     fn launch_blocking_is_on_only_where_it_is_safe_or_asked_for() {
-        let (one_node, two_nodes) =
-            (Place::default(), Place { local_size: Some(8), world_size: Some(16), ..Place::default() });
+        let (one_node, two_nodes) = (
+            Place::default(),
+            Place {
+                local_size: Some(8),
+                world_size: Some(16),
+                ..Place::default()
+            },
+        );
         let auto = plan("python a.py", |_| {});
         assert_eq!(blocking(&auto, None, &one_node).unwrap(), "1");
         assert_eq!(blocking(&auto, Some("0"), &one_node), None);
         assert_eq!(blocking(&auto, None, &two_nodes), None);
-        assert_eq!(blocking(&plan("torchrun --nnodes 2 a.py", |_| {}), None, &one_node), None);
-        assert_eq!(blocking(&plan("./a", |request| request.profile = Some("coredump".into())), None, &one_node), None);
         assert_eq!(
-            blocking(&plan("./a", |request| request.blocking = Blocking::On), Some("0"), &two_nodes).unwrap(),
+            blocking(&plan("torchrun --nnodes 2 a.py", |_| {}), None, &one_node),
+            None
+        );
+        assert_eq!(
+            blocking(
+                &plan("./a", |request| request.profile = Some("coredump".into())),
+                None,
+                &one_node
+            ),
+            None
+        );
+        assert_eq!(
+            blocking(
+                &plan("./a", |request| request.blocking = Blocking::On),
+                Some("0"),
+                &two_nodes
+            )
+            .unwrap(),
             "1"
         );
         assert_eq!(
-            blocking(&plan("./a", |request| request.blocking = Blocking::Off), Some("1"), &one_node).unwrap(),
+            blocking(
+                &plan("./a", |request| request.blocking = Blocking::Off),
+                Some("1"),
+                &one_node
+            )
+            .unwrap(),
             ""
         );
     }
 
     #[test]
     fn a_typed_sanitizer_gives_its_tool_and_flags_but_not_its_time_out() {
-        let plan = plan("compute-sanitizer --tool racecheck --print-limit 7 --launch-timeout 20 ./a", |request| {
-            request.sanitizer_args = vec!["--print-limit=9".into()];
-            request.kernels = vec!["ns::scatter<float>".into()];
-        });
+        let plan = plan(
+            "compute-sanitizer --tool racecheck --print-limit 7 --launch-timeout 20 ./a",
+            |request| {
+                request.sanitizer_args = vec!["--print-limit=9".into()];
+                request.kernels = vec!["ns::scatter<float>".into()];
+            },
+        );
         let values = |name: &str| {
-            plan.flags.iter().filter(|flag| flag.name == name).map(|flag| flag.value.as_str()).collect::<Vec<_>>()
+            plan.flags
+                .iter()
+                .filter(|flag| flag.name == name)
+                .map(|flag| flag.value.as_str())
+                .collect::<Vec<_>>()
         };
         assert_eq!(plan.profile, "racecheck");
         assert_eq!(
-            [values("print-limit"), values("launch-timeout"), values("kernel-name")],
+            [
+                values("print-limit"),
+                values("launch-timeout"),
+                values("kernel-name")
+            ],
             [["9"], ["0"], ["kns=scatter"]]
         );
         assert!(plan.warnings[0].message.contains("--launch-timeout"));
@@ -384,8 +598,12 @@ mod tests {
             change: Change::Without("expandable_segments:True".into()),
             why: String::new(),
         };
-        let after = |list| setting(&variable, Some(list), &Place::default()).map(|setting| setting.value);
-        assert_eq!(after("max_split_size_mb:64, expandable_segments:True").unwrap(), "max_split_size_mb:64");
+        let after =
+            |list| setting(&variable, Some(list), &Place::default()).map(|setting| setting.value);
+        assert_eq!(
+            after("max_split_size_mb:64, expandable_segments:True").unwrap(),
+            "max_split_size_mb:64"
+        );
         assert_eq!(after("max_split_size_mb:64"), None);
     }
 }

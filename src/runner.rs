@@ -25,7 +25,10 @@ pub fn suppressions(config: &Config, files: &[PathBuf]) -> Result<Vec<Suppressio
 
 pub fn plan(request: &Request, config: &Config) -> Result<Planned> {
     let mut planned = plan::make(request, config)?;
-    planned.plan.suppressions.extend(suppressions(&Config::default(), &planned.suppression_files)?);
+    planned.plan.suppressions.extend(suppressions(
+        &Config::default(),
+        &planned.suppression_files,
+    )?);
     Ok(planned)
 }
 
@@ -53,13 +56,26 @@ pub fn preflight(planned: &mut Planned) -> Result<()> {
         );
     }
     prove_tool(planned)?;
-    if let Some(program) = planned.program().filter(|program| which::which(program).is_err()) {
+    if let Some(program) = planned
+        .program()
+        .filter(|program| which::which(program).is_err())
+    {
         let exists = program.as_encoded_bytes().contains(&b'/') && Path::new(program).exists();
-        let kind = if exists { std::io::ErrorKind::PermissionDenied } else { std::io::ErrorKind::NotFound };
+        let kind = if exists {
+            std::io::ErrorKind::PermissionDenied
+        } else {
+            std::io::ErrorKind::NotFound
+        };
         let mut not_started = NotStarted::new(program, &kind.into());
-        let close =
-            crate::text::suggestion(&program.to_string_lossy(), plan::SUBCOMMANDS.into_iter().filter(|_| !exists));
-        not_started.message += &if close.is_empty() { close } else { format!(".{close}") };
+        let close = crate::text::suggestion(
+            &program.to_string_lossy(),
+            plan::SUBCOMMANDS.into_iter().filter(|_| !exists),
+        );
+        not_started.message += &if close.is_empty() {
+            close
+        } else {
+            format!(".{close}")
+        };
         return Err(not_started.into());
     }
     Ok(())
@@ -67,7 +83,11 @@ pub fn preflight(planned: &mut Planned) -> Result<()> {
 
 pub fn print_warnings(planned: &Planned) {
     for note in &planned.plan.warnings {
-        console::warn(format!("{}. {}", note.message, note.fix.as_deref().unwrap_or_default()));
+        console::warn(format!(
+            "{}. {}",
+            note.message,
+            note.fix.as_deref().unwrap_or_default()
+        ));
     }
     if planned.runs_here && !toolkit::gpu::any_visible() {
         console::warn("no GPU is visible here, so there may be nothing to check");
@@ -89,11 +109,14 @@ impl Runner<'_> {
     pub fn supervise(&self, planned: &mut Planned, folder: &Path) -> Result<(Part, Result<()>)> {
         planned.plan.supervisor = Identity::own();
         let part = Part::create(folder, &planned.plan)?;
-        let recorder = self.records_machine.then(|| Recorder::start(&planned.secrets, &part.folder));
+        let recorder = self
+            .records_machine
+            .then(|| Recorder::start(&planned.secrets, &part.folder));
         let outcome = match planned.bare_command().filter(|_| self.interactive) {
-            Some(command) => {
-                Outcome { exit_code: rank::run_interactively(&part, &planned.plan, &command)?, ..Outcome::default() }
-            }
+            Some(command) => Outcome {
+                exit_code: rank::run_interactively(&part, &planned.plan, &command)?,
+                ..Outcome::default()
+            },
             None => job::run(planned, &part, self.limits, self.options, self.events)?,
         };
         recorder.into_iter().for_each(Recorder::finish);
@@ -106,12 +129,20 @@ impl Runner<'_> {
     pub fn run(&self, planned: &mut Planned, folder: &Path) -> Result<Report> {
         let (part, recorded) = self.supervise(planned, folder)?;
         let mut own = console::with_reading_bar(|progress| {
-            analysis::read_part(folder, &part.name(), &analysis::Options { progress, ..self.options.clone() })
+            analysis::read_part(
+                folder,
+                &part.name(),
+                &analysis::Options {
+                    progress,
+                    ..self.options.clone()
+                },
+            )
         })?;
         if let Err(error) = recorded.and_then(|()| self.write_report(folder, &own)) {
             own.run.get_or_insert_default().error = Some(format!("{error:#}"));
             own.gaps.retain(|gap| gap.code != "interrupted");
-            own.gaps.insert(0, Note::new("wrapper-error", format!("{error:#}")));
+            own.gaps
+                .insert(0, Note::new("wrapper-error", format!("{error:#}")));
             own.decide();
         }
         Ok(own)
@@ -125,7 +156,8 @@ impl Runner<'_> {
             return rundir::write_json(&path, own);
         }
         // Without the lock, a node that read the folder early could overwrite a later, fuller report.
-        let lock = rundir::append(&folder.join(rundir::LOCK)).with_context(|| rundir::cannot_write(&path))?;
+        let lock = rundir::append(&folder.join(rundir::LOCK))
+            .with_context(|| rundir::cannot_write(&path))?;
         let _ = lock.lock();
         rundir::write_json(&path, &analysis::read(&[folder.to_owned()], self.options)?)
     }

@@ -22,24 +22,39 @@ impl Secrets {
         let variables = std::env::vars_os().map(|(name, value)| (lossy(&name), lossy(&value)));
         Self::find(
             variables.chain(more.iter().cloned()),
-            &command.iter().map(|word| lossy(word.as_ref())).collect::<Vec<_>>(),
+            &command
+                .iter()
+                .map(|word| lossy(word.as_ref()))
+                .collect::<Vec<_>>(),
         )
     }
 
     pub fn find(variables: impl IntoIterator<Item = (String, String)>, command: &[String]) -> Self {
-        let mut found: Vec<String> = secret_arguments(command).into_iter().map(|(_, value)| value).collect();
+        let mut found: Vec<String> = secret_arguments(command)
+            .into_iter()
+            .map(|(_, value)| value)
+            .collect();
         for (name, value) in variables {
             found.extend(url_password(&value).map(String::from));
             if PRIVACY.looks_secret(&name) {
                 // A program prints the one key of a list that it picked.
-                found.extend(value.split(',').filter(|_| name.ends_with('S')).map(String::from));
+                found.extend(
+                    value
+                        .split(',')
+                        .filter(|_| name.ends_with('S'))
+                        .map(String::from),
+                );
                 found.push(value);
             }
         }
         // Output is masked line by line, and XML and JSON escape some characters.
         let lines = found.iter().flat_map(|value| value.lines()).map(str::trim);
         let lines = lines.filter(|line| {
-            line.len() >= SHORTEST && !matches!(line.to_lowercase().as_str(), "disabled" | "enabled" | "default")
+            line.len() >= SHORTEST
+                && !matches!(
+                    line.to_lowercase().as_str(),
+                    "disabled" | "enabled" | "default"
+                )
         });
         let spellings = lines.flat_map(|line| {
             let json = line.replace('\\', r"\\").replace('"', "\\\"");
@@ -52,8 +67,15 @@ impl Secrets {
         });
         let mut spellings: Vec<String> = spellings.collect();
         spellings.dedup();
-        let build = || AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&spellings).ok();
-        Secrets { values: if spellings.is_empty() { None } else { build() } }
+        let build = || {
+            AhoCorasick::builder()
+                .match_kind(MatchKind::LeftmostLongest)
+                .build(&spellings)
+                .ok()
+        };
+        Secrets {
+            values: if spellings.is_empty() { None } else { build() },
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -66,9 +88,16 @@ impl Secrets {
 
     pub fn occur_in(&self, mut input: impl std::io::Read) -> bool {
         use std::io::Read;
-        let Some(values) = &self.values else { return false };
+        let Some(values) = &self.values else {
+            return false;
+        };
         let mut window = Vec::new();
-        while input.by_ref().take(1 << 20).read_to_end(&mut window).is_ok_and(|length| length > 0) {
+        while input
+            .by_ref()
+            .take(1 << 20)
+            .read_to_end(&mut window)
+            .is_ok_and(|length| length > 0)
+        {
             if values.is_match(&window) {
                 return true;
             }
@@ -95,7 +124,10 @@ impl Secrets {
 
     /// A command that is safe to save. A secret argument goes however short it is.
     pub fn mask_command<S: AsRef<OsStr>>(&self, command: &[S]) -> Vec<String> {
-        let mut words: Vec<String> = command.iter().map(|word| word.as_ref().to_string_lossy().into_owned()).collect();
+        let mut words: Vec<String> = command
+            .iter()
+            .map(|word| word.as_ref().to_string_lossy().into_owned())
+            .collect();
         for (at, value) in secret_arguments(&words) {
             if let Some(start) = words[at].rfind(&value) {
                 words[at].replace_range(start..start + value.len(), MASK);
@@ -108,23 +140,33 @@ impl Secrets {
 /// Each secret value in a command, with the index of the word that holds it.
 fn secret_arguments(words: &[String]) -> Vec<(usize, String)> {
     let is_secret = |name: &str| {
-        name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.+".contains(c)) && PRIVACY.looks_secret(name)
+        name.chars()
+            .all(|c| c.is_ascii_alphanumeric() || "_-.+".contains(c))
+            && PRIVACY.looks_secret(name)
     };
     let mut found = Vec::new();
     for (at, word) in words.iter().enumerate() {
         let after_option = at > 0 && words[at - 1].starts_with('-') && is_secret(&words[at - 1]);
         // `--token=X`, `TOKEN=X`, and `--env=TOKEN=X`.
-        let assigned =
-            word.match_indices('=').find(|(end, _)| is_secret(word[..*end].rsplit('=').next().unwrap_or_default()));
+        let assigned = word
+            .match_indices('=')
+            .find(|(end, _)| is_secret(word[..*end].rsplit('=').next().unwrap_or_default()));
         if after_option && !word.starts_with("--") {
             found.push((at, word.clone()));
         } else if let Some((end, _)) = assigned {
             found.push((at, word[end + 1..].to_owned()));
-        } else if let Some(inner) =
-            word.contains(' ').then(|| shlex::split(word)).flatten().filter(|inner| inner.len() > 1)
+        } else if let Some(inner) = word
+            .contains(' ')
+            .then(|| shlex::split(word))
+            .flatten()
+            .filter(|inner| inner.len() > 1)
         {
             // The script of `sh -c`.
-            found.extend(secret_arguments(&inner).into_iter().map(|(_, value)| (at, value)));
+            found.extend(
+                secret_arguments(&inner)
+                    .into_iter()
+                    .map(|(_, value)| (at, value)),
+            );
         } else {
             found.extend(url_password(word).map(|password| (at, password.to_owned())));
         }
@@ -156,7 +198,9 @@ mod tests {
             "a.api_key=zz",
             "x --token 'p q'",
         ];
-        let masked = Secrets::find([], &command.map(String::from)).mask_command(&command).join(" ");
+        let masked = Secrets::find([], &command.map(String::from))
+            .mask_command(&command)
+            .join(" ");
         assert_eq!(
             masked,
             "train --password [redacted] --hf-token=[redacted] --tokenizer gpt2-large --max-tokens 100000 a.api_key=[redacted] x --token '[redacted]'"
@@ -173,7 +217,10 @@ mod tests {
             ("OPENAI_API_KEYS", "first-one,second-one"),
             ("SSHPASS", "letmein"),
         ];
-        let secrets = Secrets::find(variables.map(|(name, value)| (name.into(), value.into())), &[]);
+        let secrets = Secrets::find(
+            variables.map(|(name, value)| (name.into(), value.into())),
+            &[],
+        );
         assert_eq!(
             secrets.mask_text("a&amp;b&lt;hunter2 falsely swordfish /some/dir second-one letmein"),
             "[redacted] falsely [redacted] /some/dir [redacted] [redacted]"

@@ -12,7 +12,11 @@ fn is_unsafe(c: char) -> bool {
 
 /// Drops escape sequences, control characters and what was left of invalid bytes.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    if text.bytes().fold(true, |plain, b| plain & (b' '..=b'~').contains(&b)) || !text.chars().any(is_unsafe) {
+    if text
+        .bytes()
+        .fold(true, |plain, b| plain & (b' '..=b'~').contains(&b))
+        || !text.chars().any(is_unsafe)
+    {
         return Cow::Borrowed(text);
     }
     let mut out = String::with_capacity(text.len());
@@ -25,7 +29,11 @@ pub fn printable(text: &str) -> Cow<'_, str> {
             }
             '\x1b' if chars.next_if_eq(&']').is_some() => {
                 // An unterminated title or link must not swallow the rest of the line.
-                if let Some(length) = chars.clone().take(2048).position(|c| c == '\x07' || c == '\x1b') {
+                if let Some(length) = chars
+                    .clone()
+                    .take(2048)
+                    .position(|c| c == '\x07' || c == '\x1b')
+                {
                     chars.by_ref().take(length).for_each(drop);
                 }
             }
@@ -55,7 +63,11 @@ pub fn quote(word: impl AsRef<OsStr>) -> String {
     } else if word.chars().any(char::is_control) {
         let escape = |c: char| match c {
             '\\' | '\'' => format!("\\{c}"),
-            c if c.is_control() => c.to_string().bytes().map(|b| format!("\\x{b:02x}")).collect(),
+            c if c.is_control() => c
+                .to_string()
+                .bytes()
+                .map(|b| format!("\\x{b:02x}"))
+                .collect(),
             c => c.to_string(),
         };
         format!("$'{}'", word.chars().map(escape).collect::<String>())
@@ -76,7 +88,11 @@ pub fn thousands(number: u64) -> String {
 /// `1 rank`, `2,048 ranks`.
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     let number = number.try_into().unwrap_or(u64::MAX);
-    format!("{} {noun}{}", thousands(number), if number == 1 { "" } else { "s" })
+    format!(
+        "{} {noun}{}",
+        thousands(number),
+        if number == 1 { "" } else { "s" }
+    )
 }
 
 /// `a`, `a and b`, `a, b and c`.
@@ -95,7 +111,13 @@ pub fn rank_list(ranks: &[u32]) -> String {
     sorted.sort_unstable();
     sorted.dedup();
     let runs = sorted.chunk_by(|a, b| a + 1 == *b);
-    let spans = runs.flat_map(|run| if run.len() > 2 { vec![run] } else { run.chunks(1).collect() });
+    let spans = runs.flat_map(|run| {
+        if run.len() > 2 {
+            vec![run]
+        } else {
+            run.chunks(1).collect()
+        }
+    });
     let spans: Vec<&[u32]> = spans.collect();
     let spell = |span: &&[u32]| match span {
         [first, .., last] => format!("{first}-{last}"),
@@ -106,7 +128,11 @@ pub fn rank_list(ranks: &[u32]) -> String {
     if more > 0 {
         items.push(format!("{more} more"));
     }
-    format!("rank{} {}", if sorted.len() == 1 { "" } else { "s" }, and_list(&items))
+    format!(
+        "rank{} {}",
+        if sorted.len() == 1 { "" } else { "s" },
+        and_list(&items)
+    )
 }
 
 pub fn duration(seconds: f64) -> String {
@@ -123,7 +149,11 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     const LONGEST: Duration = Duration::from_secs(365 * 86_400);
     let from_span = || {
         let span: jiff::Span = text.trim().parse().ok()?;
-        Duration::try_from(span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?).ok()
+        Duration::try_from(
+            span.to_duration(jiff::SpanRelativeTo::days_are_24_hours())
+                .ok()?,
+        )
+        .ok()
     };
     let from_number = || Duration::try_from_secs_f64(text.trim().parse().ok()?).ok();
     from_number()
@@ -135,7 +165,10 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 /// `0x` means hex and anything else decimal; the sanitizer writes both, and groups digits as the locale does.
 pub fn number(text: &str) -> Option<u64> {
     let digits = text.trim().replace([',', '.', '\'', '_'], "");
-    match digits.strip_prefix("0x").or_else(|| digits.strip_prefix("0X")) {
+    match digits
+        .strip_prefix("0x")
+        .or_else(|| digits.strip_prefix("0X"))
+    {
         Some(hex) => u64::from_str_radix(hex, 16).ok(),
         None => digits.parse().ok(),
     }
@@ -148,9 +181,14 @@ pub fn base_name(path: &str) -> &str {
 
 /// ` Did you mean `x`?` when one of `known` is close to `typed`, else nothing.
 pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let scored = known.into_iter().map(|name| (strsim::jaro_winkler(typed, name), name));
-    let best = scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0));
-    best.map(|(_, name)| format!(" Did you mean `{name}`?")).unwrap_or_default()
+    let scored = known
+        .into_iter()
+        .map(|name| (strsim::jaro_winkler(typed, name), name));
+    let best = scored
+        .filter(|(score, _)| *score > 0.8)
+        .max_by(|a, b| a.0.total_cmp(&b.0));
+    best.map(|(_, name)| format!(" Did you mean `{name}`?"))
+        .unwrap_or_default()
 }
 
 /// A short, stable hash of some words.
@@ -161,14 +199,20 @@ pub fn digest<S: AsRef<[u8]>>(parts: impl IntoIterator<Item = S>) -> String {
         hasher.update(part);
         hasher.update([0]);
     }
-    hasher.finalize().iter().take(6).map(|byte| format!("{byte:02x}")).collect()
+    hasher
+        .finalize()
+        .iter()
+        .take(6)
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 /// A pattern compiled on first use, so that a run that needs none pays for none.
 macro_rules! regex {
     ($pattern:expr $(,)?) => {{
-        static COMPILED: std::sync::LazyLock<regex::Regex> =
-            std::sync::LazyLock::new(|| regex::Regex::new($pattern).expect("a built-in pattern compiles"));
+        static COMPILED: std::sync::LazyLock<regex::Regex> = std::sync::LazyLock::new(|| {
+            regex::Regex::new($pattern).expect("a built-in pattern compiles")
+        });
         &*COMPILED
     }};
 }
@@ -181,8 +225,14 @@ mod tests {
 
     #[test]
     fn escape_sequences_go_and_their_text_stays() {
-        assert_eq!(printable("\x1b[1;31mred\x1b[0m \x1b]0;title\x07ok\0\u{9b}"), "red ok");
-        assert_eq!(printable("\x1b]8;;http://x\x1b\\link\x1b]8;;\x1b\\"), "link");
+        assert_eq!(
+            printable("\x1b[1;31mred\x1b[0m \x1b]0;title\x07ok\0\u{9b}"),
+            "red ok"
+        );
+        assert_eq!(
+            printable("\x1b]8;;http://x\x1b\\link\x1b]8;;\x1b\\"),
+            "link"
+        );
     }
 
     #[test]
@@ -194,9 +244,14 @@ mod tests {
 
     #[test]
     fn durations_read_as_people_write_them() {
-        for (text, seconds) in
-            [("90s", 90.0), ("30m", 1800.0), ("1h30m", 5400.0), ("2d", 172_800.0), ("5", 5.0), ("1.5s", 1.5)]
-        {
+        for (text, seconds) in [
+            ("90s", 90.0),
+            ("30m", 1800.0),
+            ("1h30m", 5400.0),
+            ("2d", 172_800.0),
+            ("5", 5.0),
+            ("1.5s", 1.5),
+        ] {
             assert_eq!(parse_duration(text).unwrap().as_secs_f64(), seconds);
         }
         for text in ["", "0", "-3s", "soon", "1e300", "nan"] {

@@ -9,7 +9,8 @@ const DEFAULT_PRINT_LIMIT: u64 = 100;
 
 /// Whether it attached and finished its report, with nothing left out that could be a fault of its own.
 pub fn is_checked(gaps: &[Note]) -> bool {
-    gaps.iter().all(|gap| matches!(gap.code.as_str(), "crashed" | "print-limit"))
+    gaps.iter()
+        .all(|gap| matches!(gap.code.as_str(), "crashed" | "print-limit"))
 }
 
 /// Why this output does not prove a full check. `print_limit` is the one it ran with, if that is known.
@@ -20,32 +21,47 @@ pub fn gaps(facts: &Facts, print_limit: Option<u64>) -> Vec<Note> {
     gaps.retain(|gap| !(finished && gap.code == "no-cuda-call"));
     let xml_alone = facts.xml_whole == Some(true) && facts.banners == 0 && facts.text_records == 0;
     if !finished && !xml_alone && is_checked(&gaps) {
-        let unfinished = facts.started_ranks.iter().filter(|rank| !facts.finished_ranks.contains(rank));
+        let unfinished = facts
+            .started_ranks
+            .iter()
+            .filter(|rank| !facts.finished_ranks.contains(rank));
         let note = Note::new(
             "no-summary",
             "the sanitizer's log ends without its summary, so the rest of the run is not accounted for",
         );
         gaps.push(Note {
             ranks: unfinished.copied().collect(),
-            ..note.with_fix("The sanitizer was killed, the disk was full, or this is only part of the log.")
+            ..note.with_fix(
+                "The sanitizer was killed, the disk was full, or this is only part of the log.",
+            )
         });
     }
     let shown = facts.text_records.max(facts.xml_records);
-    let unseen = facts.unprinted.max(facts.total.unwrap_or(0).saturating_sub(shown));
+    let unseen = facts
+        .unprinted
+        .max(facts.total.unwrap_or(0).saturating_sub(shown));
     let fix = "They were past the print limit, or this is only part of the log. --sanitizer-arg=--print-limit=0 lifts the limit.";
     if unseen > 0 && is_checked(&gaps) {
         gaps.push(
             Note::new(
                 "print-limit",
-                format!("the sanitizer counted {} that the log does not show", text::count(unseen, "more error")),
+                format!(
+                    "the sanitizer counted {} that the log does not show",
+                    text::count(unseen, "more error")
+                ),
             )
             .with_fix(fix),
         );
-    } else if facts.total.is_none() && shown > 0 && shown == print_limit.unwrap_or(DEFAULT_PRINT_LIMIT) {
+    } else if facts.total.is_none()
+        && shown > 0
+        && shown == print_limit.unwrap_or(DEFAULT_PRINT_LIMIT)
+    {
         gaps.push(
             Note::new(
                 "print-limit",
-                format!("the XML stops at {shown} records, the print limit, so there may have been more"),
+                format!(
+                    "the XML stops at {shown} records, the print limit, so there may have been more"
+                ),
             )
             .with_fix(fix),
         );
@@ -57,11 +73,15 @@ pub fn gaps(facts: &Facts, print_limit: Option<u64>) -> Vec<Note> {
 /// show those. After a race or a leak the program goes on, so another bug may lie past the limit.
 pub fn drop_explained(report: &mut crate::model::Report) {
     let has_any = !report.findings.is_empty() || !report.suppressed.is_empty();
-    let covers_rest = report.findings.iter().any(|finding| finding.record.kind.kills_context());
-    let explained = report
-        .gaps
-        .extract_if(.., |gap| (has_any && gap.code == "crashed") || (covers_rest && gap.code == "print-limit"));
-    let capped: Vec<Note> =
-        explained.filter(|gap| gap.code == "print-limit" && report.total_errors.is_none()).collect();
+    let covers_rest = report
+        .findings
+        .iter()
+        .any(|finding| finding.record.kind.kills_context());
+    let explained = report.gaps.extract_if(.., |gap| {
+        (has_any && gap.code == "crashed") || (covers_rest && gap.code == "print-limit")
+    });
+    let capped: Vec<Note> = explained
+        .filter(|gap| gap.code == "print-limit" && report.total_errors.is_none())
+        .collect();
     report.warnings.extend(capped);
 }

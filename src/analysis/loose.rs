@@ -22,13 +22,22 @@ impl File {
     pub fn new(path: &Path, input: Input, optional: bool, options: &Options) -> File {
         let is_file = path.is_file() && path != "-";
         if is_file {
-            options.progress.dec_length(path.metadata().map_or(0, |about| about.len()));
+            options
+                .progress
+                .dec_length(path.metadata().map_or(0, |about| about.len()));
         }
-        File { path: path.to_owned(), content: input.content, piped: (!is_file).then_some(input), optional }
+        File {
+            path: path.to_owned(),
+            content: input.content,
+            piped: (!is_file).then_some(input),
+            optional,
+        }
     }
 
     fn open(&mut self, options: &Options) -> Result<Input> {
-        self.piped.take().map_or_else(|| options.open(&self.path), Ok)
+        self.piped
+            .take()
+            .map_or_else(|| options.open(&self.path), Ok)
     }
 
     fn rank(&self, among_others: bool) -> Option<u32> {
@@ -37,24 +46,38 @@ impl File {
                 .ok()
                 .map(|status| status.place.rank.unwrap_or(0))
         };
-        let named = || regex!(r"(?i-u)rank[-_.]?([0-9]+)").captures_iter(self.path.to_str()?).last()?[1].parse().ok();
+        let named = || {
+            regex!(r"(?i-u)rank[-_.]?([0-9]+)")
+                .captures_iter(self.path.to_str()?)
+                .last()?[1]
+                .parse()
+                .ok()
+        };
         recorded().or_else(|| named().filter(|_| among_others))
     }
 }
 
 /// For each XML file, its text log: the one of the same name or, where that leaves equally many of each, the next in order.
 fn twins(files: &[File]) -> Vec<(usize, usize)> {
-    let of = |content: Content| -> Vec<usize> { (0..files.len()).filter(|at| files[*at].content == content).collect() };
+    let of = |content: Content| -> Vec<usize> {
+        (0..files.len())
+            .filter(|at| files[*at].content == content)
+            .collect()
+    };
     let (mut xmls, mut logs, mut pairs) = (of(Content::Xml), of(Content::SanitizerLog), Vec::new());
     xmls.retain(|xml| {
-        let twin =
-            logs.iter().position(|log| files[*log].path.with_extension("") == files[*xml].path.with_extension(""));
+        let twin = logs.iter().position(|log| {
+            files[*log].path.with_extension("") == files[*xml].path.with_extension("")
+        });
         pairs.extend(twin.map(|twin| (*xml, logs.remove(twin))));
         twin.is_none()
     });
     if xmls.len() == logs.len() {
         let same_rank = |(xml, log): &(usize, usize)| {
-            files[*xml].rank(true).zip(files[*log].rank(true)).is_none_or(|(a, b)| a == b)
+            files[*xml]
+                .rank(true)
+                .zip(files[*log].rank(true))
+                .is_none_or(|(a, b)| a == b)
         };
         pairs.extend(xmls.into_iter().zip(logs).filter(same_rank));
     }
@@ -67,27 +90,37 @@ fn read_dump(file: &mut File, tally: &mut Tally, options: &Options) -> Result<()
     if !is_piped && !input.unpacked {
         return options.read_dump(&file.path, &input.name, tally);
     }
-    let mut copy = tempfile::NamedTempFile::new()
-        .context("cannot make a temporary file to unpack the dump into. Point TMPDIR at a writable folder")?;
-    std::io::copy(&mut input.reader, &mut copy).with_context(|| format!("cannot unpack {}", input.name))?;
+    let mut copy = tempfile::NamedTempFile::new().context(
+        "cannot make a temporary file to unpack the dump into. Point TMPDIR at a writable folder",
+    )?;
+    std::io::copy(&mut input.reader, &mut copy)
+        .with_context(|| format!("cannot unpack {}", input.name))?;
     options.read_dump(copy.path(), &input.name, tally)
 }
 
 pub(super) fn read(files: &mut [File], shown: &[String], options: &Options) -> Result<Report> {
     let mut tally = Tally::new(options.suppressions.as_deref().unwrap_or_default());
     let pairs = twins(files);
-    let (mut gaps, mut ranks, mut runs, mut checked, mut dumps) = (Vec::new(), Vec::<Rank>::new(), 0, 0, 0);
+    let (mut gaps, mut ranks, mut runs, mut checked, mut dumps) =
+        (Vec::new(), Vec::<Rank>::new(), 0, 0, 0);
     // Dumps come last, when any Xid that gives their page has been read.
-    let mut order: Vec<usize> = (0..files.len()).filter(|at| !pairs.iter().any(|(xml, _)| xml == at)).collect();
+    let mut order: Vec<usize> = (0..files.len())
+        .filter(|at| !pairs.iter().any(|(xml, _)| xml == at))
+        .collect();
     order.sort_by_key(|at| files[*at].content == Content::CoreDump);
     let several = order.len() > 1;
     for at in order {
         let rank = files[at].rank(several);
-        tally.begin(Unit { rank, ..Unit::default() });
+        tally.begin(Unit {
+            rank,
+            ..Unit::default()
+        });
         if files[at].content == Content::CoreDump {
             match read_dump(&mut files[at], &mut tally, options) {
                 Ok(()) => dumps += 1,
-                Err(error) if files[at].optional || several => gaps.push(Note::new("unreadable", format!("{error:#}"))),
+                Err(error) if files[at].optional || several => {
+                    gaps.push(Note::new("unreadable", format!("{error:#}")))
+                }
                 Err(error) => return Err(error),
             }
             continue;
@@ -97,35 +130,65 @@ pub(super) fn read(files: &mut [File], shown: &[String], options: &Options) -> R
             records = Box::new(Joined::new(records, files[*xml].open(options)?.records()?));
         }
         let facts = tally.read(records);
-        if !facts.has_sanitizer_output() && facts.problems.iter().all(|problem| problem.code == "unreadable") {
+        if !facts.has_sanitizer_output()
+            && facts
+                .problems
+                .iter()
+                .all(|problem| problem.code == "unreadable")
+        {
             // An empty file among sanitizer logs is a rank that said nothing.
             let is_empty = several
                 && !files[at].optional
-                && files[at].path.metadata().is_ok_and(|about| about.is_file() && about.len() == 0);
-            gaps.extend(
-                is_empty.then(|| Note::new("no-summary", format!("{} is empty", rundir::shown(&files[at].path)))),
-            );
+                && files[at]
+                    .path
+                    .metadata()
+                    .is_ok_and(|about| about.is_file() && about.len() == 0);
+            gaps.extend(is_empty.then(|| {
+                Note::new(
+                    "no-summary",
+                    format!("{} is empty", rundir::shown(&files[at].path)),
+                )
+            }));
             gaps.extend(facts.problems);
             continue;
         }
         let missing = account::gaps(&facts, None);
         let started = facts.banners.max(facts.summaries).max(1);
         runs += started;
-        checked += if account::is_checked(&missing) { started } else { facts.summaries.min(started - 1) };
-        let tagged = facts.started_ranks.iter().map(|tag| (*tag, facts.finished_ranks.contains(tag)));
-        for (rank, finished) in rank.map(|rank| (rank, true)).into_iter().chain(tagged.filter(|_| rank.is_none())) {
+        checked += if account::is_checked(&missing) {
+            started
+        } else {
+            facts.summaries.min(started - 1)
+        };
+        let tagged = facts
+            .started_ranks
+            .iter()
+            .map(|tag| (*tag, facts.finished_ranks.contains(tag)));
+        for (rank, finished) in rank
+            .map(|rank| (rank, true))
+            .into_iter()
+            .chain(tagged.filter(|_| rank.is_none()))
+        {
             let about_it = |gap: &&Note| gap.ranks.is_empty() || gap.ranks.contains(&rank);
-            let checked =
-                finished && account::is_checked(&missing.iter().filter(about_it).cloned().collect::<Vec<_>>());
+            let checked = finished
+                && account::is_checked(
+                    &missing.iter().filter(about_it).cloned().collect::<Vec<_>>(),
+                );
             ranks.push(Rank {
                 rank,
                 injected: checked,
                 checked,
-                state: if checked { RankState::Clean } else { RankState::Unchecked },
+                state: if checked {
+                    RankState::Clean
+                } else {
+                    RankState::Unchecked
+                },
                 ..Rank::default()
             });
         }
-        missing.into_iter().for_each(|gap| gap.add_to(&mut gaps, rank));
+        missing
+            .into_iter()
+            .for_each(|gap| gap.add_to(&mut gaps, rank));
     }
 
     let (mut report, facts) = tally.finish();
@@ -138,24 +201,42 @@ pub(super) fn read(files: &mut [File], shown: &[String], options: &Options) -> R
         };
         report.gaps.push(Note::new("no-evidence", message));
     }
-    if runs > 0 && facts.symptoms.iter().any(|(symptom, _)| symptom.code == "launcher") {
-        report
-            .gaps
-            .push(Note::new("crashed", "the launcher says that a rank failed, so the job is not checked to its end"));
+    if runs > 0
+        && facts
+            .symptoms
+            .iter()
+            .any(|(symptom, _)| symptom.code == "launcher")
+    {
+        report.gaps.push(Note::new(
+            "crashed",
+            "the launcher says that a rank failed, so the job is not checked to its end",
+        ));
     }
-    let last = ranks.iter().map(|rank| rank.rank).max().filter(|last| ranks.len() > 1 && *last < 1 << 16);
-    let silent: Vec<u32> =
-        (0..last.unwrap_or(0)).filter(|number| !ranks.iter().any(|rank| rank.rank == *number)).collect();
+    let last = ranks
+        .iter()
+        .map(|rank| rank.rank)
+        .max()
+        .filter(|last| ranks.len() > 1 && *last < 1 << 16);
+    let silent: Vec<u32> = (0..last.unwrap_or(0))
+        .filter(|number| !ranks.iter().any(|rank| rank.rank == *number))
+        .collect();
     runs += silent.len() as u32;
-    ranks.extend(silent.iter().map(|rank| Rank { rank: *rank, ..Rank::default() }));
-    report
-        .gaps
-        .extend((!silent.is_empty()).then(|| Note { ranks: silent, ..Note::new("never-reported", "never reported") }));
+    ranks.extend(silent.iter().map(|rank| Rank {
+        rank: *rank,
+        ..Rank::default()
+    }));
+    report.gaps.extend((!silent.is_empty()).then(|| Note {
+        ranks: silent,
+        ..Note::new("never-reported", "never reported")
+    }));
     account::drop_explained(&mut report);
     ranks.sort_by_key(|rank| (rank.rank, rank.checked));
     ranks.dedup_by_key(|rank| rank.rank);
     report.coverage = match runs {
-        0 if dumps > 0 => format!("0 ranks by a sanitizer ({})", text::count(dumps, "core dump")),
+        0 if dumps > 0 => format!(
+            "0 ranks by a sanitizer ({})",
+            text::count(dumps, "core dump")
+        ),
         0 => "0 ranks by a sanitizer (this is only the job's own output)".into(),
         _ if ranks.len() == runs as usize => format!("{checked} of {runs} ranks"),
         _ => format!("{checked} of {runs} ranks (one for each sanitizer run)"),

@@ -36,28 +36,42 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Options { suppressions: None, baseline: None, cuda_gdb: None, live: false, progress: ProgressBar::hidden() }
+        Options {
+            suppressions: None,
+            baseline: None,
+            cuda_gdb: None,
+            live: false,
+            progress: ProgressBar::hidden(),
+        }
     }
 }
 
 impl Options {
     fn reader(&self, path: &Path) -> Result<Box<dyn std::io::Read>> {
-        let file = File::open(path).with_context(|| format!("cannot read {}", rundir::shown(path)))?;
-        self.progress.inc_length(file.metadata().map_or(0, |about| about.len()));
+        let file =
+            File::open(path).with_context(|| format!("cannot read {}", rundir::shown(path)))?;
+        self.progress
+            .inc_length(file.metadata().map_or(0, |about| about.len()));
         Ok(Box::new(self.progress.wrap_read(file)))
     }
 
     fn open(&self, path: &Path) -> Result<Input> {
         if path == "-" {
-            return Input::new("standard input", Box::new(self.progress.wrap_read(std::io::stdin())));
+            return Input::new(
+                "standard input",
+                Box::new(self.progress.wrap_read(std::io::stdin())),
+            );
         }
         Input::new(&rundir::shown(path), self.reader(path)?)
     }
 
     fn read_dump(&self, path: &Path, name: &str, tally: &mut Tally) -> Result<()> {
         // cuda-gdb adds only to a finding's first record, and a job may have a thousand dumps.
-        let cuda_gdb =
-            if tally.faulted_dumps() < 4 { crate::toolkit::cuda_gdb(self.cuda_gdb.as_deref())? } else { None };
+        let cuda_gdb = if tally.faulted_dumps() < 4 {
+            crate::toolkit::cuda_gdb(self.cuda_gdb.as_deref())?
+        } else {
+            None
+        };
         let (fault, facts) = ingest::core::read(path, name, cuda_gdb.as_deref())?;
         tally.read_dump(fault, facts);
         Ok(())
@@ -71,10 +85,9 @@ impl Options {
         if report.jobs.is_some() {
             batch::judge_jobs(&mut report);
         }
-        let failed = report
-            .run
-            .as_ref()
-            .is_some_and(|run| run.exit_code.is_some_and(|code| code != 0) && !run.timed_out && run.signal.is_none());
+        let failed = report.run.as_ref().is_some_and(|run| {
+            run.exit_code.is_some_and(|code| code != 0) && !run.timed_out && run.signal.is_none()
+        });
         report.cut_short = failed && !report.has_new_fault() && report.fault_explains_failure();
         report.decide();
         report
@@ -83,7 +96,11 @@ impl Options {
 
 /// Reads an earlier `report.json`, or the one in a run folder.
 pub fn read_report(path: &Path) -> Result<Report> {
-    let path = if path.is_dir() { path.join(rundir::REPORT) } else { path.to_owned() };
+    let path = if path.is_dir() {
+        path.join(rundir::REPORT)
+    } else {
+        path.to_owned()
+    };
     parse_report(Options::default().open(&path)?)
 }
 
@@ -94,10 +111,14 @@ fn parse_report(input: Input) -> Result<Report> {
             "{name} is not a cutriage report. Give the report.json of an earlier run, or make one with `cutriage report --format json`"
         );
     }
-    let report: Report = serde_json::from_str(&input.json()?)
-        .with_context(|| format!("{name} is a damaged report. Make it again with `cutriage report --format json`"))?;
+    let report: Report = serde_json::from_str(&input.json()?).with_context(|| {
+        format!("{name} is a damaged report. Make it again with `cutriage report --format json`")
+    })?;
     if report.schema > SCHEMA {
-        bail!("{name} was written by a newer cutriage (schema {}). Upgrade cutriage to read it", report.schema);
+        bail!(
+            "{name} was written by a newer cutriage (schema {}). Upgrade cutriage to read it",
+            report.schema
+        );
     }
     Ok(report)
 }
@@ -117,11 +138,22 @@ pub struct Inputs {
 impl Inputs {
     pub fn gather(paths: &[PathBuf], options: &Options) -> Result<Inputs> {
         let mut inputs = Inputs {
-            shown: paths.iter().map(|path| if path == "-" { "LOG_FILE".into() } else { rundir::shown(path) }).collect(),
+            shown: paths
+                .iter()
+                .map(|path| {
+                    if path == "-" {
+                        "LOG_FILE".into()
+                    } else {
+                        rundir::shown(path)
+                    }
+                })
+                .collect(),
             ..Inputs::default()
         };
         let mut seen = std::collections::HashSet::new();
-        for path in paths.iter().filter(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.to_path_buf())))
+        for path in paths
+            .iter()
+            .filter(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.to_path_buf())))
         {
             inputs.add(path, 0, options)?;
         }
@@ -131,12 +163,15 @@ impl Inputs {
     /// `depth` is how far below a path that the user gave this one is.
     fn add(&mut self, path: &Path, depth: usize, options: &Options) -> Result<()> {
         if path.join(rundir::MANIFEST).is_file() {
-            self.folders.push((Manifest::read(path)?.kind, path.to_owned()));
+            self.folders
+                .push((Manifest::read(path)?.kind, path.to_owned()));
         } else if path.is_dir() {
-            let inside = rundir::list(path)
+            let inside = rundir::list(path).into_iter().filter(|entry| {
+                depth < 6 && !entry.is_symlink() && (entry.is_file() || entry.is_dir())
+            });
+            inside
                 .into_iter()
-                .filter(|entry| depth < 6 && !entry.is_symlink() && (entry.is_file() || entry.is_dir()));
-            inside.into_iter().try_for_each(|entry| self.add(&entry, depth + 1, options))?;
+                .try_for_each(|entry| self.add(&entry, depth + 1, options))?;
         } else {
             // In a folder, what is not evidence is passed over.
             let input = match options.open(path) {
@@ -151,7 +186,9 @@ impl Inputs {
                     self.add(folder.path(), 1, options)?;
                     self.unpacked.push(folder);
                 }
-                _ => self.files.push(loose::File::new(path, input, depth > 0, options)),
+                _ => self
+                    .files
+                    .push(loose::File::new(path, input, depth > 0, options)),
             }
         }
         Ok(())
@@ -189,8 +226,9 @@ impl Inputs {
         let mut report = options.conclude(batch::merge(reports));
         if report.jobs.is_some() {
             batch::note_missing_shards(&mut report);
-            report.next =
-                report.has_new_fault().then(|| format!("cutriage ticket {}", crate::text::shell_line(&self.shown)));
+            report.next = report
+                .has_new_fault()
+                .then(|| format!("cutriage ticket {}", crate::text::shell_line(&self.shown)));
         }
         Ok(report)
     }
@@ -204,14 +242,29 @@ pub fn read(paths: &[PathBuf], options: &Options) -> Result<Report> {
 /// A batch's folder by itself. Unlike `read`, one shard is judged on its own jobs.
 pub fn read_batch(folder: &Path, options: &Options) -> Result<Report> {
     let mut report = options.conclude(batch::read(folder, options)?);
-    report.next =
-        report.has_new_fault().then(|| format!("cutriage ticket {}", crate::text::quote(rundir::shown(folder))));
+    report.next = report.has_new_fault().then(|| {
+        format!(
+            "cutriage ticket {}",
+            crate::text::quote(rundir::shown(folder))
+        )
+    });
     Ok(report)
 }
 
 /// How one job of a batch went, as far as can be told before the others end.
-pub fn job_state(folder: &Path, entry: &rundir::RosterEntry, options: &Options) -> Result<crate::model::JobState> {
+pub fn job_state(
+    folder: &Path,
+    entry: &rundir::RosterEntry,
+    options: &Options,
+) -> Result<crate::model::JobState> {
     let mut report = batch::read_job(folder, entry, options)?;
-    options.baseline.iter().for_each(|earlier| baseline::compare(&mut report, earlier));
-    Ok(report.jobs().first().map(|job| batch::state_of(job, &report, true)).unwrap_or_default())
+    options
+        .baseline
+        .iter()
+        .for_each(|earlier| baseline::compare(&mut report, earlier));
+    Ok(report
+        .jobs()
+        .first()
+        .map(|job| batch::state_of(job, &report, true))
+        .unwrap_or_default())
 }

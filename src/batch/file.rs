@@ -38,7 +38,10 @@ struct Entry {
 }
 
 #[derive(Clone, Deserialize)]
-#[serde(untagged, expecting = "expected a string, or a list of strings (numbers need quotes here)")]
+#[serde(
+    untagged,
+    expecting = "expected a string, or a list of strings (numbers need quotes here)"
+)]
 enum Words {
     List(Vec<String>),
     Line(String),
@@ -68,10 +71,13 @@ impl Words {
         };
         let words = shlex::split(line).context("a quote is not closed in this string")?;
         let is_operator = |word: &&str| {
-            ["|", "||", "&&", ";", "&", "<"].contains(word) || word.trim_start_matches(['1', '2']).starts_with('>')
+            ["|", "||", "&&", ";", "&", "<"].contains(word)
+                || word.trim_start_matches(['1', '2']).starts_with('>')
         };
-        if let Some(operator) =
-            line.split_whitespace().filter(is_operator).find(|operator| words.iter().any(|word| word == operator))
+        if let Some(operator) = line
+            .split_whitespace()
+            .filter(is_operator)
+            .find(|operator| words.iter().any(|word| word == operator))
         {
             bail!(
                 "no shell runs this command, so `{operator}` would be a plain argument. Write command = [\"bash\", \"-c\", \"...\"]"
@@ -94,19 +100,32 @@ pub(super) struct Unit {
 /// One task for each job and profile.
 pub fn read(path: &Path, config: &Config) -> Result<Vec<Task>> {
     let (file, place): (File, _) = profile::parse_toml(path)?;
-    ensure!(!file.job.is_empty(), "{}: there are no jobs. Add a [[job]] with a name and a command", place(0));
-    let folder = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
+    ensure!(
+        !file.job.is_empty(),
+        "{}: there are no jobs. Add a [[job]] with a name and a command",
+        place(0)
+    );
+    let folder = std::path::absolute(path)?
+        .parent()
+        .map(Path::to_owned)
+        .unwrap_or_default();
     let reader = Reader {
         config,
         place: &place,
         folder,
-        defaults: file.defaults.clone().map(Spanned::into_inner).unwrap_or_default(),
+        defaults: file
+            .defaults
+            .clone()
+            .map(Spanned::into_inner)
+            .unwrap_or_default(),
     };
     let ours = &reader.defaults;
-    if let Some(defaults) = file
-        .defaults
-        .filter(|_| ours.name.is_some() || ours.command.is_some() || ours.pytest.is_some() || ours.ctest.is_some())
-    {
+    if let Some(defaults) = file.defaults.filter(|_| {
+        ours.name.is_some()
+            || ours.command.is_some()
+            || ours.pytest.is_some()
+            || ours.ctest.is_some()
+    }) {
         bail!(
             "{}: name, command, pytest and ctest belong in a [[job]], not in [defaults]",
             place(defaults.span().start)
@@ -116,7 +135,12 @@ pub fn read(path: &Path, config: &Config) -> Result<Vec<Task>> {
     let (mut templates, mut names) = (Vec::new(), HashSet::new());
     for job in &file.job {
         let template = reader.template(job)?;
-        let at = job.get_ref().name.as_ref().map_or(job.span(), Spanned::span).start;
+        let at = job
+            .get_ref()
+            .name
+            .as_ref()
+            .map_or(job.span(), Spanned::span)
+            .start;
         ensure!(
             names.insert(template.0.entry.id.name.clone()),
             "{}: a second job is named `{}`. Give each its own name",
@@ -135,7 +159,12 @@ pub fn read(path: &Path, config: &Config) -> Result<Vec<Task>> {
 }
 
 fn units(job: &Entry, template: &Task) -> Result<Vec<Unit>> {
-    let args = job.args.as_ref().map(Words::split).transpose()?.unwrap_or_default();
+    let args = job
+        .args
+        .as_ref()
+        .map(Words::split)
+        .transpose()?
+        .unwrap_or_default();
     let mut units = match (&job.pytest, &job.ctest) {
         (Some(paths), _) => collect::pytest(template, &paths.split()?, &args)?,
         (_, Some(build)) => collect::ctest(template, build, &args)?,
@@ -147,7 +176,9 @@ fn units(job: &Entry, template: &Task) -> Result<Vec<Unit>> {
             }]);
         }
     };
-    units.iter_mut().for_each(|unit| unit.name = format!("{}/{}", template.entry.id.name, unit.name));
+    units
+        .iter_mut()
+        .for_each(|unit| unit.name = format!("{}/{}", template.entry.id.name, unit.name));
     Ok(units)
 }
 
@@ -159,23 +190,46 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn checked<T, U>(&self, value: Option<&Spanned<T>>, check: impl FnOnce(&T) -> Result<U>) -> Result<Option<U>> {
-        value.map(|value| check(value.get_ref()).with_context(|| (self.place)(value.span().start))).transpose()
+    fn checked<T, U>(
+        &self,
+        value: Option<&Spanned<T>>,
+        check: impl FnOnce(&T) -> Result<U>,
+    ) -> Result<Option<U>> {
+        value
+            .map(|value| check(value.get_ref()).with_context(|| (self.place)(value.span().start)))
+            .transpose()
     }
 
     /// The job with its defaults filled in, and its profiles.
     fn template(&self, spanned: &Spanned<Entry>) -> Result<(Task, Vec<String>)> {
-        let (job, defaults, here) = (spanned.get_ref(), &self.defaults, (self.place)(spanned.span().start));
-        let suite = job.pytest.as_ref().map(|_| "pytest").or(job.ctest.as_ref().map(|_| "ctest"));
+        let (job, defaults, here) = (
+            spanned.get_ref(),
+            &self.defaults,
+            (self.place)(spanned.span().start),
+        );
+        let suite = job
+            .pytest
+            .as_ref()
+            .map(|_| "pytest")
+            .or(job.ctest.as_ref().map(|_| "ctest"));
+        let name = job
+            .name
+            .as_ref()
+            .map(|name| name.get_ref().as_str())
+            .or(suite)
+            .filter(|name| !name.trim().is_empty());
         let name =
-            job.name.as_ref().map(|name| name.get_ref().as_str()).or(suite).filter(|name| !name.trim().is_empty());
-        let name = name.with_context(|| format!("{here}: this job has no name. Add name = \"...\""))?;
+            name.with_context(|| format!("{here}: this job has no name. Add name = \"...\""))?;
         ensure!(
             job.pytest.is_none() || job.ctest.is_none(),
             "{here}: a job has pytest or ctest, not both. Make it two jobs"
         );
-        let mut env: BTreeMap<String, String> =
-            defaults.env.iter().chain(&job.env).map(|(name, value)| (name.clone(), value.text())).collect();
+        let mut env: BTreeMap<String, String> = defaults
+            .env
+            .iter()
+            .chain(&job.env)
+            .map(|(name, value)| (name.clone(), value.text()))
+            .collect();
         let sanitizer_args = job
             .sanitizer_args
             .as_ref()
@@ -186,13 +240,14 @@ impl Reader<'_> {
             .unwrap_or_default();
         let command = self.checked(job.command.as_ref(), |words| {
             let mut command = words.split()?;
-            let assignments =
-                command.iter().take_while(|word| text::regex!(r"^[A-Za-z_][A-Za-z0-9_]*=").is_match(word)).count();
-            env.extend(
-                command
-                    .drain(..assignments)
-                    .filter_map(|word| word.split_once('=').map(|(name, value)| (name.into(), value.into()))),
-            );
+            let assignments = command
+                .iter()
+                .take_while(|word| text::regex!(r"^[A-Za-z_][A-Za-z0-9_]*=").is_match(word))
+                .count();
+            env.extend(command.drain(..assignments).filter_map(|word| {
+                word.split_once('=')
+                    .map(|(name, value)| (name.into(), value.into()))
+            }));
             let request = Request {
                 command: command.iter().map(Into::into).collect(),
                 sanitizer_args: sanitizer_args.clone(),
@@ -204,23 +259,41 @@ impl Reader<'_> {
             command.is_some() || suite.is_some(),
             "{here}: job `{name}` has nothing to run. Add command = \"...\", pytest = \"tests\" or ctest = \"build\""
         );
-        let profiles = self.checked(job.profiles.as_ref().or(defaults.profiles.as_ref()), |profiles| {
-            let mut unique = Vec::new();
-            crate::model::extend_unique(&mut unique, profiles.split()?);
-            ensure!(!unique.is_empty(), "the list of profiles is empty. Name one, or leave the key out for memcheck");
-            unique.iter().try_for_each(|name| Profile::load(name, self.config).map(drop)).map(|()| unique)
-        })?;
-        let timeout = self.checked(job.timeout.as_ref().or(defaults.timeout.as_ref()), |length| {
-            text::parse_duration(&length.text()).map_err(|error| anyhow!(error))
-        })?;
+        let profiles = self.checked(
+            job.profiles.as_ref().or(defaults.profiles.as_ref()),
+            |profiles| {
+                let mut unique = Vec::new();
+                crate::model::extend_unique(&mut unique, profiles.split()?);
+                ensure!(
+                    !unique.is_empty(),
+                    "the list of profiles is empty. Name one, or leave the key out for memcheck"
+                );
+                unique
+                    .iter()
+                    .try_for_each(|name| Profile::load(name, self.config).map(drop))
+                    .map(|()| unique)
+            },
+        )?;
+        let timeout = self.checked(
+            job.timeout.as_ref().or(defaults.timeout.as_ref()),
+            |length| text::parse_duration(&length.text()).map_err(|error| anyhow!(error)),
+        )?;
         let cwd = self.checked(job.cwd.as_ref().or(defaults.cwd.as_ref()), |cwd| {
             Some(self.folder.join(cwd))
                 .filter(|cwd| cwd.is_dir())
-                .with_context(|| format!("there is no folder {}. cwd is relative to the batch file", cwd.display()))
+                .with_context(|| {
+                    format!(
+                        "there is no folder {}. cwd is relative to the batch file",
+                        cwd.display()
+                    )
+                })
         })?;
         let task = Task {
             entry: RosterEntry {
-                id: JobRef { name: name.into(), profile: String::new() },
+                id: JobRef {
+                    name: name.into(),
+                    profile: String::new(),
+                },
                 collected: suite.is_some(),
                 ..RosterEntry::default()
             },
@@ -230,7 +303,10 @@ impl Reader<'_> {
             timeout,
             gpus: job.gpus.or(defaults.gpus),
             sanitizer_args,
-            blocking: job.launch_blocking.or(defaults.launch_blocking).unwrap_or_default(),
+            blocking: job
+                .launch_blocking
+                .or(defaults.launch_blocking)
+                .unwrap_or_default(),
         };
         Ok((task, profiles.unwrap_or_else(|| vec!["memcheck".into()])))
     }
@@ -245,15 +321,30 @@ impl Task {
         };
         task.env.extend(unit.env.clone());
         // A secret changes from night to night without changing the job, and its hash would help to guess it.
-        let env: Vec<_> = task.env.iter().filter(|(name, _)| !crate::knowledge::PRIVACY.looks_secret(name)).collect();
-        let digest =
-            text::digest([
-                serde_json::json!([task.command, task.cwd.to_string_lossy(), env, task.sanitizer_args]).to_string()
-            ]);
-        let id = JobRef { name: unit.name.clone(), profile: profile.into() };
+        let env: Vec<_> = task
+            .env
+            .iter()
+            .filter(|(name, _)| !crate::knowledge::PRIVACY.looks_secret(name))
+            .collect();
+        let digest = text::digest([serde_json::json!([
+            task.command,
+            task.cwd.to_string_lossy(),
+            env,
+            task.sanitizer_args
+        ])
+        .to_string()]);
+        let id = JobRef {
+            name: unit.name.clone(),
+            profile: profile.into(),
+        };
         let folder = crate::rundir::file_name(&format!("{}.{profile}", unit.name));
-        task.entry =
-            RosterEntry { id, folder, digest, collected: self.entry.collected, expected: unit.expected.clone() };
+        task.entry = RosterEntry {
+            id,
+            folder,
+            digest,
+            collected: self.entry.collected,
+            expected: unit.expected.clone(),
+        };
         task
     }
 }

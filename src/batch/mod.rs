@@ -50,7 +50,11 @@ impl Task {
     /// As the file says, or else one for each rank that the command asks for.
     pub fn gpus_wanted(&self) -> u32 {
         self.gpus
-            .or_else(|| launcher::recognise(&self.request().command, &["cutriage".into()]).ok()?.ranks_asked)
+            .or_else(|| {
+                launcher::recognise(&self.request().command, &["cutriage".into()])
+                    .ok()?
+                    .ranks_asked
+            })
             .unwrap_or(1)
     }
 
@@ -65,18 +69,31 @@ pub fn pick(tasks: &mut Vec<Task>, patterns: &[String]) -> Result<Vec<JobRef>> {
     let compile = |pattern: &String| {
         regex::Regex::new(&format!(
             "^{}(?:/.*)?$",
-            pattern.split('*').map(regex::escape).collect::<Vec<_>>().join(".*")
+            pattern
+                .split('*')
+                .map(regex::escape)
+                .collect::<Vec<_>>()
+                .join(".*")
         ))
     };
     let compiled: Vec<regex::Regex> = patterns.iter().map(compile).collect::<Result<_, _>>()?;
     let names = || tasks.iter().map(|task| task.entry.id.name.as_str());
-    if let Some((pattern, _)) =
-        patterns.iter().zip(&compiled).find(|(_, compiled)| !names().any(|name| compiled.is_match(name)))
+    if let Some((pattern, _)) = patterns
+        .iter()
+        .zip(&compiled)
+        .find(|(_, compiled)| !names().any(|name| compiled.is_match(name)))
     {
-        bail!("no job is named `{pattern}`.{} --dry-run lists them", text::suggestion(pattern, names()));
+        bail!(
+            "no job is named `{pattern}`.{} --dry-run lists them",
+            text::suggestion(pattern, names())
+        );
     }
-    let is_picked = |name: &str| compiled.is_empty() || compiled.iter().any(|compiled| compiled.is_match(name));
-    Ok(tasks.extract_if(.., |task| !is_picked(&task.entry.id.name)).map(|task| task.entry.id).collect())
+    let is_picked =
+        |name: &str| compiled.is_empty() || compiled.iter().any(|compiled| compiled.is_match(name));
+    Ok(tasks
+        .extract_if(.., |task| !is_picked(&task.entry.id.name))
+        .map(|task| task.entry.id)
+        .collect())
 }
 
 /// A job's shard depends on its name alone, so adding a job moves no other.
@@ -104,7 +121,12 @@ pub struct Batch<'a> {
 
 impl Batch<'_> {
     /// Returns its folder, its report, and the signal that stopped the batch.
-    pub fn run(mut self, out: Option<&Path>, resume: bool, place: Place) -> Result<(PathBuf, Report, Option<i32>)> {
+    pub fn run(
+        mut self,
+        out: Option<&Path>,
+        resume: bool,
+        place: Place,
+    ) -> Result<(PathBuf, Report, Option<i32>)> {
         let earlier = out
             .map(Path::to_owned)
             .or_else(|| rundir::last_run(Some(FolderKind::Batch)))
@@ -118,9 +140,13 @@ impl Batch<'_> {
             "{} holds a run that is not a batch. Choose another folder with --out",
             folder.display()
         );
-        let lock = rundir::append(&folder.join(rundir::LOCK)).with_context(|| rundir::cannot_write(&folder))?;
+        let lock = rundir::append(&folder.join(rundir::LOCK))
+            .with_context(|| rundir::cannot_write(&folder))?;
         if let Err(std::fs::TryLockError::WouldBlock) = lock.try_lock() {
-            bail!("another batch is running in {}. Wait for it, or choose another folder with --out", folder.display());
+            bail!(
+                "another batch is running in {}. Wait for it, or choose another folder with --out",
+                folder.display()
+            );
         }
         rundir::remember_as_last(&folder);
         let pending = self.enrol(&folder)?;
@@ -133,23 +159,40 @@ impl Batch<'_> {
             ));
         }
         let recorder = Recorder::start(&Secrets::of_this_process::<&str>(&[], &[]), &folder);
-        let mut progress = Progress::new(&folder, self.options, self.tasks.len(), self.tasks.len() - pending.len());
+        let mut progress = Progress::new(
+            &folder,
+            self.options,
+            self.tasks.len(),
+            self.tasks.len() - pending.len(),
+        );
         let signal = match place {
-            Place::Here(most) => {
-                local::run(&pending, &folder, &self.shared, local::Pool::of_this_machine(most), Some(&mut progress))
+            Place::Here(most) => local::run(
+                &pending,
+                &folder,
+                &self.shared,
+                local::Pool::of_this_machine(most),
+                Some(&mut progress),
+            ),
+            Place::Slurm(options) => {
+                slurm::run(&pending, &folder, &self.shared, &options, &mut progress)
             }
-            Place::Slurm(options) => slurm::run(&pending, &folder, &self.shared, &options, &mut progress),
         };
         drop(progress);
         recorder.finish();
         let report = save(&folder, self.options)?;
         let summary = render::render(&report, Format::Markdown, View::default())?;
-        rundir::write(&folder.join("report.sarif"), render::render(&report, Format::Sarif, View::default())?)?;
+        rundir::write(
+            &folder.join("report.sarif"),
+            render::render(&report, Format::Sarif, View::default())?,
+        )?;
         rundir::write(&folder.join("summary.md"), &summary)?;
         let append = |path: &String| rundir::append(path.as_ref())?.write_all(summary.as_bytes());
-        if let Some((path, Err(error))) = os::variable("GITHUB_STEP_SUMMARY").map(|path| (path.clone(), append(&path)))
+        if let Some((path, Err(error))) =
+            os::variable("GITHUB_STEP_SUMMARY").map(|path| (path.clone(), append(&path)))
         {
-            console::warn(format!("cannot add the summary to {path} (GITHUB_STEP_SUMMARY): {error}"));
+            console::warn(format!(
+                "cannot add the summary to {path} (GITHUB_STEP_SUMMARY): {error}"
+            ));
         }
         Ok((folder, report, signal?))
     }
@@ -171,23 +214,38 @@ impl Batch<'_> {
         let mut pending = Vec::new();
         for task in &mut self.tasks {
             let result = |entry: &RosterEntry| {
-                rundir::read_json::<JobResult>(&folder.join(rundir::JOBS).join(&entry.folder).join(rundir::JOB_RESULT))
-                    .ok()
+                rundir::read_json::<JobResult>(
+                    &folder
+                        .join(rundir::JOBS)
+                        .join(&entry.folder)
+                        .join(rundir::JOB_RESULT),
+                )
+                .ok()
             };
             let is_done = |entry: &&RosterEntry| {
                 entry.id == task.entry.id
-                    && result(entry).is_some_and(|result| result.digest == task.entry.digest && result.error.is_none())
+                    && result(entry).is_some_and(|result| {
+                        result.digest == task.entry.digest && result.error.is_none()
+                    })
             };
             if let Some(done) = earlier.jobs.iter().find(is_done) {
                 task.entry.folder.clone_from(&done.folder);
                 continue;
             }
             // An earlier try keeps its folder: it is evidence, and may still be being written.
-            task.entry.folder = rundir::name_of(&rundir::make_fresh(&folder.join(rundir::JOBS), &task.entry.folder)?);
+            task.entry.folder = rundir::name_of(&rundir::make_fresh(
+                &folder.join(rundir::JOBS),
+                &task.entry.folder,
+            )?);
             pending.push(task.clone());
         }
-        let kept = earlier.jobs.into_iter().filter(|entry| self.not_picked.contains(&entry.id));
-        self.roster.jobs = kept.chain(self.tasks.iter().map(|task| task.entry.clone())).collect();
+        let kept = earlier
+            .jobs
+            .into_iter()
+            .filter(|entry| self.not_picked.contains(&entry.id));
+        self.roster.jobs = kept
+            .chain(self.tasks.iter().map(|task| task.entry.clone()))
+            .collect();
         rundir::write_json(&folder.join(rundir::BATCH), &self.roster).map(|()| pending)
     }
 }
@@ -196,13 +254,25 @@ impl Batch<'_> {
 fn save(folder: &Path, options: &analysis::Options) -> Result<Report> {
     let report = analysis::read_batch(folder, options)?;
     rundir::write_json(&folder.join(rundir::REPORT), &report)?;
-    rundir::write(&folder.join("junit.xml"), render::render(&report, Format::Junit, View::default())?)?;
+    rundir::write(
+        &folder.join("junit.xml"),
+        render::render(&report, Format::Junit, View::default())?,
+    )?;
     Ok(report)
 }
 
-fn write_result(task: &Task, batch: &Path, error: Option<String>, exit_code: Option<i32>) -> Result<()> {
+fn write_result(
+    task: &Task,
+    batch: &Path,
+    error: Option<String>,
+    exit_code: Option<i32>,
+) -> Result<()> {
     rundir::write_json(
         &task.folder(batch).join(rundir::JOB_RESULT),
-        &JobResult { digest: task.entry.digest.clone(), error, exit_code },
+        &JobResult {
+            digest: task.entry.digest.clone(),
+            error,
+            exit_code,
+        },
     )
 }

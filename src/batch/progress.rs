@@ -22,12 +22,26 @@ pub struct Progress<'a> {
 }
 
 impl<'a> Progress<'a> {
-    pub fn new(folder: &'a Path, options: &'a analysis::Options, total: usize, done: usize) -> Self {
+    pub fn new(
+        folder: &'a Path,
+        options: &'a analysis::Options,
+        total: usize,
+        done: usize,
+    ) -> Self {
         let bars = console::is_watched().then(MultiProgress::new);
-        let overall = console::bar("[{bar:30}] {pos}/{len} jobs, {elapsed}", total as u64).with_position(done as u64);
+        let overall = console::bar("[{bar:30}] {pos}/{len} jobs, {elapsed}", total as u64)
+            .with_position(done as u64);
         let overall = bars.iter().fold(overall, |overall, bars| bars.add(overall));
         bars.iter().for_each(|_| overall.enable_steady_tick(REDRAW));
-        Progress { folder, options, bars, overall, running: HashMap::new(), unsaved: false, next_save: Instant::now() }
+        Progress {
+            folder,
+            options,
+            bars,
+            overall,
+            running: HashMap::new(),
+            unsaved: false,
+            next_save: Instant::now(),
+        }
     }
 
     pub fn say(&self, message: String) {
@@ -38,19 +52,27 @@ impl<'a> Progress<'a> {
     }
 
     pub fn started(&mut self, task: &Task, gpus: &[String]) {
-        let on = if gpus.is_empty() { String::new() } else { format!(" on GPU {}", gpus.join(",")) };
+        let on = if gpus.is_empty() {
+            String::new()
+        } else {
+            format!(" on GPU {}", gpus.join(","))
+        };
         let label = text::printable(&format!("{}{on}", task.entry.id)).into_owned();
         let bar = match &self.bars {
-            Some(bars) => {
-                bars.insert_from_back(1, console::bar("{spinner} {elapsed:>4} {wide_msg}", 0).with_message(label))
-            }
+            Some(bars) => bars.insert_from_back(
+                1,
+                console::bar("{spinner} {elapsed:>4} {wide_msg}", 0).with_message(label),
+            ),
             None => {
                 console::say(format!("started {label}"));
                 ProgressBar::hidden()
             }
         };
-        self.bars.iter().for_each(|_| bar.enable_steady_tick(REDRAW));
-        self.running.insert(task.entry.folder.clone(), (bar, Instant::now()));
+        self.bars
+            .iter()
+            .for_each(|_| bar.enable_steady_tick(REDRAW));
+        self.running
+            .insert(task.entry.folder.clone(), (bar, Instant::now()));
     }
 
     pub fn finished(&mut self, task: &Task) -> Result<()> {
@@ -61,8 +83,17 @@ impl<'a> Progress<'a> {
         });
         self.overall.inc(1);
         let state = analysis::job_state(&task.folder(self.folder), &task.entry, self.options)?;
-        let count = format!("[{}/{}]", self.overall.position(), self.overall.length().unwrap_or(0));
-        self.say(format!("{count} {}: {}{}", task.entry.id, state.word(), time.unwrap_or_default()));
+        let count = format!(
+            "[{}/{}]",
+            self.overall.position(),
+            self.overall.length().unwrap_or(0)
+        );
+        self.say(format!(
+            "{count} {}: {}{}",
+            task.entry.id,
+            state.word(),
+            time.unwrap_or_default()
+        ));
         self.unsaved = true;
         self.save_if_due()
     }
@@ -80,6 +111,10 @@ impl<'a> Progress<'a> {
 
 impl Drop for Progress<'_> {
     fn drop(&mut self) {
-        self.running.values().map(|(bar, _)| bar).chain([&self.overall]).for_each(ProgressBar::finish_and_clear);
+        self.running
+            .values()
+            .map(|(bar, _)| bar)
+            .chain([&self.overall])
+            .for_each(ProgressBar::finish_and_clear);
     }
 }

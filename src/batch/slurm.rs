@@ -39,11 +39,18 @@ struct Array {
 }
 
 pub fn run_task(file: &Path) -> Result<i32> {
-    let array: Array = rundir::read_json(file).context("the batch's folder must be visible on every node")?;
+    let array: Array =
+        rundir::read_json(file).context("the batch's folder must be visible on every node")?;
     let task = os::variable("SLURM_ARRAY_TASK_ID")
         .and_then(|index| array.tasks.get(index.parse::<usize>().ok()?))
         .context("this is not a task of a Slurm array")?;
-    let signal = local::run(std::slice::from_ref(task), &array.batch, &array.shared, local::Pool::unmanaged(), None)?;
+    let signal = local::run(
+        std::slice::from_ref(task),
+        &array.batch,
+        &array.shared,
+        local::Pool::unmanaged(),
+        None,
+    )?;
     Ok(signal.map_or(0, |signal| 128 + signal))
 }
 
@@ -52,7 +59,10 @@ pub fn arrays(tasks: &[Task], users: &[String]) -> Vec<(Vec<String>, Vec<Task>)>
     let mut groups = BTreeMap::<_, Vec<Task>>::new();
     tasks.iter().for_each(|task| {
         groups
-            .entry((task.gpus_wanted(), task.timeout.map(|limit| limit.as_secs().div_ceil(60))))
+            .entry((
+                task.gpus_wanted(),
+                task.timeout.map(|limit| limit.as_secs().div_ceil(60)),
+            ))
             .or_default()
             .push(task.clone())
     });
@@ -71,7 +81,9 @@ pub fn arrays(tasks: &[Task], users: &[String]) -> Vec<(Vec<String>, Vec<Task>)>
     groups
         .iter()
         .flat_map(|(needs, tasks)| {
-            tasks.chunks(LARGEST_ARRAY).map(|chunk| (options(*needs, chunk.len()), chunk.to_vec()))
+            tasks
+                .chunks(LARGEST_ARRAY)
+                .map(|chunk| (options(*needs, chunk.len()), chunk.to_vec()))
         })
         .collect()
 }
@@ -81,10 +93,17 @@ fn submit(array: &Array, options: &[String], file: &Path) -> Result<String> {
     let script = file.with_extension("sh");
     rundir::write(
         &script,
-        format!("#!/bin/sh\nexec {} {COMMAND} {}\n", text::quote(os::own_path()?), text::quote(file)),
+        format!(
+            "#!/bin/sh\nexec {} {COMMAND} {}\n",
+            text::quote(os::own_path()?),
+            text::quote(file)
+        ),
     )?;
     let mut log = OsString::from("--output=");
-    log.extend([escape_macros(&array.batch.join(FOLDER)), "/%A_%a.log".into()]);
+    log.extend([
+        escape_macros(&array.batch.join(FOLDER)),
+        "/%A_%a.log".into(),
+    ]);
     let words = ["--parsable".into(), "--no-requeue".into(), log]
         .into_iter()
         .chain(options.iter().map(Into::into))
@@ -108,19 +127,33 @@ fn submit(array: &Array, options: &[String], file: &Path) -> Result<String> {
 
 /// Each task that Slurm still has, with its state and reason; nothing if the controller does not answer.
 fn queue(ids: &[String]) -> Option<BTreeMap<String, (String, String)>> {
-    let command =
-        duct::cmd!("squeue", "--noheader", "--array", "--format=%i|%T|%r", format!("--jobs={}", ids.join(",")));
-    let command = ["SQUEUE_STATES", "SQUEUE_PARTITION", "SQUEUE_USERS", "SQUEUE_NAMES"]
-        .iter()
-        .fold(command, |command, filter| command.env_remove(filter));
+    let command = duct::cmd!(
+        "squeue",
+        "--noheader",
+        "--array",
+        "--format=%i|%T|%r",
+        format!("--jobs={}", ids.join(","))
+    );
+    let command = [
+        "SQUEUE_STATES",
+        "SQUEUE_PARTITION",
+        "SQUEUE_USERS",
+        "SQUEUE_NAMES",
+    ]
+    .iter()
+    .fold(command, |command, filter| command.env_remove(filter));
     let output = os::capture(&command, Duration::from_secs(5)).ok()??;
     let row = |line: &str| {
         let mut fields = line.trim().splitn(3, '|').map(String::from);
         Some((fields.next()?, (fields.next()?, fields.next()?)))
     };
     let is_forgotten = String::from_utf8_lossy(&output.stderr).contains("Invalid job id");
-    (output.status.success() || is_forgotten)
-        .then(|| String::from_utf8_lossy(&output.stdout).lines().filter_map(row).collect())
+    (output.status.success() || is_forgotten).then(|| {
+        String::from_utf8_lossy(&output.stdout)
+            .lines()
+            .filter_map(row)
+            .collect()
+    })
 }
 
 fn cancel(ids: &[String]) {
@@ -139,14 +172,29 @@ pub fn run(
     let events = Events::<()>::catching(&ENDING)?;
     let files = rundir::make_fresh(&batch.join(FOLDER), "arrays")?;
     let (mut ids, mut waiting) = (Vec::new(), BTreeMap::new());
-    let submitted = arrays(tasks, users).into_iter().try_for_each(|(options, tasks)| {
-        let array = Array { batch: batch.into(), shared: shared.into(), tasks };
-        let id = submit(&array, &options, &files.join(format!("{}.json", ids.len())))?;
-        progress.say(format!("submitted {} as Slurm array {id}", text::count(array.tasks.len(), "job")));
-        waiting.extend(array.tasks.into_iter().enumerate().map(|(index, task)| (format!("{id}_{index}"), task)));
-        ids.push(id);
-        Ok(())
-    });
+    let submitted = arrays(tasks, users)
+        .into_iter()
+        .try_for_each(|(options, tasks)| {
+            let array = Array {
+                batch: batch.into(),
+                shared: shared.into(),
+                tasks,
+            };
+            let id = submit(&array, &options, &files.join(format!("{}.json", ids.len())))?;
+            progress.say(format!(
+                "submitted {} as Slurm array {id}",
+                text::count(array.tasks.len(), "job")
+            ));
+            waiting.extend(
+                array
+                    .tasks
+                    .into_iter()
+                    .enumerate()
+                    .map(|(index, task)| (format!("{id}_{index}"), task)),
+            );
+            ids.push(id);
+            Ok(())
+        });
     let result = submitted.and_then(|()| wait(&ids, waiting, batch, &events, progress));
     if result.is_err() {
         cancel(&ids);
@@ -164,42 +212,65 @@ fn wait(
     progress: &mut Progress,
 ) -> Result<Option<i32>> {
     let (since, mut stopped) = (Instant::now(), None::<(i32, Instant)>);
-    let (mut started, mut missing) = (std::collections::HashSet::new(), BTreeMap::<String, Instant>::new());
-    while !waiting.is_empty() && stopped.is_none_or(|(_, at)| at.elapsed() < Duration::from_secs(7)) {
-        let pause = if stopped.is_some() { Duration::ZERO } else { since.elapsed() / 20 };
+    let (mut started, mut missing) = (
+        std::collections::HashSet::new(),
+        BTreeMap::<String, Instant>::new(),
+    );
+    while !waiting.is_empty() && stopped.is_none_or(|(_, at)| at.elapsed() < Duration::from_secs(7))
+    {
+        let pause = if stopped.is_some() {
+            Duration::ZERO
+        } else {
+            since.elapsed() / 20
+        };
         if let Some(Event::Signal { number, .. }) =
             events.next(pause.clamp(Duration::from_millis(300), Duration::from_secs(15)))
         {
-            progress.say(format!("{}: cancelling the Slurm array", os::signal_name(number)));
+            progress.say(format!(
+                "{}: cancelling the Slurm array",
+                os::signal_name(number)
+            ));
             cancel(ids);
             stopped = stopped.or(Some((number, Instant::now())));
         }
         let Some(queue) = queue(ids) else { continue };
         for (id, task) in std::mem::take(&mut waiting) {
-            let has_result =
-                std::fs::read_dir(task.folder(batch)).is_ok() && task.folder(batch).join(rundir::JOB_RESULT).exists();
+            let has_result = std::fs::read_dir(task.folder(batch)).is_ok()
+                && task.folder(batch).join(rundir::JOB_RESULT).exists();
             let error = match queue.get(&id) {
                 None if has_result || stopped.is_some() => None,
-                Some((state, reason)) if state == "PENDING" && NEVER.iter().any(|never| reason.starts_with(never)) => {
+                Some((state, reason))
+                    if state == "PENDING"
+                        && NEVER.iter().any(|never| reason.starts_with(never)) =>
+                {
                     cancel(std::slice::from_ref(&id));
                     Some(format!("Slurm would never start it ({reason})"))
                 }
                 // On a network file system the result may show a little later than the task's end.
-                None if missing.entry(id.clone()).or_insert_with(Instant::now).elapsed() > Duration::from_secs(2) => {
+                None if missing
+                    .entry(id.clone())
+                    .or_insert_with(Instant::now)
+                    .elapsed()
+                    > Duration::from_secs(2) =>
+                {
                     let log = rundir::shown(&batch.join(FOLDER).join(format!("{id}.log")));
                     Some(format!(
                         "Slurm killed it or never started it (see {log}; cutriage and the batch's folder must be visible on every node)"
                     ))
                 }
                 state => {
-                    if state.is_some_and(|(state, _)| state == "RUNNING") && started.insert(id.clone()) {
+                    if state.is_some_and(|(state, _)| state == "RUNNING")
+                        && started.insert(id.clone())
+                    {
                         progress.started(&task, &[]);
                     }
                     waiting.insert(id, task);
                     continue;
                 }
             };
-            error.into_iter().try_for_each(|error| write_result(&task, batch, Some(error), None))?;
+            error
+                .into_iter()
+                .try_for_each(|error| write_result(&task, batch, Some(error), None))?;
             progress.finished(&task)?;
         }
         progress.save_if_due()?;

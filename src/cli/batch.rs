@@ -34,7 +34,12 @@ pub struct Args {
     #[arg(long)]
     slurm: bool,
     /// Pass an option to sbatch, as in --sbatch-arg=--partition=gpu; may be repeated
-    #[arg(long, value_name = "OPTION", allow_hyphen_values = true, requires = "slurm")]
+    #[arg(
+        long,
+        value_name = "OPTION",
+        allow_hyphen_values = true,
+        requires = "slurm"
+    )]
     sbatch_arg: Vec<String>,
     /// Print each command and variable with its reason, and start no job
     #[arg(long)]
@@ -46,9 +51,13 @@ pub struct Args {
 }
 
 fn parse_shard(text: &str) -> Result<Shard, String> {
-    let shard = text
-        .split_once('/')
-        .and_then(|(index, count)| Some(Shard { index: index.parse().ok()?, count: count.parse().ok()?, file: None }));
+    let shard = text.split_once('/').and_then(|(index, count)| {
+        Some(Shard {
+            index: index.parse().ok()?,
+            count: count.parse().ok()?,
+            file: None,
+        })
+    });
     shard
         .filter(|shard| (1..=shard.count).contains(&shard.index))
         .ok_or_else(|| "write it like 2/4, where the first number counts from 1".into())
@@ -58,9 +67,12 @@ impl Args {
     /// The options for each job's `cutriage run`, which has another working folder.
     fn shared(&self, config: &Config) -> Result<Vec<String>> {
         let no_config = PathBuf::from("/dev/null");
-        let tools = [("--sanitizer", &self.tools.sanitizer), ("--cuda-gdb", &self.tools.cuda_gdb)]
-            .into_iter()
-            .filter_map(|(flag, path)| Some((flag, path.as_ref()?)));
+        let tools = [
+            ("--sanitizer", &self.tools.sanitizer),
+            ("--cuda-gdb", &self.tools.cuda_gdb),
+        ]
+        .into_iter()
+        .filter_map(|(flag, path)| Some((flag, path.as_ref()?)));
         let files = self
             .known
             .suppressions
@@ -68,7 +80,15 @@ impl Args {
             .map(|file| ("--suppressions", file))
             .chain([("--config", config.path.as_ref().unwrap_or(&no_config))]);
         let option = |(flag, path): (&str, &PathBuf)| {
-            Ok(format!("{flag}={}", if path.exists() { std::path::absolute(path)? } else { path.clone() }.display()))
+            Ok(format!(
+                "{flag}={}",
+                if path.exists() {
+                    std::path::absolute(path)?
+                } else {
+                    path.clone()
+                }
+                .display()
+            ))
         };
         tools.chain(files).map(option).collect()
     }
@@ -85,11 +105,15 @@ impl Args {
     fn dry_run(&self, tasks: &[Task], config: &Config, sbatch: &[String]) -> Result<String> {
         let mut out = String::new();
         for task in tasks {
-            let timeout = task
-                .timeout
-                .map_or("no time-out".into(), |limit| format!("time-out {}", text::duration(limit.as_secs_f64())));
-            let folder =
-                self.out.as_deref().unwrap_or("cutriage-runs/NEW".as_ref()).join(rundir::JOBS).join(&task.entry.folder);
+            let timeout = task.timeout.map_or("no time-out".into(), |limit| {
+                format!("time-out {}", text::duration(limit.as_secs_f64()))
+            });
+            let folder = self
+                .out
+                .as_deref()
+                .unwrap_or("cutriage-runs/NEW".as_ref())
+                .join(rundir::JOBS)
+                .join(&task.entry.folder);
             out += &format!(
                 "{}\n",
                 text::printable(&format!(
@@ -105,25 +129,42 @@ impl Args {
                 &task.env.clone().into_iter().collect::<Vec<_>>(),
             )?;
         }
-        let arrays = slurm::arrays(tasks, sbatch).into_iter().filter(|_| self.slurm);
+        let arrays = slurm::arrays(tasks, sbatch)
+            .into_iter()
+            .filter(|_| self.slurm);
         Ok(out
             + &arrays
                 .map(|(options, tasks)| {
-                    format!("sbatch {}  # {}\n", text::shell_line(options), text::count(tasks.len(), "job"))
+                    format!(
+                        "sbatch {}  # {}\n",
+                        text::shell_line(options),
+                        text::count(tasks.len(), "job")
+                    )
                 })
                 .collect::<String>())
     }
 }
 
 pub fn main(args: Args) -> Result<i32> {
-    let beside = std::path::absolute(&args.file)?.parent().map(Path::to_owned).unwrap_or_default();
+    let beside = std::path::absolute(&args.file)?
+        .parent()
+        .map(Path::to_owned)
+        .unwrap_or_default();
     let config = Config::find(args.known.config.as_deref(), &beside)?;
-    let config = if config.path.is_some() { config } else { args.known.config()? };
+    let config = if config.path.is_some() {
+        config
+    } else {
+        args.known.config()?
+    };
     let suppressions = args.known.rules(&config)?.unwrap_or_default();
     let options = args.known.analysis(&args.tools, None)?;
     let mut tasks = batch::file::read(&args.file, &config)?;
     let not_picked = batch::pick(&mut tasks, &args.names)?;
-    tasks.retain(|task| args.shard.as_ref().is_none_or(|shard| batch::is_in_shard(task, shard)));
+    tasks.retain(|task| {
+        args.shard
+            .as_ref()
+            .is_none_or(|shard| batch::is_in_shard(task, shard))
+    });
     let sbatch: Vec<String> = args
         .sbatch_arg
         .iter()
@@ -135,21 +176,37 @@ pub fn main(args: Args) -> Result<i32> {
     // A missing sanitizer should stop the night at once. A job with a PATH of its own may bring one.
     let mut tried = std::collections::HashSet::new();
     let is_plain = |task: &&Task| {
-        !args.slurm && !["PATH", "LD_LIBRARY_PATH", "CUDA_HOME"].iter().any(|name| task.env.contains_key(*name))
+        !args.slurm
+            && !["PATH", "LD_LIBRARY_PATH", "CUDA_HOME"]
+                .iter()
+                .any(|name| task.env.contains_key(*name))
     };
-    for task in
-        tasks.iter().filter(is_plain).filter(|task| tried.insert((&task.entry.id.profile, &task.sanitizer_args)))
+    for task in tasks
+        .iter()
+        .filter(is_plain)
+        .filter(|task| tried.insert((&task.entry.id.profile, &task.sanitizer_args)))
     {
         runner::prove_tool(&mut args.plan(task, &config)?)?;
     }
-    let roster = Roster { file: rundir::shown(&args.file), shard: args.shard.clone(), suppressions, jobs: Vec::new() };
-    let place = if args.slurm { Place::Slurm(sbatch) } else { Place::Here(args.jobs.map(usize::from)) };
-    let (folder, report, signal) =
-        Batch { tasks, not_picked, roster, shared: args.shared(&config)?, options: &options }.run(
-            args.out.as_deref(),
-            args.resume,
-            place,
-        )?;
+    let roster = Roster {
+        file: rundir::shown(&args.file),
+        shard: args.shard.clone(),
+        suppressions,
+        jobs: Vec::new(),
+    };
+    let place = if args.slurm {
+        Place::Slurm(sbatch)
+    } else {
+        Place::Here(args.jobs.map(usize::from))
+    };
+    let (folder, report, signal) = Batch {
+        tasks,
+        not_picked,
+        roster,
+        shared: args.shared(&config)?,
+        options: &options,
+    }
+    .run(args.out.as_deref(), args.resume, place)?;
     shared::print_report(&report, false, &folder)?;
     Ok(exit::after_running(&report, signal))
 }

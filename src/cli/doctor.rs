@@ -51,8 +51,17 @@ fn as_text(diagnosis: &Diagnosis) -> String {
             Status::Problem => (BAD, "PROBLEM"),
             Status::Unknown => (DIM, "unknown"),
         };
-        page.row(0, 20, style, &format!("{word:9}{}", check.name), &printable(&check.detail));
-        check.fix.iter().for_each(|fix| page.row(9, 11, BOLD, "fix", &printable(fix)));
+        page.row(
+            0,
+            20,
+            style,
+            &format!("{word:9}{}", check.name),
+            &printable(&check.detail),
+        );
+        check
+            .fix
+            .iter()
+            .for_each(|fix| page.row(9, 11, BOLD, "fix", &printable(fix)));
     }
     page.line(if diagnosis.ready {
         format!("\n{GOOD}This machine can check a job.{GOOD:#}")
@@ -66,17 +75,27 @@ pub fn main(args: Args) -> Result<i32> {
     if args.install {
         install::install(args.with)?;
     }
-    let diagnosis = doctor::diagnose(args.tools.sanitizer.as_deref(), args.tools.cuda_gdb.as_deref())?;
+    let diagnosis = doctor::diagnose(
+        args.tools.sanitizer.as_deref(),
+        args.tools.cuda_gdb.as_deref(),
+    )?;
     console::to_stdout(&if args.format == Format::Json {
         serde_json::to_string_pretty(&diagnosis)? + "\n"
     } else {
         as_text(&diagnosis)
     })?;
-    Ok(if diagnosis.ready { exit::CLEAN } else { exit::FAILED })
+    Ok(if diagnosis.ready {
+        exit::CLEAN
+    } else {
+        exit::FAILED
+    })
 }
 
 pub fn demo(args: DemoArgs) -> Result<i32> {
-    let sample_label = format!("This is a sample: the report on an invented run of `cutriage {}`.", sample::COMMAND);
+    let sample_label = format!(
+        "This is a sample: the report on an invented run of `cutriage {}`.",
+        sample::COMMAND
+    );
     let (label, report) =
         match (!args.sample && toolkit::gpu::any_visible()).then(|| selftest::run(args.tools.sanitizer.as_deref())) {
             Some(Ok(report)) => (
@@ -98,7 +117,10 @@ pub fn demo(args: DemoArgs) -> Result<i32> {
     console::to_stdout(&render::render(
         &report,
         args.format,
-        View { all: false, width: console::width(std::io::stdout()) },
+        View {
+            all: false,
+            width: console::width(std::io::stdout()),
+        },
     )?)
     .map(|()| exit::CLEAN)
 }

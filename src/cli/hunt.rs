@@ -39,8 +39,15 @@ pub struct Args {
 pub fn main(args: Args) -> Result<i32> {
     let config = args.known.config()?;
     let options = args.known.analysis(&args.tools, None)?;
-    let request = args.check.request(None, &args.tools, args.known.rules(&config)?);
-    let hunt = Hunt { request: &request, config: &config, attempts: args.attempts, reruns: args.reruns };
+    let request = args
+        .check
+        .request(None, &args.tools, args.known.rules(&config)?);
+    let hunt = Hunt {
+        request: &request,
+        config: &config,
+        attempts: args.attempts,
+        reruns: args.reruns,
+    };
     let (mut cheap, mut rerun) = (hunt.cheap_run()?, hunt.rerun(Some("GUILTY_KERNEL".into()))?);
     if args.dry_run {
         let (first, then) = (
@@ -56,18 +63,29 @@ pub fn main(args: Args) -> Result<i32> {
     runner::preflight(&mut cheap)?;
     match runner::prove_tool(&mut rerun) {
         Err(error) if args.tools.sanitizer.is_some() => return Err(error),
-        Err(error) => console::warn(format!("the hunt can name the kernel, but not the address: {error:#}")),
+        Err(error) => console::warn(format!(
+            "the hunt can name the kernel, but not the address: {error:#}"
+        )),
         Ok(()) => {}
     }
     let events = job::catch_signals()?;
     let folder = rundir::claim(args.out.as_deref(), FolderKind::Hunt, None)?;
     rundir::remember_as_last(&folder);
     runner::print_warnings(&cheap);
-    let limits = Limits { timeout: args.timeout, ..Limits::default() };
+    let limits = Limits {
+        timeout: args.timeout,
+        ..Limits::default()
+    };
     let (report, signal) = hunt.run(
         cheap,
         &folder,
-        &Runner { options: &options, events: &events, limits, records_machine: true, interactive: false },
+        &Runner {
+            options: &options,
+            events: &events,
+            limits,
+            records_machine: true,
+            interactive: false,
+        },
     )?;
     shared::print_report(&report, false, &folder)?;
     Ok(exit::after_running(&report, signal))

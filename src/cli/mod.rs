@@ -75,13 +75,26 @@ enum Command {
 fn man_page() -> Result<String> {
     let (mut page, mut cli) = (Vec::new(), Cli::command());
     cli.build();
-    clap_mangen::Man::new(cli.clone().after_help(format!("{EXAMPLES}\n\n{EXIT_CODES}"))).render(&mut page)?;
-    for subcommand in cli.get_subcommands().filter(|subcommand| subcommand.get_arguments().count() > 1) {
+    clap_mangen::Man::new(
+        cli.clone()
+            .after_help(format!("{EXAMPLES}\n\n{EXIT_CODES}")),
+    )
+    .render(&mut page)?;
+    for subcommand in cli
+        .get_subcommands()
+        .filter(|subcommand| subcommand.get_arguments().count() > 1)
+    {
         let mut options = Vec::new();
         clap_mangen::Man::new(subcommand.clone()).render_options_section(&mut options)?;
         page.extend(
             String::from_utf8(options)?
-                .replace(".SH OPTIONS", &format!(".SH \"OPTIONS OF {}\"", subcommand.get_name().to_uppercase()))
+                .replace(
+                    ".SH OPTIONS",
+                    &format!(
+                        ".SH \"OPTIONS OF {}\"",
+                        subcommand.get_name().to_uppercase()
+                    ),
+                )
                 .bytes(),
         );
     }
@@ -96,8 +109,12 @@ fn dispatch(mut words: Vec<OsString>) -> Result<i32> {
             return rank::from_launcher(part.as_ref(), mode == "python", false, program);
         }
         (Some(keeper::COMMAND), rest) => return keeper::run(rest),
-        (Some(toolkit::PROBE), [answer]) => return toolkit::report_probe(answer.as_ref()).map(|()| 0),
-        (Some(crate::batch::slurm::COMMAND), [file]) => return crate::batch::slurm::run_task(file.as_ref()),
+        (Some(toolkit::PROBE), [answer]) => {
+            return toolkit::report_probe(answer.as_ref()).map(|()| 0);
+        }
+        (Some(crate::batch::slurm::COMMAND), [file]) => {
+            return crate::batch::slurm::run_task(file.as_ref());
+        }
         (Some(crate::doctor::selftest::COMMAND), []) => return crate::doctor::selftest::overrun(),
         _ => {}
     }
@@ -105,7 +122,8 @@ fn dispatch(mut words: Vec<OsString>) -> Result<i32> {
         return rank::from_launcher(Path::new(&part), true, true, &words[1..]);
     }
     if first.is_some_and(|first| {
-        !SUBCOMMANDS.contains(&first.as_str()) && !["-h", "--help", "-V", "--version"].contains(&first.as_str())
+        !SUBCOMMANDS.contains(&first.as_str())
+            && !["-h", "--help", "-V", "--version"].contains(&first.as_str())
     }) {
         words.insert(1, "run".into());
     }
@@ -126,12 +144,22 @@ fn dispatch(mut words: Vec<OsString>) -> Result<i32> {
         }
         Ok(Command::Man) => print(man_page()?),
         Ok(Command::Schema) => {
-            let generator = schemars::generate::SchemaSettings::draft2020_12().for_serialize().into_generator();
-            print(serde_json::to_string_pretty(&generator.into_root_schema_for::<crate::model::Report>())? + "\n")
+            let generator = schemars::generate::SchemaSettings::draft2020_12()
+                .for_serialize()
+                .into_generator();
+            print(
+                serde_json::to_string_pretty(
+                    &generator.into_root_schema_for::<crate::model::Report>(),
+                )? + "\n",
+            )
         }
         Err(usage) => {
             let _ = usage.print();
-            Ok(if usage.use_stderr() { exit::OUR_ERROR } else { exit::CLEAN })
+            Ok(if usage.use_stderr() {
+                exit::OUR_ERROR
+            } else {
+                exit::CLEAN
+            })
         }
     }
 }
@@ -139,7 +167,9 @@ fn dispatch(mut words: Vec<OsString>) -> Result<i32> {
 pub fn main() -> i32 {
     dispatch(std::env::args_os().collect()).unwrap_or_else(|error| {
         console::error(&error);
-        error.downcast_ref::<exit::NotStarted>().map_or(exit::OUR_ERROR, |not_started| not_started.code)
+        error
+            .downcast_ref::<exit::NotStarted>()
+            .map_or(exit::OUR_ERROR, |not_started| not_started.code)
     })
 }
 
@@ -148,5 +178,10 @@ pub fn main() -> i32 {
 fn the_list_of_subcommands_is_whole() {
     let mut cli = Cli::command();
     cli.build();
-    assert_eq!(cli.get_subcommands().map(clap::Command::get_name).collect::<Vec<_>>(), SUBCOMMANDS);
+    assert_eq!(
+        cli.get_subcommands()
+            .map(clap::Command::get_name)
+            .collect::<Vec<_>>(),
+        SUBCOMMANDS
+    );
 }

@@ -28,7 +28,12 @@ pub struct Args {
 }
 
 /// With `python`, `words` are arguments for the launcher's Python.
-pub fn from_launcher(part: &Path, python: bool, as_python_exec: bool, words: &[OsString]) -> Result<i32> {
+pub fn from_launcher(
+    part: &Path,
+    python: bool,
+    as_python_exec: bool,
+    words: &[OsString],
+) -> Result<i32> {
     let unseen = || {
         format!(
             "the run folder is not visible on {}. cutriage and its --out must be on a file system that every node shares",
@@ -36,15 +41,33 @@ pub fn from_launcher(part: &Path, python: bool, as_python_exec: bool, words: &[O
         )
     };
     let plan: Plan = rundir::read_json(&part.join(rundir::PLAN)).with_context(unseen)?;
-    let program: Vec<OsString> =
-        python.then(|| rank::python_for(&plan, as_python_exec)).into_iter().chain(words.iter().cloned()).collect();
-    ensure!(!program.is_empty(), "the launcher gave cutriage no program to run");
-    rank::run(&Part { folder: part.to_owned() }, &plan, program)
+    let program: Vec<OsString> = python
+        .then(|| rank::python_for(&plan, as_python_exec))
+        .into_iter()
+        .chain(words.iter().cloned())
+        .collect();
+    ensure!(
+        !program.is_empty(),
+        "the launcher gave cutriage no program to run"
+    );
+    rank::run(
+        &Part {
+            folder: part.to_owned(),
+        },
+        &plan,
+        program,
+    )
 }
 
 /// What every rank of this launch has in common, and no other launch.
 fn job_id() -> String {
-    let slurm = || Some(format!("{}.{}", os::variable("SLURM_JOB_ID")?, os::variable("SLURM_STEP_ID")?));
+    let slurm = || {
+        Some(format!(
+            "{}.{}",
+            os::variable("SLURM_JOB_ID")?,
+            os::variable("SLURM_STEP_ID")?
+        ))
+    };
     let torch = || os::variable("TORCHELASTIC_RUN_ID").filter(|id| id != "none");
     torch()
         .or_else(|| os::variable("PMIX_NAMESPACE"))
@@ -55,12 +78,23 @@ fn job_id() -> String {
 pub fn by_hand(args: Args) -> Result<i32> {
     rank::step_aside_if_inside(&args.check.command)?;
     let config = args.known.config()?;
-    let request =
-        Request { is_a_rank: true, ..args.check.request(Some(args.scope), &args.tools, args.known.rules(&config)?) };
+    let request = Request {
+        is_a_rank: true,
+        ..args
+            .check
+            .request(Some(args.scope), &args.tools, args.known.rules(&config)?)
+    };
     let planned = runner::plan(&request, &config)?;
     let program = planned.bare_command().context("`cutriage rank` goes after the launcher, in front of one rank's program. In front of the launcher, use plain `cutriage`")?;
-    let folder = rundir::claim(Some(&args.out), FolderKind::Run, Some(&args.run_id.unwrap_or_else(job_id)))?;
-    let assignments = planned.private_variables().iter().map(|(name, value)| format!("{name}={value}").into());
+    let folder = rundir::claim(
+        Some(&args.out),
+        FolderKind::Run,
+        Some(&args.run_id.unwrap_or_else(job_id)),
+    )?;
+    let assignments = planned
+        .private_variables()
+        .iter()
+        .map(|(name, value)| format!("{name}={value}").into());
     let env = (!planned.private_variables().is_empty()).then(|| OsString::from("/usr/bin/env"));
     rank::run(
         &Part::create(&folder, &planned.plan)?,

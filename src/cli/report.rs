@@ -30,27 +30,52 @@ pub struct Args {
 fn is_piped_in() -> bool {
     use rustix::event::{PollFd, PollFlags, Timespec, poll};
     let stdin = rustix::stdio::stdin();
-    let Ok(about) = std::fs::metadata("/dev/stdin") else { return false };
-    let patience = Timespec { tv_sec: 0, tv_nsec: 300_000_000 };
+    let Ok(about) = std::fs::metadata("/dev/stdin") else {
+        return false;
+    };
+    let patience = Timespec {
+        tv_sec: 0,
+        tv_nsec: 300_000_000,
+    };
     let mut watched = [PollFd::new(&stdin, PollFlags::IN)];
     // With no run to fall back on, a slow writer is worth waiting for.
     let mut has_data = || {
         crate::rundir::last_run(None).is_none()
-            || (poll(&mut watched, Some(&patience)).is_ok() && watched[0].revents().contains(PollFlags::IN))
+            || (poll(&mut watched, Some(&patience)).is_ok()
+                && watched[0].revents().contains(PollFlags::IN))
     };
     about.file_type().is_fifo() && has_data()
 }
 
 pub fn main(args: Args) -> Result<i32> {
-    let options = args.known.analysis(&args.tools, args.known.rules(&args.known.config()?)?)?;
-    let paths =
-        if args.paths.is_empty() && is_piped_in() { vec!["-".into()] } else { shared::or_last_run(args.paths)? };
-    let report =
-        console::with_reading_bar(|progress| analysis::read(&paths, &analysis::Options { progress, ..options }))?;
+    let options = args
+        .known
+        .analysis(&args.tools, args.known.rules(&args.known.config()?)?)?;
+    let paths = if args.paths.is_empty() && is_piped_in() {
+        vec!["-".into()]
+    } else {
+        shared::or_last_run(args.paths)?
+    };
+    let report = console::with_reading_bar(|progress| {
+        analysis::read(
+            &paths,
+            &analysis::Options {
+                progress,
+                ..options
+            },
+        )
+    })?;
     console::to_stdout(&render::render(
         &report,
         args.format,
-        View { all: args.all, width: console::width(std::io::stdout()) },
+        View {
+            all: args.all,
+            width: console::width(std::io::stdout()),
+        },
     )?)?;
-    Ok(if args.check { exit::by_verdict(&report) } else { exit::CLEAN })
+    Ok(if args.check {
+        exit::by_verdict(&report)
+    } else {
+        exit::CLEAN
+    })
 }

@@ -55,7 +55,9 @@ pub fn main(args: Args) -> Result<i32> {
     let options = args.known.analysis(&args.tools, None)?;
     let request = Request {
         is_a_rank: args.run_id.is_some(),
-        ..args.check.request(Some(args.scope), &args.tools, args.known.rules(&config)?)
+        ..args
+            .check
+            .request(Some(args.scope), &args.tools, args.known.rules(&config)?)
     };
     let mut planned = runner::plan(&request, &config)?;
     let is_single_gdb = planned.plan.engine == Engine::Gdb && planned.plan.launchers.is_empty();
@@ -64,7 +66,8 @@ pub fn main(args: Args) -> Result<i32> {
         "--interactive needs --profile gdb and a single process. Run the script without its launcher, or drop --interactive"
     );
     if args.dry_run {
-        return console::to_stdout(&dry_run::describe(&planned, args.out.as_deref(), &[])?).map(|()| exit::CLEAN);
+        return console::to_stdout(&dry_run::describe(&planned, args.out.as_deref(), &[])?)
+            .map(|()| exit::CLEAN);
     }
     runner::preflight(&mut planned)?;
     let events = job::catch_signals()?;
@@ -83,9 +86,14 @@ pub fn main(args: Args) -> Result<i32> {
         interactive: args.interactive,
     };
     if args.batch_job {
-        return runner.supervise(&mut planned, &folder)?.1.map(|()| exit::CLEAN);
+        return runner
+            .supervise(&mut planned, &folder)?
+            .1
+            .map(|()| exit::CLEAN);
     }
-    args.out.iter().for_each(|_| rundir::remember_as_last(&folder));
+    args.out
+        .iter()
+        .for_each(|_| rundir::remember_as_last(&folder));
     runner::print_warnings(&planned);
     let report = runner.run(&mut planned, &folder)?;
     shared::print_report(&report, args.all, &folder)?;

@@ -36,20 +36,42 @@ pub struct Known {
 
 impl Known {
     pub fn config(&self) -> Result<Config> {
-        Config::find(self.config.as_deref(), &std::env::current_dir().context("the working folder is gone")?)
+        Config::find(
+            self.config.as_deref(),
+            &std::env::current_dir().context("the working folder is gone")?,
+        )
     }
 
     /// Nothing if the user has said nothing, so that a run folder's own rules apply.
     pub fn rules(&self, config: &Config) -> Result<Option<Vec<Suppression>>> {
         let has_say = config.path.is_some() || !self.suppressions.is_empty();
-        has_say.then(|| runner::suppressions(config, &self.suppressions)).transpose()
+        has_say
+            .then(|| runner::suppressions(config, &self.suppressions))
+            .transpose()
     }
 
-    pub fn analysis(&self, tools: &Tools, suppressions: Option<Vec<Suppression>>) -> Result<analysis::Options> {
-        let baseline =
-            self.baseline.as_deref().map(analysis::read_report).transpose().context("--baseline cannot be used")?;
-        let cuda_gdb = tools.cuda_gdb.as_deref().map(|path| toolkit::chosen("--cuda-gdb", path)).transpose()?;
-        Ok(analysis::Options { suppressions, baseline, cuda_gdb, ..analysis::Options::default() })
+    pub fn analysis(
+        &self,
+        tools: &Tools,
+        suppressions: Option<Vec<Suppression>>,
+    ) -> Result<analysis::Options> {
+        let baseline = self
+            .baseline
+            .as_deref()
+            .map(analysis::read_report)
+            .transpose()
+            .context("--baseline cannot be used")?;
+        let cuda_gdb = tools
+            .cuda_gdb
+            .as_deref()
+            .map(|path| toolkit::chosen("--cuda-gdb", path))
+            .transpose()?;
+        Ok(analysis::Options {
+            suppressions,
+            baseline,
+            cuda_gdb,
+            ..analysis::Options::default()
+        })
     }
 }
 
@@ -91,12 +113,21 @@ fn parse_ranks(list: &str) -> Result<Ranks, String> {
             .filter(|span| !span.is_empty() && *span.end() < 1 << 20)
     };
     let spans: Option<Vec<_>> = list.split(',').map(span).collect();
-    spans.map(|spans| Ranks(spans.into_iter().flatten().collect())).ok_or_else(|| "write ranks like 0,3 or 0-7".into())
+    spans
+        .map(|spans| Ranks(spans.into_iter().flatten().collect()))
+        .ok_or_else(|| "write ranks like 0,3 or 0-7".into())
 }
 
 impl Check {
-    pub fn request(self, scope: Option<Scope>, tools: &Tools, suppressions: Option<Vec<Suppression>>) -> Request {
-        let (profile, kernels) = scope.map(|scope| (scope.profile, scope.kernel)).unwrap_or_default();
+    pub fn request(
+        self,
+        scope: Option<Scope>,
+        tools: &Tools,
+        suppressions: Option<Vec<Suppression>>,
+    ) -> Request {
+        let (profile, kernels) = scope
+            .map(|scope| (scope.profile, scope.kernel))
+            .unwrap_or_default();
         Request {
             command: self.command,
             profile,
@@ -125,10 +156,21 @@ pub fn or_last_run(paths: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
 pub fn print_report(report: &Report, all: bool, folder: &Path) -> Result<()> {
     console::to_stderr(&format!(
         "\n{}",
-        render::render(report, Format::Text, View { all, width: console::width(std::io::stderr()) })?
+        render::render(
+            report,
+            Format::Text,
+            View {
+                all,
+                width: console::width(std::io::stderr())
+            }
+        )?
     ));
     let shown = crate::text::quote(rundir::shown(folder));
-    if !report.next.as_ref().is_some_and(|next| next.contains(&shown)) {
+    if !report
+        .next
+        .as_ref()
+        .is_some_and(|next| next.contains(&shown))
+    {
         console::to_stderr(&format!("{0}Saved in   {shown}{0:#}\n", console::DIM));
     }
     Ok(())

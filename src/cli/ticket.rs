@@ -31,14 +31,22 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result<i32> {
-    let options = args.known.analysis(&args.tools, args.known.rules(&args.known.config()?)?)?;
+    let options = args
+        .known
+        .analysis(&args.tools, args.known.rules(&args.known.config()?)?)?;
     let (mut paths, mut copies) = (shared::or_last_run(args.paths)?, Vec::new());
     // A pipe can be read only once, and the bundle needs it again.
-    for path in paths.iter_mut().filter(|path| *path == "-" || (path.exists() && !path.is_file() && !path.is_dir())) {
+    for path in paths
+        .iter_mut()
+        .filter(|path| *path == "-" || (path.exists() && !path.is_file() && !path.is_dir()))
+    {
         let mut copy = tempfile::NamedTempFile::new()
             .context("cannot make a temporary file. Point TMPDIR at a writable folder")?;
-        let mut input: Box<dyn std::io::Read> =
-            if path.as_os_str() == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(&path)?) };
+        let mut input: Box<dyn std::io::Read> = if path.as_os_str() == "-" {
+            Box::new(std::io::stdin())
+        } else {
+            Box::new(std::fs::File::open(&path)?)
+        };
         std::io::copy(&mut input, &mut copy).context("cannot read the pipe")?;
         *path = copy.path().to_owned();
         copies.push(copy);
@@ -46,11 +54,19 @@ pub fn main(args: Args) -> Result<i32> {
     let ticket = ticket::write(
         &paths,
         args.out.as_deref(),
-        &Wishes { finding: args.finding, no_source: args.no_source, include_cores: args.include_cores },
+        &Wishes {
+            finding: args.finding,
+            no_source: args.no_source,
+            include_cores: args.include_cores,
+        },
         &options,
     )?;
     let file = |name: &str| quote(rundir::shown(&ticket.folder.join(name)));
-    let mut rows = vec![("Wrote", file("ticket.md")), ("", file("ticket.html")), ("", file("bundle.tar.gz"))];
+    let mut rows = vec![
+        ("Wrote", file("ticket.md")),
+        ("", file("ticket.html")),
+        ("", file("bundle.tar.gz")),
+    ];
     rows.push((
         "Redacted",
         if ticket.redacted.is_empty() {
@@ -59,11 +75,39 @@ pub fn main(args: Args) -> Result<i32> {
             and_list(&ticket.redacted)
         },
     ));
-    rows.extend(ticket.trimmed.iter().take(8).map(|what| ("Trimmed", what.clone())));
-    rows.extend((ticket.trimmed.len() > 8).then(|| ("Trimmed", "more, which the bundle's manifest.json lists".into())));
-    rows.extend(args.include_cores.then(|| ("Careful", "core dumps are not redacted, and can hold model data".into())));
-    rows.push(("Before", "you post it, read ticket.md and add a reproducer. Nothing was uploaded.".into()));
-    rows.push(("Next", format!("gh issue create --title {} --body-file {}", quote(&ticket.title), file("ticket.md"))));
-    let lines = rows.iter().map(|(label, value)| format!("{0}{label:10}{0:#}{1}\n", console::BOLD, printable(value)));
+    rows.extend(
+        ticket
+            .trimmed
+            .iter()
+            .take(8)
+            .map(|what| ("Trimmed", what.clone())),
+    );
+    rows.extend((ticket.trimmed.len() > 8).then(|| {
+        (
+            "Trimmed",
+            "more, which the bundle's manifest.json lists".into(),
+        )
+    }));
+    rows.extend(args.include_cores.then(|| {
+        (
+            "Careful",
+            "core dumps are not redacted, and can hold model data".into(),
+        )
+    }));
+    rows.push((
+        "Before",
+        "you post it, read ticket.md and add a reproducer. Nothing was uploaded.".into(),
+    ));
+    rows.push((
+        "Next",
+        format!(
+            "gh issue create --title {} --body-file {}",
+            quote(&ticket.title),
+            file("ticket.md")
+        ),
+    ));
+    let lines = rows
+        .iter()
+        .map(|(label, value)| format!("{0}{label:10}{0:#}{1}\n", console::BOLD, printable(value)));
     console::to_stdout(&lines.collect::<String>()).map(|()| exit::CLEAN)
 }

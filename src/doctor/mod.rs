@@ -34,19 +34,33 @@ pub struct Check {
 
 impl Check {
     fn new(name: &'static str, status: Status, detail: impl Into<String>) -> Check {
-        Check { name, status, detail: detail.into(), fix: None }
+        Check {
+            name,
+            status,
+            detail: detail.into(),
+            fix: None,
+        }
     }
 
     fn with_fix(self, fix: impl Into<String>) -> Check {
-        Check { fix: Some(fix.into()), ..self }
+        Check {
+            fix: Some(fix.into()),
+            ..self
+        }
     }
 
     /// Our errors have their fix on the second line.
     fn from_error(name: &'static str, status: Status, error: &anyhow::Error) -> Check {
         let message = format!("{error:#}");
-        let (detail, fix) =
-            message.split_once('\n').map_or((message.as_str(), None), |(detail, fix)| (detail, Some(fix.to_owned())));
-        Check { fix, ..Check::new(name, status, detail) }
+        let (detail, fix) = message
+            .split_once('\n')
+            .map_or((message.as_str(), None), |(detail, fix)| {
+                (detail, Some(fix.to_owned()))
+            });
+        Check {
+            fix,
+            ..Check::new(name, status, detail)
+        }
     }
 }
 
@@ -63,16 +77,33 @@ pub struct Diagnosis {
 }
 
 fn found(tool: &str, flag: Option<&Path>) -> anyhow::Result<Vec<PathBuf>> {
-    let name = if tool == SANITIZER { "--sanitizer" } else { "--cuda-gdb" };
-    flag.map_or_else(|| Ok(toolkit::candidates(tool)), |path| Ok(vec![toolkit::chosen(name, path)?]))
+    let name = if tool == SANITIZER {
+        "--sanitizer"
+    } else {
+        "--cuda-gdb"
+    };
+    flag.map_or_else(
+        || Ok(toolkit::candidates(tool)),
+        |path| Ok(vec![toolkit::chosen(name, path)?]),
+    )
 }
 
 /// Tries every sanitizer, and returns the first that launches and suits the machine.
-fn sanitizers(paths: &[PathBuf], listing: &gpu::Listing, has_driver: bool, checks: &mut Vec<Check>) -> Option<PathBuf> {
+fn sanitizers(
+    paths: &[PathBuf],
+    listing: &gpu::Listing,
+    has_driver: bool,
+    checks: &mut Vec<Check>,
+) -> Option<PathBuf> {
     let (capabilities, first, mut chosen) = (gpu::capabilities(&listing.gpus), checks.len(), None);
     for path in paths {
-        let tried = Sanitizer::read_help(path)
-            .and_then(|sanitizer| if has_driver { sanitizer.try_out().map(|_| sanitizer) } else { Ok(sanitizer) });
+        let tried = Sanitizer::read_help(path).and_then(|sanitizer| {
+            if has_driver {
+                sanitizer.try_out().map(|_| sanitizer)
+            } else {
+                Ok(sanitizer)
+            }
+        });
         checks.push(match tried {
             Err(error) => Check::from_error("sanitizer", Status::Problem, &error),
             Ok(sanitizer) => {
@@ -82,12 +113,18 @@ fn sanitizers(paths: &[PathBuf], listing: &gpu::Listing, has_driver: bool, check
                     GPUS.release_name(&sanitizer.version),
                     rundir::shown(path)
                 );
-                let instead =
-                    capabilities.iter().find_map(|capability| GPUS.generation_of(capability)?.instead.as_deref());
+                let instead = capabilities
+                    .iter()
+                    .find_map(|capability| GPUS.generation_of(capability)?.instead.as_deref());
                 match GPUS.misfit(&sanitizer.version, listing.driver.as_deref(), &capabilities) {
-                    Some(why) => Check::new("sanitizer", Status::Problem, format!("{named}: {why}")).with_fix(
-                        instead.unwrap_or("`cutriage doctor --install` fetches one that suits this GPU and driver."),
-                    ),
+                    Some(why) => Check::new(
+                        "sanitizer",
+                        Status::Problem,
+                        format!("{named}: {why}"),
+                    )
+                    .with_fix(instead.unwrap_or(
+                        "`cutriage doctor --install` fetches one that suits this GPU and driver.",
+                    )),
                     None if !has_driver => Check::new(
                         "sanitizer",
                         Status::Unknown,
@@ -98,7 +135,11 @@ fn sanitizers(paths: &[PathBuf], listing: &gpu::Listing, has_driver: bool, check
                         Status::Ok,
                         format!(
                             "{named} launches{}",
-                            if chosen.get_or_insert(path) == &path { ", and is the one in use" } else { "" }
+                            if chosen.get_or_insert(path) == &path {
+                                ", and is the one in use"
+                            } else {
+                                ""
+                            }
                         ),
                     ),
                 }
@@ -107,8 +148,12 @@ fn sanitizers(paths: &[PathBuf], listing: &gpu::Listing, has_driver: bool, check
     }
     if paths.is_empty() {
         checks.push(
-            Check::new("sanitizer", Status::Problem, "compute-sanitizer was not found")
-                .with_fix("`cutriage doctor --install` fetches one, with no root."),
+            Check::new(
+                "sanitizer",
+                Status::Problem,
+                "compute-sanitizer was not found",
+            )
+            .with_fix("`cutriage doctor --install` fetches one, with no root."),
         );
     }
     // A bad copy does no harm beside a good one.
@@ -133,7 +178,11 @@ fn debugger(path: &Path) -> Check {
                 .to_owned(),
         )
     });
-    let named = format!("{} at {}", version.as_deref().unwrap_or("version unknown"), rundir::shown(path));
+    let named = format!(
+        "{} at {}",
+        version.as_deref().unwrap_or("version unknown"),
+        rundir::shown(path)
+    );
     match ask(&["-nx", "-q", "-batch", "-ex", "run", "--args", "/bin/true"]).filter(|said| said.contains("exited normally")) {
         Some(_) => Check::new(CUDA_GDB, Status::Ok, format!("{named} launches")),
         None => Check::new(CUDA_GDB, Status::Warning, format!("{named} cannot start a program"))
@@ -157,7 +206,10 @@ pub fn diagnose(sanitizer: Option<&Path>, cuda_gdb: Option<&Path>) -> anyhow::Re
     }
     checks.extend(torch::checks(&listing));
     let has_gpu = !listing.gpus.is_empty() || gpu::any_visible();
-    let tested = chosen.as_deref().filter(|_| has_gpu).map(|sanitizer| selftest::run(Some(sanitizer)));
+    let tested = chosen
+        .as_deref()
+        .filter(|_| has_gpu)
+        .map(|sanitizer| selftest::run(Some(sanitizer)));
     checks.push(match &tested {
         Some(Ok(_)) => Check::new("self-test", Status::Ok, "a planted out-of-bounds write came back with the right kernel and address"),
         Some(Err(error)) => Check::new("self-test", Status::Problem, format!("{error:#}"))

@@ -66,25 +66,39 @@ fn gunzip(packed: Box<dyn Read>) -> Box<dyn Read> {
         earned.set(earned.get() + length * limits::EXPANSION);
         Ok(())
     });
-    Box::new(Metered(flate2::read::MultiGzDecoder::new(packed), move |length| {
-        let refusal =
-            || io::Error::other("it expands past the limit of 1 GiB plus 100 times its size; unpack it first");
-        allowance.set(allowance.get().checked_sub(length).ok_or_else(refusal)?);
-        Ok(())
-    }))
+    Box::new(Metered(
+        flate2::read::MultiGzDecoder::new(packed),
+        move |length| {
+            let refusal = || {
+                io::Error::other(
+                    "it expands past the limit of 1 GiB plus 100 times its size; unpack it first",
+                )
+            };
+            allowance.set(allowance.get().checked_sub(length).ok_or_else(refusal)?);
+            Ok(())
+        },
+    ))
 }
 
 /// UTF-16, with or without its mark, as PowerShell writes it.
 fn utf16(head: &[u8]) -> Option<&'static encoding_rs::Encoding> {
     let pairs = head.chunks_exact(2).take(256);
     let mostly = |zero: usize| {
-        pairs.len() > 3 && pairs.clone().filter(|pair| pair[zero] == 0 && pair[1 - zero] != 0).count() * 2 > pairs.len()
+        pairs.len() > 3
+            && pairs
+                .clone()
+                .filter(|pair| pair[zero] == 0 && pair[1 - zero] != 0)
+                .count()
+                * 2
+                > pairs.len()
     };
     // Stray bytes can look like a mark, so the zeros decide.
     match head {
         _ if mostly(1) => Some(encoding_rs::UTF_16LE),
         _ if mostly(0) => Some(encoding_rs::UTF_16BE),
-        [0xff, 0xfe, ..] if pairs.clone().filter(|pair| pair[1] == 0).count() > 16 => Some(encoding_rs::UTF_16LE),
+        [0xff, 0xfe, ..] if pairs.clone().filter(|pair| pair[1] == 0).count() > 16 => {
+            Some(encoding_rs::UTF_16LE)
+        }
         _ => None,
     }
 }
@@ -99,16 +113,23 @@ impl Read for PlainSpaces {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.line.position() == self.line.get_ref().len() as u64 {
             let mut line = Vec::new();
-            io::BufRead::read_until(&mut self.input.by_ref().take(limits::LINE as u64), b'\n', &mut line)?;
-            self.line = Cursor::new(String::from_utf8_lossy(&line).replace('\u{a0}', " ").into_bytes());
+            io::BufRead::read_until(
+                &mut self.input.by_ref().take(limits::LINE as u64),
+                b'\n',
+                &mut line,
+            )?;
+            self.line = Cursor::new(
+                String::from_utf8_lossy(&line)
+                    .replace('\u{a0}', " ")
+                    .into_bytes(),
+            );
         }
         self.line.read(buffer)
     }
 }
 
 fn unreadable(head: &[u8]) -> Option<&'static str> {
-    const ARCHIVE: &str =
-        "is compressed in a way that cutriage does not read (only gzip). Unpack it first, or pipe it in";
+    const ARCHIVE: &str = "is compressed in a way that cutriage does not read (only gzip). Unpack it first, or pipe it in";
     const PICTURE: &str = "is a picture. cutriage needs the log as text";
     let magic: [(&[u8], &str); 6] = [
         (b"PK\x03\x04", ARCHIVE),
@@ -118,26 +139,35 @@ fn unreadable(head: &[u8]) -> Option<&'static str> {
         (b"\x89PNG\r\n", PICTURE),
         (b"\xff\xd8\xff\xe0", PICTURE),
     ];
-    magic.iter().find(|(start, _)| head.starts_with(start)).map(|(_, what)| *what)
+    magic
+        .iter()
+        .find(|(start, _)| head.starts_with(start))
+        .map(|(_, what)| *what)
 }
 
 fn text_content(head: &[u8]) -> Content {
     let has = |needle: &str| memmem::find(head, needle.as_bytes()).is_some();
     let start = &head[head.iter().position(u8::is_ascii_graphic).unwrap_or(0)..];
     let opens_json_with = |key: &str| {
-        start
-            .strip_prefix(b"{")
-            .is_some_and(|rest| rest.trim_ascii_start().starts_with(format!("\"{key}\"").as_bytes()))
+        start.strip_prefix(b"{").is_some_and(|rest| {
+            rest.trim_ascii_start()
+                .starts_with(format!("\"{key}\"").as_bytes())
+        })
     };
     match start.first() {
         Some(b'<')
             if start.starts_with(b"<Compute")
-                || ((start.starts_with(b"<?xml") || start.starts_with(b"<!")) && has("<ComputeSanitizerOutput")) =>
+                || ((start.starts_with(b"<?xml") || start.starts_with(b"<!"))
+                    && has("<ComputeSanitizerOutput")) =>
         {
             Content::Xml
         }
-        Some(b'{') if opens_json_with("cells") || has("\"nbformat\"") || has("\"cell_type\"") => Content::Notebook,
-        Some(b'{') if has("\"findings\"") && (has("\"schema\"") || has("\"verdict\"")) => Content::Report,
+        Some(b'{') if opens_json_with("cells") || has("\"nbformat\"") || has("\"cell_type\"") => {
+            Content::Notebook
+        }
+        Some(b'{') if has("\"findings\"") && (has("\"schema\"") || has("\"verdict\"")) => {
+            Content::Report
+        }
         _ if has("========= ") => Content::SanitizerLog,
         _ => Content::Log,
     }
@@ -151,7 +181,8 @@ impl Input {
         if unpacked {
             (head, reader) = peek(gunzip(reader));
         }
-        let content = if head.starts_with(b"\x7fELF") || name.ends_with(crate::rundir::DUMP_ENDING) {
+        let content = if head.starts_with(b"\x7fELF") || name.ends_with(crate::rundir::DUMP_ENDING)
+        {
             Content::CoreDump
         } else if head.get(257..262) == Some(b"ustar") {
             Content::Archive
@@ -160,16 +191,26 @@ impl Input {
         } else {
             if let Some(encoding) = utf16(&head) {
                 (head, reader) = peek(Box::new(
-                    DecodeReaderBytesBuilder::new().encoding(Some(encoding)).strip_bom(true).build(reader),
+                    DecodeReaderBytesBuilder::new()
+                        .encoding(Some(encoding))
+                        .strip_bom(true)
+                        .build(reader),
                 ));
             }
             if memmem::find(&head, "\u{a0}".as_bytes()).is_some() {
-                (head, reader) =
-                    peek(Box::new(PlainSpaces { input: io::BufReader::new(reader), line: Cursor::default() }));
+                (head, reader) = peek(Box::new(PlainSpaces {
+                    input: io::BufReader::new(reader),
+                    line: Cursor::default(),
+                }));
             }
             text_content(&head)
         };
-        Ok(Input { content, name: name.into(), unpacked, reader })
+        Ok(Input {
+            content,
+            name: name.into(),
+            unpacked,
+            reader,
+        })
     }
 
     /// The whole of a JSON input, without a BOM.
@@ -185,7 +226,9 @@ impl Input {
                 self.name
             );
         }
-        Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
+        Ok(String::from_utf8_lossy(&bytes)
+            .trim_start_matches('\u{feff}')
+            .to_owned())
     }
 
     /// The records of a file in a run folder, which is XML or a log whatever the job printed into it.
@@ -202,9 +245,13 @@ impl Input {
         if self.content != Content::Notebook {
             return Ok(self.reader);
         }
-        let damaged =
-            format!("{} looks like a notebook, but is damaged. Save the failing cell's output as text", self.name);
-        Ok(Box::new(Cursor::new(notebook::outputs(&self.json()?).context(damaged)?)))
+        let damaged = format!(
+            "{} looks like a notebook, but is damaged. Save the failing cell's output as text",
+            self.name
+        );
+        Ok(Box::new(Cursor::new(
+            notebook::outputs(&self.json()?).context(damaged)?,
+        )))
     }
 
     /// The records of an input that is XML, a notebook or any other text.

@@ -18,7 +18,13 @@ pub struct Joined {
 
 impl Joined {
     pub fn new(text: Box<dyn Records>, xml: Box<dyn Records>) -> Self {
-        Joined { text, xml, ahead: VecDeque::new(), ready: VecDeque::new(), offset: 0 }
+        Joined {
+            text,
+            xml,
+            ahead: VecDeque::new(),
+            ready: VecDeque::new(),
+            offset: 0,
+        }
     }
 }
 
@@ -26,14 +32,21 @@ impl Records for Joined {
     fn next_record(&mut self) -> Option<Record> {
         if self.ready.is_empty() {
             let room = WINDOW - self.ahead.len();
-            self.ahead.extend(std::iter::from_fn(|| self.xml.next_record()).take(room));
+            self.ahead
+                .extend(std::iter::from_fn(|| self.xml.next_record()).take(room));
             let Some(mut record) = self.text.next_record() else {
                 self.offset += 1;
-                return self.ahead.pop_front().map(|record| Record { offset: self.offset, ..record });
+                return self.ahead.pop_front().map(|record| Record {
+                    offset: self.offset,
+                    ..record
+                });
             };
             self.offset = self.offset.max(record.offset);
             if let Some(at) = self.ahead.iter().position(|xml| are_twins(&record, xml)) {
-                self.ready.extend(self.ahead.drain(..at).map(|lone| Record { offset: record.offset, ..lone }));
+                self.ready.extend(self.ahead.drain(..at).map(|lone| Record {
+                    offset: record.offset,
+                    ..lone
+                }));
                 record = merge(record, self.ahead.pop_front()?);
             }
             self.ready.push_back(record);
@@ -52,7 +65,12 @@ fn are_twins(text: &Record, xml: &Record) -> bool {
     fn agree<T: PartialEq>(a: Option<T>, b: Option<T>) -> bool {
         a.zip(b).is_none_or(|(a, b)| a == b)
     }
-    let vague = |kind| matches!(kind, Kind::Unknown | Kind::InvalidAccess | Kind::HardwareException);
+    let vague = |kind| {
+        matches!(
+            kind,
+            Kind::Unknown | Kind::InvalidAccess | Kind::HardwareException
+        )
+    };
     let code = |record: &Record| record.api.as_ref().and_then(|api| api.code);
     let line = |record: &Record| record.source.as_ref().map(|source| source.line);
     text.origin == Origin::SanitizerText
@@ -68,17 +86,32 @@ fn are_twins(text: &Record, xml: &Record) -> bool {
 /// The text has whole names and the nearest allocation; the XML has whole paths.
 fn merge(mut text: Record, xml: Record) -> Record {
     let has_folders = |stack: &[Frame]| {
-        stack.iter().any(|frame| frame.source.as_ref().is_some_and(|source| source.file.contains('/')))
+        stack.iter().any(|frame| {
+            frame
+                .source
+                .as_ref()
+                .is_some_and(|source| source.file.contains('/'))
+        })
     };
-    if text.host_stack.is_empty() || (!has_folders(&text.host_stack) && has_folders(&xml.host_stack)) {
+    if text.host_stack.is_empty()
+        || (!has_folders(&text.host_stack) && has_folders(&xml.host_stack))
+    {
         text.host_stack = xml.host_stack;
     }
     // The XML's bare names hide what the text may show: that a function is a member, and so no kernel.
-    if text.device_stack.iter().all(|frame| frame.function.is_none()) {
+    if text
+        .device_stack
+        .iter()
+        .all(|frame| frame.function.is_none())
+    {
         (text.device_stack, text.kernel) = (xml.device_stack, xml.kernel);
     }
     let fuller = |short: &Source, full: &Source| short.file == base_name(&full.file);
-    if xml.source.as_ref().is_some_and(|full| text.source.as_ref().is_none_or(|short| fuller(short, full))) {
+    if xml
+        .source
+        .as_ref()
+        .is_some_and(|full| text.source.as_ref().is_none_or(|short| fuller(short, full)))
+    {
         text.source = xml.source;
     }
     if matches!(text.kind, Kind::Unknown | Kind::InvalidAccess) && xml.kind != Kind::Unknown {

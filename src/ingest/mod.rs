@@ -104,15 +104,35 @@ impl Facts {
         self.summaries += other.summaries;
         extend_unique(&mut self.started_ranks, other.started_ranks);
         extend_unique(&mut self.finished_ranks, other.finished_ranks);
-        self.total = self.total.into_iter().chain(other.total).reduce(u64::saturating_add);
+        self.total = self
+            .total
+            .into_iter()
+            .chain(other.total)
+            .reduce(u64::saturating_add);
         self.unprinted = self.unprinted.saturating_add(other.unprinted);
         self.text_records += other.text_records;
         self.xml_records += other.xml_records;
-        self.xml_whole = self.xml_whole.into_iter().chain(other.xml_whole).reduce(|a, b| a && b);
-        other.problems.into_iter().for_each(|note| self.problem(note, None));
-        other.warnings.into_iter().for_each(|note| self.warning(note));
-        other.snapshots.into_iter().for_each(|snapshot| self.snapshot(snapshot));
-        other.blamed.into_iter().for_each(|(trust, rank)| self.blame(trust, rank));
+        self.xml_whole = self
+            .xml_whole
+            .into_iter()
+            .chain(other.xml_whole)
+            .reduce(|a, b| a && b);
+        other
+            .problems
+            .into_iter()
+            .for_each(|note| self.problem(note, None));
+        other
+            .warnings
+            .into_iter()
+            .for_each(|note| self.warning(note));
+        other
+            .snapshots
+            .into_iter()
+            .for_each(|snapshot| self.snapshot(snapshot));
+        other
+            .blamed
+            .into_iter()
+            .for_each(|(trust, rank)| self.blame(trust, rank));
         self.symptoms.extend(other.symptoms);
         self.dumps.extend(other.dumps);
         if other.command.len() > self.command.len() {

@@ -14,13 +14,22 @@ impl Read for Trickle {
 }
 
 fn read(name: &str, bytes: &[u8], step: usize) -> (Vec<Record>, Facts) {
-    let mut reader = Input::evidence(name, Box::new(Trickle(std::io::Cursor::new(bytes.to_vec()), step)));
-    (std::iter::from_fn(|| reader.next_record()).collect(), reader.finish())
+    let mut reader = Input::evidence(
+        name,
+        Box::new(Trickle(std::io::Cursor::new(bytes.to_vec()), step)),
+    );
+    (
+        std::iter::from_fn(|| reader.next_record()).collect(),
+        reader.finish(),
+    )
 }
 
 fn fixtures() -> Vec<(String, Vec<u8>)> {
-    let folders = ["logs", "xml", "fuzz"]
-        .map(|folder| std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(folder));
+    let folders = ["logs", "xml", "fuzz"].map(|folder| {
+        std::path::Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("fixtures")
+            .join(folder)
+    });
     folders
         .iter()
         .flat_map(|folder| crate::rundir::list(folder))

@@ -26,7 +26,10 @@ pub fn exception_kind(words: &str) -> Option<Kind> {
         (&["stack overflow", "stack error"], Kind::StackOverflow),
     ];
     let words = words.to_ascii_lowercase().replace(['_', '-'], " ");
-    KINDS.iter().find(|(phrases, _)| phrases.iter().any(|phrase| words.contains(phrase))).map(|(_, kind)| *kind)
+    KINDS
+        .iter()
+        .find(|(phrases, _)| phrases.iter().any(|phrase| words.contains(phrase)))
+        .map(|(_, kind)| *kind)
 }
 
 /// Sharpens an invalid access by what the tool says of its address.
@@ -41,14 +44,23 @@ pub fn apply_reason(record: &mut Record, reason: &str) {
 }
 
 pub fn api_kind(api: &ApiError) -> Kind {
-    let named = api.error.as_deref().filter(|name| name.starts_with("cudaError") || name.starts_with("CUDA_ERROR"));
+    let named = api
+        .error
+        .as_deref()
+        .filter(|name| name.starts_with("cudaError") || name.starts_with("CUDA_ERROR"));
     let known = match named {
         Some(name) => CudaError::called(name),
         None => api.code.and_then(CudaError::by_code),
     };
     match known.map(|error| error.kind) {
         Some(kind) if kind != Kind::LaunchFailure => kind,
-        _ if api.call.as_deref().is_some_and(|call| call.contains("Launch")) => Kind::LaunchFailure,
+        _ if api
+            .call
+            .as_deref()
+            .is_some_and(|call| call.contains("Launch")) =>
+        {
+            Kind::LaunchFailure
+        }
         _ => Kind::ApiError,
     }
 }

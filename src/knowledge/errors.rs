@@ -31,16 +31,24 @@ pub struct CudaError {
 impl CudaError {
     pub fn by_code(code: u32) -> Option<&'static Self> {
         // The low old numbers have been given to other errors since.
-        ERRORS.error.iter().find(|error| error.code == code || (code > 50 && code < 80 && error.old_code == Some(code)))
+        ERRORS.error.iter().find(|error| {
+            error.code == code || (code > 50 && code < 80 && error.old_code == Some(code))
+        })
     }
 
     pub fn called(name: &str) -> Option<&'static Self> {
-        ERRORS.error.iter().find(|error| error.names.iter().any(|known| known == name))
+        ERRORS
+            .error
+            .iter()
+            .find(|error| error.names.iter().any(|known| known == name))
     }
 
     /// The error that `text` names or spells out.
     pub fn named_in(text: &str) -> Option<&'static Self> {
-        ERRORS.error.iter().find(|error| text.contains(&error.text) || mentions(text, &error.names))
+        ERRORS
+            .error
+            .iter()
+            .find(|error| text.contains(&error.text) || mentions(text, &error.names))
     }
 }
 
@@ -63,7 +71,10 @@ pub struct Symptom {
 
 impl Symptom {
     pub fn in_line(line: &str) -> Option<&'static Self> {
-        SYMPTOMS.symptom.iter().find(|symptom| mentions(line, &symptom.phrases) && !mentions(line, &symptom.except))
+        SYMPTOMS
+            .symptom
+            .iter()
+            .find(|symptom| mentions(line, &symptom.phrases) && !mentions(line, &symptom.except))
     }
 }
 
@@ -88,16 +99,30 @@ pub struct Harmless {
 
 impl Harmless {
     pub fn rule_for(record: &Record) -> Option<&'static Self> {
-        let api = record.api.as_ref().filter(|_| record.origin.is_sanitizer())?;
-        HARMLESS.rule.iter().find(|rule| match (&api.call, api.code) {
-            (Some(call), Some(code)) => {
-                let mut names = record.host_stack.iter().flat_map(|frame| [&frame.function, &frame.module]).flatten();
-                rule.codes.contains(&code)
-                    && rule.calls.iter().any(|known| call.starts_with(known.as_str()))
-                    && (rule.frames.is_empty() || names.any(|name| mentions(name, &rule.frames)))
-            }
-            _ => mentions(&record.message, &rule.words),
-        })
+        let api = record
+            .api
+            .as_ref()
+            .filter(|_| record.origin.is_sanitizer())?;
+        HARMLESS
+            .rule
+            .iter()
+            .find(|rule| match (&api.call, api.code) {
+                (Some(call), Some(code)) => {
+                    let mut names = record
+                        .host_stack
+                        .iter()
+                        .flat_map(|frame| [&frame.function, &frame.module])
+                        .flatten();
+                    rule.codes.contains(&code)
+                        && rule
+                            .calls
+                            .iter()
+                            .any(|known| call.starts_with(known.as_str()))
+                        && (rule.frames.is_empty()
+                            || names.any(|name| mentions(name, &rule.frames)))
+                }
+                _ => mentions(&record.message, &rule.words),
+            })
     }
 }
 
@@ -116,7 +141,10 @@ struct ToolMessage {
 
 /// What it means when the sanitizer says `line` about itself.
 pub fn tool_message(line: &str) -> Option<Note> {
-    let known = TOOL_MESSAGES.message.iter().find(|known| mentions(line, &known.phrases))?;
+    let known = TOOL_MESSAGES
+        .message
+        .iter()
+        .find(|known| mentions(line, &known.phrases))?;
     Some(Note::new(&known.code, &known.message).with_fix(&known.fix))
 }
 
@@ -153,9 +181,15 @@ pub struct Xid {
 
 impl Xid {
     pub fn get(number: u32) -> Xid {
-        let unknown =
-            || Xid { meaning: "the driver reported an error".into(), suspect: Suspect::Unclear, role: XidRole::Effect };
-        XIDS.xid.get(&number.to_string()).cloned().unwrap_or_else(unknown)
+        let unknown = || Xid {
+            meaning: "the driver reported an error".into(),
+            suspect: Suspect::Unclear,
+            role: XidRole::Effect,
+        };
+        XIDS.xid
+            .get(&number.to_string())
+            .cloned()
+            .unwrap_or_else(unknown)
     }
 
     pub fn advice(&self) -> &'static str {
@@ -164,6 +198,9 @@ impl Xid {
 
     /// Whether it says something about the GPU itself, whichever program was running.
     pub fn is_about_the_gpu(&self) -> bool {
-        matches!(self.suspect, Suspect::Hardware | Suspect::Recoverable | Suspect::Driver)
+        matches!(
+            self.suspect,
+            Suspect::Hardware | Suspect::Recoverable | Suspect::Driver
+        )
     }
 }

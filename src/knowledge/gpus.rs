@@ -43,7 +43,10 @@ pub struct Release {
 
 /// The numbers of a dotted version, for comparing.
 pub fn version(text: &str) -> Vec<u32> {
-    text.trim().split('.').map_while(|part| part.parse().ok()).collect()
+    text.trim()
+        .split('.')
+        .map_while(|part| part.parse().ok())
+        .collect()
 }
 
 impl Gpus {
@@ -55,7 +58,10 @@ impl Gpus {
 
     /// `CUDA 12.8`, or the sanitizer's own version where the toolkit is not known.
     pub fn release_name(&self, sanitizer: &str) -> String {
-        self.toolkit_of(sanitizer).map_or_else(|| format!("sanitizer {sanitizer}"), |toolkit| format!("CUDA {toolkit}"))
+        self.toolkit_of(sanitizer).map_or_else(
+            || format!("sanitizer {sanitizer}"),
+            |toolkit| format!("CUDA {toolkit}"),
+        )
     }
 
     /// The driver that `cuda` needs, if `driver` is older.
@@ -65,11 +71,15 @@ impl Gpus {
     }
 
     pub fn capability_of(&self, gpu_name: &str) -> Option<String> {
-        gpu_name.split([' ', '-']).find_map(|word| self.names.get(word).cloned())
+        gpu_name
+            .split([' ', '-'])
+            .find_map(|word| self.names.get(word).cloned())
     }
 
     pub fn generation_of(&self, capability: &str) -> Option<&Generation> {
-        self.generation.iter().rfind(|generation| version(&generation.from) <= version(capability))
+        self.generation
+            .iter()
+            .rfind(|generation| version(&generation.from) <= version(capability))
     }
 
     /// Why this sanitizer cannot check a GPU of this compute capability.
@@ -77,21 +87,47 @@ impl Gpus {
         let generation = self.generation_of(capability)?;
         let (name, have) = (&generation.name, version(sanitizer));
         if generation.instead.is_some() {
-            Some(format!("compute-sanitizer very likely cannot check {name} GPUs"))
-        } else if let Some(dropped) = generation.dropped.as_ref().filter(|dropped| have >= version(dropped)) {
-            Some(format!("the sanitizer dropped {name} GPUs in {}", self.release_name(dropped)))
+            Some(format!(
+                "compute-sanitizer very likely cannot check {name} GPUs"
+            ))
+        } else if let Some(dropped) = generation
+            .dropped
+            .as_ref()
+            .filter(|dropped| have >= version(dropped))
+        {
+            Some(format!(
+                "the sanitizer dropped {name} GPUs in {}",
+                self.release_name(dropped)
+            ))
         } else {
-            let first = generation.first.as_ref().filter(|first| !have.is_empty() && have < version(first))?;
-            Some(format!("{name} GPUs need {} or newer", self.release_name(first)))
+            let first = generation
+                .first
+                .as_ref()
+                .filter(|first| !have.is_empty() && have < version(first))?;
+            Some(format!(
+                "{name} GPUs need {} or newer",
+                self.release_name(first)
+            ))
         }
     }
 
     /// Why this sanitizer does not suit a machine with this driver and these compute capabilities.
-    pub fn misfit(&self, sanitizer: &str, driver: Option<&str>, capabilities: &[String]) -> Option<String> {
-        capabilities.iter().find_map(|capability| self.cannot_check(sanitizer, capability)).or_else(|| {
-            let needed = self.driver_needed(self.toolkit_of(sanitizer)?, driver?)?;
-            Some(format!("{} needs driver {needed} or newer", self.release_name(sanitizer)))
-        })
+    pub fn misfit(
+        &self,
+        sanitizer: &str,
+        driver: Option<&str>,
+        capabilities: &[String],
+    ) -> Option<String> {
+        capabilities
+            .iter()
+            .find_map(|capability| self.cannot_check(sanitizer, capability))
+            .or_else(|| {
+                let needed = self.driver_needed(self.toolkit_of(sanitizer)?, driver?)?;
+                Some(format!(
+                    "{} needs driver {needed} or newer",
+                    self.release_name(sanitizer)
+                ))
+            })
     }
 }
 
@@ -102,9 +138,21 @@ mod tests {
     #[test]
     fn the_newest_sanitizer_is_not_always_the_right_one() {
         assert_eq!(GPUS.cannot_check("2025.2.1.0", "7.0"), None);
-        assert!(GPUS.cannot_check("2025.3.1.0", "7.0").unwrap().contains("dropped Volta GPUs in CUDA 13.0"));
+        assert!(
+            GPUS.cannot_check("2025.3.1.0", "7.0")
+                .unwrap()
+                .contains("dropped Volta GPUs in CUDA 13.0")
+        );
         assert_eq!(GPUS.cannot_check("2026.4.0.0", "7.5"), None);
-        assert!(GPUS.cannot_check("2023.1.1", "12.0").unwrap().contains("Blackwell"));
-        assert!(GPUS.misfit("2026.1", Some("550.54.14"), &["9.0".into()]).unwrap().contains("580.65.06"));
+        assert!(
+            GPUS.cannot_check("2023.1.1", "12.0")
+                .unwrap()
+                .contains("Blackwell")
+        );
+        assert!(
+            GPUS.misfit("2026.1", Some("550.54.14"), &["9.0".into()])
+                .unwrap()
+                .contains("580.65.06")
+        );
     }
 }

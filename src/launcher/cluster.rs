@@ -23,11 +23,15 @@ impl Walk<'_> {
         read: impl Fn(&mut Self, &Options) -> Result<Option<u32>>,
     ) -> Result<Vec<Word>> {
         let colons: Vec<usize> = span.clone().filter(|at| self.text(*at) == ":").collect();
-        let starts = std::iter::once(span.start).chain(colons.iter().copied()).map(|before| before + 1);
+        let starts = std::iter::once(span.start)
+            .chain(colons.iter().copied())
+            .map(|before| before + 1);
         let (mut parsed, mut ranks) = (Vec::new(), Some(0u32));
         for (start, end) in starts.zip(colons.iter().copied().chain([span.end])) {
             let options = self.options(tool, start..end)?;
-            ranks = ranks.zip(read(self, &options)?).map(|(before, more)| before.saturating_add(more));
+            ranks = ranks
+                .zip(read(self, &options)?)
+                .map(|(before, more)| before.saturating_add(more));
             parsed.push((start, options.end, end));
         }
         self.note_launcher(&self.program_name(span.start), &[source], ranks);
@@ -44,15 +48,24 @@ impl Walk<'_> {
     }
 
     fn note_hosts(&mut self, list: Option<&str>, file: Option<&str>) {
-        let from_file = file.and_then(|file| std::fs::read_to_string(file).ok()).unwrap_or_default();
-        let entries =
-            list.unwrap_or_default().split(',').chain(from_file.lines().filter(|line| !line.starts_with('#')));
-        let hosts: BTreeSet<&str> =
-            entries.filter_map(|entry| entry.trim().split([':', ' ']).next()).filter(|host| !host.is_empty()).collect();
+        let from_file = file
+            .and_then(|file| std::fs::read_to_string(file).ok())
+            .unwrap_or_default();
+        let entries = list
+            .unwrap_or_default()
+            .split(',')
+            .chain(from_file.lines().filter(|line| !line.starts_with('#')));
+        let hosts: BTreeSet<&str> = entries
+            .filter_map(|entry| entry.trim().split([':', ' ']).next())
+            .filter(|host| !host.is_empty())
+            .collect();
         let here = os::host_name();
-        let remote = hosts.iter().any(|host| !["localhost", "127.0.0.1", &here].contains(host));
+        let remote = hosts
+            .iter()
+            .any(|host| !["localhost", "127.0.0.1", &here].contains(host));
         let in_allocation = os::variable("SLURM_JOB_ID").is_some();
-        self.found.several_nodes |= (remote && hosts.len() > 1) || (hosts.is_empty() && allocation_has_several_nodes());
+        self.found.several_nodes |=
+            (remote && hosts.len() > 1) || (hosts.is_empty() && allocation_has_several_nodes());
         self.found.spans_nodes |= remote || in_allocation;
     }
 
@@ -84,32 +97,56 @@ impl Walk<'_> {
 
     pub(super) fn horovod(&mut self, span: Span) -> Result<Vec<Word>> {
         let options = self.options("horovodrun", span.start + 1..span.end)?;
-        self.note_hosts(options.value(&["-H", "--hosts"]), options.value(&["-hostfile", "--hostfile"]));
+        self.note_hosts(
+            options.value(&["-H", "--hosts"]),
+            options.value(&["-hostfile", "--hostfile"]),
+        );
         self.note_launcher(
             "horovodrun",
             &[RankSource::Horovod, RankSource::Mpi],
             options.number(&["-np", "--num-proc"]),
         );
-        Ok([self.copy(span.start..options.end), self.launched(options.end..span.end)?].concat())
+        Ok([
+            self.copy(span.start..options.end),
+            self.launched(options.end..span.end)?,
+        ]
+        .concat())
     }
 
     /// `deepspeed`, whose options start at `first`. It has no PYTHON_EXEC, so the wrapper stands in for the script.
     pub(super) fn deepspeed(&mut self, span: Span, first: usize) -> Result<Vec<Word>> {
         let options = self.options("deepspeed", first..span.end)?;
-        self.note_hosts(None, options.value(&["-H", "--hostfile"]).or(Some("/job/hostfile")));
-        let nodes = options.number(&["--num-nodes"]).or((!self.found.several_nodes).then_some(1));
+        self.note_hosts(
+            None,
+            options
+                .value(&["-H", "--hostfile"])
+                .or(Some("/job/hostfile")),
+        );
+        let nodes = options
+            .number(&["--num-nodes"])
+            .or((!self.found.several_nodes).then_some(1));
         let ranks = options
             .number(&["--num-gpus", "--num-accelerators"])
             .zip(nodes)
             .map(|(each, nodes)| each.saturating_mul(nodes));
-        self.note_launcher("deepspeed", &[RankSource::Torch, RankSource::Mpi, RankSource::Slurm], ranks);
-        let mut words = self.instead_of_script(span.clone(), &options, &["--no_python", "--no_local_rank"])?;
+        self.note_launcher(
+            "deepspeed",
+            &[RankSource::Torch, RankSource::Mpi, RankSource::Slurm],
+            ranks,
+        );
+        let mut words =
+            self.instead_of_script(span.clone(), &options, &["--no_python", "--no_local_rank"])?;
         // Its MPI and Slurm back ends pass no --local_rank.
         let passes_rank = !options.has(&["--no-local-rank"])
-            && options.value(&["--launcher"]).is_none_or(|launcher| launcher == "pdsh");
+            && options
+                .value(&["--launcher"])
+                .is_none_or(|launcher| launcher == "pdsh");
         if passes_rank {
             let script = options.end + usize::from(self.text(options.end) == MARK);
-            words.insert(words.len() - self.copy(script + 1..span.end).len(), plain(super::LOCAL_RANK_ARGUMENT));
+            words.insert(
+                words.len() - self.copy(script + 1..span.end).len(),
+                plain(super::LOCAL_RANK_ARGUMENT),
+            );
         }
         Ok(words)
     }

@@ -74,7 +74,12 @@ type Span = std::ops::Range<usize>;
 
 /// `ours` is how the user called cutriage, up to the command.
 pub fn recognise(command: &[OsString], ours: &[String]) -> Result<Recognised> {
-    let mut walk = Walk { command, ours, found: Recognised::default(), depth: 0 };
+    let mut walk = Walk {
+        command,
+        ours,
+        found: Recognised::default(),
+        depth: 0,
+    };
     let words = walk.rank(0..command.len())?;
     let mut found = walk.found;
     found.warnings.extend(takeover::misplaced_flags(&words));
@@ -86,11 +91,18 @@ pub fn recognise(command: &[OsString], ours: &[String]) -> Result<Recognised> {
 pub fn with_prefix(command: &[String], prefix: &[String]) -> Vec<OsString> {
     let typed: Vec<OsString> = command.iter().map(OsString::from).collect();
     let prefix = || prefix.iter().map(OsString::from);
-    let Ok(found) = recognise(&typed, &["cutriage".into()]) else { return prefix().chain(typed).collect() };
+    let Ok(found) = recognise(&typed, &["cutriage".into()]) else {
+        return prefix().chain(typed).collect();
+    };
     if found.words.contains(&Word::PythonWrapper) {
         // One sanitizer in front of the Python launcher follows all of its ranks on that node.
-        let at = typed.iter().position(|word| Some(word) == found.python_of.as_ref()).unwrap_or(0);
-        let before = typed[..at].iter().take_while(|word| Some(*word) != found.sanitizer.as_ref());
+        let at = typed
+            .iter()
+            .position(|word| Some(word) == found.python_of.as_ref())
+            .unwrap_or(0);
+        let before = typed[..at]
+            .iter()
+            .take_while(|word| Some(*word) != found.sanitizer.as_ref());
         return before
             .cloned()
             .chain(prefix())
@@ -98,8 +110,19 @@ pub fn with_prefix(command: &[String], prefix: &[String]) -> Vec<OsString> {
             .filter(|word| word != MARK)
             .collect();
     }
-    let words = found.words.into_iter().filter(|word| *word != plain(LOCAL_RANK_ARGUMENT));
-    words.flat_map(|word| if let Word::Plain(word) = word { vec![word] } else { prefix().collect() }).collect()
+    let words = found
+        .words
+        .into_iter()
+        .filter(|word| *word != plain(LOCAL_RANK_ARGUMENT));
+    words
+        .flat_map(|word| {
+            if let Word::Plain(word) = word {
+                vec![word]
+            } else {
+                prefix().collect()
+            }
+        })
+        .collect()
 }
 
 fn is_hooked(words: &[Word]) -> bool {
@@ -112,7 +135,10 @@ fn plain(word: &str) -> Word {
 
 impl Walk<'_> {
     fn text(&self, at: usize) -> &str {
-        self.command.get(at).and_then(|word| word.to_str()).unwrap_or_default()
+        self.command
+            .get(at)
+            .and_then(|word| word.to_str())
+            .unwrap_or_default()
     }
 
     fn program_name(&self, at: usize) -> String {
@@ -121,7 +147,12 @@ impl Walk<'_> {
 
     /// The user's words as they are, less any mark.
     fn copy(&self, span: Span) -> Vec<Word> {
-        self.command[span].iter().filter(|word| *word != MARK).cloned().map(Word::Plain).collect()
+        self.command[span]
+            .iter()
+            .filter(|word| *word != MARK)
+            .cloned()
+            .map(Word::Plain)
+            .collect()
     }
 
     fn note_launcher(&mut self, name: &str, sources: &[RankSource], ranks: Option<u32>) {
@@ -129,7 +160,10 @@ impl Walk<'_> {
         found.ranks_asked = if found.launchers.is_empty() {
             ranks
         } else {
-            found.ranks_asked.zip(ranks).map(|(outer, inner)| outer.saturating_mul(inner))
+            found
+                .ranks_asked
+                .zip(ranks)
+                .map(|(outer, inner)| outer.saturating_mul(inner))
         };
         found.launchers.push(name.into());
         found.rank_sources.splice(0..0, sources.iter().copied());

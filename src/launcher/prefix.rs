@@ -4,7 +4,15 @@ use super::options::Syntax;
 use super::{Span, Walk, Word};
 use anyhow::Result;
 
-const LAUNCHER_NAMES: &[&str] = &["torchrun", "accelerate", "deepspeed", "horovodrun", "mpirun", "mpiexec", "srun"];
+const LAUNCHER_NAMES: &[&str] = &[
+    "torchrun",
+    "accelerate",
+    "deepspeed",
+    "horovodrun",
+    "mpirun",
+    "mpiexec",
+    "srun",
+];
 
 impl Walk<'_> {
     pub(super) fn behind_prefix(&mut self, name: &str, span: Span) -> Result<Vec<Word>> {
@@ -25,18 +33,23 @@ impl Walk<'_> {
             first = run + 1;
         }
         // With no launcher further on, one sanitizer covers it all and the options need no reading.
-        let launcher_follows = (first..span.end).any(|at| LAUNCHER_NAMES.contains(&self.program_name(at).as_str()));
+        let launcher_follows =
+            (first..span.end).any(|at| LAUNCHER_NAMES.contains(&self.program_name(at).as_str()));
         let options = match self.options(tool, first..span.end) {
             Err(_) if !launcher_follows => return self.opaque(span),
             options => options?,
         };
         let mut next = options.end + operands;
-        while let Some((variable, value)) = self.text(next).split_once('=').filter(|_| tool == "env" && next < span.end)
+        while let Some((variable, value)) = self
+            .text(next)
+            .split_once('=')
+            .filter(|_| tool == "env" && next < span.end)
         {
             self.found.assignments.push((variable.into(), value.into()));
             next += 1;
         }
-        if next >= span.end || (tool == "uv" && options.has(&["-m", "--module", "-s", "--script"])) {
+        if next >= span.end || (tool == "uv" && options.has(&["-m", "--module", "-s", "--script"]))
+        {
             return self.opaque(span);
         }
         let moves_tools = |(variable, _): &(String, String)| {

@@ -2,7 +2,14 @@ use super::*;
 use proptest::prelude::*;
 
 fn read(line: &str) -> Result<Recognised> {
-    recognise(&shlex::split(line).unwrap().into_iter().map(OsString::from).collect::<Vec<_>>(), &["cutriage".into()])
+    recognise(
+        &shlex::split(line)
+            .unwrap()
+            .into_iter()
+            .map(OsString::from)
+            .collect::<Vec<_>>(),
+        &["cutriage".into()],
+    )
 }
 
 fn rewritten(line: &str) -> String {
@@ -12,7 +19,13 @@ fn rewritten(line: &str) -> String {
         Word::PythonWrapper => "W:python".into(),
         Word::PythonExec => "PYTHON_EXEC=W".into(),
     };
-    read(line).unwrap().words.iter().map(spell).collect::<Vec<_>>().join(" ")
+    read(line)
+        .unwrap()
+        .words
+        .iter()
+        .map(spell)
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 #[test]
@@ -21,43 +34,85 @@ fn the_wrapper_lands_in_front_of_each_rank() {
         ("./app -n 3", "W ./app -n 3"),
         ("bash run.sh torchrun", "W bash run.sh torchrun"),
         ("uv run --odd x python a.py", "W uv run --odd x python a.py"),
-        ("python -m pytest -m torch.distributed.run", "W python -m pytest -m torch.distributed.run"),
-        ("torchrun --nproc_per_node=2 a.py --no-python", "PYTHON_EXEC=W torchrun --nproc_per_node=2 a.py --no-python"),
+        (
+            "python -m pytest -m torch.distributed.run",
+            "W python -m pytest -m torch.distributed.run",
+        ),
+        (
+            "torchrun --nproc_per_node=2 a.py --no-python",
+            "PYTHON_EXEC=W torchrun --nproc_per_node=2 a.py --no-python",
+        ),
         (
             "python3 -u -m torch.distributed.launch --nproc 2 a.py",
             "PYTHON_EXEC=W python3 -u -m torch.distributed.launch --nproc 2 a.py",
         ),
-        ("torchrun --no-python --standalone ./app", "torchrun --no-python --standalone W ./app"),
+        (
+            "torchrun --no-python --standalone ./app",
+            "torchrun --no-python --standalone W ./app",
+        ),
         ("torchrun --run-path a.py", "PYTHON_EXEC=W torchrun a.py"),
-        ("accelerate launch a.py -m", "accelerate launch --no_python W:python -u a.py -m"),
+        (
+            "accelerate launch a.py -m",
+            "accelerate launch --no_python W:python -u a.py -m",
+        ),
         (
             "accelerate launch --fsdp_version 2 -m pkg.a",
             "accelerate launch --fsdp_version 2 --no_python W:python -u -m pkg.a",
         ),
-        ("accelerate launch --no_python ./app", "accelerate launch --no_python W ./app"),
+        (
+            "accelerate launch --no_python ./app",
+            "accelerate launch --no_python W ./app",
+        ),
         (
             "deepspeed --num_gpus 2 a.py --lr 1",
             "deepspeed --num_gpus 2 --no_python --no_local_rank W:python -u a.py --local_rank=@cutriage --lr 1",
         ),
-        ("deepspeed --no_local_rank --module a", "deepspeed --no_local_rank --no_python W:python -u -m a"),
-        ("horovodrun -np 2 --gloo python a.py", "horovodrun -np 2 --gloo W python a.py"),
+        (
+            "deepspeed --no_local_rank --module a",
+            "deepspeed --no_local_rank --no_python W:python -u -m a",
+        ),
+        (
+            "horovodrun -np 2 --gloo python a.py",
+            "horovodrun -np 2 --gloo W python a.py",
+        ),
         (
             "mpirun -np 1 --mca btl self -x A ./a : -n 2 ./b -n 3",
             "mpirun -np 1 --mca btl self -x A W ./a : -n 2 W ./b -n 3",
         ),
-        ("mpiexec -genv A 1 -genv B=2 -l ./a", "mpiexec -genv A 1 -genv B=2 -l W ./a"),
-        ("srun -N2 -lu -K1 --exclusive --gres gpu:8 ./a", "srun -N2 -lu -K1 --exclusive --gres gpu:8 W ./a"),
+        (
+            "mpiexec -genv A 1 -genv B=2 -l ./a",
+            "mpiexec -genv A 1 -genv B=2 -l W ./a",
+        ),
+        (
+            "srun -N2 -lu -K1 --exclusive --gres gpu:8 ./a",
+            "srun -N2 -lu -K1 --exclusive --gres gpu:8 W ./a",
+        ),
         ("srun -n1 : -n2 ./a", "srun -n1 : -n2 W ./a"),
-        ("srun -n 2 env A=1 torchrun a.py", "srun -n 2 env A=1 PYTHON_EXEC=W torchrun a.py"),
+        (
+            "srun -n 2 env A=1 torchrun a.py",
+            "srun -n 2 env A=1 PYTHON_EXEC=W torchrun a.py",
+        ),
         (
             "nohup time -v numactl -N 0 conda run -n x mpirun ./a",
             "nohup time -v numactl -N 0 conda run -n x mpirun W ./a",
         ),
-        ("uv run --with x accelerate launch a.py", "uv run --with x accelerate launch --no_python W:python -u a.py"),
-        ("mpirun --new thing -n 2 @cutriage ./a", "mpirun --new thing -n 2 W ./a"),
+        (
+            "uv run --with x accelerate launch a.py",
+            "uv run --with x accelerate launch --no_python W:python -u a.py",
+        ),
+        (
+            "mpirun --new thing -n 2 @cutriage ./a",
+            "mpirun --new thing -n 2 W ./a",
+        ),
         ("jsrun -n 4 @cutriage ./a", "jsrun -n 4 W ./a"),
-        ("compute-sanitizer --xml yes --kill --launch-t 5 torchrun a.py", "PYTHON_EXEC=W torchrun a.py"),
-        ("mpirun -n 2 compute-sanitizer --tool racecheck ./a", "mpirun -n 2 W ./a"),
+        (
+            "compute-sanitizer --xml yes --kill --launch-t 5 torchrun a.py",
+            "PYTHON_EXEC=W torchrun a.py",
+        ),
+        (
+            "mpirun -n 2 compute-sanitizer --tool racecheck ./a",
+            "mpirun -n 2 W ./a",
+        ),
     ] {
         assert_eq!(rewritten(typed), expected);
     }
@@ -65,10 +120,14 @@ fn the_wrapper_lands_in_front_of_each_rank() {
 
 #[test]
 fn ranks_and_nodes_are_read_from_the_command() {
-    let nested = read("srun -N2 --ntasks-per-node 1 torchrun --nnodes 2 --nproc-per-node 4 a.py").unwrap();
+    let nested =
+        read("srun -N2 --ntasks-per-node 1 torchrun --nnodes 2 --nproc-per-node 4 a.py").unwrap();
     assert_eq!((nested.ranks_asked, nested.several_nodes), (Some(8), true));
     assert_eq!(nested.rank_sources, [RankSource::Torch, RankSource::Slurm]);
-    assert_eq!(read("mpirun -n 1 ./a : -n 2 ./b").unwrap().ranks_asked, Some(3));
+    assert_eq!(
+        read("mpirun -n 1 ./a : -n 2 ./b").unwrap().ranks_asked,
+        Some(3)
+    );
     assert!(!read("mpirun -H localhost:2 ./a").unwrap().spans_nodes);
 }
 
@@ -83,16 +142,31 @@ fn what_cannot_be_reached_or_read_comes_with_the_corrected_command() {
             "srun apptainer exec --nv a.sif ./a",
             "srun apptainer exec --nv a.sif cutriage rank --out cutriage-runs/job ./a",
         ),
-        ("ray job submit --working-dir . -- python a.py", "ray job submit --working-dir . -- cutriage python a.py"),
-        ("ssh -p 22 box torchrun a.py", "ssh -p 22 box cutriage torchrun a.py"),
-        ("sbatch --wrap 'srun ./a'", "sbatch --wrap 'cutriage srun ./a'"),
+        (
+            "ray job submit --working-dir . -- python a.py",
+            "ray job submit --working-dir . -- cutriage python a.py",
+        ),
+        (
+            "ssh -p 22 box torchrun a.py",
+            "ssh -p 22 box cutriage torchrun a.py",
+        ),
+        (
+            "sbatch --wrap 'srun ./a'",
+            "sbatch --wrap 'cutriage srun ./a'",
+        ),
         (
             "sbatch --wrap 'cd x && A=1 python a.py; echo \"a; b\"'",
             "--wrap 'cd x && A=1 cutriage python a.py; echo \"a; b\"'",
         ),
         ("ssh box 'cd /x && ./a'", "ssh box 'cd /x && cutriage ./a'"),
-        ("sudo -E -u bob A=1 python a.py", "sudo -E -u bob A=1 cutriage python a.py"),
-        ("mpirun --new thing ./a", "cutriage mpirun --new thing @cutriage ./a"),
+        (
+            "sudo -E -u bob A=1 python a.py",
+            "sudo -E -u bob A=1 cutriage python a.py",
+        ),
+        (
+            "mpirun --new thing ./a",
+            "cutriage mpirun --new thing @cutriage ./a",
+        ),
     ] {
         let message = read(typed).unwrap_err().to_string();
         assert!(message.ends_with(corrected), "{message}");
@@ -102,10 +176,17 @@ fn what_cannot_be_reached_or_read_comes_with_the_corrected_command() {
 #[test]
 fn a_sanitizer_flag_after_the_script_is_pointed_out() {
     assert!(
-        read("accelerate launch a.py --launch-timeout 0").unwrap().warnings[0].message.contains("--launch-timeout")
+        read("accelerate launch a.py --launch-timeout 0")
+            .unwrap()
+            .warnings[0]
+            .message
+            .contains("--launch-timeout")
     );
     assert!(
-        read("compute-sanitizer --launch-timeout 0 python a.py --padding 3 --tool hammer").unwrap().warnings.is_empty()
+        read("compute-sanitizer --launch-timeout 0 python a.py --padding 3 --tool hammer")
+            .unwrap()
+            .warnings
+            .is_empty()
     );
 }
 

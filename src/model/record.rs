@@ -39,19 +39,31 @@ pub enum Kind {
 impl Kind {
     /// The name in JSON and in suppression rules.
     pub fn name(self) -> String {
-        serde_json::to_value(self).ok().and_then(|value| value.as_str().map(String::from)).unwrap_or_default()
+        serde_json::to_value(self)
+            .ok()
+            .and_then(|value| value.as_str().map(String::from))
+            .unwrap_or_default()
     }
 
     pub fn names() -> Vec<String> {
         let schema = schemars::schema_for!(Kind);
-        let names = schema.get("enum").and_then(|names| names.as_array()).into_iter().flatten();
-        names.filter_map(|name| name.as_str().map(String::from)).collect()
+        let names = schema
+            .get("enum")
+            .and_then(|names| names.as_array())
+            .into_iter()
+            .flatten();
+        names
+            .filter_map(|name| name.as_str().map(String::from))
+            .collect()
     }
 
     /// Whether this ends the CUDA context, so that every later call fails too.
     pub fn kills_context(self) -> bool {
         use Kind::*;
-        !matches!(self, Race | Uninitialized | Leak | UnusedMemory | LaunchFailure | ApiError)
+        !matches!(
+            self,
+            Race | Uninitialized | Leak | UnusedMemory | LaunchFailure | ApiError
+        )
     }
 
     fn phrase(self) -> Option<&'static str> {
@@ -67,7 +79,20 @@ impl Kind {
 }
 
 /// Which tool said it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+)]
 #[serde(rename_all = "kebab-case")]
 pub enum Origin {
     SanitizerXml,
@@ -163,7 +188,10 @@ pub struct Dim3(pub [u32; 3]);
 impl Dim3 {
     /// Reads `1,2,3`, with or without brackets and spaces.
     pub fn parse(text: &str) -> Option<Self> {
-        let mut parts = text.trim_matches(['(', ')', '[', ']', ' ']).split(',').map(|part| part.trim().parse().ok());
+        let mut parts = text
+            .trim_matches(['(', ')', '[', ']', ' '])
+            .split(',')
+            .map(|part| part.trim().parse().ok());
         Some(Dim3([parts.next()??, parts.next()??, parts.next()??]))
     }
 }
@@ -184,7 +212,11 @@ impl Source {
     /// Reads `path:line`.
     pub fn parse(text: &str) -> Option<Self> {
         let (file, line) = text.trim().rsplit_once(':')?;
-        Some(Source { file: file.to_owned(), line: line.parse().ok()? }).filter(|source| !source.file.is_empty())
+        Some(Source {
+            file: file.to_owned(),
+            line: line.parse().ok()?,
+        })
+        .filter(|source| !source.file.is_empty())
     }
 }
 
@@ -204,8 +236,13 @@ pub struct Frame {
 
 impl Frame {
     pub fn new(function: &str, source: Option<Source>) -> Self {
-        let function = Some(function.trim()).filter(|name| !matches!(*name, "" | "?" | "??" | "..."));
-        Frame { function: function.map(String::from), source, module: None }
+        let function =
+            Some(function.trim()).filter(|name| !matches!(*name, "" | "?" | "??" | "..."));
+        Frame {
+            function: function.map(String::from),
+            source,
+            module: None,
+        }
     }
 }
 
@@ -215,9 +252,15 @@ impl fmt::Display for Frame {
         match (&self.source, function, &self.module) {
             (Some(source), Some(function), _) => write!(f, "{source} in {function}"),
             (Some(source), None, _) => write!(f, "{source}"),
-            (None, Some(function), Some(module)) => write!(f, "{function} ({})", text::base_name(module)),
+            (None, Some(function), Some(module)) => {
+                write!(f, "{function} ({})", text::base_name(module))
+            }
             (None, Some(function), None) => f.write_str(&function),
-            (None, None, module) => write!(f, "? ({})", module.as_deref().map_or("unknown", text::base_name)),
+            (None, None, module) => write!(
+                f,
+                "? ({})",
+                module.as_deref().map_or("unknown", text::base_name)
+            ),
         }
     }
 }
@@ -306,7 +349,12 @@ pub struct Record {
 
 impl Record {
     pub fn new(origin: Origin, kind: Kind, message: &str) -> Self {
-        Record { origin, kind, message: text::clip(message.trim(), 600).into_owned(), ..Record::default() }
+        Record {
+            origin,
+            kind,
+            message: text::clip(message.trim(), 600).into_owned(),
+            ..Record::default()
+        }
     }
 
     /// Works out the kernel and source line from the device stack, once the record is whole.
@@ -316,15 +364,39 @@ impl Record {
             self.access = first.access;
             self.thread = first.thread;
         }
-        let named = self.device_stack.iter().rev().filter_map(|frame| frame.function.as_deref());
-        let outermost = named.filter(|name| !symbol::is_driver_helper(name)).take(1).last();
-        self.kernel = self.kernel.as_deref().or(outermost).and_then(symbol::kernel);
+        let named = self
+            .device_stack
+            .iter()
+            .rev()
+            .filter_map(|frame| frame.function.as_deref());
+        let outermost = named
+            .filter(|name| !symbol::is_driver_helper(name))
+            .take(1)
+            .last();
+        self.kernel = self
+            .kernel
+            .as_deref()
+            .or(outermost)
+            .and_then(symbol::kernel);
         // With no stack, two functions in a race may both be helpers of a kernel that is not shown.
-        let sides = || self.race.iter().filter_map(|side| side.at.function.as_deref()).map(symbol::base);
-        if self.device_stack.len() == 1 && sides().zip(sides().skip(1)).any(|(one, other)| one != other) {
+        let sides = || {
+            self.race
+                .iter()
+                .filter_map(|side| side.at.function.as_deref())
+                .map(symbol::base)
+        };
+        if self.device_stack.len() == 1
+            && sides()
+                .zip(sides().skip(1))
+                .any(|(one, other)| one != other)
+        {
             self.kernel = None;
         }
-        self.source = self.source.or_else(|| self.device_stack.iter().find_map(|frame| frame.source.clone()));
+        self.source = self.source.or_else(|| {
+            self.device_stack
+                .iter()
+                .find_map(|frame| frame.source.clone())
+        });
         self
     }
 
@@ -335,14 +407,25 @@ impl Record {
 
     /// One line that says what happened.
     pub fn headline(&self) -> String {
-        let bytes = self.size.map(|size| format!(" of {}", text::count(size, "byte"))).unwrap_or_default();
+        let bytes = self
+            .size
+            .map(|size| format!(" of {}", text::count(size, "byte")))
+            .unwrap_or_default();
         let space = self.space.as_deref().filter(|space| *space != "global");
-        let space = space.map(|space| format!(" in {} memory", space.replace('_', " "))).unwrap_or_default();
+        let space = space
+            .map(|space| format!(" in {} memory", space.replace('_', " ")))
+            .unwrap_or_default();
         if let Some(phrase) = self.kind.phrase() {
-            let xid = self.xid.map(|xid| format!(" (Xid {xid})")).unwrap_or_default();
+            let xid = self
+                .xid
+                .map(|xid| format!(" (Xid {xid})"))
+                .unwrap_or_default();
             let by_host = self.kind == Kind::Uninitialized && self.message.contains("Host API");
             let by = if by_host { " by a host API call" } else { "" };
-            return format!("{phrase} {}{bytes}{space}{by}{xid}", Access::word(self.access));
+            return format!(
+                "{phrase} {}{bytes}{space}{by}{xid}",
+                Access::word(self.access)
+            );
         }
         let message = text::clip(&self.message, 160);
         match self.kind {
@@ -350,7 +433,9 @@ impl Record {
             Kind::Leak if self.size.is_some() => format!("Leak{bytes}"),
             Kind::Assert if self.is_second_hand() => "Device-side assert".into(),
             Kind::IllegalInstruction if self.xid.is_none() => "Illegal instruction".into(),
-            Kind::KernelFailure if self.is_second_hand() => "A kernel failed (unspecified launch failure)".into(),
+            Kind::KernelFailure if self.is_second_hand() => {
+                "A kernel failed (unspecified launch failure)".into()
+            }
             Kind::LaunchFailure => format!("A kernel could not be launched: {message}"),
             Kind::Unknown => format!("Unrecognised report: {message}"),
             _ => message.into_owned(),

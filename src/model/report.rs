@@ -68,7 +68,10 @@ pub struct Report {
 
 impl Report {
     pub fn empty() -> Self {
-        Report { schema: SCHEMA, ..Report::default() }
+        Report {
+            schema: SCHEMA,
+            ..Report::default()
+        }
     }
 
     pub fn has_new_fault(&self) -> bool {
@@ -81,7 +84,11 @@ impl Report {
 
     /// Whether a fault, known or not, could be why the command failed: a rank that had one did not succeed.
     pub fn fault_explains_failure(&self) -> bool {
-        let succeeded = |number: &u32| self.ranks.iter().any(|rank| rank.rank == *number && rank.exit_code == Some(0));
+        let succeeded = |number: &u32| {
+            self.ranks
+                .iter()
+                .any(|rank| rank.rank == *number && rank.exit_code == Some(0))
+        };
         self.findings
             .iter()
             .chain(&self.suppressed)
@@ -100,7 +107,10 @@ impl Report {
     }
 
     /// A copy with every string passed through `change`, which also gets the name of its field.
-    pub fn map_strings(&self, change: &mut dyn FnMut(&str, &str) -> String) -> anyhow::Result<Report> {
+    pub fn map_strings(
+        &self,
+        change: &mut dyn FnMut(&str, &str) -> String,
+    ) -> anyhow::Result<Report> {
         let mut value = serde_json::to_value(self)?;
         map_json_strings("", &mut value, change);
         Ok(serde_json::from_value(value)?)
@@ -108,14 +118,24 @@ impl Report {
 }
 
 /// Passes the free text in one of our JSON files through `change`; enums, ids and addresses stay.
-pub fn map_json_strings(field: &str, value: &mut serde_json::Value, change: &mut dyn FnMut(&str, &str) -> String) {
+pub fn map_json_strings(
+    field: &str,
+    value: &mut serde_json::Value,
+    change: &mut dyn FnMut(&str, &str) -> String,
+) {
     use serde_json::Value;
-    const CLOSED: &[&str] =
-        &["verdict", "kind", "access", "evidence", "address", "base", "pc", "state", "engine", "expires"];
+    const CLOSED: &[&str] = &[
+        "verdict", "kind", "access", "evidence", "address", "base", "pc", "state", "engine",
+        "expires",
+    ];
     match value {
         Value::String(text) if !CLOSED.contains(&field) => *text = change(field, text),
-        Value::Array(items) => items.iter_mut().for_each(|item| map_json_strings(field, item, change)),
-        Value::Object(fields) => fields.iter_mut().for_each(|(name, item)| map_json_strings(name, item, change)),
+        Value::Array(items) => items
+            .iter_mut()
+            .for_each(|item| map_json_strings(field, item, change)),
+        Value::Object(fields) => fields
+            .iter_mut()
+            .for_each(|(name, item)| map_json_strings(name, item, change)),
         _ => {}
     }
 }
@@ -162,7 +182,10 @@ impl Finding {
 
     /// The line to open in an editor.
     pub fn location(&self) -> Option<&Source> {
-        self.record.source.as_ref().or(self.caller.as_ref()?.source.as_ref())
+        self.record
+            .source
+            .as_ref()
+            .or(self.caller.as_ref()?.source.as_ref())
     }
 
     /// The summary, with the kernel if there is one.
@@ -191,7 +214,9 @@ impl Snippet {
     /// Each line with its number, and whether it is the one that faulted.
     pub fn numbered(&self) -> impl Iterator<Item = (u32, &str, bool)> {
         let numbers = self.first_line..u32::MAX;
-        numbers.zip(&self.lines).map(|(number, line)| (number, line.as_str(), number == self.source.line))
+        numbers
+            .zip(&self.lines)
+            .map(|(number, line)| (number, line.as_str(), number == self.source.line))
     }
 }
 
@@ -249,17 +274,27 @@ pub struct Note {
 
 impl Note {
     pub fn new(code: &str, message: impl Into<String>) -> Self {
-        Note { code: code.into(), message: message.into(), ..Note::default() }
+        Note {
+            code: code.into(),
+            message: message.into(),
+            ..Note::default()
+        }
     }
 
     pub fn with_fix(self, fix: impl Into<String>) -> Self {
-        Note { fix: Some(fix.into()), ..self }
+        Note {
+            fix: Some(fix.into()),
+            ..self
+        }
     }
 
     /// Adds this to `notes`, or adds its ranks to the note there that says the same.
     pub fn add_to(mut self, notes: &mut Vec<Note>, rank: Option<u32>) {
         self.ranks.extend(rank);
-        match notes.iter_mut().find(|note| note.code == self.code && note.message == self.message) {
+        match notes
+            .iter_mut()
+            .find(|note| note.code == self.code && note.message == self.message)
+        {
             Some(note) => extend_unique(&mut note.ranks, self.ranks),
             None => notes.push(self),
         }
@@ -296,7 +331,10 @@ pub struct Aside {
 
 impl Aside {
     pub fn add_to(self, asides: &mut Vec<Aside>) {
-        match asides.iter_mut().find(|aside| aside.summary == self.summary) {
+        match asides
+            .iter_mut()
+            .find(|aside| aside.summary == self.summary)
+        {
             Some(aside) => {
                 aside.count = aside.count.saturating_add(self.count);
                 extend_unique(&mut aside.ranks, self.ranks);

@@ -53,7 +53,9 @@ impl Suppression {
             ("file", &self.file),
             ("frame", &self.frame),
         ];
-        let given = fields.iter().filter_map(|(name, value)| Some(format!("{name} {}", value.as_ref()?)));
+        let given = fields
+            .iter()
+            .filter_map(|(name, value)| Some(format!("{name} {}", value.as_ref()?)));
         match given.collect::<Vec<_>>().join(", ") {
             fields if fields.is_empty() => self.reason.clone(),
             fields => format!("{fields} ({})", self.reason),

@@ -8,12 +8,17 @@ pub fn demangle(name: &str) -> Cow<'_, str> {
     if !name.starts_with("_Z") {
         return Cow::Borrowed(name);
     }
-    let full = cpp_demangle::Symbol::new(name.as_bytes()).ok().and_then(|symbol| {
-        let mut out = Bounded(String::new());
-        symbol.structured_demangle(&mut out, &cpp_demangle::DemangleOptions::new()).ok()?;
-        Some(out.0)
-    });
-    full.or_else(|| leading_names(name)).map_or(Cow::Borrowed(name), Cow::Owned)
+    let full = cpp_demangle::Symbol::new(name.as_bytes())
+        .ok()
+        .and_then(|symbol| {
+            let mut out = Bounded(String::new());
+            symbol
+                .structured_demangle(&mut out, &cpp_demangle::DemangleOptions::new())
+                .ok()?;
+            Some(out.0)
+        });
+    full.or_else(|| leading_names(name))
+        .map_or(Cow::Borrowed(name), Cow::Owned)
 }
 
 /// Back-references let a short mangled name expand exponentially.
@@ -22,7 +27,11 @@ struct Bounded(String);
 impl std::fmt::Write for Bounded {
     fn write_str(&mut self, part: &str) -> std::fmt::Result {
         self.0.push_str(part);
-        if self.0.len() > 256 << 10 { Err(std::fmt::Error) } else { Ok(()) }
+        if self.0.len() > 256 << 10 {
+            Err(std::fmt::Error)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -32,7 +41,10 @@ fn leading_names(mangled: &str) -> Option<String> {
     let (nested, constant) = (rest.starts_with('N'), rest.starts_with("NK"));
     rest = rest.trim_start_matches(['N', 'K', 'L']);
     let mut names = Vec::new();
-    while let Some(digits) = rest.find(|c: char| !c.is_ascii_digit()).filter(|digits| *digits > 0) {
+    while let Some(digits) = rest
+        .find(|c: char| !c.is_ascii_digit())
+        .filter(|digits| *digits > 0)
+    {
         let end = digits.checked_add(rest[..digits].parse().ok()?)?;
         names.push(rest.get(digits..end)?);
         rest = if nested { &rest[end..] } else { "" };
@@ -52,7 +64,9 @@ struct Parts {
 }
 
 fn parts(name: &str) -> Parts {
-    let name = name.replace("(anonymous namespace)", "").replace("<unnamed>", "");
+    let name = name
+        .replace("(anonymous namespace)", "")
+        .replace("<unnamed>", "");
     let mut open: Vec<char> = Vec::new();
     let (mut outline, mut template, mut start) = (String::new(), None, 0);
     for (at, c) in name.char_indices() {
@@ -60,7 +74,11 @@ fn parts(name: &str) -> Parts {
             '<' | '(' | '[' | '{' => {
                 if open.is_empty() {
                     start = at + 1;
-                    outline.push_str(if c == '{' || name[at..].starts_with("[lambda") { "operator" } else { "" });
+                    outline.push_str(if c == '{' || name[at..].starts_with("[lambda") {
+                        "operator"
+                    } else {
+                        ""
+                    });
                 }
                 open.push(c);
             }
@@ -83,12 +101,24 @@ fn parts(name: &str) -> Parts {
     }
     let outline = outline.trim();
     let path = outline.strip_suffix(" const").unwrap_or(outline).trim();
-    let base = path.rsplit([' ', ':', '*', '&']).next().unwrap_or_default().to_owned();
+    let base = path
+        .rsplit([' ', ':', '*', '&'])
+        .next()
+        .unwrap_or_default()
+        .to_owned();
     let member = path != outline
-        || path.split([' ', ':']).any(|word| word.trim_end_matches(|c: char| c.is_ascii_punctuation()) == "operator");
+        || path
+            .split([' ', ':'])
+            .any(|word| word.trim_end_matches(|c: char| c.is_ascii_punctuation()) == "operator");
     let returned = path.rsplit_once(' ').map(|(returned, _)| returned);
-    let returns = returned.is_some_and(|returned| !returned.ends_with("void") || path.contains('*'));
-    Parts { base, template, member, returns }
+    let returns =
+        returned.is_some_and(|returned| !returned.ends_with("void") || path.contains('*'));
+    Parts {
+        base,
+        template,
+        member,
+        returns,
+    }
 }
 
 /// The bare name: no namespace, template arguments or parameters.
@@ -98,17 +128,31 @@ pub fn base(name: &str) -> String {
 
 /// Code of the driver's that shows up in device stacks.
 pub fn is_driver_helper(name: &str) -> bool {
-    ["__cuda_", "$__internal", "NVIDIA Internal", "NVIDIA internal", "<internal>"]
-        .iter()
-        .any(|start| name.starts_with(start))
+    [
+        "__cuda_",
+        "$__internal",
+        "NVIDIA Internal",
+        "NVIDIA internal",
+        "<internal>",
+    ]
+    .iter()
+    .any(|start| name.starts_with(start))
 }
 
 /// The demangled name, unless it cannot be a kernel.
 pub fn kernel(name: &str) -> Option<String> {
     // ptxas names a kernel's private copy of a device function `$kernel$function`.
-    let name = name.strip_prefix('$').and_then(|rest| rest.split('$').next()).unwrap_or(name);
+    let name = name
+        .strip_prefix('$')
+        .and_then(|rest| rest.split('$').next())
+        .unwrap_or(name);
     let name = demangle(name.trim());
-    let Parts { base, member, returns, .. } = parts(&name);
+    let Parts {
+        base,
+        member,
+        returns,
+        ..
+    } = parts(&name);
     let named = base.starts_with(|c: char| c.is_alphabetic() || c == '_') && base != "void";
     (named && !member && !returns && !name.starts_with("_INTERNAL_") && !is_driver_helper(&name))
         .then(|| name.into_owned())
@@ -121,9 +165,12 @@ pub fn variant(kernel: &str) -> Option<String> {
         r"^(?:gpu_\w*kernel\w*|launch_\w+|opmath_\w+|(?:[AB]Unary|Binary|Unary)Functor|ReduceOp|func_wrapper_t|lambda|operator|decltype|sizeof|void|int|long|float|double|bool|const)$"
     );
     let functor = regex!(r"Functor|functor|Ops?$|Fn$|_op$");
-    let names = regex!(r"[A-Za-z_][A-Za-z0-9_]*").find_iter(&template).filter(|name| !plumbing.is_match(name.as_str()));
-    let mut telling =
-        names.take(512).filter(|name| functor.is_match(name.as_str()) || is_called(&template[name.end()..]));
+    let names = regex!(r"[A-Za-z_][A-Za-z0-9_]*")
+        .find_iter(&template)
+        .filter(|name| !plumbing.is_match(name.as_str()));
+    let mut telling = names
+        .take(512)
+        .filter(|name| functor.is_match(name.as_str()) || is_called(&template[name.end()..]));
     telling.next().map(|name| without_counters(name.as_str()))
 }
 
@@ -144,12 +191,21 @@ fn is_called(after: &str) -> bool {
 /// A name for one line of a terminal, keeping what tells one use of a generic kernel from another.
 pub fn short(name: &str) -> String {
     let name = demangle(name);
-    let Parts { base, template, member, .. } = parts(&name);
+    let Parts {
+        base,
+        template,
+        member,
+        ..
+    } = parts(&name);
     match template {
         _ if base.is_empty() || member => text::clip(&name, 80).into_owned(),
         None => text::clip(&base, 120).into_owned(),
         Some(template) if template.len() <= 40 => format!("{}<{template}>", text::clip(&base, 120)),
-        Some(_) => format!("{}<{}>", text::clip(&base, 120), variant(&name).unwrap_or_else(|| "…".into())),
+        Some(_) => format!(
+            "{}<{}>",
+            text::clip(&base, 120),
+            variant(&name).unwrap_or_else(|| "…".into())
+        ),
     }
 }
 
@@ -157,7 +213,9 @@ pub fn short(name: &str) -> String {
 pub fn without_counters(name: &str) -> String {
     let name = regex!(r"_0[cde]*1[cde]*(?:[0-9]+[cde]*)*$|_0d$").replace(name, "");
     let is_hash = |part: &str| {
-        part.len() >= 8 && part.bytes().all(|b| b.is_ascii_hexdigit()) && part.bytes().any(|b| b.is_ascii_digit())
+        part.len() >= 8
+            && part.bytes().all(|b| b.is_ascii_hexdigit())
+            && part.bytes().any(|b| b.is_ascii_digit())
     };
     let mut parts: Vec<&str> = name.split('_').filter(|part| !is_hash(part)).collect();
     // Elsewhere a final number is part of what the author called it, as in `reduce_2`.
@@ -165,7 +223,12 @@ pub fn without_counters(name: &str) -> String {
         || name.starts_with("ptxcall_")
         || name.starts_with("julia_")
         || name.contains("fusion");
-    while generated && parts.len() > 1 && parts.last().is_some_and(|part| part.bytes().all(|b| b.is_ascii_digit())) {
+    while generated
+        && parts.len() > 1
+        && parts
+            .last()
+            .is_some_and(|part| part.bytes().all(|b| b.is_ascii_digit()))
+    {
         parts.pop();
     }
     parts.join("_")
@@ -213,7 +276,10 @@ mod tests {
     #[test]
     fn a_short_name_keeps_the_functor() {
         assert_eq!(short(COPY), "elementwise_kernel<direct_copy_kernel_cuda>");
-        assert_eq!(short("void scatter_rows<float>(float*, long const*, int)"), "scatter_rows<float>");
+        assert_eq!(
+            short("void scatter_rows<float>(float*, long const*, int)"),
+            "scatter_rows<float>"
+        );
         let mul = "void at::native::vectorized_elementwise_kernel<4, at::native::BinaryFunctor<float, float, float, at::native::binary_internal::MulFunctor<float> >, std::array<char*, 3ul> >(int)";
         assert_eq!(short(mul), "vectorized_elementwise_kernel<MulFunctor>");
         assert_eq!(variant("void scatter<float>(float*)"), None);
@@ -221,9 +287,18 @@ mod tests {
 
     #[test]
     fn generated_counters_go_and_chosen_numbers_stay() {
-        assert_eq!(without_counters("triton_poi_fused_add_mul_17"), "triton_poi_fused_add_mul");
-        assert_eq!(without_counters("matmul_kernel_0d1d2d3de4c"), "matmul_kernel");
-        assert_eq!(without_counters("step_9f31ab07_cuda_kernel"), "step_cuda_kernel");
+        assert_eq!(
+            without_counters("triton_poi_fused_add_mul_17"),
+            "triton_poi_fused_add_mul"
+        );
+        assert_eq!(
+            without_counters("matmul_kernel_0d1d2d3de4c"),
+            "matmul_kernel"
+        );
+        assert_eq!(
+            without_counters("step_9f31ab07_cuda_kernel"),
+            "step_cuda_kernel"
+        );
         assert_eq!(without_counters("reduce_2"), "reduce_2");
     }
 

@@ -20,7 +20,9 @@ macro_rules! call {
 impl Driver {
     pub fn load() -> Result<Self> {
         // SAFETY: the library's initialisers are NVIDIA's, and ask nothing of the caller.
-        Ok(Driver(unsafe { Library::new("libcuda.so.1") }.context("libcuda.so.1 cannot be loaded")?))
+        Ok(Driver(
+            unsafe { Library::new("libcuda.so.1") }.context("libcuda.so.1 cannot be loaded")?,
+        ))
     }
 
     /// The newest CUDA version that this driver supports. It does not touch a GPU.
@@ -31,13 +33,20 @@ impl Driver {
     }
 
     /// Runs one thread of `kernel` on a fresh buffer of `size` bytes, whose address `before_launch` gets first.
-    pub fn run_kernel(&self, ptx: &CStr, kernel: &CStr, size: usize, before_launch: impl FnOnce(u64)) -> Result<()> {
+    pub fn run_kernel(
+        &self,
+        ptx: &CStr,
+        kernel: &CStr,
+        size: usize,
+        before_launch: impl FnOnce(u64),
+    ) -> Result<()> {
         type Handle = *mut c_void;
         if let Err(error) = call!(self, "cuInit", 0 => c_uint) {
             bail!("the driver finds no usable GPU ({error})");
         }
         let (mut device, mut buffer): (c_int, u64) = (0, 0);
-        let (mut context, mut module, mut function): (Handle, Handle, Handle) = (null_mut(), null_mut(), null_mut());
+        let (mut context, mut module, mut function): (Handle, Handle, Handle) =
+            (null_mut(), null_mut(), null_mut());
         call!(self, "cuDeviceGet", &mut device => *mut c_int, 0 => c_int)?;
         call!(self, "cuDevicePrimaryCtxRetain", &mut context => *mut Handle, device => c_int)?;
         call!(self, "cuCtxSetCurrent", context => Handle)?;

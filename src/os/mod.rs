@@ -12,7 +12,10 @@ use std::process::{ExitStatus, Output};
 use std::time::{Duration, SystemTime};
 
 pub fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
+    rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .into_owned()
 }
 
 pub fn user_name() -> Option<String> {
@@ -29,7 +32,9 @@ pub fn variable(name: &str) -> Option<String> {
 }
 
 fn user_folder(xdg: &str, under_home: &str) -> Option<PathBuf> {
-    let base = variable(xdg).map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(under_home)))?;
+    let base = variable(xdg)
+        .map(PathBuf::from)
+        .or_else(|| Some(std::env::home_dir()?.join(under_home)))?;
     Some(base.join("cutriage"))
 }
 
@@ -43,16 +48,22 @@ pub fn data_folder() -> Option<PathBuf> {
 
 /// Seconds since 1970.
 pub fn epoch_seconds(time: SystemTime) -> f64 {
-    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs_f64()
+    time.duration_since(SystemTime::UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_secs_f64()
 }
 
 /// A status as a shell gives it: 128+N for signal N.
 pub fn shell_code(status: ExitStatus) -> i32 {
-    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1)
+    status
+        .code()
+        .or(status.signal().map(|signal| 128 + signal))
+        .unwrap_or(1)
 }
 
 pub fn signal_name(signal: i32) -> String {
-    signal_hook::low_level::signal_name(signal).map_or_else(|| format!("signal {signal}"), String::from)
+    signal_hook::low_level::signal_name(signal)
+        .map_or_else(|| format!("signal {signal}"), String::from)
 }
 
 /// Gives a command its own process group, out of reach of the terminal's signals.
@@ -67,20 +78,33 @@ pub fn in_own_group(command: &duct::Expression) -> duct::Expression {
 pub fn capture(command: &duct::Expression, limit: Duration) -> std::io::Result<Option<Output>> {
     // Files, not pipes: a daemon that the helper leaves behind would keep a pipe open.
     let (mut stdout, mut stderr) = (scratch_file()?, scratch_file()?);
-    let command = command.stdin_null().stdout_file(stdout.try_clone()?).stderr_file(stderr.try_clone()?);
+    let command = command
+        .stdin_null()
+        .stdout_file(stdout.try_clone()?)
+        .stderr_file(stderr.try_clone()?);
     let handle = in_own_group(&command).unchecked().start()?;
     let Some(status) = handle.wait_timeout(limit)?.map(|output| output.status) else {
-        handle.pids().iter().for_each(|pid| process::signal_group(*pid, libc::SIGKILL));
+        handle
+            .pids()
+            .iter()
+            .for_each(|pid| process::signal_group(*pid, libc::SIGKILL));
         handle.wait_timeout(Duration::from_secs(1))?;
         return Ok(None);
     };
-    Ok(Some(Output { status, stdout: read_back(&mut stdout)?, stderr: read_back(&mut stderr)? }))
+    Ok(Some(Output {
+        status,
+        stdout: read_back(&mut stdout)?,
+        stderr: read_back(&mut stderr)?,
+    }))
 }
 
 /// The standard output of a helper that succeeded within `limit`.
 pub fn output_of(command: &duct::Expression, limit: Duration) -> Option<String> {
     let output = capture(command, limit).ok()??;
-    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
+    output
+        .status
+        .success()
+        .then(|| String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 /// A file in memory, which needs no temporary folder.

@@ -17,7 +17,10 @@ pub struct Process {
 
 impl Process {
     pub fn read(pid: u32) -> Option<Self> {
-        let stat = procfs::process::Process::new(pid as i32).ok()?.stat().ok()?;
+        let stat = procfs::process::Process::new(pid as i32)
+            .ok()?
+            .stat()
+            .ok()?;
         // A leader that has exited shows as a zombie while its other threads run on.
         let zombie = stat.state == 'Z' && stat.num_threads <= 1;
         Some(Process {
@@ -31,7 +34,10 @@ impl Process {
     }
 
     pub fn open_files(&self) -> impl Iterator<Item = PathBuf> {
-        let links = fs::read_dir(format!("/proc/{}/fd", self.pid)).into_iter().flatten().flatten();
+        let links = fs::read_dir(format!("/proc/{}/fd", self.pid))
+            .into_iter()
+            .flatten()
+            .flatten();
         links.filter_map(|link| fs::read_link(link.path()).ok())
     }
 
@@ -46,17 +52,23 @@ impl Process {
 
 /// The files mapped into a process; nothing if it has gone or is not ours to read.
 pub fn mapped_files(pid: u32) -> Option<Vec<PathBuf>> {
-    let maps = fs::read(format!("/proc/{pid}/maps")).ok().filter(|maps| !maps.is_empty())?;
+    let maps = fs::read(format!("/proc/{pid}/maps"))
+        .ok()
+        .filter(|maps| !maps.is_empty())?;
     let maps = String::from_utf8_lossy(&maps);
-    let mut paths: Vec<&str> = maps.lines().filter_map(|line| Some(&line[line.find('/')?..])).collect();
+    let mut paths: Vec<&str> = maps
+        .lines()
+        .filter_map(|line| Some(&line[line.find('/')?..]))
+        .collect();
     paths.dedup();
     Some(paths.into_iter().map(PathBuf::from).collect())
 }
 
 pub fn find_library<'a>(mapped: &'a [PathBuf], start: &str) -> Option<&'a PathBuf> {
-    mapped
-        .iter()
-        .find(|path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(start.as_bytes())))
+    mapped.iter().find(|path| {
+        path.file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(start.as_bytes()))
+    })
 }
 
 /// Whether the sanitizer's library is loaded in a process, if that can be told.
@@ -66,17 +78,28 @@ pub fn is_injected(pid: u32) -> Option<bool> {
 
 fn family(root: u32) -> Vec<Process> {
     // Not every kernel lists children, and reading all of /proc is slow on a busy node.
-    let everyone: Option<Vec<Process>> = (!Path::new("/proc/thread-self/children").exists()).then(|| {
-        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        entries.filter_map(|entry| Process::read(entry.file_name().to_str()?.parse().ok()?)).collect()
-    });
+    let everyone: Option<Vec<Process>> =
+        (!Path::new("/proc/thread-self/children").exists()).then(|| {
+            let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+            entries
+                .filter_map(|entry| Process::read(entry.file_name().to_str()?.parse().ok()?))
+                .collect()
+        });
     let children = |parent: u32| -> Vec<Process> {
         if let Some(everyone) = &everyone {
-            return everyone.iter().filter(|process| process.parent == parent).cloned().collect();
+            return everyone
+                .iter()
+                .filter(|process| process.parent == parent)
+                .cloned()
+                .collect();
         }
-        let threads = fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten();
-        let lists: Vec<String> =
-            threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
+        let threads = fs::read_dir(format!("/proc/{parent}/task"))
+            .into_iter()
+            .flatten()
+            .flatten();
+        let lists: Vec<String> = threads
+            .filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok())
+            .collect();
         lists
             .iter()
             .flat_map(|list| list.split_whitespace())
@@ -94,7 +117,10 @@ fn family(root: u32) -> Vec<Process> {
 
 /// The living descendants of `root`, parents first.
 pub fn descendants(root: u32) -> Vec<Process> {
-    family(root).into_iter().filter(|process| !process.zombie).collect()
+    family(root)
+        .into_iter()
+        .filter(|process| !process.zombie)
+        .collect()
 }
 
 /// Makes orphans of the job our children, so that none can slip away.
@@ -107,10 +133,15 @@ pub fn adopt_orphans() {
 pub fn reap_orphans(spare: u32) -> Vec<Process> {
     let me = std::process::id();
     loop {
-        let (ended, living): (Vec<_>, Vec<_>) = family(me).into_iter().partition(|process| process.zombie);
-        let ours = ended.iter().filter(|process| process.parent == me && process.pid != spare);
+        let (ended, living): (Vec<_>, Vec<_>) =
+            family(me).into_iter().partition(|process| process.zombie);
+        let ours = ended
+            .iter()
+            .filter(|process| process.parent == me && process.pid != spare);
         let reaped = ours
-            .filter(|orphan| process::waitpid(Pid::from_raw(orphan.pid as i32), WaitOptions::NOHANG).is_ok())
+            .filter(|orphan| {
+                process::waitpid(Pid::from_raw(orphan.pid as i32), WaitOptions::NOHANG).is_ok()
+            })
             .count();
         // One that died during the walk has handed us children that the walk missed.
         if reaped == 0 || !living.is_empty() {
@@ -126,13 +157,17 @@ pub fn signal(pid: u32, signal: i32) {
 }
 
 pub fn signal_group(group: u32, signal: i32) {
-    if let (Some(group), Some(signal)) = (Pid::from_raw(group as i32), Signal::from_named_raw(signal)) {
+    if let (Some(group), Some(signal)) =
+        (Pid::from_raw(group as i32), Signal::from_named_raw(signal))
+    {
         let _ = process::kill_process_group(group, signal);
     }
 }
 
 pub fn signal_all<'a>(processes: impl IntoIterator<Item = &'a Process>, number: i32) {
-    processes.into_iter().for_each(|process| signal(process.pid, number));
+    processes
+        .into_iter()
+        .for_each(|process| signal(process.pid, number));
 }
 
 /// Names one process for good: a pid alone is reused, and means another process on another machine.
@@ -146,7 +181,11 @@ pub struct Identity {
 impl Identity {
     pub fn own() -> Option<Self> {
         let me = Process::read(std::process::id())?;
-        Some(Identity { pid: me.pid, started: me.started, machine: Self::machine() })
+        Some(Identity {
+            pid: me.pid,
+            started: me.started,
+            machine: Self::machine(),
+        })
     }
 
     fn machine() -> String {
@@ -161,6 +200,7 @@ impl Identity {
 
     /// Means something only where `is_here`.
     pub fn is_alive(&self) -> bool {
-        Process::read(self.pid).is_some_and(|process| process.started == self.started && !process.zombie)
+        Process::read(self.pid)
+            .is_some_and(|process| process.started == self.started && !process.zombie)
     }
 }

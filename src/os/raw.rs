@@ -5,7 +5,14 @@ use rustix::process::{self, Signal};
 use std::os::unix::process::CommandExt;
 
 /// The signals that end the sanitizer before it has finished its log.
-pub const SHIELDED: [i32; 6] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT, libc::SIGUSR1, libc::SIGUSR2];
+pub const SHIELDED: [i32; 6] = [
+    libc::SIGINT,
+    libc::SIGTERM,
+    libc::SIGHUP,
+    libc::SIGQUIT,
+    libc::SIGUSR1,
+    libc::SIGUSR2,
+];
 
 fn action(signal: i32) -> libc::sigaction {
     // SAFETY: all zeros is a valid sigaction, and with no new action the call only reads.
@@ -22,7 +29,16 @@ pub fn is_ignored(signal: i32) -> bool {
 
 pub fn set_ignored(signal: i32, ignored: bool) {
     // SAFETY: neither disposition runs code of ours, and signal() may be called after fork.
-    unsafe { libc::signal(signal, if ignored { libc::SIG_IGN } else { libc::SIG_DFL }) };
+    unsafe {
+        libc::signal(
+            signal,
+            if ignored {
+                libc::SIG_IGN
+            } else {
+                libc::SIG_DFL
+            },
+        )
+    };
 }
 
 /// Takes the signal's default action, then puts our handler back if we are still alive.
@@ -51,11 +67,16 @@ impl Setup {
         command.before_spawn(move |command| {
             let setup = self.clone();
             let hook = move || {
-                setup.ignore.iter().for_each(|signal| set_ignored(*signal, true));
+                setup
+                    .ignore
+                    .iter()
+                    .for_each(|signal| set_ignored(*signal, true));
                 if setup.own_session {
                     process::setsid()?;
                 }
-                Ok(process::set_parent_process_death_signal(setup.when_orphaned)?)
+                Ok(process::set_parent_process_death_signal(
+                    setup.when_orphaned,
+                )?)
             };
             // SAFETY: the hook makes only system calls that are safe after fork, and does not allocate.
             unsafe { command.pre_exec(hook) };

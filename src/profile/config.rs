@@ -48,8 +48,14 @@ impl Config {
         use std::os::unix::fs::MetadataExt;
         // A profile sets variables such as LD_PRELOAD, so a stranger's file in /tmp must not count.
         let owner = |path: &Path| path.metadata().ok().map(|about| about.uid());
-        let trusted =
-            |file: &Path| [Some(0), Some(rustix::process::geteuid().as_raw()), owner(folder)].contains(&owner(file));
+        let trusted = |file: &Path| {
+            [
+                Some(0),
+                Some(rustix::process::geteuid().as_raw()),
+                owner(folder),
+            ]
+            .contains(&owner(file))
+        };
         let nearest = || {
             let files = folder.ancestors().map(|above| (above, above.join(NAME)));
             files
@@ -74,31 +80,54 @@ impl Config {
             path: Some(path.to_owned()),
             profiles: file.profile,
             suppressions: rules.collect::<Result<_>>()?,
-            suppression_files: file.suppression_files.iter().map(|file| folder.join(file)).collect(),
+            suppression_files: file
+                .suppression_files
+                .iter()
+                .map(|file| folder.join(file))
+                .collect(),
         })
     }
 
     pub(super) fn shown(&self) -> String {
-        self.path.as_deref().map_or_else(|| NAME.into(), rundir::shown)
+        self.path
+            .as_deref()
+            .map_or_else(|| NAME.into(), rundir::shown)
     }
 }
 
 impl Rule {
     fn checked(self) -> Result<Suppression> {
-        let Rule { reason, expires, id, kind, kernel, file, frame } = self;
+        let Rule {
+            reason,
+            expires,
+            id,
+            kind,
+            kernel,
+            file,
+            frame,
+        } = self;
         let Some(reason) = reason.filter(|reason| !reason.trim().is_empty()) else {
             bail!("this suppression has no reason. Add reason = \"why it is safe to ignore\"");
         };
-        let given: Vec<&String> = [&id, &kind, &kernel, &file, &frame].into_iter().flatten().collect();
+        let given: Vec<&String> = [&id, &kind, &kernel, &file, &frame]
+            .into_iter()
+            .flatten()
+            .collect();
         if given.is_empty() || given.iter().any(|value| value.trim().is_empty()) {
             bail!(
                 "this suppression would match everything. Give it an id, kind, kernel, file or frame that is not empty"
             );
         }
-        if id.as_ref().is_some_and(|id| id.len() < 6 || !id.bytes().all(|b| b.is_ascii_hexdigit())) {
+        if id
+            .as_ref()
+            .is_some_and(|id| id.len() < 6 || !id.bytes().all(|b| b.is_ascii_hexdigit()))
+        {
             bail!("an id is the hex digits in a finding's brackets, at least the first six");
         }
-        if let Some(kind) = kind.as_deref().filter(|kind| !Kind::names().iter().any(|known| known == kind)) {
+        if let Some(kind) = kind
+            .as_deref()
+            .filter(|kind| !Kind::names().iter().any(|known| known == kind))
+        {
             let names = Kind::names();
             bail!(
                 "there is no kind `{kind}`.{} The kinds are {}",
@@ -112,9 +141,20 @@ impl Rule {
                 .map(String::from)
                 .or(value.as_datetime().map(ToString::to_string))
                 .unwrap_or_else(|| value.to_string());
-            typed.parse().map_err(|_| anyhow!("`{typed}` is not a date. Write expires = 2030-01-31"))
+            typed
+                .parse()
+                .map_err(|_| anyhow!("`{typed}` is not a date. Write expires = 2030-01-31"))
         };
-        Ok(Suppression { reason, expires: expires.map(date).transpose()?, id, kind, kernel, file, frame, nvidia: None })
+        Ok(Suppression {
+            reason,
+            expires: expires.map(date).transpose()?,
+            id,
+            kind,
+            kernel,
+            file,
+            frame,
+            nvidia: None,
+        })
     }
 }
 
@@ -128,19 +168,33 @@ fn read_text(path: &Path) -> Result<String> {
             .take(64 << 20)
             .read_to_end(&mut bytes)
     };
-    std::fs::File::open(path).and_then(decode).with_context(|| format!("cannot read {}", path.display()))?;
+    std::fs::File::open(path)
+        .and_then(decode)
+        .with_context(|| format!("cannot read {}", path.display()))?;
     match String::from_utf8(bytes) {
         Ok(text) => Ok(text.replace("\r\n", "\n").replace('\r', "\n")),
         Err(error) => {
-            let good = String::from_utf8_lossy(&error.as_bytes()[..error.utf8_error().valid_up_to()]);
-            bail!("{}: this line is not UTF-8. Save the file as UTF-8", place(path, &good, good.len()))
+            let good =
+                String::from_utf8_lossy(&error.as_bytes()[..error.utf8_error().valid_up_to()]);
+            bail!(
+                "{}: this line is not UTF-8. Save the file as UTF-8",
+                place(path, &good, good.len())
+            )
         }
     }
 }
 
 /// `file:line` for a byte offset.
 fn place(path: &Path, text: &str, offset: usize) -> String {
-    format!("{}:{}", rundir::shown(path), 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count())
+    format!(
+        "{}:{}",
+        rundir::shown(path),
+        1 + text
+            .bytes()
+            .take(offset)
+            .filter(|byte| *byte == b'\n')
+            .count()
+    )
 }
 
 fn from_toml<T: DeserializeOwned>(source: &str, path: &Path) -> Result<T> {
@@ -158,21 +212,35 @@ fn from_toml<T: DeserializeOwned>(source: &str, path: &Path) -> Result<T> {
             }
             _ => error.message().trim().replace('\n', "; "),
         };
-        let line =
-            source.lines().nth(source.bytes().take(at).filter(|byte| *byte == b'\n').count()).unwrap_or_default();
+        let line = source
+            .lines()
+            .nth(
+                source
+                    .bytes()
+                    .take(at)
+                    .filter(|byte| *byte == b'\n')
+                    .count(),
+            )
+            .unwrap_or_default();
         let hint = if line.contains('\u{a0}') {
             ". This line has a no-break space, as from a web page; retype its spaces"
         } else {
             ""
         };
-        anyhow!("{}: {message}{hint}\n    {}", place(path, source, at), text::clip(line.trim(), 200))
+        anyhow!(
+            "{}: {message}{hint}\n    {}",
+            place(path, source, at),
+            text::clip(line.trim(), 200)
+        )
     })
 }
 
 /// Reads a TOML file. The function that comes with it turns a byte offset into `file:line`.
 pub fn parse_toml<T: DeserializeOwned>(path: &Path) -> Result<(T, impl Fn(usize) -> String)> {
     let text = read_text(path)?;
-    Ok((from_toml(&text, path)?, move |offset| place(path, &text, offset)))
+    Ok((from_toml(&text, path)?, move |offset| {
+        place(path, &text, offset)
+    }))
 }
 
 #[cfg(test)]
@@ -186,19 +254,32 @@ mod tests {
 
     #[test]
     fn a_suppression_needs_a_reason_a_target_and_a_real_kind() {
-        assert!(error("\n\n[[suppress]]\nkernel = 'k'").starts_with("cutriage.toml:3: this suppression has no reason"));
+        assert!(
+            error("\n\n[[suppress]]\nkernel = 'k'")
+                .starts_with("cutriage.toml:3: this suppression has no reason")
+        );
         assert!(error("[[suppress]]\nreason = 'r'").contains("would match everything"));
-        assert!(error("[[suppress]]\nreason = 'r'\nkind = 'races'").contains("Did you mean `race`?"));
-        assert!(error("[[suppress]]\nreason = 'r'\nkind = 'race'\nexpires = '1/2/2030'").contains("is not a date"));
+        assert!(
+            error("[[suppress]]\nreason = 'r'\nkind = 'races'").contains("Did you mean `race`?")
+        );
+        assert!(
+            error("[[suppress]]\nreason = 'r'\nkind = 'race'\nexpires = '1/2/2030'")
+                .contains("is not a date")
+        );
     }
 
     #[test]
     fn a_date_may_be_quoted_or_not() {
         for date in ["2030-01-31", "'2030-01-31'"] {
-            let config =
-                Config::parse(&format!("[[suppress]]\nreason = 'r'\nkind = 'race'\nexpires = {date}"), NAME.as_ref())
-                    .unwrap();
-            assert_eq!(config.suppressions[0].expires, Some(jiff::civil::date(2030, 1, 31)));
+            let config = Config::parse(
+                &format!("[[suppress]]\nreason = 'r'\nkind = 'race'\nexpires = {date}"),
+                NAME.as_ref(),
+            )
+            .unwrap();
+            assert_eq!(
+                config.suppressions[0].expires,
+                Some(jiff::civil::date(2030, 1, 31))
+            );
         }
     }
 

@@ -1,7 +1,9 @@
 //! The report as one HTML file that needs no script and no network.
 
 use super::facts::{self, Row};
-use crate::model::{Access, Allocation, Finding, Job, JobState, Rank, RankState, Report, Setting, extend_unique};
+use crate::model::{
+    Access, Allocation, Finding, Job, JobState, Rank, RankState, Report, Setting, extend_unique,
+};
 use crate::text;
 use anyhow::Result;
 use askama::Template;
@@ -48,43 +50,78 @@ struct Picture {
 }
 
 fn picture(finding: &Finding) -> Option<Picture> {
-    let (address, Allocation { base, size }) = (finding.record.address?.0, finding.record.allocation?);
+    let (address, Allocation { base, size }) =
+        (finding.record.address?.0, finding.record.allocation?);
     let end = base.0.saturating_add(size);
     let away = |distance: u64| (u64::BITS - distance.leading_zeros()).min(32) * 4;
     let (access, anchor, gap) = match address {
-        _ if address < base.0 => {
-            (138 - away(base.0 - address - 1), "start", Some((150 - away(base.0 - address - 1), 150)))
-        }
-        _ if address < end => (150 + ((address - base.0) as f64 / size as f64 * 334.0) as u32, "middle", None),
-        _ => (490 + away(address - end), "end", Some((490, 490 + away(address - end)))),
+        _ if address < base.0 => (
+            138 - away(base.0 - address - 1),
+            "start",
+            Some((150 - away(base.0 - address - 1), 150)),
+        ),
+        _ if address < end => (
+            150 + ((address - base.0) as f64 / size as f64 * 334.0) as u32,
+            "middle",
+            None,
+        ),
+        _ => (
+            490 + away(address - end),
+            "end",
+            Some((490, 490 + away(address - end))),
+        ),
     };
-    let label = format!("{} at {}", Access::word(finding.record.access), finding.record.address?);
-    Some(Picture { access, label, anchor, allocation: format!("{} at {base}", text::count(size, "byte")), gap })
+    let label = format!(
+        "{} at {}",
+        Access::word(finding.record.access),
+        finding.record.address?
+    );
+    Some(Picture {
+        access,
+        label,
+        anchor,
+        allocation: format!("{} at {base}", text::count(size, "byte")),
+        gap,
+    })
 }
 
 fn card<'a>(report: &Report, finding: &'a Finding) -> Card<'a> {
     let stack = |title, frames, on_host| {
         let runs = facts::stack_runs(frames, on_host).into_iter();
-        (title, runs.map(|(folded, run)| (folded, run.iter().map(ToString::to_string).collect())).collect::<Vec<_>>())
+        (
+            title,
+            runs.map(|(folded, run)| (folded, run.iter().map(ToString::to_string).collect()))
+                .collect::<Vec<_>>(),
+        )
     };
     let stacks = [
         stack("Device stack", &finding.record.device_stack, false),
         stack("Host stack", &finding.record.host_stack, true),
     ];
-    let tag = if report.jobs.is_some() && !finding.known { "NEW" } else { facts::tag(finding) };
+    let tag = if report.jobs.is_some() && !finding.known {
+        "NEW"
+    } else {
+        facts::tag(finding)
+    };
     Card {
         finding,
         tag,
         rows: facts::finding_rows(report, finding),
         picture: picture(finding),
-        stacks: stacks.into_iter().filter(|(_, runs)| !runs.is_empty()).collect(),
+        stacks: stacks
+            .into_iter()
+            .filter(|(_, runs)| !runs.is_empty())
+            .collect(),
     }
 }
 
 pub fn render(report: &Report) -> Result<String> {
     let (mut profiles, mut names) = (Vec::new(), Vec::new());
     let mut jobs: Vec<&Job> = report.jobs().iter().collect();
-    extend_unique(&mut profiles, jobs.iter().map(|job| job.id.profile.as_str()));
+    extend_unique(
+        &mut profiles,
+        jobs.iter().map(|job| job.id.profile.as_str()),
+    );
     jobs.sort_by_key(|job| job.state as u8);
     extend_unique(&mut names, jobs.iter().map(|job| job.id.name.as_str()));
     let job_row = |name| {
@@ -92,20 +129,45 @@ pub fn render(report: &Report) -> Result<String> {
             name,
             profiles
                 .iter()
-                .map(|profile| jobs.iter().copied().find(|job| job.id.name == name && job.id.profile == *profile))
+                .map(|profile| {
+                    jobs.iter()
+                        .copied()
+                        .find(|job| job.id.name == name && job.id.profile == *profile)
+                })
                 .collect(),
         )
     };
-    let states = [RankState::Fault, RankState::Unchecked, RankState::Skipped, RankState::Clean];
-    let legend = states.map(|state| (state.word(), report.ranks.iter().filter(|rank| rank.state == state).count()));
+    let states = [
+        RankState::Fault,
+        RankState::Unchecked,
+        RankState::Skipped,
+        RankState::Clean,
+    ];
+    let legend = states.map(|state| {
+        (
+            state.word(),
+            report
+                .ranks
+                .iter()
+                .filter(|rank| rank.state == state)
+                .count(),
+        )
+    });
     let page = Page {
         report,
         title: facts::title(report),
         verdict: facts::verdict_line(report),
-        cards: report.findings.iter().map(|finding| card(report, finding)).collect(),
+        cards: report
+            .findings
+            .iter()
+            .map(|finding| card(report, finding))
+            .collect(),
         summary: facts::summary_rows(report, true),
         legend: legend.into_iter().filter(|(_, count)| *count > 0).collect(),
-        rank_rows: report.ranks.chunks(if report.ranks.len() > 256 { 64 } else { 16 }).collect(),
+        rank_rows: report
+            .ranks
+            .chunks(if report.ranks.len() > 256 { 64 } else { 16 })
+            .collect(),
         rank_groups: facts::rank_groups(report),
         job_rows: names.into_iter().map(job_row).collect(),
         profiles: profiles.clone(),

@@ -7,7 +7,10 @@ use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 fn problem(kind: NonSuccessKind, name: &str, message: String, details: String) -> TestCaseStatus {
     let mut status = TestCaseStatus::non_success(kind);
-    status.set_type(name).set_message(message).set_description(details);
+    status
+        .set_type(name)
+        .set_message(message)
+        .set_description(details);
     status
 }
 
@@ -26,7 +29,12 @@ fn details<'a>(report: &Report, findings: impl Iterator<Item = &'a Finding>) -> 
 }
 
 fn job_case(report: &Report, job: &Job) -> TestCase {
-    let own = || report.findings.iter().filter(|finding| finding.jobs.contains(&job.id));
+    let own = || {
+        report
+            .findings
+            .iter()
+            .filter(|finding| finding.jobs.contains(&job.id))
+    };
     let reason = job.reason.clone().unwrap_or_default();
     let status = match job.state {
         JobState::NewFault => problem(
@@ -37,10 +45,24 @@ fn job_case(report: &Report, job: &Job) -> TestCase {
         ),
         // With nothing checked, the failure says nothing about the GPU code.
         JobState::Failed => {
-            let kind = if job.reason.is_some() { NonSuccessKind::Error } else { NonSuccessKind::Failure };
-            problem(kind, "exit", format!("the command exited with code {}", job.exit_code.unwrap_or_default()), reason)
+            let kind = if job.reason.is_some() {
+                NonSuccessKind::Error
+            } else {
+                NonSuccessKind::Failure
+            };
+            problem(
+                kind,
+                "exit",
+                format!(
+                    "the command exited with code {}",
+                    job.exit_code.unwrap_or_default()
+                ),
+                reason,
+            )
         }
-        JobState::TimedOut | JobState::Unchecked => problem(NonSuccessKind::Error, "unchecked", reason, String::new()),
+        JobState::TimedOut | JobState::Unchecked => {
+            problem(NonSuccessKind::Error, "unchecked", reason, String::new())
+        }
         JobState::Skipped => {
             let mut skipped = TestCaseStatus::skipped();
             skipped.set_message("it made no CUDA call");
@@ -50,7 +72,11 @@ fn job_case(report: &Report, job: &Job) -> TestCase {
     };
     let mut case = TestCase::new(&job.id.name, status);
     case.set_classname(&job.id.profile);
-    if let Some(time) = job.run.as_ref().and_then(|run| std::time::Duration::try_from_secs_f64(run.seconds?).ok()) {
+    if let Some(time) = job
+        .run
+        .as_ref()
+        .and_then(|run| std::time::Duration::try_from_secs_f64(run.seconds?).ok())
+    {
         case.set_time(time);
     }
     if job.state == JobState::KnownFault {
@@ -60,20 +86,48 @@ fn job_case(report: &Report, job: &Job) -> TestCase {
 }
 
 pub fn render(report: &Report) -> Result<String> {
-    let mut cases: Vec<TestCase> = report.jobs().iter().map(|job| job_case(report, job)).collect();
-    for finding in report.findings.iter().filter(|finding| finding.jobs.is_empty()) {
-        let failure =
-            || problem(NonSuccessKind::Failure, "fault", finding.title(), details(report, [finding].into_iter()));
+    let mut cases: Vec<TestCase> = report
+        .jobs()
+        .iter()
+        .map(|job| job_case(report, job))
+        .collect();
+    for finding in report
+        .findings
+        .iter()
+        .filter(|finding| finding.jobs.is_empty())
+    {
+        let failure = || {
+            problem(
+                NonSuccessKind::Failure,
+                "fault",
+                finding.title(),
+                details(report, [finding].into_iter()),
+            )
+        };
         cases.push(TestCase::new(
             format!("{} [{}]", finding.title(), finding.id),
-            if finding.known { TestCaseStatus::success() } else { failure() },
+            if finding.known {
+                TestCaseStatus::success()
+            } else {
+                failure()
+            },
         ));
     }
-    let gaps: Vec<String> = report.gaps.iter().filter(|gap| gap.code != "job-unchecked").map(Note::sentence).collect();
+    let gaps: Vec<String> = report
+        .gaps
+        .iter()
+        .filter(|gap| gap.code != "job-unchecked")
+        .map(Note::sentence)
+        .collect();
     if let Some(first) = gaps.first() {
         cases.push(TestCase::new(
             "coverage",
-            problem(NonSuccessKind::Error, "unchecked", first.clone(), gaps.join("\n")),
+            problem(
+                NonSuccessKind::Error,
+                "unchecked",
+                first.clone(),
+                gaps.join("\n"),
+            ),
         ));
     } else if cases.is_empty() && report.jobs.is_none() {
         cases.push(TestCase::new("coverage", TestCaseStatus::success()));

@@ -33,7 +33,11 @@ pub struct View {
 /// Paths and earlier reports reach us without passing a reader that cleans them. Commands are quoted instead.
 pub fn cleaned(report: &Report) -> Result<Report> {
     report.map_strings(&mut |field, text| {
-        if matches!(field, "command" | "options") { text.to_owned() } else { printable(text).into_owned() }
+        if matches!(field, "command" | "options") {
+            text.to_owned()
+        } else {
+            printable(text).into_owned()
+        }
     })
 }
 

@@ -14,27 +14,40 @@ fn message(text: &str) -> Value {
 fn uri(source: &Source) -> String {
     let here = std::env::current_dir().unwrap_or_default();
     let file = source.file.replace('\\', "/");
-    let relative = std::path::Path::new(&file).strip_prefix(here).ok().and_then(|relative| relative.to_str());
+    let relative = std::path::Path::new(&file)
+        .strip_prefix(here)
+        .ok()
+        .and_then(|relative| relative.to_str());
     let path = relative.unwrap_or(&file);
     let encoded: String = path
         .bytes()
         .map(|b| {
-            if b.is_ascii_alphanumeric() || b"/-._~".contains(&b) { char::from(b).into() } else { format!("%{b:02X}") }
+            if b.is_ascii_alphanumeric() || b"/-._~".contains(&b) {
+                char::from(b).into()
+            } else {
+                format!("%{b:02X}")
+            }
         })
         .collect();
-    if path.starts_with('/') { format!("file://{encoded}") } else { encoded }
+    if path.starts_with('/') {
+        format!("file://{encoded}")
+    } else {
+        encoded
+    }
 }
 
 fn result(report: &Report, finding: &Finding, compared: bool) -> Value {
-    let fingerprint =
-        finding.variant.as_ref().map_or_else(|| finding.id.clone(), |variant| format!("{}:{variant}", finding.id));
+    let fingerprint = finding.variant.as_ref().map_or_else(
+        || finding.id.clone(),
+        |variant| format!("{}:{variant}", finding.id),
+    );
     let mut location = json!({});
     if let Some(source) = finding.location() {
-        location["physicalLocation"] =
-            json!({ "artifactLocation": { "uri": uri(source) }, "region": { "startLine": source.line.max(1) } });
+        location["physicalLocation"] = json!({ "artifactLocation": { "uri": uri(source) }, "region": { "startLine": source.line.max(1) } });
     }
     if let Some(kernel) = &finding.record.kernel {
-        location["logicalLocations"] = json!([{ "fullyQualifiedName": kernel, "kind": "function" }]);
+        location["logicalLocations"] =
+            json!([{ "fullyQualifiedName": kernel, "kind": "function" }]);
     }
     let mut result = json!({
         "ruleId": finding.record.kind.name(),
@@ -55,12 +68,18 @@ fn result(report: &Report, finding: &Finding, compared: bool) -> Value {
 
 pub fn render(report: &Report) -> Value {
     let findings = || report.findings.iter().chain(&report.suppressed);
-    let compared =
-        findings().any(|finding| finding.known) || !report.gone.is_empty() || !report.not_rechecked.is_empty();
-    let rules: BTreeSet<String> = findings().map(|finding| finding.record.kind.name()).collect();
+    let compared = findings().any(|finding| finding.known)
+        || !report.gone.is_empty()
+        || !report.not_rechecked.is_empty();
+    let rules: BTreeSet<String> = findings()
+        .map(|finding| finding.record.kind.name())
+        .collect();
     let rules: Vec<Value> = rules.iter().map(|rule| json!({ "id": rule, "shortDescription": { "text": format!("GPU fault: {}", rule.replace('-', " ")) } })).collect();
-    let gaps: Vec<Value> =
-        report.gaps.iter().map(|gap| json!({ "level": "error", "message": message(&gap.sentence()) })).collect();
+    let gaps: Vec<Value> = report
+        .gaps
+        .iter()
+        .map(|gap| json!({ "level": "error", "message": message(&gap.sentence()) }))
+        .collect();
     json!({
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
         "version": "2.1.0",

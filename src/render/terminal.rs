@@ -17,7 +17,10 @@ pub struct Page {
 
 impl Page {
     pub fn new(width: Option<usize>) -> Self {
-        Page { text: String::new(), width: width.unwrap_or(usize::MAX) }
+        Page {
+            text: String::new(),
+            width: width.unwrap_or(usize::MAX),
+        }
     }
 
     pub fn line(&mut self, line: impl AsRef<str>) {
@@ -40,12 +43,24 @@ impl Page {
     }
 
     fn heading(&mut self, tag: &str, style: Style, title: &str, id: &str) {
-        let gap = self.width.min(80).saturating_sub(tag.len() + title.chars().count() + id.len() + 4).max(2);
-        self.line(format!("{style}{tag}{style:#}  {BOLD}{title}{BOLD:#}{:gap$}{DIM}[{id}]{DIM:#}", ""));
+        let gap = self
+            .width
+            .min(80)
+            .saturating_sub(tag.len() + title.chars().count() + id.len() + 4)
+            .max(2);
+        self.line(format!(
+            "{style}{tag}{style:#}  {BOLD}{title}{BOLD:#}{:gap$}{DIM}[{id}]{DIM:#}",
+            ""
+        ));
     }
 
     fn finding(&mut self, report: &Report, finding: &Finding, tag: &str, all: bool) {
-        self.heading(tag, if tag == "FAULT" { BAD } else { DOUBT }, &finding.summary, &finding.id);
+        self.heading(
+            tag,
+            if tag == "FAULT" { BAD } else { DOUBT },
+            &finding.summary,
+            &finding.id,
+        );
         for (label, value) in facts::finding_rows(report, finding) {
             self.row(2, 9, DIM, label, &value);
         }
@@ -61,12 +76,23 @@ impl Page {
         }
         if all {
             let record = &finding.record;
-            record.kernel.iter().for_each(|kernel| self.row(2, 9, DIM, "in full", kernel));
-            for (label, stack) in [("device", &record.device_stack), ("host", &record.host_stack)] {
-                stack
-                    .iter()
-                    .enumerate()
-                    .for_each(|(at, frame)| self.row(2, 9, DIM, if at == 0 { label } else { "" }, &frame.to_string()));
+            record
+                .kernel
+                .iter()
+                .for_each(|kernel| self.row(2, 9, DIM, "in full", kernel));
+            for (label, stack) in [
+                ("device", &record.device_stack),
+                ("host", &record.host_stack),
+            ] {
+                stack.iter().enumerate().for_each(|(at, frame)| {
+                    self.row(
+                        2,
+                        9,
+                        DIM,
+                        if at == 0 { label } else { "" },
+                        &frame.to_string(),
+                    )
+                });
             }
         }
         self.line("");
@@ -75,9 +101,21 @@ impl Page {
     fn jobs(&mut self, report: &Report, all: bool) {
         let is_fine = |state: JobState| matches!(state, JobState::Passed | JobState::Skipped);
         let everything = all || report.jobs().len() <= 40;
-        let shown: Vec<_> = report.jobs().iter().filter(|job| everything || !is_fine(job.state)).collect();
-        let width = shown.iter().map(|job| job.id.name.chars().count()).max().unwrap_or(0).clamp(3, 60);
-        self.line(format!("{DIM}{:width$}  {:10}  {:11}  {:>4}  TIME{DIM:#}", "JOB", "PROFILE", "RESULT", "EXIT"));
+        let shown: Vec<_> = report
+            .jobs()
+            .iter()
+            .filter(|job| everything || !is_fine(job.state))
+            .collect();
+        let width = shown
+            .iter()
+            .map(|job| job.id.name.chars().count())
+            .max()
+            .unwrap_or(0)
+            .clamp(3, 60);
+        self.line(format!(
+            "{DIM}{:width$}  {:10}  {:11}  {:>4}  TIME{DIM:#}",
+            "JOB", "PROFILE", "RESULT", "EXIT"
+        ));
         for job in &shown {
             let style = match job.state {
                 JobState::Passed => GOOD,
@@ -86,7 +124,11 @@ impl Page {
                 _ => BAD,
             };
             let code = job.exit_code.map_or("-".into(), |code| code.to_string());
-            let time = job.run.as_ref().and_then(|run| run.seconds).map_or("-".into(), text::duration);
+            let time = job
+                .run
+                .as_ref()
+                .and_then(|run| run.seconds)
+                .map_or("-".into(), text::duration);
             self.line(format!(
                 "{:width$}  {:10}  {style}{:11}{style:#}  {code:>4}  {time}",
                 job.id.name,
@@ -114,9 +156,14 @@ pub fn render(report: &Report, view: View) -> String {
         let style = if tag == "CLEAN" { GOOD } else { DOUBT };
         page.line(format!("{style}{tag}{style:#}  {line}\n"));
     }
-    let (in_full, brief) =
-        report.findings.split_at(if view.all { report.findings.len() } else { report.findings.len().min(IN_FULL) });
-    in_full.iter().for_each(|finding| page.finding(report, finding, facts::tag(finding), view.all));
+    let (in_full, brief) = report.findings.split_at(if view.all {
+        report.findings.len()
+    } else {
+        report.findings.len().min(IN_FULL)
+    });
+    in_full
+        .iter()
+        .for_each(|finding| page.finding(report, finding, facts::tag(finding), view.all));
     for finding in brief.iter().take(LISTED) {
         let place = finding
             .location()
@@ -135,11 +182,24 @@ pub fn render(report: &Report, view: View) -> String {
             text::count(report.findings.len(), "finding")
         ));
     }
-    report.suppressed.iter().filter(|_| view.all).for_each(|finding| page.finding(report, finding, "SUPPRESSED", true));
+    report
+        .suppressed
+        .iter()
+        .filter(|_| view.all)
+        .for_each(|finding| page.finding(report, finding, "SUPPRESSED", true));
     for (label, value) in facts::summary_rows(report, view.all) {
-        page.row(0, 11, if label == "Unchecked" { DOUBT } else { BOLD }, label, &value);
+        page.row(
+            0,
+            11,
+            if label == "Unchecked" { DOUBT } else { BOLD },
+            label,
+            &value,
+        );
     }
     // Never wrapped, so that it can be pasted.
-    report.next.iter().for_each(|next| page.line(format!("{BOLD}Next{BOLD:#}       {next}")));
+    report
+        .next
+        .iter()
+        .for_each(|next| page.line(format!("{BOLD}Next{BOLD:#}       {next}")));
     page.text
 }

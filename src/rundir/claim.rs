@@ -12,7 +12,13 @@ const DEFAULT_HOME: &str = "cutriage-runs";
 
 /// A new folder under `cutriage-runs`, named by the time and `ending`.
 pub fn new_folder(ending: &str) -> Result<PathBuf> {
-    make_fresh(Path::new(DEFAULT_HOME), &format!("{}{ending}", jiff::ZonedDateTime::now().strftime("%Y-%m-%d-%H%M")))
+    make_fresh(
+        Path::new(DEFAULT_HOME),
+        &format!(
+            "{}{ending}",
+            jiff::ZonedDateTime::now().strftime("%Y-%m-%d-%H%M")
+        ),
+    )
 }
 
 /// The default folder of a run whose processes agree on `id`.
@@ -22,10 +28,23 @@ fn folder_for_id(id: &str) -> PathBuf {
 
 /// `name` with only what is safe in a file name, and a hash if that changed it.
 pub fn file_name(name: &str) -> String {
-    let safe: String =
-        name.chars().map(|c| if c.is_ascii_alphanumeric() || "_-.".contains(c) { c } else { '_' }).take(100).collect();
+    let safe: String = name
+        .chars()
+        .map(|c| {
+            if c.is_ascii_alphanumeric() || "_-.".contains(c) {
+                c
+            } else {
+                '_'
+            }
+        })
+        .take(100)
+        .collect();
     let safe = safe.trim_start_matches(['.', '-']);
-    if safe == name && !name.is_empty() { name.to_owned() } else { format!("{safe}_{}", &text::digest([name])[..8]) }
+    if safe == name && !name.is_empty() {
+        name.to_owned()
+    } else {
+        format!("{safe}_{}", &text::digest([name])[..8])
+    }
 }
 
 /// Takes `out`, or a new folder under `cutriage-runs`, and returns its absolute path.
@@ -40,8 +59,12 @@ pub fn claim(out: Option<&Path>, kind: FolderKind, id: Option<&str>) -> Result<P
     fs::create_dir_all(&folder).with_context(|| cannot_write(&folder))?;
     // A folder with other things in it is the user's; what we put there is private by itself.
     if fs::read_dir(&folder).is_ok_and(|mut entries| entries.next().is_none()) {
-        let _ = fs::metadata(&folder)
-            .and_then(|now| fs::set_permissions(&folder, fs::Permissions::from_mode(now.permissions().mode() & 0o700)));
+        let _ = fs::metadata(&folder).and_then(|now| {
+            fs::set_permissions(
+                &folder,
+                fs::Permissions::from_mode(now.permissions().mode() & 0o700),
+            )
+        });
     }
     let path = folder.join(MANIFEST);
     if folder.join(REPORT).exists() && !path.exists() {
@@ -51,7 +74,8 @@ pub fn claim(out: Option<&Path>, kind: FolderKind, id: Option<&str>) -> Result<P
         );
     }
     let manifest = Manifest::new(kind, id);
-    let file = staged(&path, &serde_json::to_vec_pretty(&manifest)?).with_context(|| cannot_write(&path))?;
+    let file = staged(&path, &serde_json::to_vec_pretty(&manifest)?)
+        .with_context(|| cannot_write(&path))?;
     match file.persist_noclobber(&path) {
         Ok(_) if out.is_none() => super::write(&folder.join(".gitignore"), "*\n")?,
         Ok(_) => {}
@@ -60,14 +84,18 @@ pub fn claim(out: Option<&Path>, kind: FolderKind, id: Option<&str>) -> Result<P
         }
         Err(_)
             if id.is_some()
-                && Manifest::read(&folder).is_ok_and(|there| there.kind == kind && there.id.as_deref() == id) => {}
+                && Manifest::read(&folder)
+                    .is_ok_and(|there| there.kind == kind && there.id.as_deref() == id) => {}
         Err(_) => {
             let or = match kind {
                 FolderKind::Run => ", or give every node of one job the same --run-id",
                 FolderKind::Batch => ", or finish that batch with --resume",
                 FolderKind::Hunt | FolderKind::Bundle => "",
             };
-            bail!("{} already holds another run. Choose another folder with --out{or}", folder.display());
+            bail!(
+                "{} already holds another run. Choose another folder with --out{or}",
+                folder.display()
+            );
         }
     }
     Ok(folder)
@@ -76,14 +104,19 @@ pub fn claim(out: Option<&Path>, kind: FolderKind, id: Option<&str>) -> Result<P
 /// Where we note the last `--out` that was used from this working folder.
 fn last_out_note() -> Option<PathBuf> {
     let here = std::env::current_dir().ok()?;
-    Some(os::cache_folder()?.join("last").join(text::digest([here.as_os_str().as_encoded_bytes()])))
+    Some(
+        os::cache_folder()?
+            .join("last")
+            .join(text::digest([here.as_os_str().as_encoded_bytes()])),
+    )
 }
 
 pub fn remember_as_last(folder: &Path) {
     // Only a convenience, so a read-only home is no error.
-    if let Some(note) =
-        last_out_note().filter(|note| note.parent().is_some_and(|parent| super::make_private(parent).is_ok()))
-    {
+    if let Some(note) = last_out_note().filter(|note| {
+        note.parent()
+            .is_some_and(|parent| super::make_private(parent).is_ok())
+    }) {
         let _ = super::write(&note, folder.as_os_str().as_encoded_bytes());
     }
 }
@@ -93,9 +126,14 @@ pub fn last_run(kind: Option<FolderKind>) -> Option<PathBuf> {
     let noted = last_out_note()
         .and_then(|note| fs::read(note).ok())
         .map(|bytes| PathBuf::from(std::ffi::OsString::from_vec(bytes)));
-    let dated = list(Path::new(DEFAULT_HOME)).into_iter().chain(noted).filter_map(|folder| {
-        let manifest = Manifest::read(&folder).ok().filter(|manifest| kind.is_none_or(|kind| kind == manifest.kind))?;
-        Some((manifest.created.parse::<jiff::Timestamp>().ok()?, folder))
-    });
+    let dated = list(Path::new(DEFAULT_HOME))
+        .into_iter()
+        .chain(noted)
+        .filter_map(|folder| {
+            let manifest = Manifest::read(&folder)
+                .ok()
+                .filter(|manifest| kind.is_none_or(|kind| kind == manifest.kind))?;
+            Some((manifest.created.parse::<jiff::Timestamp>().ok()?, folder))
+        });
     dated.max().map(|(_, folder)| folder)
 }

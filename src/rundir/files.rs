@@ -99,7 +99,9 @@ pub struct Plan {
 
 impl Plan {
     pub fn selects(&self, rank: u32) -> bool {
-        self.only_ranks.as_ref().is_none_or(|only| only.contains(&rank))
+        self.only_ranks
+            .as_ref()
+            .is_none_or(|only| only.contains(&rank))
     }
 }
 

@@ -27,8 +27,16 @@ pub struct Child {
 impl Child {
     pub fn signal(self, signal: i32) {
         match self {
-            Child { has_own_group: true, pid, .. } => process::signal_group(pid, signal),
-            Child { is_running: true, pid, .. } => process::signal(pid, signal),
+            Child {
+                has_own_group: true,
+                pid,
+                ..
+            } => process::signal_group(pid, signal),
+            Child {
+                is_running: true,
+                pid,
+                ..
+            } => process::signal(pid, signal),
             _ => {}
         }
     }
@@ -65,7 +73,13 @@ impl<'a> Ending<'a> {
     }
 
     /// For a job that we end. With `dump_first`, each rank is asked where it is.
-    pub fn stop(part: &'a Part, plan: &'a Plan, signal: i32, from_keyboard: bool, dump_first: bool) -> Self {
+    pub fn stop(
+        part: &'a Part,
+        plan: &'a Plan,
+        signal: i32,
+        from_keyboard: bool,
+        dump_first: bool,
+    ) -> Self {
         let ending = Ending {
             to_send: Some((signal, from_keyboard)),
             stopped: true,
@@ -85,8 +99,9 @@ impl<'a> Ending<'a> {
 
     /// Kills the job now, and the sanitizers a moment later.
     pub fn hurry(&mut self, child: Child) {
-        let since =
-            Instant::now().checked_sub(KILL_ALL_WHEN_STOPPED - Duration::from_millis(500)).unwrap_or(self.since);
+        let since = Instant::now()
+            .checked_sub(KILL_ALL_WHEN_STOPPED - Duration::from_millis(500))
+            .unwrap_or(self.since);
         (self.since, self.to_send, self.dump_asked, self.stopped) = (since, None, None, true);
         // Killed outright, srun would leave its tasks running.
         if std::mem::take(&mut self.for_srun) {
@@ -96,10 +111,17 @@ impl<'a> Ending<'a> {
     }
 
     fn waits_for_dumps(&self) -> bool {
-        let unanswered = || self.part.ranks().iter().any(|(_, status)| !status.dump_answered && !status.finished);
+        let unanswered = || {
+            self.part
+                .ranks()
+                .iter()
+                .any(|(_, status)| !status.dump_answered && !status.finished)
+        };
         self.plan.engine == Engine::Coredump
             && self.since.elapsed() < KILL_JOB
-            && (self.dump_asked.is_some_and(|asked| asked.elapsed() < DUMP_ANSWER && unanswered())
+            && (self
+                .dump_asked
+                .is_some_and(|asked| asked.elapsed() < DUMP_ANSWER && unanswered())
                 || dumps::in_progress(self.part))
     }
 
@@ -116,7 +138,11 @@ impl<'a> Ending<'a> {
             self.pass_on(signal, from_keyboard, child, &living);
         }
         let waited = self.since.elapsed();
-        let kill_all = if self.stopped { KILL_ALL_WHEN_STOPPED } else { KILL_ALL };
+        let kill_all = if self.stopped {
+            KILL_ALL_WHEN_STOPPED
+        } else {
+            KILL_ALL
+        };
         if waited > TELL_SRUN && std::mem::take(&mut self.for_srun) {
             child.signal(libc::SIGTERM);
         }
@@ -125,22 +151,28 @@ impl<'a> Ending<'a> {
         } else if waited > SETTLE {
             let shielded = self.shielded(&living);
             let me = std::process::id();
-            for orphan in living
-                .iter()
-                .filter(|found| found.parent == me && found.pid != child.pid && self.told.insert(found.pid))
-            {
-                self.leftovers.extend((!self.stopped && !shielded.contains(&orphan.pid)).then(|| orphan.label()));
+            for orphan in living.iter().filter(|found| {
+                found.parent == me && found.pid != child.pid && self.told.insert(found.pid)
+            }) {
+                self.leftovers.extend(
+                    (!self.stopped && !shielded.contains(&orphan.pid)).then(|| orphan.label()),
+                );
                 process::signal(orphan.pid, libc::SIGTERM);
             }
             let is_due = |found: &&Process| waited > KILL_JOB && !shielded.contains(&found.pid);
             process::signal_all(living.iter().filter(is_due), libc::SIGKILL);
         }
         // A process that is stuck in the driver cannot be killed at all.
-        if waited > kill_all + Duration::from_secs(1) { 0 } else { living.len() }
+        if waited > kill_all + Duration::from_secs(1) {
+            0
+        } else {
+            living.len()
+        }
     }
 
     fn pass_on(&mut self, signal: i32, from_keyboard: bool, child: Child, living: &[Process]) {
-        self.for_srun = self.plan.launchers.iter().any(|name| name == "srun") && !self.part.ranks().is_empty();
+        self.for_srun =
+            self.plan.launchers.iter().any(|name| name == "srun") && !self.part.ranks().is_empty();
         if self.for_srun {
             return self.ask(Request::End(signal));
         }
@@ -152,14 +184,29 @@ impl<'a> Ending<'a> {
         } else {
             from_keyboard.then(|| rustix::process::getpgrp().as_raw_nonzero().get() as u32)
         };
-        self.told.extend(living.iter().filter(|found| Some(found.group) == group).map(|found| found.pid));
+        self.told.extend(
+            living
+                .iter()
+                .filter(|found| Some(found.group) == group)
+                .map(|found| found.pid),
+        );
     }
 
     /// Our own wrappers and keepers, and the sanitizers, which end by themselves once the program has.
     fn shielded(&self, living: &[Process]) -> HashSet<u32> {
-        let groups: HashSet<u32> = self.part.ranks().iter().filter_map(|(_, status)| status.tool_group).collect();
+        let groups: HashSet<u32> = self
+            .part
+            .ranks()
+            .iter()
+            .filter_map(|(_, status)| status.tool_group)
+            .collect();
         let ours = crate::os::own_path().ok();
-        let is_ours = |found: &Process| std::fs::read_link(format!("/proc/{}/exe", found.pid)).ok() == ours;
-        living.iter().filter(|found| groups.contains(&found.group) || is_ours(found)).map(|found| found.pid).collect()
+        let is_ours =
+            |found: &Process| std::fs::read_link(format!("/proc/{}/exe", found.pid)).ok() == ours;
+        living
+            .iter()
+            .filter(|found| groups.contains(&found.group) || is_ours(found))
+            .map(|found| found.pid)
+            .collect()
     }
 }

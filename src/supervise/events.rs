@@ -32,13 +32,18 @@ impl<T: Send + 'static> Events<T> {
     /// Catches `signals`, except any that we inherited as ignored: `nohup` must keep working.
     pub fn catching(signals: &[i32]) -> Result<Self> {
         let (sender, receiver) = mpsc::channel();
-        let mut caught = SignalsInfo::<WithOrigin>::new(signals.iter().filter(|signal| !raw::is_ignored(**signal)))
-            .context("cannot catch signals")?;
+        let mut caught = SignalsInfo::<WithOrigin>::new(
+            signals.iter().filter(|signal| !raw::is_ignored(**signal)),
+        )
+        .context("cannot catch signals")?;
         let to_queue = sender.clone();
         std::thread::spawn(move || {
             for origin in caught.forever() {
                 let from_keyboard = origin.cause == Cause::Kernel && origin.signal != libc::SIGHUP;
-                let _ = to_queue.send(Event::Signal { number: origin.signal, from_keyboard });
+                let _ = to_queue.send(Event::Signal {
+                    number: origin.signal,
+                    from_keyboard,
+                });
             }
         });
         Ok(Events { sender, receiver })
@@ -51,7 +56,9 @@ impl<T: Send + 'static> Events<T> {
         let (pid, sender) = (handle.pids()[0], self.sender.clone());
         std::thread::spawn(move || {
             use std::os::unix::process::ExitStatusExt;
-            let status = handle.wait().map_or(ExitStatus::from_raw(libc::SIGKILL), |output| output.status);
+            let status = handle
+                .wait()
+                .map_or(ExitStatus::from_raw(libc::SIGKILL), |output| output.status);
             let _ = sender.send(Event::Exited(pid, status));
         });
         Ok(pid)

@@ -38,13 +38,16 @@ pub struct Link(UnixStream);
 impl Link {
     pub fn send(&self, message: &impl Serialize) {
         // If the other side has gone, we hear of it as `Closed`.
-        let _ = serde_json::to_string(message).map(|line| (&self.0).write_all((line + "\n").as_bytes()));
+        let _ = serde_json::to_string(message)
+            .map(|line| (&self.0).write_all((line + "\n").as_bytes()));
     }
 }
 
 fn hear<T: DeserializeOwned>(stream: UnixStream, events: &Sender<Event<Heard<T>>>) {
-    let messages =
-        BufReader::new(stream).lines().map_while(Result::ok).filter_map(|line| serde_json::from_str(&line).ok());
+    let messages = BufReader::new(stream)
+        .lines()
+        .map_while(Result::ok)
+        .filter_map(|line| serde_json::from_str(&line).ok());
     for heard in messages.map(Heard::Said).chain([Heard::Closed]) {
         let _ = events.send(Event::Other(heard));
     }
@@ -52,14 +55,21 @@ fn hear<T: DeserializeOwned>(stream: UnixStream, events: &Sender<Event<Heard<T>>
 
 /// Waits in the background for a keeper, and returns the name that it must connect to.
 pub fn listen(events: Sender<Event<Heard<News>>>) -> io::Result<String> {
-    let name = format!("cutriage-{}-{}", std::process::id(), jiff::Timestamp::now().as_nanosecond());
+    let name = format!(
+        "cutriage-{}-{}",
+        std::process::id(),
+        jiff::Timestamp::now().as_nanosecond()
+    );
     let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
     std::thread::spawn(move || {
         // Any user of the machine can reach an abstract socket.
         let is_ours = |stream: &UnixStream| {
-            rustix::net::sockopt::socket_peercred(stream).is_ok_and(|peer| peer.uid == rustix::process::geteuid())
+            rustix::net::sockopt::socket_peercred(stream)
+                .is_ok_and(|peer| peer.uid == rustix::process::geteuid())
         };
-        let Some(stream) = listener.incoming().map_while(Result::ok).find(is_ours) else { return };
+        let Some(stream) = listener.incoming().map_while(Result::ok).find(is_ours) else {
+            return;
+        };
         drop(listener);
         if let Ok(copy) = stream.try_clone() {
             let _ = events.send(Event::Other(Heard::Connected(Link(copy))));

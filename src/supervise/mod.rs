@@ -28,8 +28,15 @@ pub struct Part {
 
 impl Part {
     pub fn create(run_folder: &Path, plan: &Plan) -> Result<Part> {
-        let unique = [crate::os::host_name(), std::process::id().to_string(), jiff::Timestamp::now().to_string()];
-        let folder = rundir::make_fresh(&run_folder.join(rundir::PARTS), &crate::text::digest(unique))?;
+        let unique = [
+            crate::os::host_name(),
+            std::process::id().to_string(),
+            jiff::Timestamp::now().to_string(),
+        ];
+        let folder = rundir::make_fresh(
+            &run_folder.join(rundir::PARTS),
+            &crate::text::digest(unique),
+        )?;
         rundir::write_json(&folder.join(rundir::PLAN), plan)?;
         Ok(Part { folder })
     }
@@ -45,7 +52,9 @@ impl Part {
     /// The folder and status of each rank that this part has started so far.
     fn ranks(&self) -> Vec<(PathBuf, Status)> {
         let read = |folder: PathBuf| {
-            rundir::read_json::<Status>(&folder.join(rundir::STATUS)).ok().map(|status| (folder, status))
+            rundir::read_json::<Status>(&folder.join(rundir::STATUS))
+                .ok()
+                .map(|status| (folder, status))
         };
         let name = self.name();
         rundir::list(&self.run_folder().join(rundir::RANKS))

@@ -39,10 +39,21 @@ impl Relay {
         shown: bool,
     ) -> Result<(duct::Expression, Relay)> {
         let (running, pumps) = mpsc::channel();
-        let shared = Arc::new(Mutex::new(Shared { saved, last_output: Instant::now(), full: None }));
-        let mut relay = Relay { shared, closing: Arc::default(), pumps, terminals: Vec::new() };
+        let shared = Arc::new(Mutex::new(Shared {
+            saved,
+            last_output: Instant::now(),
+            full: None,
+        }));
+        let mut relay = Relay {
+            shared,
+            closing: Arc::default(),
+            pumps,
+            terminals: Vec::new(),
+        };
         let mut open = |stream: usize, real: BorrowedFd<'static>| -> std::io::Result<OwnedFd> {
-            let (reader, writer) = match (shown && real.is_terminal()).then(|| terminal::open_like(real).ok()).flatten()
+            let (reader, writer) = match (shown && real.is_terminal())
+                .then(|| terminal::open_like(real).ok())
+                .flatten()
             {
                 Some((reader, writer)) => {
                     relay.terminals.push((real, reader.try_clone()?));
@@ -50,7 +61,8 @@ impl Relay {
                 }
                 None => std::io::pipe().map(|(reader, writer)| (reader.into(), writer.into()))?,
             };
-            let (shared, closing, running) = (relay.shared.clone(), relay.closing.clone(), running.clone());
+            let (shared, closing, running) =
+                (relay.shared.clone(), relay.closing.clone(), running.clone());
             std::thread::spawn(move || {
                 let _running: mpsc::Sender<()> = running;
                 pump(stream, reader, shown.then_some(real), &shared, &closing);
@@ -58,15 +70,25 @@ impl Relay {
             Ok(writer)
         };
         // Streams that go to one place share one pipe, or their order would be lost.
-        let place = |stream: BorrowedFd| rustix::fs::fstat(stream).ok().map(|about| (about.st_dev, about.st_ino));
+        let place = |stream: BorrowedFd| {
+            rustix::fs::fstat(stream)
+                .ok()
+                .map(|about| (about.st_dev, about.st_ino))
+        };
         let out = open(0, stdout()).context("cannot open a pipe for the job's output")?;
-        let err = if place(stdout()) == place(stderr()) { out.try_clone() } else { open(1, stderr()) }
-            .context("cannot open a pipe for the job's output")?;
+        let err = if place(stdout()) == place(stderr()) {
+            out.try_clone()
+        } else {
+            open(1, stderr())
+        }
+        .context("cannot open a pipe for the job's output")?;
         Ok((command.stdout_file(out).stderr_file(err), relay))
     }
 
     pub fn resize(&self) {
-        self.terminals.iter().for_each(|(real, ours)| terminal::copy_size(real, ours));
+        self.terminals
+            .iter()
+            .for_each(|(real, ours)| terminal::copy_size(real, ours));
     }
 
     pub fn silence(&self) -> Duration {
@@ -84,8 +106,11 @@ impl Relay {
         let _ = self.pumps.recv_timeout(patience);
         let saved = lock(&self.shared).saved.take();
         let fault_at = saved.map_or(Ok(None), SavedOutput::finish)?;
-        let Some((stream, error)) = lock(&self.shared).full else { return Ok(fault_at) };
-        let path = std::fs::read_link(format!("/proc/self/fd/{}", stream.as_raw_fd())).unwrap_or_default();
+        let Some((stream, error)) = lock(&self.shared).full else {
+            return Ok(fault_at);
+        };
+        let path =
+            std::fs::read_link(format!("/proc/self/fd/{}", stream.as_raw_fd())).unwrap_or_default();
         bail!(
             "cannot write the job's output to {}: {}. Free some space there; the run folder has a copy in output.log",
             path.display(),
@@ -105,7 +130,13 @@ fn pump(
     loop {
         // A process that we could not end may hold the pipe open, so we cannot wait for its end.
         let was_closing = closing.load(Ordering::Relaxed);
-        match poll(&mut [PollFd::new(&from, PollFlags::IN)], Some(&Timespec { tv_sec: 0, tv_nsec: 50_000_000 })) {
+        match poll(
+            &mut [PollFd::new(&from, PollFlags::IN)],
+            Some(&Timespec {
+                tv_sec: 0,
+                tv_nsec: 50_000_000,
+            }),
+        ) {
             Ok(0) if was_closing => return,
             Ok(0) | Err(_) => continue,
             Ok(_) => {}
@@ -117,7 +148,10 @@ fn pump(
         };
         let mut state = lock(shared);
         state.last_output = Instant::now();
-        state.saved.iter_mut().for_each(|saved| saved.add(stream, bytes));
+        state
+            .saved
+            .iter_mut()
+            .for_each(|saved| saved.add(stream, bytes));
         drop(state);
         match to.map(|to| write_all(to, bytes)) {
             // Closing our end gives the job the broken pipe that it would have had without us.

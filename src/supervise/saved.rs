@@ -56,7 +56,8 @@ impl SavedOutput {
         if line_end.is_none() && pending.len() > LONGEST_LINE + self.secrets.longest() {
             pending = self.secrets.mask(&pending).into_owned();
         }
-        let overlong = Some(pending.len().saturating_sub(self.secrets.longest())).filter(|ready| *ready > LONGEST_LINE);
+        let overlong = Some(pending.len().saturating_sub(self.secrets.longest()))
+            .filter(|ready| *ready > LONGEST_LINE);
         if let Some(ready) = line_end.or(overlong) {
             self.write(&pending[..ready]);
             pending.drain(..ready);
@@ -71,7 +72,15 @@ impl SavedOutput {
         if self.failure.is_none() {
             self.written += lines.len() as u64;
             let saved = self.file.write_all(&self.secrets.mask(lines));
-            self.failure = saved.and_then(|()| if self.written >= self.segment { self.rotate() } else { Ok(()) }).err();
+            self.failure = saved
+                .and_then(|()| {
+                    if self.written >= self.segment {
+                        self.rotate()
+                    } else {
+                        Ok(())
+                    }
+                })
+                .err();
         }
     }
 
@@ -84,8 +93,16 @@ impl SavedOutput {
                 .filter(|line| ingest::is_error_line(line))
             {
                 // One assert can print millions of lines that differ only in their numbers.
-                let shape = || line.iter().filter(|byte| !byte.is_ascii_hexdigit()).take(512).copied().collect();
-                if self.errors_kept < 2 * self.segment || (self.shapes.len() < 4096 && self.shapes.insert(shape())) {
+                let shape = || {
+                    line.iter()
+                        .filter(|byte| !byte.is_ascii_hexdigit())
+                        .take(512)
+                        .copied()
+                        .collect()
+                };
+                if self.errors_kept < 2 * self.segment
+                    || (self.shapes.len() < 4096 && self.shapes.insert(shape()))
+                {
                     errors.extend_from_slice(line);
                     self.errors_kept += line.len() as u64;
                 }
@@ -118,7 +135,10 @@ impl SavedOutput {
 
     /// Returns when the output showed a fault, if that has not been asked since.
     pub fn finish(mut self) -> Result<Option<f64>> {
-        for mut rest in std::mem::take(&mut self.pending).into_iter().filter(|rest| !rest.is_empty()) {
+        for mut rest in std::mem::take(&mut self.pending)
+            .into_iter()
+            .filter(|rest| !rest.is_empty())
+        {
             rest.push(b'\n');
             self.write(&rest);
         }
@@ -132,7 +152,13 @@ impl SavedOutput {
 
 /// Masks the files that a tool wrote into a rank's folder, while we still know the secrets.
 pub fn mask_tool_logs(folder: &Path, secrets: &Secrets) -> Result<()> {
-    for path in [rundir::SANITIZER_LOG, rundir::SANITIZER_XML, rundir::GDB_LOG].map(|name| folder.join(name)) {
+    for path in [
+        rundir::SANITIZER_LOG,
+        rundir::SANITIZER_XML,
+        rundir::GDB_LOG,
+    ]
+    .map(|name| folder.join(name))
+    {
         let rewrite = || -> io::Result<()> {
             if secrets.occur_in(File::open(&path)?) {
                 let (mut input, mut masked) = (
@@ -140,7 +166,9 @@ pub fn mask_tool_logs(folder: &Path, secrets: &Secrets) -> Result<()> {
                     io::BufWriter::new(tempfile::NamedTempFile::new_in(folder)?),
                 );
                 let mut line = Vec::new();
-                while io::BufRead::read_until(&mut input.by_ref().take(16 << 20), b'\n', &mut line)? > 0 {
+                while io::BufRead::read_until(&mut input.by_ref().take(16 << 20), b'\n', &mut line)?
+                    > 0
+                {
                     masked.write_all(&secrets.mask(&std::mem::take(&mut line)))?;
                 }
                 masked.into_inner()?.persist(&path)?;
@@ -160,7 +188,10 @@ mod tests {
 
     fn saved(secrets: &Secrets, feed: impl FnOnce(&mut SavedOutput)) -> String {
         let folder = tempfile::tempdir().unwrap();
-        let mut saved = SavedOutput { segment: 1000, ..SavedOutput::create(folder.path(), secrets).unwrap() };
+        let mut saved = SavedOutput {
+            segment: 1000,
+            ..SavedOutput::create(folder.path(), secrets).unwrap()
+        };
         feed(&mut saved);
         saved.finish().unwrap();
         assert_eq!(rundir::list(folder.path()).len(), 1);
@@ -176,7 +207,14 @@ mod tests {
                     format!("step {step}\nk.cu:1: k: block: [0,0,0], thread: [{step},0,0] Assertion `i` failed.\n")
                         .as_bytes(),
                 );
-                saved.add(1, if step == 3000 { b"CUDA error: misaligned address\n" } else { b"" });
+                saved.add(
+                    1,
+                    if step == 3000 {
+                        b"CUDA error: misaligned address\n"
+                    } else {
+                        b""
+                    },
+                );
             }
         });
         assert!(text.len() < 6500, "{}", text.len());
@@ -194,7 +232,10 @@ mod tests {
         let output = "s3cr3t-value ".repeat(12_000);
         let text = saved(&secrets, |saved| {
             saved.segment = SEGMENT;
-            output.as_bytes().chunks(4099).for_each(|chunk| saved.add(0, chunk));
+            output
+                .as_bytes()
+                .chunks(4099)
+                .for_each(|chunk| saved.add(0, chunk));
         });
         assert_eq!(text, "[redacted] ".repeat(12_000) + "\n");
     }

@@ -45,16 +45,20 @@ impl Sentry {
             }
         }
         // conda is Python too, but it is not the job's.
-        let pythons = living.iter().filter(|found| !matches!(found.name.as_str(), "conda" | "mamba" | "poetry"));
-        if let Some(path) =
-            pythons.take_while(|_| self.python.is_none()).find_map(|found| python::of_process(found.pid))
+        let pythons = living
+            .iter()
+            .filter(|found| !matches!(found.name.as_str(), "conda" | "mamba" | "poetry"));
+        if let Some(path) = pythons
+            .take_while(|_| self.python.is_none())
+            .find_map(|found| python::of_process(found.pid))
         {
             news.push(News::Python(self.python.insert(path).clone()));
         }
         // A program that has only just started has no libraries yet, so one look is not enough.
-        if let Some((looks, injected)) =
-            self.bare_looks.zip(self.bare_looks.and_then(|_| process::is_injected(self.program)))
-        {
+        if let Some((looks, injected)) = self.bare_looks.zip(
+            self.bare_looks
+                .and_then(|_| process::is_injected(self.program)),
+        ) {
             self.bare_looks = (!injected).then_some(looks + 1);
             news.extend((injected || looks == 2).then_some(News::Injected(injected)));
         }
@@ -63,6 +67,9 @@ impl Sentry {
 }
 
 fn escapes(found: &Process) -> bool {
-    let holds_gpu = || !found.name.starts_with("nvidia-") && found.open_files().any(|file| gpu::is_device(&file));
-    LAUNCHERS.escapes.contains(&found.name) || (holds_gpu() && process::is_injected(found.pid) == Some(false))
+    let holds_gpu = || {
+        !found.name.starts_with("nvidia-") && found.open_files().any(|file| gpu::is_device(&file))
+    };
+    LAUNCHERS.escapes.contains(&found.name)
+        || (holds_gpu() && process::is_injected(found.pid) == Some(false))
 }

@@ -10,20 +10,29 @@ const ROOM: usize = 60_000;
 
 /// A stack with each long run of framework frames cut to its ends.
 fn trimmed_stack(stack: &[Frame], on_host: bool) -> Vec<String> {
-    let lines = facts::stack_runs(stack, on_host).into_iter().flat_map(|(is_framework, run)| match run {
-        [first, between @ .., last] if is_framework && between.len() > 1 => vec![
-            first.to_string(),
-            format!("... {} ...", text::count(between.len(), "framework frame")),
-            last.to_string(),
-        ],
-        _ => run.iter().map(Frame::to_string).collect(),
-    });
-    lines.take(30).map(|line| format!("  {}\n", text::clip(&line, 300))).collect()
+    let lines = facts::stack_runs(stack, on_host)
+        .into_iter()
+        .flat_map(|(is_framework, run)| match run {
+            [first, between @ .., last] if is_framework && between.len() > 1 => vec![
+                first.to_string(),
+                format!("... {} ...", text::count(between.len(), "framework frame")),
+                last.to_string(),
+            ],
+            _ => run.iter().map(Frame::to_string).collect(),
+        });
+    lines
+        .take(30)
+        .map(|line| format!("  {}\n", text::clip(&line, 300)))
+        .collect()
 }
 
 fn stacks(finding: &Finding) -> String {
     let record = &finding.record;
-    let kernel = record.kernel.iter().map(|kernel| format!("  {kernel}\n")).collect();
+    let kernel = record
+        .kernel
+        .iter()
+        .map(|kernel| format!("  {kernel}\n"))
+        .collect();
     let parts = [
         ("kernel", kernel),
         ("device stack", trimmed_stack(&record.device_stack, false)),
@@ -34,7 +43,11 @@ fn stacks(finding: &Finding) -> String {
         .filter(|(_, lines)| !Vec::is_empty(lines))
         .map(|(title, lines)| format!("{title}:\n{}", lines.concat()))
         .collect();
-    if body.is_empty() { body } else { folded("Full name and stacks", &fenced("text", &body)) }
+    if body.is_empty() {
+        body
+    } else {
+        folded("Full name and stacks", &fenced("text", &body))
+    }
 }
 
 /// Adds as many of `parts` as fit in `room`, and says how many did not.
@@ -42,7 +55,11 @@ fn as_many_as_fit(parts: impl ExactSizeIterator<Item = String>, room: usize, nou
     let (all, mut out) = (parts.len(), String::new());
     for (done, part) in parts.enumerate() {
         if out.len() + part.len() > room {
-            return out + &format!("{} did not fit here; see ticket.html.\n\n", text::count(all - done, noun));
+            return out
+                + &format!(
+                    "{} did not fit here; see ticket.html.\n\n",
+                    text::count(all - done, noun)
+                );
         }
         out += &part;
     }
@@ -50,8 +67,14 @@ fn as_many_as_fit(parts: impl ExactSizeIterator<Item = String>, room: usize, nou
 }
 
 pub fn render(report: &Report) -> String {
-    let head = format!("**Title**\n\n{}## What happened\n\n", fenced("text", &text::clip(&facts::title(report), 200)));
-    let mut sections = vec![format!("## What was checked, and what was not\n\n{}", markdown::summary(report, 24))];
+    let head = format!(
+        "**Title**\n\n{}## What happened\n\n",
+        fenced("text", &text::clip(&facts::title(report), 200))
+    );
+    let mut sections = vec![format!(
+        "## What was checked, and what was not\n\n{}",
+        markdown::summary(report, 24)
+    )];
     if !report.ranks.is_empty() {
         sections.push(table(
             ["Ranks", "State", "Exit code", "Why not checked"],
@@ -66,29 +89,48 @@ pub fn render(report: &Report) -> String {
             + &match facts::commands(report) {
                 Some((ours, raw)) => {
                     fenced("sh", &ours)
-                        + &raw.map(|raw| format!("Without cutriage:\n\n{}", fenced("sh", &raw))).unwrap_or_default()
+                        + &raw
+                            .map(|raw| format!("Without cutriage:\n\n{}", fenced("sh", &raw)))
+                            .unwrap_or_default()
                 }
                 None => "The log does not give the command.\n\n".into(),
             },
     );
     if let Some(run) = facts::run_of(report).filter(|run| !run.settings.is_empty()) {
-        let rows = run
-            .settings
-            .iter()
-            .take(60)
-            .map(|setting| format!("{}={}  # {}\n", setting.name, text::quote(&setting.value), setting.why));
-        sections.push(folded("Settings that cutriage changed", &fenced("text", &rows.collect::<String>())));
+        let rows = run.settings.iter().take(60).map(|setting| {
+            format!(
+                "{}={}  # {}\n",
+                setting.name,
+                text::quote(&setting.value),
+                setting.why
+            )
+        });
+        sections.push(folded(
+            "Settings that cutriage changed",
+            &fenced("text", &rows.collect::<String>()),
+        ));
     }
-    sections.push(format!("## Environment\n\n{}", fenced("text", &facts::columns(&facts::environment_rows(report)))));
+    sections.push(format!(
+        "## Environment\n\n{}",
+        fenced("text", &facts::columns(&facts::environment_rows(report)))
+    ));
     let tail = as_many_as_fit(sections.into_iter(), ROOM / 2, "section")
         + "## Minimal reproducer\n\n```python\n# The smallest program that still fails goes here.\n```\n";
     let finding = |(at, finding): (usize, &Finding)| {
         let whole = markdown::finding(report, finding) + &stacks(finding);
-        if at < 3 { whole } else { folded(&format!("Finding {}", at + 1), &whole) }
+        if at < 3 {
+            whole
+        } else {
+            folded(&format!("Finding {}", at + 1), &whole)
+        }
     };
     let findings = match report.findings.as_slice() {
         [] => format!("{}.\n\n", facts::verdict_line(report).1),
-        findings => as_many_as_fit(findings.iter().enumerate().map(finding), ROOM - head.len() - tail.len(), "finding"),
+        findings => as_many_as_fit(
+            findings.iter().enumerate().map(finding),
+            ROOM - head.len() - tail.len(),
+            "finding",
+        ),
     };
     head + &findings + &tail
 }

@@ -34,26 +34,48 @@ pub struct Ticket {
 }
 
 fn keep_one(report: &mut Report, id: &str) -> Result<()> {
-    let all: Vec<String> =
-        report.findings.iter().take(20).map(|finding| format!("\n    {}  {}", finding.id, finding.title())).collect();
-    report.findings.retain(|finding| finding.id.starts_with(&id.to_lowercase()));
+    let all: Vec<String> = report
+        .findings
+        .iter()
+        .take(20)
+        .map(|finding| format!("\n    {}  {}", finding.id, finding.title()))
+        .collect();
+    report
+        .findings
+        .retain(|finding| finding.id.starts_with(&id.to_lowercase()));
     match report.findings.first() {
         None if all.is_empty() => bail!("there is no finding {id}: this report has none"),
-        None => bail!("there is no finding {id}. The findings are:{}", all.concat()),
+        None => bail!(
+            "there is no finding {id}. The findings are:{}",
+            all.concat()
+        ),
         Some(first) if report.findings.iter().any(|other| other.id != first.id) => {
-            bail!("{id} starts more than one id. The findings are:{}", all.concat())
+            bail!(
+                "{id} starts more than one id. The findings are:{}",
+                all.concat()
+            )
         }
         Some(_) => Ok(()),
     }
 }
 
-pub fn write(paths: &[PathBuf], out: Option<&Path>, wishes: &Wishes, options: &analysis::Options) -> Result<Ticket> {
+pub fn write(
+    paths: &[PathBuf],
+    out: Option<&Path>,
+    wishes: &Wishes,
+    options: &analysis::Options,
+) -> Result<Ticket> {
     let mut inputs = Inputs::gather(paths, options)?;
     let mut report = inputs.analyse(options)?;
-    wishes.finding.iter().try_for_each(|id| keep_one(&mut report, id))?;
+    wishes
+        .finding
+        .iter()
+        .try_for_each(|id| keep_one(&mut report, id))?;
     if let Some(out) = out {
-        let is_an_input =
-            inputs.folders.iter().any(|(_, folder)| folder.canonicalize().ok() == out.canonicalize().ok());
+        let is_an_input = inputs
+            .folders
+            .iter()
+            .any(|(_, folder)| folder.canonicalize().ok() == out.canonicalize().ok());
         ensure!(
             is_an_input || !out.join(rundir::MANIFEST).exists(),
             "{} holds another run. Choose another folder with --out",
@@ -66,20 +88,35 @@ pub fn write(paths: &[PathBuf], out: Option<&Path>, wishes: &Wishes, options: &a
         );
     }
     report.next = None;
-    for finding in [&mut report.findings, &mut report.suppressed, &mut report.gone, &mut report.not_rechecked]
-        .into_iter()
-        .flatten()
+    for finding in [
+        &mut report.findings,
+        &mut report.suppressed,
+        &mut report.gone,
+        &mut report.not_rechecked,
+    ]
+    .into_iter()
+    .flatten()
     {
         finding.snippet.take_if(|_| wishes.no_source);
     }
     let evidence = bundle::evidence(&inputs);
     let mut redactor = Redactor::new(&report, &inputs, &evidence)?;
     let report = report.map_strings(&mut |field, value| redactor.field(field, value))?;
-    let folder =
-        out.map_or_else(|| rundir::new_folder("-ticket"), |out| rundir::make_private(out).map(|()| out.to_owned()))?;
-    let trimmed =
-        bundle::write(&folder.join("bundle.tar.gz"), &report, &evidence, wishes.include_cores, &mut redactor)?;
-    rundir::write(&folder.join("ticket.html"), render::render(&report, Format::Html, View::default())?)?;
+    let folder = out.map_or_else(
+        || rundir::new_folder("-ticket"),
+        |out| rundir::make_private(out).map(|()| out.to_owned()),
+    )?;
+    let trimmed = bundle::write(
+        &folder.join("bundle.tar.gz"),
+        &report,
+        &evidence,
+        wishes.include_cores,
+        &mut redactor,
+    )?;
+    rundir::write(
+        &folder.join("ticket.html"),
+        render::render(&report, Format::Html, View::default())?,
+    )?;
     let report = render::cleaned(&report)?;
     rundir::write(&folder.join(MARKDOWN), markdown::render(&report))?;
     Ok(Ticket {

@@ -22,7 +22,9 @@ impl Names {
         let found = |pattern: &Regex| {
             pattern
                 .captures_iter(text)
-                .filter_map(|found| Some(found.iter().skip(1).flatten().next()?.as_str().to_owned()))
+                .filter_map(|found| {
+                    Some(found.iter().skip(1).flatten().next()?.as_str().to_owned())
+                })
                 .take(MOST_NAMES)
                 .collect::<BTreeSet<_>>()
         };
@@ -51,10 +53,9 @@ impl Names {
         let mut names = BTreeMap::new();
         for (list, label) in [(self.users, "USER"), (self.hosts, "HOST")] {
             let mut count = 0;
-            for name in list
-                .into_iter()
-                .filter(|name| name.len() > 1 && !COMMON.split_whitespace().any(|common| common == name))
-            {
+            for name in list.into_iter().filter(|name| {
+                name.len() > 1 && !COMMON.split_whitespace().any(|common| common == name)
+            }) {
                 let short = name
                     .split('.')
                     .next()
@@ -63,7 +64,10 @@ impl Names {
                     .to_owned();
                 if count < MOST_NAMES && !names.contains_key(&name) {
                     count += usize::from(!names.contains_key(&short));
-                    let placeholder = names.entry(short).or_insert_with(|| format!("{label}{count}")).clone();
+                    let placeholder = names
+                        .entry(short)
+                        .or_insert_with(|| format!("{label}{count}"))
+                        .clone();
                     names.insert(name, placeholder);
                 }
             }

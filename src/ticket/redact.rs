@@ -41,7 +41,11 @@ impl Redactor {
                     plan.home
                         .as_deref()
                         .map(|home| text::base_name(home).to_owned())
-                        .filter(|_| plan.home.as_ref().is_some_and(|home| home.starts_with("/home/"))),
+                        .filter(|_| {
+                            plan.home
+                                .as_ref()
+                                .is_some_and(|home| home.starts_with("/home/"))
+                        }),
                 ),
             );
             names.homes.extend(plan.home);
@@ -55,21 +59,38 @@ impl Redactor {
             );
             runs.for_each(|run| names.hosts.extend(RunFolder::open(&[&run], None).hosts()));
         }
-        names.hosts.extend(report.ranks.iter().filter_map(|rank| rank.host.clone()).chain([os::host_name()]));
+        names.hosts.extend(
+            report
+                .ranks
+                .iter()
+                .filter_map(|rank| rank.host.clone())
+                .chain([os::host_name()]),
+        );
         names.users.extend(os::user_name());
         names.homes.extend(os::variable("HOME"));
         names.learn(&serde_json::to_string(report)?);
         for file in evidence.iter().filter(|file| !file.is_dump) {
             let mut head = Vec::new();
-            let _ = file.open().map(|reader| reader.take(32 << 20).read_to_end(&mut head));
+            let _ = file
+                .open()
+                .map(|reader| reader.take(32 << 20).read_to_end(&mut head));
             names.learn(&String::from_utf8_lossy(&head));
         }
         let names = names.placeholders();
         let mut longest_first: Vec<&String> = names.keys().collect();
         longest_first.sort_by_key(|name| std::cmp::Reverse(name.len()));
-        let pattern = longest_first.iter().map(|name| regex::escape(name)).collect::<Vec<_>>().join("|");
-        let finder =
-            (!names.is_empty()).then(|| regex::RegexBuilder::new(&pattern).size_limit(1 << 28).build()).transpose()?;
+        let pattern = longest_first
+            .iter()
+            .map(|name| regex::escape(name))
+            .collect::<Vec<_>>()
+            .join("|");
+        let finder = (!names.is_empty())
+            .then(|| {
+                regex::RegexBuilder::new(&pattern)
+                    .size_limit(1 << 28)
+                    .build()
+            })
+            .transpose()?;
         let mut kernels: Vec<String> = report
             .findings
             .iter()
@@ -78,9 +99,15 @@ impl Redactor {
             .take(64)
             .collect();
         kernels.extend(kernels.clone().iter().flat_map(|kernel| {
-            [symbol::short(kernel), quick_xml::escape::partial_escape(kernel.as_str()).into_owned()]
+            [
+                symbol::short(kernel),
+                quick_xml::escape::partial_escape(kernel.as_str()).into_owned(),
+            ]
         }));
-        let (secrets, tokens) = (Secrets::of_this_process::<&str>(&[], &[]), Regex::new(&PRIVACY.tokens.join("|"))?);
+        let (secrets, tokens) = (
+            Secrets::of_this_process::<&str>(&[], &[]),
+            Regex::new(&PRIVACY.tokens.join("|"))?,
+        );
         Ok(Redactor {
             secrets,
             tokens,
@@ -97,14 +124,23 @@ impl Redactor {
     pub fn field(&mut self, field: &str, value: &str) -> String {
         let value = self.without_secrets(value);
         self.in_private_key = false;
-        if matches!(field, "kernel" | "function" | "variant" | "id") { value } else { self.without_names(&value) }
+        if matches!(field, "kernel" | "function" | "variant" | "id") {
+            value
+        } else {
+            self.without_names(&value)
+        }
     }
 
     /// One line of a log. A private key, or the value of a continued option, is known by the lines before it.
     pub fn line(&mut self, line: &str) -> String {
         // The empty piece between a CR and its LF is no line.
-        let is_value = !line.is_empty() && std::mem::replace(&mut self.value_follows, awaits_secret(line));
-        let line = self.without_secrets(&if is_value { without_first_value(line) } else { line.to_owned() });
+        let is_value =
+            !line.is_empty() && std::mem::replace(&mut self.value_follows, awaits_secret(line));
+        let line = self.without_secrets(&if is_value {
+            without_first_value(line)
+        } else {
+            line.to_owned()
+        });
         self.without_names(&line)
     }
 
@@ -118,17 +154,27 @@ impl Redactor {
             }
         };
         if self.in_private_key {
-            step("private keys", &|text| regex!(r"[A-Za-z0-9+/=]{16,}").replace_all(text, MASK).into_owned());
+            step("private keys", &|text| {
+                regex!(r"[A-Za-z0-9+/=]{16,}")
+                    .replace_all(text, MASK)
+                    .into_owned()
+            });
         }
         step("private keys", &|text| {
             regex!(r"(BEGIN [A-Z ]*PRIVATE KEY-----)[A-Za-z0-9+/=\\\s]{16,}")
                 .replace_all(text, format!("${{1}}{MASK}"))
                 .into_owned()
         });
-        step("values of secret variables", &|text| self.secrets.mask_text(text));
-        step("tokens", &|text| self.tokens.replace_all(text, MASK).into_owned());
+        step("values of secret variables", &|text| {
+            self.secrets.mask_text(text)
+        });
+        step("tokens", &|text| {
+            self.tokens.replace_all(text, MASK).into_owned()
+        });
         step("credentials in URLs", &|text| {
-            regex!(r#"://[^/\s<>"]+@"#).replace_all(text, format!("://{MASK}@")).into_owned()
+            regex!(r#"://[^/\s<>"]+@"#)
+                .replace_all(text, format!("://{MASK}@"))
+                .into_owned()
         });
         step("credentials in URLs", &|text| {
             regex!(r"([?&;](?:sig|signature|code)=)[^\s&\x22'<>]+")
@@ -139,7 +185,9 @@ impl Redactor {
             let after = regex!(
                 r"((?i-u:authorization)[\x22']?: ?[\x22']?(?:[A-Za-z]+ )?|(?:wandb|huggingface-cli) login +|(?:docker login|sshpass)(?: [^|;&]*?)? -p +|(?:^| )(?:-u|--user)[ =][^\s:/]+:)[^\s\x22'<>-][^\s\x22'<>]*"
             );
-            after.replace_all(text, format!("${{1}}{MASK}")).into_owned()
+            after
+                .replace_all(text, format!("${{1}}{MASK}"))
+                .into_owned()
         });
         step("secret arguments", &without_secret_settings);
         if text.contains("PRIVATE KEY-----") {
@@ -152,11 +200,16 @@ impl Redactor {
     }
 
     fn without_names(&mut self, text: &str) -> String {
-        let Some(finder) = self.finder.as_ref().filter(|finder| finder.is_match(text)) else { return text.to_owned() };
+        let Some(finder) = self.finder.as_ref().filter(|finder| finder.is_match(text)) else {
+            return text.to_owned();
+        };
         let kernels: Vec<_> = self
             .kernels
             .iter()
-            .flat_map(|kernel| text.match_indices(kernel.as_str()).map(|(at, kernel)| at..at + kernel.len()))
+            .flat_map(|kernel| {
+                text.match_indices(kernel.as_str())
+                    .map(|(at, kernel)| at..at + kernel.len())
+            })
             .collect();
         let replace = |found: &Captures| {
             let name = found.get_match();

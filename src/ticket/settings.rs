@@ -14,17 +14,26 @@ pub fn without_secret_settings(text: &str) -> String {
     ));
     let (mut out, mut done, mut from) = (String::new(), 0, 0);
     while let Some(found) = setting.captures_at(text, from) {
-        let (name, between, value) = (&found[1], found[2].trim_start_matches(['"', '\'', ']']), &found[3]);
+        let (name, between, value) = (
+            &found[1],
+            found[2].trim_start_matches(['"', '\'', ']']),
+            &found[3],
+        );
         let (end, is_quoted) = (found.get_match().end(), value.starts_with(['"', '\'']));
         // Prose is full of "key" and "pass", so a plain word counts only where it looks like a setting.
         let is_setting = match between.trim() {
             "" => name.starts_with("--"),
-            "," => is_quoted && (name.starts_with("--") || (name.contains('_') && name == name.to_uppercase())),
+            "," => {
+                is_quoted
+                    && (name.starts_with("--")
+                        || (name.contains('_') && name == name.to_uppercase()))
+            }
             "│" | "|" => name.contains('_') && value.len() >= 6,
             ":" => {
                 is_quoted
                     || name.contains(['_', '-'])
-                    || (value.len() >= 6 && !["key", "pass"].contains(&name.to_lowercase().as_str()))
+                    || (value.len() >= 6
+                        && !["key", "pass"].contains(&name.to_lowercase().as_str()))
             }
             _ => true,
         };
@@ -50,5 +59,7 @@ pub fn awaits_secret(line: &str) -> bool {
 }
 
 pub fn without_first_value(line: &str) -> String {
-    regex!(r#"^(\s*)(?:"[^"]*"|'[^']*'|[^\s-]\S*)"#).replace(line, format!("${{1}}{MASK}")).into_owned()
+    regex!(r#"^(\s*)(?:"[^"]*"|'[^']*'|[^\s-]\S*)"#)
+        .replace(line, format!("${{1}}{MASK}"))
+        .into_owned()
 }

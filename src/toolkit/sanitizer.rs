@@ -15,7 +15,8 @@ use std::time::Duration;
 /// The hidden command that the trial launch runs.
 pub const PROBE: &str = "__probe";
 const PATIENCE: Duration = Duration::from_secs(60);
-const REINSTALL: &str = "`cutriage doctor --install` fetches one that works, or name another with --sanitizer";
+const REINSTALL: &str =
+    "`cutriage doctor --install` fetches one that works, or name another with --sanitizer";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Sanitizer {
@@ -36,12 +37,15 @@ struct Proof {
 /// What `PROBE` does: lists the libraries that tell whether the sanitizer got in.
 pub fn report_probe(to: &Path) -> Result<()> {
     let mapped = process::mapped_files(std::process::id()).unwrap_or_default();
-    let libraries = ["libsanitizer-collection", "libcuda.so"].map(|name| process::find_library(&mapped, name));
+    let libraries =
+        ["libsanitizer-collection", "libcuda.so"].map(|name| process::find_library(&mapped, name));
     rundir::write_json(to, &libraries)
 }
 
 fn stamp(path: &Path) -> String {
-    path.metadata().map(|about| format!("{} {:?}", about.len(), about.modified().ok())).unwrap_or_default()
+    path.metadata()
+        .map(|about| format!("{} {:?}", about.len(), about.modified().ok()))
+        .unwrap_or_default()
 }
 
 impl Sanitizer {
@@ -51,12 +55,20 @@ impl Sanitizer {
             return Sanitizer::proven(&super::chosen("--sanitizer", path)?);
         }
         let candidates = super::candidates(SANITIZER);
-        let capabilities = if candidates.len() > 1 { gpu::cached_capabilities() } else { Vec::new() };
+        let capabilities = if candidates.len() > 1 {
+            gpu::cached_capabilities()
+        } else {
+            Vec::new()
+        };
         let driver = gpu::kernel_driver_version();
         let (mut first_error, mut misfit) = (None, None);
         for path in &candidates {
             match Sanitizer::proven(path) {
-                Ok(found) if GPUS.misfit(&found.version, driver.as_deref(), &capabilities).is_none() => {
+                Ok(found)
+                    if GPUS
+                        .misfit(&found.version, driver.as_deref(), &capabilities)
+                        .is_none() =>
+                {
                     return Ok(found);
                 }
                 Ok(found) => misfit = misfit.or(Some(found)),
@@ -85,29 +97,49 @@ impl Sanitizer {
             &driver,
         ]);
         let cache = os::cache_folder().map(|folder| folder.join("probes").join(key + ".json"));
-        let cached = cache.as_deref().and_then(|cache| rundir::read_json::<Proof>(cache).ok());
-        if let Some(proof) =
-            cached.filter(|proof| proof.libraries.iter().all(|(library, then)| stamp(library) == *then))
-        {
+        let cached = cache
+            .as_deref()
+            .and_then(|cache| rundir::read_json::<Proof>(cache).ok());
+        if let Some(proof) = cached.filter(|proof| {
+            proof
+                .libraries
+                .iter()
+                .all(|(library, then)| stamp(library) == *then)
+        }) {
             return Ok(proof.sanitizer);
         }
         let sanitizer = Sanitizer::read_help(path)?;
-        let libraries = sanitizer.try_out()?.into_iter().map(|library| (library.clone(), stamp(&library))).collect();
-        let proof = Proof { sanitizer, libraries };
-        if let Some(cache) =
-            cache.filter(|cache| cache.parent().is_some_and(|folder| rundir::make_private(folder).is_ok()))
-        {
+        let libraries = sanitizer
+            .try_out()?
+            .into_iter()
+            .map(|library| (library.clone(), stamp(&library)))
+            .collect();
+        let proof = Proof {
+            sanitizer,
+            libraries,
+        };
+        if let Some(cache) = cache.filter(|cache| {
+            cache
+                .parent()
+                .is_some_and(|folder| rundir::make_private(folder).is_ok())
+        }) {
             let _ = rundir::write_json(&cache, &proof);
         }
         Ok(proof.sanitizer)
     }
 
     pub fn read_help(path: &Path) -> Result<Sanitizer> {
-        let broken = |what: String| anyhow!("the sanitizer at {} is broken: {what}.\n{REINSTALL}", path.display());
+        let broken = |what: String| {
+            anyhow!(
+                "the sanitizer at {} is broken: {what}.\n{REINSTALL}",
+                path.display()
+            )
+        };
         let output = os::capture(&duct::cmd(path, ["--help"]), PATIENCE)
             .map_err(|error| broken(format!("it cannot be run ({error})")))?;
         let output = output.ok_or_else(|| broken("it never answered --help".into()))?;
-        let help = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
+        let help =
+            String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
         let options = spelling::options_in(&help);
         if !options.contains_key("log-file") {
             return Err(broken(format!(
@@ -115,9 +147,15 @@ impl Sanitizer {
                 text::clip(help.lines().next().unwrap_or_default(), 200)
             )));
         }
-        let version =
-            help.lines().find_map(|line| line.strip_prefix("Version ")?.split(' ').next()).unwrap_or("unknown");
-        Ok(Sanitizer { path: path.to_owned(), version: version.into(), options })
+        let version = help
+            .lines()
+            .find_map(|line| line.strip_prefix("Version ")?.split(' ').next())
+            .unwrap_or("unknown");
+        Ok(Sanitizer {
+            path: path.to_owned(),
+            version: version.into(),
+            options,
+        })
     }
 
     /// Launches cutriage under this sanitizer. Several releases answer --version and never start a program.
@@ -139,7 +177,10 @@ impl Sanitizer {
         if let Some([Some(injected), driver]) = libraries {
             return Ok([injected].into_iter().chain(driver).collect());
         }
-        let (path, real) = (self.path.display(), self.path.canonicalize().unwrap_or_default());
+        let (path, real) = (
+            self.path.display(),
+            self.path.canonicalize().unwrap_or_default(),
+        );
         if os::cuda::Driver::load().is_err() {
             bail!(
                 "{} has no NVIDIA driver library (libcuda.so.1), and without it every program crashes under the sanitizer.\n{}",
@@ -157,13 +198,19 @@ impl Sanitizer {
             "never starts the program that it is given"
         };
         let mut said = std::fs::read(folder.path().join(rundir::SANITIZER_LOG)).unwrap_or_default();
-        said.extend(output.into_iter().flat_map(|output| [output.stderr, output.stdout].concat()));
+        said.extend(
+            output
+                .into_iter()
+                .flat_map(|output| [output.stderr, output.stdout].concat()),
+        );
         let said = String::from_utf8_lossy(&said);
         let last = said
             .lines()
             .map(|line| line.trim_start_matches(['=', ' ']))
             .rfind(|line| !line.is_empty() && *line != "COMPUTE-SANITIZER");
-        let last = last.map(|line| format!(" (\"{}\")", text::clip(line, 200))).unwrap_or_default();
+        let last = last
+            .map(|line| format!(" (\"{}\")", text::clip(line, 200)))
+            .unwrap_or_default();
         bail!(
             "the sanitizer at {path} is broken: it {what}{last}. NVIDIA's pip wheels up to 13.0 lack the files for that.\n{REINSTALL}"
         )
@@ -183,7 +230,11 @@ impl Sanitizer {
                 "all",
                 "follows child processes, which releases before CUDA 12.4 do not by default",
             ),
-            flag("launch-timeout", "0", "waits for the first CUDA call, however long the job takes to start"),
+            flag(
+                "launch-timeout",
+                "0",
+                "waits for the first CUDA call, however long the job takes to start",
+            ),
         ]
     }
 }

@@ -7,7 +7,11 @@ use crate::plan::BLOCKING;
 use crate::text::{self, quote, shell_line};
 
 fn we_set(run: Option<&Run>, name: &str) -> bool {
-    run.is_some_and(|run| run.settings.iter().any(|setting| setting.name == name && !setting.value.is_empty()))
+    run.is_some_and(|run| {
+        run.settings
+            .iter()
+            .any(|setting| setting.name == name && !setting.value.is_empty())
+    })
 }
 
 /// Files each symptom as aftermath if a fault explains it, and otherwise as a warning that says if it was our doing.
@@ -16,19 +20,29 @@ pub fn explain_symptoms(report: &mut Report, facts: &Facts) {
         .findings
         .iter()
         .chain(&report.suppressed)
-        .any(|finding| finding.record.kind.kills_context() || finding.record.kind == Kind::LaunchFailure);
+        .any(|finding| {
+            finding.record.kind.kills_context() || finding.record.kind == Kind::LaunchFailure
+        });
     let run = report.run.as_ref();
     for (symptom, aside) in &facts.symptoms {
         let ours = symptom.ours.as_ref().filter(|name| we_set(run, name)).map(|name| {
             let profile = run.map_or("memcheck", |run| &run.profile);
             format!("This is our doing: cutriage set {name}. To leave it unset, put `env.{name} = false` under `[profile.{profile}]` in cutriage.toml; an overrun inside a cached block then goes unseen.")
         });
-        let slowed = symptom.under_sanitizer.clone().filter(|_| run.is_some_and(|run| run.sanitizer.is_some()));
+        let slowed = symptom
+            .under_sanitizer
+            .clone()
+            .filter(|_| run.is_some_and(|run| run.sanitizer.is_some()));
         if is_dead {
             aside.clone().add_to(&mut report.aftermath);
         } else if let Some(fix) = ours.or(slowed).or(symptom.alone.clone()) {
             // A time-out comes with lines that also read as a failure of NCCL.
-            if symptom.code != "nccl" || !facts.symptoms.iter().any(|(other, _)| other.code == "collective-timeout") {
+            if symptom.code != "nccl"
+                || !facts
+                    .symptoms
+                    .iter()
+                    .any(|(other, _)| other.code == "collective-timeout")
+            {
                 report.warnings.push(Note {
                     ranks: aside.ranks.clone(),
                     ..Note::new(&symptom.code, &aside.summary).with_fix(fix)
@@ -36,18 +50,27 @@ pub fn explain_symptoms(report: &mut Report, facts: &Facts) {
             }
         }
     }
-    report.aftermath.sort_by_key(|aside| aside.summary.starts_with("the launcher"));
+    report
+        .aftermath
+        .sort_by_key(|aside| aside.summary.starts_with("the launcher"));
 }
 
 /// Which of our settings could have made a job hang.
 pub fn hang_suspects(run: &Run) -> String {
-    let blocking = we_set(Some(run), BLOCKING)
-        .then(|| format!("cutriage set {BLOCKING}=1, which can deadlock NCCL: retry with --launch-blocking off."));
+    let blocking = we_set(Some(run), BLOCKING).then(|| {
+        format!(
+            "cutriage set {BLOCKING}=1, which can deadlock NCCL: retry with --launch-blocking off."
+        )
+    });
     let slow = run.sanitizer.is_some().then(|| {
         "The sanitizer slows a job many times over: allow more time, or narrow the check with --kernel.".to_owned()
     });
     let suspects: Vec<String> = blocking.into_iter().chain(slow).collect();
-    if suspects.is_empty() { "None of cutriage's settings is known to hang a job.".into() } else { suspects.join(" ") }
+    if suspects.is_empty() {
+        "None of cutriage's settings is known to hang a job.".into()
+    } else {
+        suspects.join(" ")
+    }
 }
 
 fn about(finding: &Finding, report: &Report) -> Vec<String> {
@@ -55,11 +78,17 @@ fn about(finding: &Finding, report: &Report) -> Vec<String> {
     if let Some(xid) = record.xid {
         advice.push(Xid::get(xid).advice().to_owned());
     } else if record.kind == Kind::GpuHardware {
-        advice.push("The GPU reported a hardware error. Look for an Xid in the kernel log (`dmesg`).".into());
+        advice.push(
+            "The GPU reported a hardware error. Look for an Xid in the kernel log (`dmesg`)."
+                .into(),
+        );
     } else if record.is_second_hand() && record.kind.kills_context() {
         let blocking = we_set(report.run.as_ref(), BLOCKING);
-        let innocent =
-            if blocking { "" } else { " Kernels run asynchronously, so the traceback's line may be innocent." };
+        let innocent = if blocking {
+            ""
+        } else {
+            " Kernels run asynchronously, so the traceback's line may be innocent."
+        };
         advice.push(format!("This error says that an earlier kernel failed, not which.{innocent} It stays until the process or notebook kernel restarts."));
     } else if record.kind == Kind::Assert {
         let usual = if record.message.contains("n_classes") {
@@ -68,21 +97,35 @@ fn about(finding: &Finding, report: &Report) -> Vec<String> {
             "Usually an index or label is out of range"
         };
         advice.push(format!("{usual}. The traceback's line may be innocent, and the error stays until the process or notebook kernel restarts."));
-    } else if record.kernel.is_some() && record.source.is_none() && record.origin != Origin::DumpLog {
+    } else if record.kernel.is_some() && record.source.is_none() && record.origin != Origin::DumpLog
+    {
         advice.push("Build the kernel with -lineinfo to get its source line.".into());
     }
-    advice.extend(record.api.as_ref().and_then(|api| CudaError::by_code(api.code?)?.advice.clone()));
-    let frames =
-        record.host_stack.iter().map(|frame| format!("{frame} {}", frame.module.as_deref().unwrap_or_default()));
-    let mentioned: Vec<String> =
-        frames.chain(record.kernel.clone()).chain(report.aftermath.iter().map(|aside| aside.summary.clone())).collect();
+    advice.extend(
+        record
+            .api
+            .as_ref()
+            .and_then(|api| CudaError::by_code(api.code?)?.advice.clone()),
+    );
+    let frames = record
+        .host_stack
+        .iter()
+        .map(|frame| format!("{frame} {}", frame.module.as_deref().unwrap_or_default()));
+    let mentioned: Vec<String> = frames
+        .chain(record.kernel.clone())
+        .chain(report.aftermath.iter().map(|aside| aside.summary.clone()))
+        .collect();
     advice.extend(library_advice(&mentioned.join("\n")).filter(|_| record.kind.kills_context()));
     advice
 }
 
 /// Adds the advice and the next step. `paths` are the inputs, as the user would type them.
 pub fn advise(report: &mut Report, facts: &Facts, paths: &[String]) {
-    let advice = report.findings.first().map(|finding| about(finding, report)).unwrap_or_default();
+    let advice = report
+        .findings
+        .first()
+        .map(|finding| about(finding, report))
+        .unwrap_or_default();
     extend_unique(&mut report.advice, advice);
     let command = match &report.run {
         Some(run) => shell_line(&run.command),
@@ -90,55 +133,92 @@ pub fn advise(report: &mut Report, facts: &Facts, paths: &[String]) {
         None => shell_line(&facts.command),
     };
     let ticket = format!("cutriage ticket {}", shell_line(paths));
-    let ran_sanitizer = report.run.as_ref().is_some_and(|run| run.sanitizer.is_some());
-    let has_gap = |codes: &[&str]| report.gaps.iter().any(|gap| codes.contains(&gap.code.as_str()));
+    let ran_sanitizer = report
+        .run
+        .as_ref()
+        .is_some_and(|run| run.sanitizer.is_some());
+    let has_gap = |codes: &[&str]| {
+        report
+            .gaps
+            .iter()
+            .any(|gap| codes.contains(&gap.code.as_str()))
+    };
     let has_warning = |code: &str| report.warnings.iter().any(|note| note.code == code);
-    let broken =
-        has_gap(&["no-gpu", "broken-install", "wsl-debugger", "unsupported-gpu", "tool-error", "wrapper-error"]);
-    report.next = Some(match report.findings.first().map(|finding| &finding.record) {
-        Some(record) if matches!(record.kind, Kind::GpuHardware | Kind::GpuDriver) => "cutriage doctor".into(),
-        Some(record)
-            if record.kind == Kind::LaunchFailure
-                && matches!(record.api.as_ref().and_then(|api| api.code), Some(98 | 209)) =>
-        {
-            "cutriage doctor".into()
-        }
-        Some(record) if record.origin.is_sanitizer() && !record.is_second_hand() => ticket,
-        Some(record) if record.kind == Kind::Assert && !record.is_second_hand() && report.run.is_some() => ticket,
-        Some(record) => match (&record.kernel, facts.dumps.first().filter(|_| report.run.is_none())) {
-            (Some(kernel), _) if record.kind != Kind::Assert => {
-                format!("cutriage --kernel {} {command}", quote(symbol::base(kernel)))
+    let broken = has_gap(&[
+        "no-gpu",
+        "broken-install",
+        "wsl-debugger",
+        "unsupported-gpu",
+        "tool-error",
+        "wrapper-error",
+    ]);
+    report.next = Some(
+        match report.findings.first().map(|finding| &finding.record) {
+            Some(record) if matches!(record.kind, Kind::GpuHardware | Kind::GpuDriver) => {
+                "cutriage doctor".into()
             }
-            (None, Some(dump)) => format!("cutriage report {}", quote(dump)),
-            _ if (ran_sanitizer && report.gaps.is_empty()) || record.origin.is_sanitizer() => {
-                format!("cutriage hunt {command}")
+            Some(record)
+                if record.kind == Kind::LaunchFailure
+                    && matches!(record.api.as_ref().and_then(|api| api.code), Some(98 | 209)) =>
+            {
+                "cutriage doctor".into()
             }
-            _ if broken => "cutriage doctor".into(),
-            _ => format!("cutriage {command}"),
+            Some(record) if record.origin.is_sanitizer() && !record.is_second_hand() => ticket,
+            Some(record)
+                if record.kind == Kind::Assert
+                    && !record.is_second_hand()
+                    && report.run.is_some() =>
+            {
+                ticket
+            }
+            Some(record) => match (
+                &record.kernel,
+                facts.dumps.first().filter(|_| report.run.is_none()),
+            ) {
+                (Some(kernel), _) if record.kind != Kind::Assert => {
+                    format!(
+                        "cutriage --kernel {} {command}",
+                        quote(symbol::base(kernel))
+                    )
+                }
+                (None, Some(dump)) => format!("cutriage report {}", quote(dump)),
+                _ if (ran_sanitizer && report.gaps.is_empty()) || record.origin.is_sanitizer() => {
+                    format!("cutriage hunt {command}")
+                }
+                _ if broken => "cutriage doctor".into(),
+                _ => format!("cutriage {command}"),
+            },
+            None if broken => "cutriage doctor".into(),
+            None if has_gap(&["timed-out"]) && we_set(report.run.as_ref(), BLOCKING) => {
+                format!("cutriage --launch-blocking off {command}")
+            }
+            None if has_warning("collective-timeout")
+                || (has_gap(&["timed-out"]) && ran_sanitizer) =>
+            {
+                let limit = report
+                    .run
+                    .as_ref()
+                    .and_then(|run| run.seconds)
+                    .map_or("30m".into(), |seconds| text::duration(seconds.max(10.0)));
+                format!("cutriage --profile coredump --timeout {limit} {command}")
+            }
+            None if ran_sanitizer
+                && report
+                    .run
+                    .as_ref()
+                    .is_some_and(|run| matches!(run.exit_code, Some(132 | 134..=136 | 139))) =>
+            {
+                format!("cutriage --profile gdb {command}")
+            }
+            None if report.verdict == Verdict::Clean => {
+                match report.run.as_ref().map(|run| run.profile.as_str()) {
+                    // A fault that went away under the sanitizer is often a matter of timing.
+                    Some("memcheck") => format!("cutriage --profile racecheck {command}"),
+                    _ => return,
+                }
+            }
+            None if ran_sanitizer => "cutriage doctor".into(),
+            None => format!("cutriage {command}"),
         },
-        None if broken => "cutriage doctor".into(),
-        None if has_gap(&["timed-out"]) && we_set(report.run.as_ref(), BLOCKING) => {
-            format!("cutriage --launch-blocking off {command}")
-        }
-        None if has_warning("collective-timeout") || (has_gap(&["timed-out"]) && ran_sanitizer) => {
-            let limit = report
-                .run
-                .as_ref()
-                .and_then(|run| run.seconds)
-                .map_or("30m".into(), |seconds| text::duration(seconds.max(10.0)));
-            format!("cutriage --profile coredump --timeout {limit} {command}")
-        }
-        None if ran_sanitizer
-            && report.run.as_ref().is_some_and(|run| matches!(run.exit_code, Some(132 | 134..=136 | 139))) =>
-        {
-            format!("cutriage --profile gdb {command}")
-        }
-        None if report.verdict == Verdict::Clean => match report.run.as_ref().map(|run| run.profile.as_str()) {
-            // A fault that went away under the sanitizer is often a matter of timing.
-            Some("memcheck") => format!("cutriage --profile racecheck {command}"),
-            _ => return,
-        },
-        None if ran_sanitizer => "cutriage doctor".into(),
-        None => format!("cutriage {command}"),
-    });
+    );
 }

@@ -36,7 +36,9 @@ fn could_be_one(cause: Kind, effect: Kind) -> bool {
         Kind::GpuHardware | Kind::GpuDriver => is_about_the_gpu(cause),
         Kind::LaunchFailure => false,
         Kind::KernelFailure | Kind::HardwareException => true,
-        Kind::Assert | Kind::IllegalInstruction => cause == effect || cause == Kind::HardwareException,
+        Kind::Assert | Kind::IllegalInstruction => {
+            cause == effect || cause == Kind::HardwareException
+        }
         _ => cause != Kind::Assert,
     }
 }
@@ -49,7 +51,11 @@ enum Link {
 
 fn link(cause: &Group, effect: &Group) -> Option<Link> {
     let (first, second) = (&cause.finding.record, &effect.finding.record);
-    let (strong, weak, earlier) = (strength(first), strength(second), cause.order < effect.order);
+    let (strong, weak, earlier) = (
+        strength(first),
+        strength(second),
+        cause.order < effect.order,
+    );
     // XML has bare names, so it cannot tell one variant from another.
     if cause.finding.id == effect.finding.id
         && effect.finding.evidence == [Origin::SanitizerXml]
@@ -59,15 +65,19 @@ fn link(cause: &Group, effect: &Group) -> Option<Link> {
         return Some(Link::Twin);
     }
     if first.kind == Kind::LaunchFailure && second.kind == Kind::LaunchFailure {
-        return (first.origin.is_sanitizer() && !second.origin.is_sanitizer()).then_some(Link::Twin);
+        return (first.origin.is_sanitizer() && !second.origin.is_sanitizer())
+            .then_some(Link::Twin);
     }
-    if !first.kind.kills_context() || (is_about_the_gpu(second.kind) && !is_about_the_gpu(first.kind)) {
+    if !first.kind.kills_context()
+        || (is_about_the_gpu(second.kind) && !is_about_the_gpu(first.kind))
+    {
         return None;
     }
     let one_event = strong > weak && could_be_one(first.kind, second.kind);
     // A dead context is one process's. Another rank's different error is its own.
     let (here, there) = (&cause.finding.ranks, &effect.finding.ranks);
-    let one_process = here.is_empty() || there.is_empty() || there.iter().any(|rank| here.contains(rank));
+    let one_process =
+        here.is_empty() || there.is_empty() || there.iter().any(|rank| here.contains(rank));
     match weak {
         Strength::ChannelStopped => (strong > weak).then_some(Link::Aftermath),
         Strength::SecondHand => (one_event
@@ -76,9 +86,12 @@ fn link(cause: &Group, effect: &Group) -> Option<Link> {
         Strength::Xid => one_event.then_some(Link::Aftermath),
         Strength::DumpMessages | Strength::Debugger => {
             let kernels = first.kernel.as_deref().zip(second.kernel.as_deref());
-            let same_kernel = kernels.is_none_or(|(first, second)| symbol::base(first) == symbol::base(second));
-            let names_more =
-                strong == weak && first.kernel.is_some() && second.kernel.is_none() && first.kind == second.kind;
+            let same_kernel =
+                kernels.is_none_or(|(first, second)| symbol::base(first) == symbol::base(second));
+            let names_more = strong == weak
+                && first.kernel.is_some()
+                && second.kernel.is_none()
+                && first.kind == second.kind;
             ((one_event || names_more) && same_kernel).then_some(Link::Twin)
         }
         Strength::Direct => None,
@@ -100,17 +113,23 @@ pub(super) fn fold_aftermath(mut groups: Vec<Group>, aftermath: &mut Vec<Aside>)
     });
     let mut causes: Vec<usize> = Vec::new();
     for at in by_strength {
-        let links = causes.iter().filter_map(|cause| Some((*cause, link(&groups[*cause], &groups[at])?)));
+        let links = causes
+            .iter()
+            .filter_map(|cause| Some((*cause, link(&groups[*cause], &groups[at])?)));
         let Some((cause, link)) = links.min_by_key(|(cause, _)| *cause) else {
             causes.push(at);
             continue;
         };
         let effect = std::mem::take(&mut groups[at].finding);
         let cause = &mut groups[cause].finding;
-        let same_rank =
-            cause.ranks.is_empty() || effect.ranks.is_empty() || cause.ranks.first() == effect.ranks.first();
+        let same_rank = cause.ranks.is_empty()
+            || effect.ranks.is_empty()
+            || cause.ranks.first() == effect.ranks.first();
         if cause.record.host_stack.is_empty() && same_rank {
-            cause.record.host_stack.clone_from(&effect.record.host_stack);
+            cause
+                .record
+                .host_stack
+                .clone_from(&effect.record.host_stack);
         }
         if cause.ranks.is_empty() {
             cause.ranks.extend(effect.ranks.first());
@@ -123,15 +142,28 @@ pub(super) fn fold_aftermath(mut groups: Vec<Group>, aftermath: &mut Vec<Aside>)
             }
             Link::Aftermath => {
                 let record = effect.record;
-                let summary =
-                    match record.api.and_then(|api| api.error.or(api.code.map(|code| format!("error {code}")))) {
-                        Some(error) => format!("later calls returned {error}"),
-                        None => record.message.clone(),
-                    };
+                let summary = match record
+                    .api
+                    .and_then(|api| api.error.or(api.code.map(|code| format!("error {code}"))))
+                {
+                    Some(error) => format!("later calls returned {error}"),
+                    None => record.message.clone(),
+                };
                 let example = record.details.into_iter().next().unwrap_or(record.message);
-                Aside { summary, count: effect.count, ranks: effect.ranks, example }.add_to(aftermath);
+                Aside {
+                    summary,
+                    count: effect.count,
+                    ranks: effect.ranks,
+                    example,
+                }
+                .add_to(aftermath);
             }
         }
     }
-    groups.into_iter().enumerate().filter(|(at, _)| causes.contains(at)).map(|(_, group)| group).collect()
+    groups
+        .into_iter()
+        .enumerate()
+        .filter(|(at, _)| causes.contains(at))
+        .map(|(_, group)| group)
+        .collect()
 }

@@ -25,24 +25,44 @@ fn position(record: &Record) -> Option<String> {
         return Some("the page that holds it, from Xid 31".into());
     }
     let Allocation { base, size } = record.allocation?;
-    let (allocation, end) = (format!("a {}-byte allocation", thousands(size)), base.0.saturating_add(size));
+    let (allocation, end) = (
+        format!("a {}-byte allocation", thousands(size)),
+        base.0.saturating_add(size),
+    );
     Some(match address {
-        _ if address < base.0 => format!("{} before {allocation}", text::count(base.0 - address, "byte")),
-        _ if address < end => format!("{} into {allocation}", text::count(address - base.0, "byte")),
+        _ if address < base.0 => format!(
+            "{} before {allocation}",
+            text::count(base.0 - address, "byte")
+        ),
+        _ if address < end => format!(
+            "{} into {allocation}",
+            text::count(address - base.0, "byte")
+        ),
         _ if address == end => format!("just past the end of {allocation}"),
         _ if address - end < JUST_PAST => {
-            format!("just past the end of {allocation} (by {})", text::count(address - end, "byte"))
+            format!(
+                "just past the end of {allocation} (by {})",
+                text::count(address - end, "byte")
+            )
         }
-        _ => format!("{} past the end of {allocation}", text::count(address - end, "byte")),
+        _ => format!(
+            "{} past the end of {allocation}",
+            text::count(address - end, "byte")
+        ),
     })
 }
 
 fn hint(record: &Record) -> Option<String> {
     let address = record.address?.0;
-    let on_chip = record.space.as_deref().is_some_and(|space| space != "global");
+    let on_chip = record
+        .space
+        .as_deref()
+        .is_some_and(|space| space != "global");
     let hint = match record.kind {
         Kind::Misaligned => {
-            let size = record.size.filter(|size| *size > 1 && address % size != 0)?;
+            let size = record
+                .size
+                .filter(|size| *size > 1 && address % size != 0)?;
             return Some(format!(
                 "misaligned: the address is not a multiple of {size}, as when a sliced tensor or an odd offset is read through a wider type"
             ));
@@ -53,11 +73,17 @@ fn hint(record: &Record) -> Option<String> {
         Kind::OutOfBounds if on_chip => {
             "past the block's shared or local memory; check the index, and the size given at launch"
         }
-        Kind::OutOfBounds | Kind::IllegalAddress if address < NEAR => "a null pointer, or a small offset from one",
+        Kind::OutOfBounds | Kind::IllegalAddress if address < NEAR => {
+            "a null pointer, or a small offset from one"
+        }
         Kind::OutOfBounds => {
             let Allocation { base, size } = record.allocation?;
             let end = base.0.saturating_add(size);
-            let distance = if address < base.0 { base.0 - address } else { address.saturating_sub(end) };
+            let distance = if address < base.0 {
+                base.0 - address
+            } else {
+                address.saturating_sub(end)
+            };
             let pooled = size > 0 && size % POOL_BLOCK == 0;
             let hint = match distance {
                 FAR.. => "far from any allocation, as after a 32-bit index overflow, or with a host or uninitialised pointer",
@@ -81,27 +107,46 @@ fn hint(record: &Record) -> Option<String> {
 
 /// Adds the lines around each finding, where its source file is on this machine.
 pub fn attach_snippets(report: &mut Report, cwd: &Path) {
-    for finding in report.findings.iter_mut().filter(|finding| finding.snippet.is_none()) {
+    for finding in report
+        .findings
+        .iter_mut()
+        .filter(|finding| finding.snippet.is_none())
+    {
         finding.snippet = finding.location().and_then(|source| snippet(source, cwd));
     }
 }
 
 fn snippet(source: &Source, cwd: &Path) -> Option<Snippet> {
     // The path comes from a log, so only files that are plainly source code are opened.
-    const ENDINGS: &[&str] =
-        &["cu", "cuh", "c", "cc", "cpp", "cxx", "h", "hpp", "inl", "py", "pyx", "jl", "rs", "ptx", "f90", "cuf"];
+    const ENDINGS: &[&str] = &[
+        "cu", "cuh", "c", "cc", "cpp", "cxx", "h", "hpp", "inl", "py", "pyx", "jl", "rs", "ptx",
+        "f90", "cuf",
+    ];
     const AROUND: u32 = 2;
     let path = cwd.join(&source.file);
-    path.extension().filter(|ending| ENDINGS.iter().any(|known| ending.eq_ignore_ascii_case(known)))?;
-    path.metadata().ok().filter(|about| about.is_file() && about.len() < 16 << 20)?;
+    path.extension().filter(|ending| {
+        ENDINGS
+            .iter()
+            .any(|known| ending.eq_ignore_ascii_case(known))
+    })?;
+    path.metadata()
+        .ok()
+        .filter(|about| about.is_file() && about.len() < 16 << 20)?;
     let bytes = std::fs::read(path).ok()?;
     let first_line = source.line.saturating_sub(AROUND).max(1);
     let code = String::from_utf8_lossy(&bytes);
-    let lines =
-        code.lines().skip(first_line as usize - 1).take((source.line.checked_sub(first_line)? + AROUND + 1) as usize);
-    let lines: Vec<String> =
-        lines.map(|line| text::clip(&text::printable(&line.replace('\t', "    ")), 160).into_owned()).collect();
-    (lines.len() as u32 > source.line - first_line).then(|| Snippet { source: source.clone(), first_line, lines })
+    let lines = code
+        .lines()
+        .skip(first_line as usize - 1)
+        .take((source.line.checked_sub(first_line)? + AROUND + 1) as usize);
+    let lines: Vec<String> = lines
+        .map(|line| text::clip(&text::printable(&line.replace('\t', "    ")), 160).into_owned())
+        .collect();
+    (lines.len() as u32 > source.line - first_line).then(|| Snippet {
+        source: source.clone(),
+        first_line,
+        lines,
+    })
 }
 
 #[cfg(test)]
@@ -110,17 +155,52 @@ fn the_address_suggests_a_cause() {
     use crate::model::Address;
     let base = 0x7f00_0000_0000;
     for (address, kind, position_says, hint_says) in [
-        (base + 1024, Kind::OutOfBounds, "just past the end of a 1,024-byte", "off-by-one"),
-        (base + 1124, Kind::OutOfBounds, "100 bytes past the end", "bounds check"),
-        (base - 4, Kind::OutOfBounds, "4 bytes before", "negative index"),
-        (base - (1 << 33), Kind::OutOfBounds, "8,589,934,592 bytes before", "index overflow"),
+        (
+            base + 1024,
+            Kind::OutOfBounds,
+            "just past the end of a 1,024-byte",
+            "off-by-one",
+        ),
+        (
+            base + 1124,
+            Kind::OutOfBounds,
+            "100 bytes past the end",
+            "bounds check",
+        ),
+        (
+            base - 4,
+            Kind::OutOfBounds,
+            "4 bytes before",
+            "negative index",
+        ),
+        (
+            base - (1 << 33),
+            Kind::OutOfBounds,
+            "8,589,934,592 bytes before",
+            "index overflow",
+        ),
         (8, Kind::OutOfBounds, "before", "null pointer"),
-        (base + 2, Kind::Misaligned, "2 bytes into", "not a multiple of 4"),
+        (
+            base + 2,
+            Kind::Misaligned,
+            "2 bytes into",
+            "not a multiple of 4",
+        ),
     ] {
-        let allocation = Some(Allocation { base: Address(base), size: 1024 });
-        let record = Record { kind, address: Some(Address(address)), size: Some(4), allocation, ..Record::default() };
+        let allocation = Some(Allocation {
+            base: Address(base),
+            size: 1024,
+        });
+        let record = Record {
+            kind,
+            address: Some(Address(address)),
+            size: Some(4),
+            allocation,
+            ..Record::default()
+        };
         assert!(
-            position(&record).unwrap().contains(position_says) && hint(&record).unwrap().contains(hint_says),
+            position(&record).unwrap().contains(position_says)
+                && hint(&record).unwrap().contains(hint_says),
             "{address:#x}"
         );
     }

@@ -5,7 +5,8 @@ use super::{cause, fingerprint};
 use crate::ingest::{Facts, Records, limits};
 use crate::knowledge::{Harmless, Xid, XidRole, users_frame};
 use crate::model::{
-    Address, Aside, Finding, Kind, Note, Origin, Record, Report, Site, Source, Suppression, extend_unique, symbol,
+    Address, Aside, Finding, Kind, Note, Origin, Record, Report, Site, Source, Suppression,
+    extend_unique, symbol,
 };
 use crate::text::{self, base_name};
 use std::collections::{BTreeMap, HashMap};
@@ -35,7 +36,11 @@ pub(super) struct Counter {
 impl Counter {
     fn add(&mut self, record: &Record, unit: (usize, bool)) {
         if self.unit != unit {
-            *self = Counter { settled: self.totals(), unit, by_origin: [0; 7] };
+            *self = Counter {
+                settled: self.totals(),
+                unit,
+                by_origin: [0; 7],
+            };
         }
         self.by_origin[record.origin as usize] += 1;
         self.by_origin[Origin::SanitizerXml as usize] += u64::from(record.joined);
@@ -129,10 +134,9 @@ impl Tally {
     pub fn read_dump(&mut self, fault: Option<Record>, facts: Facts) {
         self.files += 1;
         if let Some(mut record) = fault {
-            let mut pages = self
-                .pages
-                .iter()
-                .filter(|(pids, _)| self.unit.owns_xids || pids.iter().any(|pid| record.pids.contains(pid)));
+            let mut pages = self.pages.iter().filter(|(pids, _)| {
+                self.unit.owns_xids || pids.iter().any(|pid| record.pids.contains(pid))
+            });
             if let Some((_, page)) = pages.next_back() {
                 record.address = Some(*page);
             }
@@ -154,7 +158,12 @@ impl Tally {
         let rank = self.unit.rank;
         for (symptom, mut aside) in facts.symptoms.drain(..) {
             aside.ranks = rank.map_or(aside.ranks, |rank| vec![rank]);
-            match self.facts.symptoms.iter_mut().find(|(known, _)| known.code == symptom.code) {
+            match self
+                .facts
+                .symptoms
+                .iter_mut()
+                .find(|(known, _)| known.code == symptom.code)
+            {
                 Some(_) if self.unit.echo => {}
                 Some((_, known)) => {
                     known.count += aside.count;
@@ -166,9 +175,15 @@ impl Tally {
         let snapshots = facts.snapshots.drain(..).filter(|_| !self.unit.echo);
         self.facts
             .snapshots
-            .extend(snapshots.map(|snapshot| crate::model::Snapshot { rank: rank.or(snapshot.rank), ..snapshot }));
-        let (warnings, dumps, command) =
-            (std::mem::take(&mut facts.warnings), std::mem::take(&mut facts.dumps), std::mem::take(&mut facts.command));
+            .extend(snapshots.map(|snapshot| crate::model::Snapshot {
+                rank: rank.or(snapshot.rank),
+                ..snapshot
+            }));
+        let (warnings, dumps, command) = (
+            std::mem::take(&mut facts.warnings),
+            std::mem::take(&mut facts.dumps),
+            std::mem::take(&mut facts.command),
+        );
         self.facts.absorb(Facts {
             warnings,
             dumps,
@@ -183,7 +198,11 @@ impl Tally {
 
     fn add(&mut self, mut record: Record) {
         record.rank = self.unit.rank.or(record.rank);
-        if let (Some(31), Some(page), true) = (record.xid, record.address, self.pages.len() < limits::FINDINGS) {
+        if let (Some(31), Some(page), true) = (
+            record.xid,
+            record.address,
+            self.pages.len() < limits::FINDINGS,
+        ) {
             self.pages.push((record.pids.clone(), page));
         }
         let aside = |summary: String, example: &str| Aside {
@@ -193,18 +212,25 @@ impl Tally {
             example: example.into(),
         };
         if let Some(rule) = Harmless::rule_for(&record) {
-            return aside(rule.summary.clone(), &format!("{} ({})", record.message, rule.why))
-                .add_to(&mut self.harmless);
+            return aside(
+                rule.summary.clone(),
+                &format!("{} ({})", record.message, rule.why),
+            )
+            .add_to(&mut self.harmless);
         }
         let rule = self.rules.matching(&record);
-        let is_minor =
-            record.kind == Kind::ApiError || record.xid.is_some_and(|xid| Xid::get(xid).role == XidRole::Note);
+        let is_minor = record.kind == Kind::ApiError
+            || record
+                .xid
+                .is_some_and(|xid| Xid::get(xid).role == XidRole::Note);
         if is_minor && rule.is_none() {
             let call = record.api.as_ref().and_then(|api| {
                 Some(format!(
                     "{} returned {}",
                     api.call.as_ref()?,
-                    api.error.clone().or(api.code.map(|code| format!("error {code}")))?
+                    api.error
+                        .clone()
+                        .or(api.code.map(|code| format!("error {code}")))?
                 ))
             });
             let summary = if self.minor.len() < limits::NOTES {
@@ -215,15 +241,26 @@ impl Tally {
             return aside(summary, &record.message).add_to(&mut self.minor);
         }
         if self.last_variant.0 != record.kernel {
-            self.last_variant = (record.kernel.clone(), record.kernel.as_deref().and_then(symbol::variant));
+            self.last_variant = (
+                record.kernel.clone(),
+                record.kernel.as_deref().and_then(symbol::variant),
+            );
         }
         // After a fault every call returns the same error, wherever it is made.
         let is_sticky = record.is_second_hand() && record.kind.kills_context();
         let repeats_launch = record.kind == Kind::LaunchFailure && !record.origin.is_sanitizer();
-        let id = if is_sticky || repeats_launch { record.kind.name() } else { fingerprint::id(&record) };
+        let id = if is_sticky || repeats_launch {
+            record.kind.name()
+        } else {
+            fingerprint::id(&record)
+        };
         let key = Key {
             id,
-            variant: self.last_variant.1.clone().or_else(|| fingerprint::variant_without_kernel(&record)),
+            variant: self
+                .last_variant
+                .1
+                .clone()
+                .or_else(|| fingerprint::variant_without_kernel(&record)),
             rule,
         };
         let order = (self.files, record.offset);
@@ -231,7 +268,10 @@ impl Tally {
             Some(at) => *at,
             None if self.groups.len() >= limits::FINDINGS => return self.overflow += 1,
             None => {
-                let finding = Finding { variant: key.variant.clone(), ..Finding::default() };
+                let finding = Finding {
+                    variant: key.variant.clone(),
+                    ..Finding::default()
+                };
                 self.groups.push(Group {
                     finding,
                     order: (usize::MAX, 0),
@@ -250,21 +290,43 @@ impl Tally {
     pub fn finish(mut self) -> (Report, Facts) {
         let mut report = Report::empty();
         let mut groups: Vec<Group> = self.groups.into_iter().map(Group::finished).collect();
-        groups.sort_by_key(|group| (matches!(group.finding.record.kind, Kind::Leak | Kind::UnusedMemory), group.order));
+        groups.sort_by_key(|group| {
+            (
+                matches!(group.finding.record.kind, Kind::Leak | Kind::UnusedMemory),
+                group.order,
+            )
+        });
         for mut group in cause::fold_aftermath(groups, &mut report.aftermath) {
             let finding = &mut group.finding;
-            if finding.ranks.is_empty() && finding.record.kind.kills_context() && finding.record.xid.is_none() {
-                finding.ranks.extend(self.facts.blamed.map(|(_, rank)| rank));
+            if finding.ranks.is_empty()
+                && finding.record.kind.kills_context()
+                && finding.record.xid.is_none()
+            {
+                finding
+                    .ranks
+                    .extend(self.facts.blamed.map(|(_, rank)| rank));
             }
             super::describe::describe(finding);
-            finding.suppressed_by =
-                group.rule.or_else(|| self.rules.matching_id(finding)).map(|rule| self.rules.reason(rule));
-            if finding.suppressed_by.is_some() { &mut report.suppressed } else { &mut report.findings }
-                .push(group.finding);
+            finding.suppressed_by = group
+                .rule
+                .or_else(|| self.rules.matching_id(finding))
+                .map(|rule| self.rules.reason(rule));
+            if finding.suppressed_by.is_some() {
+                &mut report.suppressed
+            } else {
+                &mut report.findings
+            }
+            .push(group.finding);
         }
-        let is_dead =
-            report.findings.iter().chain(&report.suppressed).any(|finding| finding.record.kind.kills_context());
-        let is_hardware = report.findings.iter().any(|finding| finding.record.kind == Kind::GpuHardware);
+        let is_dead = report
+            .findings
+            .iter()
+            .chain(&report.suppressed)
+            .any(|finding| finding.record.kind.kills_context());
+        let is_hardware = report
+            .findings
+            .iter()
+            .any(|finding| finding.record.kind == Kind::GpuHardware);
         for aside in self.minor {
             if is_dead
                 && (is_hardware || !aside.summary.starts_with("Xid "))
@@ -272,9 +334,15 @@ impl Tally {
             {
                 aside.add_to(&mut report.aftermath);
             } else {
-                let times =
-                    if aside.count > 1 { format!(" ({})", text::count(aside.count, "time")) } else { String::new() };
-                report.warnings.push(Note { ranks: aside.ranks, ..Note::new("minor-error", aside.summary + &times) });
+                let times = if aside.count > 1 {
+                    format!(" ({})", text::count(aside.count, "time"))
+                } else {
+                    String::new()
+                };
+                report.warnings.push(Note {
+                    ranks: aside.ranks,
+                    ..Note::new("minor-error", aside.summary + &times)
+                });
             }
         }
         if self.overflow > 0 {
@@ -283,11 +351,16 @@ impl Tally {
                 limits::FINDINGS,
                 text::count(self.overflow, "record")
             );
-            report.gaps.push(Note::new("too-many-findings", message).with_fix("Narrow the check with --kernel."));
+            report.gaps.push(
+                Note::new("too-many-findings", message).with_fix("Narrow the check with --kernel."),
+            );
         }
         (report.unused_suppressions, report.expired_suppressions) = self.rules.leftovers();
-        (report.harmless, report.total_errors, report.unprinted_errors) =
-            (self.harmless, self.facts.total, self.facts.unprinted);
+        (
+            report.harmless,
+            report.total_errors,
+            report.unprinted_errors,
+        ) = (self.harmless, self.facts.total, self.facts.unprinted);
         report.warnings.append(&mut self.facts.warnings);
         report.snapshots = std::mem::take(&mut self.facts.snapshots);
         (report, self.facts)
@@ -299,10 +372,20 @@ impl Group {
         self.counter.add(&record, unit_key);
         extend_unique(
             &mut self.finding.evidence,
-            record.joined.then_some(Origin::SanitizerXml).into_iter().chain([record.origin]),
+            record
+                .joined
+                .then_some(Origin::SanitizerXml)
+                .into_iter()
+                .chain([record.origin]),
         );
-        if let Some(rank) = record.rank.filter(|_| !unit.echo || self.counter.totals()[0] == 0) {
-            self.ranks.entry(rank).and_modify(|first| *first = order.min(*first)).or_insert(order);
+        if let Some(rank) = record
+            .rank
+            .filter(|_| !unit.echo || self.counter.totals()[0] == 0)
+        {
+            self.ranks
+                .entry(rank)
+                .and_modify(|first| *first = order.min(*first))
+                .or_insert(order);
         }
         let host_line = || {
             users_frame(&record.host_stack)
@@ -317,31 +400,47 @@ impl Group {
             if !self.sites.iter().any(same) && self.sites.len() < SITES {
                 self.sites.push((source.clone(), Counter::default()));
             }
-            self.sites.iter_mut().filter(|site| same(site)).for_each(|(_, counter)| counter.add(&record, unit_key));
+            self.sites
+                .iter_mut()
+                .filter(|site| same(site))
+                .for_each(|(_, counter)| counter.add(&record, unit_key));
         }
         let shown = &mut self.finding.record;
         let is_fuller_twin = shown.origin == Origin::SanitizerXml
             && record.origin == Origin::SanitizerText
             && (shown.rank, shown.address) == (record.rank, record.address);
         if order < self.order || is_fuller_twin {
-            (*shown, self.order, self.finding.host) = (record, order.min(self.order), unit.host.clone());
+            (*shown, self.order, self.finding.host) =
+                (record, order.min(self.order), unit.host.clone());
         } else if record.is_second_hand()
             && shown.host_stack.is_empty()
             && (shown.rank.is_none() || shown.rank == record.rank)
         {
             shown.host_stack = record.host_stack;
-        } else if matches!(shown.kind, Kind::InvalidAccess | Kind::HardwareException) && shown.xid.is_some() {
+        } else if matches!(shown.kind, Kind::InvalidAccess | Kind::HardwareException)
+            && shown.xid.is_some()
+        {
             shown.kind = record.kind;
         }
     }
 
     fn finished(mut self) -> Group {
-        let mut ranks: Vec<(Order, u32)> = self.ranks.iter().map(|(rank, order)| (*order, *rank)).collect();
+        let mut ranks: Vec<(Order, u32)> = self
+            .ranks
+            .iter()
+            .map(|(rank, order)| (*order, *rank))
+            .collect();
         ranks.sort_unstable();
         self.finding.ranks = ranks.into_iter().map(|(_, rank)| rank).collect();
         self.finding.count = self.counter.count();
-        self.finding.sites =
-            self.sites.drain(..).map(|(source, counter)| Site { source, count: counter.count() }).collect();
+        self.finding.sites = self
+            .sites
+            .drain(..)
+            .map(|(source, counter)| Site {
+                source,
+                count: counter.count(),
+            })
+            .collect();
         self.finding.id = fingerprint::id(&self.finding.record);
         self.finding.evidence.sort_unstable();
         self

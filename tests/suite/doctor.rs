@@ -3,10 +3,10 @@
 use crate::support::*;
 
 fn with_gpu(sandbox: &Sandbox, name: &str, driver: &str, capability: Option<&str>, ecc: &str) {
-    let capability = capability
-        .map_or("echo 'Field \"compute_cap\" is not a valid field to query.'; exit 2".into(), |known| {
-            format!("echo {known}")
-        });
+    let capability = capability.map_or(
+        "echo 'Field \"compute_cap\" is not a valid field to query.'; exit 2".into(),
+        |known| format!("echo {known}"),
+    );
     sandbox.program("nvidia-smi", &format!("case $1 in *compute_cap*) {capability} ;; *index*) echo '0, GPU-1, {name}, {driver}, 16000' ;; *ecc*) echo {ecc} ;; *) echo '[N/A]' ;; esac"));
 }
 
@@ -30,7 +30,9 @@ fn every_sanitizer_and_debugger_is_tried_for_real() {
         .says("never starts the program")
         .says("(CUDA 13.5)")
         .says("12.1/bin/compute-sanitizer launches, and is the one in use");
-    done.says("cuda-gdb   12.9 at").says("no GPU is visible").says("built without CUDA");
+    done.says("cuda-gdb   12.9 at")
+        .says("no GPU is visible")
+        .says("built without CUDA");
     sandbox
         .sh("env -u LD_LIBRARY_PATH cutriage doctor --format json")
         .exits(1)
@@ -52,8 +54,13 @@ fn a_k80_is_not_called_incompatible() {
         .says("very likely cannot check")
         .says("cu102")
         .says("cuda-memcheck");
-    done.omits("incompatible").omits("has no code for").omits("too old");
-    sandbox.sh("cutriage doctor --install").exits(125).says("very likely cannot check Kepler");
+    done.omits("incompatible")
+        .omits("has no code for")
+        .omits("too old");
+    sandbox
+        .sh("cutriage doctor --install")
+        .exits(125)
+        .says("very likely cannot check Kepler");
 }
 
 #[test]
@@ -61,7 +68,13 @@ fn a_k80_is_not_called_incompatible() {
 fn a_v100_gets_a_cuda_12_sanitizer_and_a_wheel_that_has_its_code() {
     let sandbox = Sandbox::with_sanitizer("12.1").on_path(&tool("sanitizer-13.2/bin"));
     sandbox.sh("cutriage true").says("CUDA 13.2");
-    with_gpu(&sandbox, "Tesla V100-SXM2-16GB", "535.54.03", Some("7.0"), "0");
+    with_gpu(
+        &sandbox,
+        "Tesla V100-SXM2-16GB",
+        "535.54.03",
+        Some("7.0"),
+        "0",
+    );
     with_torch(&sandbox, "13.0", "sm_75 sm_90 compute_120");
     sandbox
         .sh("cutriage doctor")
@@ -76,9 +89,17 @@ fn a_v100_gets_a_cuda_12_sanitizer_and_a_wheel_that_has_its_code() {
 #[ignore = "needs the real tools"]
 fn an_h100s_health_is_read_and_a_listing_alone_does_not_pass_the_self_test() {
     let sandbox = Sandbox::with_sanitizer("13.2").env("WSL_DISTRO_NAME", "Ubuntu");
-    with_gpu(&sandbox, "NVIDIA H100 80GB HBM3", "590.44.01", Some("9.0"), "3");
+    with_gpu(
+        &sandbox,
+        "NVIDIA H100 80GB HBM3",
+        "590.44.01",
+        Some("9.0"),
+        "3",
+    );
     with_torch(&sandbox, "13.0", "sm_80 sm_90");
-    sandbox.program("dmesg", "cat $FIXTURES/logs/xid-79.log").program("reg.exe", "exit 1");
+    sandbox
+        .program("dmesg", "cat $FIXTURES/logs/xid-79.log")
+        .program("reg.exe", "exit 1");
     let done = sandbox
         .sh("cutriage doctor")
         .exits(1)
@@ -86,7 +107,8 @@ fn an_h100s_health_is_read_and_a_listing_alone_does_not_pass_the_self_test() {
         .says("uncorrected ECC errors")
         .says("Xid 79")
         .says("EnableDebuggerInterface.bat");
-    done.says("the kernel was not launched: the driver finds no usable GPU").omits("has no code for");
+    done.says("the kernel was not launched: the driver finds no usable GPU")
+        .omits("has no code for");
 }
 
 #[test]
@@ -106,9 +128,21 @@ fn without_a_gpu_the_demo_says_so_and_shows_the_sample() {
 #[test]
 fn help_opens_with_examples_and_the_binary_has_its_own_completions_and_man_page() {
     let sandbox = Sandbox::new();
-    assert!(sandbox.sh("cutriage --help").exits(0).stdout.starts_with("Examples:"));
-    sandbox.sh("source <(cutriage completions bash) && complete -p cutriage").exits(0);
-    sandbox.sh("cutriage man").exits(0).says(".TH cutriage 1").says("fail\\-fast");
+    assert!(
+        sandbox
+            .sh("cutriage --help")
+            .exits(0)
+            .stdout
+            .starts_with("Examples:")
+    );
+    sandbox
+        .sh("source <(cutriage completions bash) && complete -p cutriage")
+        .exits(0);
+    sandbox
+        .sh("cutriage man")
+        .exits(0)
+        .says(".TH cutriage 1")
+        .says("fail\\-fast");
 }
 
 #[test]
@@ -116,7 +150,9 @@ fn help_opens_with_examples_and_the_binary_has_its_own_completions_and_man_page(
 fn the_gpu_programs_and_the_self_tests_ptx_compile() {
     let sandbox = Sandbox::new().on_path(&tool("nvcc/bin"));
     sandbox
-        .sh(&format!("python3 {ROOT}/tests/gpu/run.py build programs && ls programs"))
+        .sh(&format!(
+            "python3 {ROOT}/tests/gpu/run.py build programs && ls programs"
+        ))
         .exits(0)
         .says("out_of_bounds");
     sandbox.sh("for arch in sm_50 sm_90; do ptxas -arch $arch $FIXTURES/selftest.ptx -o $arch || exit; done; grep -c cutriage_planted_overrun sm_90").exits(0);
@@ -128,7 +164,10 @@ fn the_gpu_programs_and_the_self_tests_ptx_compile() {
         .on_path(&tool("sanitizer-13.2/bin"))
         .env("LD_LIBRARY_PATH", &tool("driver/cuda-compat"))
         .env("CUDA_VISIBLE_DEVICES", "");
-    sandbox.sh(&suite).says("0 passed, 1 failed\n1\n").says("sanitizer.log");
+    sandbox
+        .sh(&suite)
+        .says("0 passed, 1 failed\n1\n")
+        .says("sanitizer.log");
 }
 
 #[test]
@@ -136,13 +175,29 @@ fn the_gpu_programs_and_the_self_tests_ptx_compile() {
 fn on_a_gpu_every_planted_bug_is_found() {
     let suite = format!("{ROOT}/tests/gpu/run.py");
     let programs = tempfile::tempdir().unwrap();
-    duct::cmd!("python3", &suite, "build", programs.path(), "--nvcc", tool("nvcc/bin/nvcc")).run().unwrap();
+    duct::cmd!(
+        "python3",
+        &suite,
+        "build",
+        programs.path(),
+        "--nvcc",
+        tool("nvcc/bin/nvcc")
+    )
+    .run()
+    .unwrap();
     assert!(
-        duct::cmd!("python3", &suite, "check", CUTRIAGE, programs.path(), programs.path().join("saved"))
-            .unchecked()
-            .run()
-            .unwrap()
-            .status
-            .success()
+        duct::cmd!(
+            "python3",
+            &suite,
+            "check",
+            CUTRIAGE,
+            programs.path(),
+            programs.path().join("saved")
+        )
+        .unchecked()
+        .run()
+        .unwrap()
+        .status
+        .success()
     );
 }

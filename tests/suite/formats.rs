@@ -7,11 +7,22 @@ const FORMATS: [&str; 6] = ["text", "json", "markdown", "html", "junit", "sarif"
 /// Reports on copies of the fixtures, so that no path of the checkout gets into a snapshot.
 fn snapshot_every_format(name: &str, arguments: &str) {
     let sandbox = Sandbox::new();
-    sandbox.sh("cp -r $FIXTURES/format-1 $FIXTURES/logs $FIXTURES/xml $FIXTURES/real .").exits(0);
-    sandbox.write("clean.log", "========= COMPUTE-SANITIZER\n========= ERROR SUMMARY: 0 errors\n");
-    sandbox.write("rules.toml", "[[suppress]]\nkind = 'race'\nreason = 'it is benign'\n");
+    sandbox
+        .sh("cp -r $FIXTURES/format-1 $FIXTURES/logs $FIXTURES/xml $FIXTURES/real .")
+        .exits(0);
+    sandbox.write(
+        "clean.log",
+        "========= COMPUTE-SANITIZER\n========= ERROR SUMMARY: 0 errors\n",
+    );
+    sandbox.write(
+        "rules.toml",
+        "[[suppress]]\nkind = 'race'\nreason = 'it is benign'\n",
+    );
     for format in FORMATS {
-        let output = sandbox.sh(&format!("cutriage report --format {format} {arguments}")).exits(0).stdout;
+        let output = sandbox
+            .sh(&format!("cutriage report --format {format} {arguments}"))
+            .exits(0)
+            .stdout;
         insta::assert_snapshot!(format!("{name}.{format}"), output);
     }
 }

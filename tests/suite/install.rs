@@ -6,11 +6,17 @@ use crate::support::*;
 /// Runs a line with this machine's own environment, so that cargo, pip and conda find their settings.
 fn on_this_machine(sandbox: &Sandbox, line: &str) -> Done {
     let mut command = std::process::Command::new("bash");
-    command
-        .args(["-c", line])
-        .current_dir(&sandbox.cwd)
-        .env("PATH", format!("{}:{}", tool("torch/bin"), std::env::var("PATH").unwrap()));
-    finish(command.stdout(std::process::Stdio::piped()).stderr(std::process::Stdio::piped()).spawn().unwrap())
+    command.args(["-c", line]).current_dir(&sandbox.cwd).env(
+        "PATH",
+        format!("{}:{}", tool("torch/bin"), std::env::var("PATH").unwrap()),
+    );
+    finish(
+        command
+            .stdout(std::process::Stdio::piped())
+            .stderr(std::process::Stdio::piped())
+            .spawn()
+            .unwrap(),
+    )
 }
 
 #[test]
@@ -19,11 +25,16 @@ fn doctor_installs_a_sanitizer_that_run_then_finds() {
     for (with, release) in [("pip", "CUDA 13.5"), ("conda", "CUDA 13.2")] {
         let driver = tool("driver/cuda-compat");
         let sandbox = Sandbox::new().env("LD_LIBRARY_PATH", &driver);
-        sandbox.sh("cutriage doctor; ! ls ~/.local").exits(0).says("compute-sanitizer was not found");
+        sandbox
+            .sh("cutriage doctor; ! ls ~/.local")
+            .exits(0)
+            .says("compute-sanitizer was not found");
         let line = format!(
             "XDG_DATA_HOME=$PWD/../home/.local/share LD_LIBRARY_PATH={driver} {CUTRIAGE} doctor --install --with {with}"
         );
-        on_this_machine(&sandbox, &line).says("NVIDIA's licence").says("where cutriage will find it");
+        on_this_machine(&sandbox, &line)
+            .says("NVIDIA's licence")
+            .says("where cutriage will find it");
         sandbox.sh("cutriage --out o true").exits(98).says(release);
         assert_eq!(sandbox.json("o/report.json")["ranks"][0]["injected"], true);
     }
@@ -34,7 +45,10 @@ fn doctor_installs_a_sanitizer_that_run_then_finds() {
 fn each_of_the_three_installs_works_from_another_folder() {
     let sandbox = Sandbox::with_stand_in();
     // One build folder and the dev profile spare three release builds; what is packaged is the same.
-    let build = format!("export CARGO_TARGET_DIR={}/installs", env!("CARGO_TARGET_TMPDIR"));
+    let build = format!(
+        "export CARGO_TARGET_DIR={}/installs",
+        env!("CARGO_TARGET_TMPDIR")
+    );
     let checkout = format!(
         "mkdir repo && git -C {ROOT} ls-files -co --exclude-standard -z | tar -C {ROOT} --null --ignore-failed-read -T - -c | tar -C repo -x"
     );
@@ -46,14 +60,23 @@ fn each_of_the_three_installs_works_from_another_folder() {
     ];
     on_this_machine(
         &sandbox,
-        &format!("{build}; {checkout} && {commit} && {} && rm -rf repo cutriage-*", installs.join(" && ")),
+        &format!(
+            "{build}; {checkout} && {commit} && {} && rm -rf repo cutriage-*",
+            installs.join(" && ")
+        ),
     )
     .exits(0);
     sandbox.write("elsewhere/job.py", RANK_1_FAULTS);
     for prefix in ["git", "crate", "wheel"] {
-        sandbox.sh(&format!("cd elsewhere; ../{prefix}/bin/cutriage demo")).exits(0).says("FAULT");
         sandbox
-            .sh(&format!("cd elsewhere; ../{prefix}/bin/cutriage {} job.py", torchrun(2)))
+            .sh(&format!("cd elsewhere; ../{prefix}/bin/cutriage demo"))
+            .exits(0)
+            .says("FAULT");
+        sandbox
+            .sh(&format!(
+                "cd elsewhere; ../{prefix}/bin/cutriage {} job.py",
+                torchrun(2)
+            ))
             .exits(99)
             .says("2 of 2 ranks");
     }

@@ -17,8 +17,15 @@ fn with_mpi(which: &str) -> Sandbox {
 
 #[track_caller]
 fn rank_1_of_2_faults(sandbox: &Sandbox, launch: &str) -> Done {
-    sandbox.write("job.py", format!("{RANK_1_FAULTS}import sys\nprint(sys.argv[1:], 'PYTHON_EXEC' in os.environ)"));
-    sandbox.sh(launch).exits(99).says("2 of 2 ranks").says("first    rank 1 on")
+    sandbox.write(
+        "job.py",
+        format!("{RANK_1_FAULTS}import sys\nprint(sys.argv[1:], 'PYTHON_EXEC' in os.environ)"),
+    );
+    sandbox
+        .sh(launch)
+        .exits(99)
+        .says("2 of 2 ranks")
+        .says("first    rank 1 on")
 }
 
 #[test]
@@ -26,20 +33,52 @@ fn rank_1_of_2_faults(sandbox: &Sandbox, launch: &str) -> Done {
 fn torchrun_is_reached_in_each_of_its_forms() {
     let sandbox = Sandbox::with_stand_in();
     let options = || torchrun(2).replace("torchrun", "");
-    rank_1_of_2_faults(&sandbox, &format!("cutriage python -m torch.distributed.run {} -m job x", options()))
-        .says("['x'] False");
-    rank_1_of_2_faults(&sandbox, &format!("cutriage python -m torch.distributed.launch {} job.py", options()))
-        .says("['--local-rank=1']");
-    rank_1_of_2_faults(&sandbox, &format!("cutriage nohup time env A=1 torchrun {} --run-path job.py", options()));
-    sandbox.sh(&format!("PET_NO_PYTHON=1 cutriage torchrun {} true", options())).exits(98).says("never reported");
+    rank_1_of_2_faults(
+        &sandbox,
+        &format!(
+            "cutriage python -m torch.distributed.run {} -m job x",
+            options()
+        ),
+    )
+    .says("['x'] False");
+    rank_1_of_2_faults(
+        &sandbox,
+        &format!(
+            "cutriage python -m torch.distributed.launch {} job.py",
+            options()
+        ),
+    )
+    .says("['--local-rank=1']");
+    rank_1_of_2_faults(
+        &sandbox,
+        &format!(
+            "cutriage nohup time env A=1 torchrun {} --run-path job.py",
+            options()
+        ),
+    );
+    sandbox
+        .sh(&format!(
+            "PET_NO_PYTHON=1 cutriage torchrun {} true",
+            options()
+        ))
+        .exits(98)
+        .says("never reported");
 }
 
 #[test]
 #[ignore = "needs the real tools"]
 fn a_restart_gets_its_own_logs() {
     let sandbox = Sandbox::with_stand_in();
-    sandbox.program("job", "[[ $TORCHELASTIC_RESTART_COUNT == 0 ]] && gpu fault && exit 1; gpu ok");
-    sandbox.sh(&format!("cutriage --out o {} --max-restarts 1 --no-python job", torchrun(1))).exits(99);
+    sandbox.program(
+        "job",
+        "[[ $TORCHELASTIC_RESTART_COUNT == 0 ]] && gpu fault && exit 1; gpu ok",
+    );
+    sandbox
+        .sh(&format!(
+            "cutriage --out o {} --max-restarts 1 --no-python job",
+            torchrun(1)
+        ))
+        .exits(99);
     assert_eq!(
         json!([
             sandbox.json("o/report.json")["ranks"][0]["restarts"],
@@ -54,7 +93,11 @@ fn a_restart_gets_its_own_logs() {
 fn accelerate_is_reached_bare_and_with_a_config_file() {
     let sandbox = Sandbox::with_stand_in();
     sandbox.write("c.yaml", format!("compute_environment: LOCAL_MACHINE\ndistributed_type: MULTI_GPU\nnum_processes: 2\nmain_process_ip: 127.0.0.1\nmain_process_port: {}\n", free_port()));
-    rank_1_of_2_faults(&sandbox, "cutriage accelerate launch --config_file c.yaml -m job -- y").says("'y']");
+    rank_1_of_2_faults(
+        &sandbox,
+        "cutriage accelerate launch --config_file c.yaml -m job -- y",
+    )
+    .says("'y']");
     sandbox
         .write("one.py", "import os; os.system('gpu ok')")
         .sh("cutriage accelerate launch one.py")
@@ -77,9 +120,13 @@ fn deepspeed_ranks_get_their_local_rank() {
 #[test]
 #[ignore = "needs the real tools"]
 fn launchers_without_a_hook_get_one_sanitizer_over_the_tree() {
-    let sandbox = Sandbox::with_stand_in().env("MASTER_ADDR", "127.0.0.1").env("MASTER_PORT", &free_port().to_string());
+    let sandbox = Sandbox::with_stand_in()
+        .env("MASTER_ADDR", "127.0.0.1")
+        .env("MASTER_PORT", &free_port().to_string());
     let report = "def report(*_):\n    print('injected=' + str('libsanitizer-collection' in open('/proc/self/maps').read()), file=open('seen', 'a'))\n    __import__('os').system('gpu ok')\n";
-    sandbox.write("plain.py", format!("{report}report()")).program("script", &format!("{} plain.py", torchrun(2)));
+    sandbox
+        .write("plain.py", format!("{report}report()"))
+        .program("script", &format!("{} plain.py", torchrun(2)));
     sandbox.write(
         "spawn.py",
         format!(
@@ -87,10 +134,25 @@ fn launchers_without_a_hook_get_one_sanitizer_over_the_tree() {
         ),
     );
     sandbox.write("fabric.py", format!("{report}from lightning.fabric import Fabric\nfabric = Fabric(accelerator='cpu', devices=2, strategy='ddp')\nfabric.launch()\nreport()\nfabric.barrier()"));
-    sandbox.write("test_x.py", format!("{report}def test_a(): report()\ndef test_b(): report()"));
-    for command in ["script", "python spawn.py", "python fabric.py", "pytest -n 2 test_x.py"] {
-        sandbox.sh(&format!("rm -f seen; cutriage {command}")).exits(0).says("Checked    1 process tree");
-        assert_eq!(sandbox.read("seen"), "injected=True\n".repeat(2), "{command}");
+    sandbox.write(
+        "test_x.py",
+        format!("{report}def test_a(): report()\ndef test_b(): report()"),
+    );
+    for command in [
+        "script",
+        "python spawn.py",
+        "python fabric.py",
+        "pytest -n 2 test_x.py",
+    ] {
+        sandbox
+            .sh(&format!("rm -f seen; cutriage {command}"))
+            .exits(0)
+            .says("Checked    1 process tree");
+        assert_eq!(
+            sandbox.read("seen"),
+            "injected=True\n".repeat(2),
+            "{command}"
+        );
     }
 }
 
@@ -104,7 +166,9 @@ fn each_mpi_segment_is_reached_and_a_dying_rank_costs_no_evidence() {
             "until [[ $(ls up.* | wc -l) == 2 ]]; do sleep 0.1; done 2>/dev/null; gpu fault; kill -ABRT $$",
         );
         sandbox
-            .sh(&format!("{LOOPBACK} cutriage --out o {launcher} -n 2 stubborn : -n 1 dies"))
+            .sh(&format!(
+                "{LOOPBACK} cutriage --out o {launcher} -n 2 stubborn : -n 1 dies"
+            ))
             .exits(99)
             .says("3 of 3 ranks")
             .says("first    rank 2");
@@ -117,11 +181,16 @@ fn each_mpi_segment_is_reached_and_a_dying_rank_costs_no_evidence() {
 fn thirty_two_ranks_at_once_lose_nothing() {
     let sandbox = with_mpi("openmpi");
     let done = sandbox
-        .sh(&format!("{LOOPBACK} cutriage --out o mpirun -n 32 sh -c 'gpu fault; echo hello'"))
+        .sh(&format!(
+            "{LOOPBACK} cutriage --out o mpirun -n 32 sh -c 'gpu fault; echo hello'"
+        ))
         .exits(99)
         .says("32 of 32 ranks");
     assert_eq!(
-        (done.stdout.matches("hello").count(), &sandbox.json("o/report.json")["findings"][0]["count"]),
+        (
+            done.stdout.matches("hello").count(),
+            &sandbox.json("o/report.json")["findings"][0]["count"]
+        ),
         (32, &json!(32))
     );
 }
@@ -130,31 +199,63 @@ fn thirty_two_ranks_at_once_lose_nothing() {
 #[ignore = "needs the real tools"]
 fn the_wrapper_can_be_placed_by_hand_or_by_a_mark() {
     let sandbox = with_mpi("openmpi");
-    sandbox.sh(&format!("{LOOPBACK} mpirun -n 2 cutriage rank --out o -- gpu ok : -n 1 true")).exits(0);
-    sandbox.sh("cutriage report --check o").exits(98).says("2 of 3 ranks").says("rank 2: never reported");
+    sandbox
+        .sh(&format!(
+            "{LOOPBACK} mpirun -n 2 cutriage rank --out o -- gpu ok : -n 1 true"
+        ))
+        .exits(0);
+    sandbox
+        .sh("cutriage report --check o")
+        .exits(98)
+        .says("2 of 3 ranks")
+        .says("rank 2: never reported");
     sandbox.program("site-launcher", "shift; exec mpirun -n 2 \"$@\"");
-    sandbox.sh(&format!("{LOOPBACK} cutriage site-launcher --fast @cutriage gpu ok")).exits(0).says("2 of 2 ranks");
+    sandbox
+        .sh(&format!(
+            "{LOOPBACK} cutriage site-launcher --fast @cutriage gpu ok"
+        ))
+        .exits(0)
+        .says("2 of 2 ranks");
 }
 
 #[test]
 #[ignore = "needs the real tools"]
 fn nodes_share_a_folder_or_are_merged_afterwards() {
     let sandbox = Sandbox::with_stand_in();
-    sandbox.program("job", "echo blocking=$CUDA_LAUNCH_BLOCKING.; [[ $RANK == 1 ]] && gpu fault; gpu ok");
+    sandbox.program(
+        "job",
+        "echo blocking=$CUDA_LAUNCH_BLOCKING.; [[ $RANK == 1 ]] && gpu fault; gpu ok",
+    );
     for outs in [["shared --run-id j1", "shared --run-id j1"], ["a", "b"]] {
         let launch = torchrun(1);
         let nodes = [0, 1].map(|node| {
-            sandbox
-                .start(&format!("cutriage --out {} {launch} --nnodes 2 --node-rank {node} --no-python job", outs[node]))
+            sandbox.start(&format!(
+                "cutriage --out {} {launch} --nnodes 2 --node-rank {node} --no-python job",
+                outs[node]
+            ))
         });
         let [first, second] = nodes.map(finish);
-        first.exits(0).says("1 of the job's 2 ranks").says("blocking=.");
+        first
+            .exits(0)
+            .says("1 of the job's 2 ranks")
+            .says("blocking=.");
         second.exits(99);
     }
-    assert_eq!(each(&sandbox.json("shared/report.json")["ranks"], "state"), json!(["clean", "fault"]));
-    sandbox.sh("cutriage report --check a b").exits(99).says("2 of 2 ranks");
-    sandbox.sh("cutriage report --check a").exits(98).says("rank 1: never reported");
-    sandbox.sh("cutriage --out shared --run-id j2 true").exits(125);
+    assert_eq!(
+        each(&sandbox.json("shared/report.json")["ranks"], "state"),
+        json!(["clean", "fault"])
+    );
+    sandbox
+        .sh("cutriage report --check a b")
+        .exits(99)
+        .says("2 of 2 ranks");
+    sandbox
+        .sh("cutriage report --check a")
+        .exits(98)
+        .says("rank 1: never reported");
+    sandbox
+        .sh("cutriage --out shared --run-id j2 true")
+        .exits(125);
 }
 
 #[test]
@@ -163,16 +264,37 @@ fn srun_ranks_are_reached_on_two_nodes_and_end_with_their_logs() {
     let slurm = Slurm::start();
     let sandbox = slurm.sandbox();
     sandbox.program("job", "[[ $SLURM_PROCID == 3 ]] && gpu fault; gpu ok; echo on $SLURMD_NODENAME; touch up.$SLURM_PROCID; sleep ${1:-0}");
-    sandbox.sh("cutriage srun -N2 -n4 -l job").exits(99).says("4 of 4 ranks").says("first    rank 3").says("3: on b");
+    sandbox
+        .sh("cutriage srun -N2 -n4 -l job")
+        .exits(99)
+        .says("4 of 4 ranks")
+        .says("first    rank 3")
+        .says("3: on b");
     let nested = format!(
         "sh -c 'exec cutriage --out o --run-id $SLURM_JOB_ID {} --nnodes 2 --node-rank $SLURM_PROCID --no-python gpu ok'",
         torchrun(2)
     );
-    sandbox.sh(&format!("srun -N2 -n2 {nested} && cutriage report --check o")).exits(0).says("4 of 4 ranks");
-    rank_1_of_2_faults(&sandbox, &format!("cutriage srun -n1 {} job.py", torchrun(2)));
-    sandbox.program("one-dies", "gpu ok; [[ $SLURM_PROCID == 0 ]] && sleep 2 && exit 3; sleep 60");
-    sandbox.sh("cutriage srun -N2 -n2 -K1 one-dies").says("2 of 2 ranks");
-    sandbox.write("only-here", "#!/bin/sh\ngpu ok").sh("srun -n1 only-here && cutriage srun -n1 only-here").exits(0);
+    sandbox
+        .sh(&format!(
+            "srun -N2 -n2 {nested} && cutriage report --check o"
+        ))
+        .exits(0)
+        .says("4 of 4 ranks");
+    rank_1_of_2_faults(
+        &sandbox,
+        &format!("cutriage srun -n1 {} job.py", torchrun(2)),
+    );
+    sandbox.program(
+        "one-dies",
+        "gpu ok; [[ $SLURM_PROCID == 0 ]] && sleep 2 && exit 3; sleep 60",
+    );
+    sandbox
+        .sh("cutriage srun -N2 -n2 -K1 one-dies")
+        .says("2 of 2 ranks");
+    sandbox
+        .write("only-here", "#!/bin/sh\ngpu ok")
+        .sh("srun -n1 only-here && cutriage srun -n1 only-here")
+        .exits(0);
 
     sandbox.sh("rm up.*");
     let running = sandbox.start("exec cutriage srun -N2 -n2 job 60");
@@ -186,20 +308,31 @@ fn srun_ranks_are_reached_on_two_nodes_and_end_with_their_logs() {
 fn what_is_out_of_reach_is_refused_before_anything_starts() {
     let sandbox = Sandbox::new();
     sandbox.write("job.sh", "#!/bin/sh\n#SBATCH -N2\nsrun python train.py\n");
-    sandbox.sh("cutriage sbatch job.sh").exits(125).says("    cutriage srun python train.py");
+    sandbox
+        .sh("cutriage sbatch job.sh")
+        .exits(125)
+        .says("    cutriage srun python train.py");
     sandbox
         .sh("cutriage --profile racecheck docker run --rm image ./app")
         .exits(125)
         .says("docker run --rm image cutriage --profile racecheck ./app");
-    sandbox.sh("cutriage srun --new-option thing ./app").exits(125).says("ambiguous").says("@cutriage");
+    sandbox
+        .sh("cutriage srun --new-option thing ./app")
+        .exits(125)
+        .says("ambiguous")
+        .says("@cutriage");
     assert!(!sandbox.cwd.join("cutriage-runs").exists());
 }
 
 #[test]
 #[ignore = "needs the real tools"]
 fn one_runs_ranks_do_not_stand_in_for_anothers() {
-    let sandbox = Sandbox::with_stand_in().env("WORLD_SIZE", "2").env("LOCAL_RANK", "0");
-    let rank = |rank: u32, options: &str| sandbox.sh(&format!("RANK={rank} cutriage --run-id j {options} gpu ok"));
+    let sandbox = Sandbox::with_stand_in()
+        .env("WORLD_SIZE", "2")
+        .env("LOCAL_RANK", "0");
+    let rank = |rank: u32, options: &str| {
+        sandbox.sh(&format!("RANK={rank} cutriage --run-id j {options} gpu ok"))
+    };
     for (number, code) in [(0, 98), (1, 0), (0, 98), (1, 0)] {
         rank(number, "--out shared").exits(0);
         sandbox.sh("cutriage report --check shared").exits(code);
@@ -210,8 +343,12 @@ fn one_runs_ranks_do_not_stand_in_for_anothers() {
         .exits(98)
         .says("rank 1: never reported in one of the separate runs");
     rank(0, "--out narrow --ranks 0").exits(0);
-    sandbox.sh("RANK=1 cutriage --run-id j --out unchecked true").exits(98);
+    sandbox
+        .sh("RANK=1 cutriage --run-id j --out unchecked true")
+        .exits(98);
     for folders in ["narrow unchecked", "unchecked narrow"] {
-        sandbox.sh(&format!("cutriage report --check {folders}")).exits(98);
+        sandbox
+            .sh(&format!("cutriage report --check {folders}"))
+            .exits(98);
     }
 }

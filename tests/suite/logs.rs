@@ -5,10 +5,19 @@ use serde_json::{Value, json};
 
 fn first_finding(report: &Value) -> String {
     let finding = &report["findings"][0];
-    let source = finding["source"]["file"]
-        .as_str()
-        .map(|file| format!("{}:{}", file.rsplit('/').next().unwrap(), finding["source"]["line"]));
-    let parts = [finding["kind"].as_str(), finding["kernel"].as_str(), finding["address"].as_str(), source.as_deref()];
+    let source = finding["source"]["file"].as_str().map(|file| {
+        format!(
+            "{}:{}",
+            file.rsplit('/').next().unwrap(),
+            finding["source"]["line"]
+        )
+    });
+    let parts = [
+        finding["kind"].as_str(),
+        finding["kernel"].as_str(),
+        finding["address"].as_str(),
+        source.as_deref(),
+    ];
     parts.map(|part| part.unwrap_or("-")).join(" | ")
 }
 
@@ -17,18 +26,45 @@ const ANSWERS: [(&str, &str); 20] = [
         "sanitizer-12.log",
         "out-of-bounds | void moe::route_tokens<long>(const T1 *, int) | 0x7f1e44a01f40 | load.cuh:14",
     ),
-    ("sanitizer-11.log", "misaligned | blur(float4*, int) | 0x7fa000200004 | blur.cu:88"),
-    ("cuda-memcheck-10.log", "out-of-bounds | prefix_sum(int*, int) | 0x400 | scan.cu:21"),
-    ("racecheck.log", "race | tile_sum(float *) | - | tiles.cu:12"),
-    ("initcheck.log", "uninitialized | axpy(float *, const float *) | 0x7f5c00000100 | axpy.cu:5"),
-    ("synccheck.log", "barrier | reduce_half(int *) | - | sm_20_intrinsics.hpp:60"),
+    (
+        "sanitizer-11.log",
+        "misaligned | blur(float4*, int) | 0x7fa000200004 | blur.cu:88",
+    ),
+    (
+        "cuda-memcheck-10.log",
+        "out-of-bounds | prefix_sum(int*, int) | 0x400 | scan.cu:21",
+    ),
+    (
+        "racecheck.log",
+        "race | tile_sum(float *) | - | tiles.cu:12",
+    ),
+    (
+        "initcheck.log",
+        "uninitialized | axpy(float *, const float *) | 0x7f5c00000100 | axpy.cu:5",
+    ),
+    (
+        "synccheck.log",
+        "barrier | reduce_half(int *) | - | sm_20_intrinsics.hpp:60",
+    ),
     ("leak.log", "leak | - | 0x7f0a10400000 | -"),
-    ("unknown-kind.log", "unknown | pipeline(int) | - | pipeline.cu:70"),
-    ("cuda-gdb.log", "out-of-bounds | trace_rays | - | shade.cu:31"),
-    ("dump-lines.log", "misaligned | pack_bits(unsigned int*, unsigned char const*, int) | - | -"),
+    (
+        "unknown-kind.log",
+        "unknown | pipeline(int) | - | pipeline.cu:70",
+    ),
+    (
+        "cuda-gdb.log",
+        "out-of-bounds | trace_rays | - | shade.cu:31",
+    ),
+    (
+        "dump-lines.log",
+        "misaligned | pack_bits(unsigned int*, unsigned char const*, int) | - | -",
+    ),
     ("xid-31.log", "illegal-address | - | 0x7f221c601000 | -"),
     ("xid-79.log", "gpu-hardware | - | - | -"),
-    ("torch-assert.log", "assert | indexSelectLargeIndex | - | Indexing.cu:1422"),
+    (
+        "torch-assert.log",
+        "assert | indexSelectLargeIndex | - | Indexing.cu:1422",
+    ),
     ("torch-illegal-access.log", "illegal-address | - | - | -"),
     ("cupy.log", "misaligned | - | - | -"),
     ("tensorflow.log", "kernel-failure | - | - | -"),
@@ -43,11 +79,17 @@ fn each_format_gives_one_finding_and_blames_only_what_it_names() {
     for (name, answer) in ANSWERS {
         let report = Sandbox::new().report(&fixture(&format!("logs/{name}")));
         assert_eq!(
-            (first_finding(&report).as_str(), report["findings"].as_array().unwrap().len()),
+            (
+                first_finding(&report).as_str(),
+                report["findings"].as_array().unwrap().len()
+            ),
             (answer, 1),
             "{name}"
         );
-        assert!(report["next"].as_str().unwrap().starts_with("cutriage "), "{name}");
+        assert!(
+            report["next"].as_str().unwrap().starts_with("cutriage "),
+            "{name}"
+        );
     }
 }
 
@@ -60,8 +102,14 @@ fn prefixes_and_colours_change_nothing_but_give_the_rank() {
         (" 3: ", json!([3])),
         ("[3] ", json!([3])),
         ("0: [default3]:", json!([3])),
-        ("\x1b[1;36m(VllmWorker rank=3 pid=81)\x1b[0;0m ERROR 02-11 10:31:07 [worker.py:52] ", json!([3])),
-        ("\x1b[36m(Trainer pid=4410, ip=192.0.2.8)\x1b[0m ", json!([])),
+        (
+            "\x1b[1;36m(VllmWorker rank=3 pid=81)\x1b[0;0m ERROR 02-11 10:31:07 [worker.py:52] ",
+            json!([3]),
+        ),
+        (
+            "\x1b[36m(Trainer pid=4410, ip=192.0.2.8)\x1b[0m ",
+            json!([]),
+        ),
         ("2026-02-11T10:31:07.1234567Z ", json!([])),
         ("2026-02-11T10:31:07.12+08:00 stderr F ", json!([])),
         ("> ", json!([])),
@@ -69,7 +117,9 @@ fn prefixes_and_colours_change_nothing_but_give_the_rank() {
     ];
     let sandbox = Sandbox::new();
     for (name, answer) in ANSWERS.iter().filter(|(name, _)| {
-        ["sanitizer-11", "cuda-gdb", "dump-lines", "torch-"].iter().any(|start| name.starts_with(start))
+        ["sanitizer-11", "cuda-gdb", "dump-lines", "torch-"]
+            .iter()
+            .any(|start| name.starts_with(start))
     }) {
         for (prefix, ranks) in &prefixes {
             let lines: String = std::fs::read_to_string(fixture(&format!("logs/{name}")))
@@ -77,9 +127,14 @@ fn prefixes_and_colours_change_nothing_but_give_the_rank() {
                 .lines()
                 .map(|line| format!("{prefix}{line}\n"))
                 .collect();
-            let report = sandbox.write("log", format!("```\n{lines}```\n")).report("log");
+            let report = sandbox
+                .write("log", format!("```\n{lines}```\n"))
+                .report("log");
             assert_eq!(
-                (first_finding(&report).as_str(), &report["findings"][0]["ranks"]),
+                (
+                    first_finding(&report).as_str(),
+                    &report["findings"][0]["ranks"]
+                ),
                 (*answer, ranks),
                 "{name} behind {prefix:?}"
             );
@@ -90,7 +145,12 @@ fn prefixes_and_colours_change_nothing_but_give_the_rank() {
 #[test]
 fn encodings_and_compression_change_nothing() {
     let sandbox = Sandbox::new();
-    for name in ["logs/sanitizer-12.log", "logs/cuda-gdb.log", "logs/torch-illegal-access.log", "xml/every-kind.xml"] {
+    for name in [
+        "logs/sanitizer-12.log",
+        "logs/cuda-gdb.log",
+        "logs/torch-illegal-access.log",
+        "xml/every-kind.xml",
+    ] {
         let clean = sandbox.report(&fixture(name))["findings"].clone();
         for saved in [
             "sed 's/$/\\r/'",
@@ -103,8 +163,14 @@ fn encodings_and_compression_change_nothing() {
             "(printf '\\0\\377\\376\\1\\n'; cat; printf '\\0\\200')",
             "iconv -t UTF-16 | gzip",
         ] {
-            sandbox.sh(&format!("cat $FIXTURES/{name} | {saved} >log")).exits(0);
-            assert_eq!(sandbox.report("- <log")["findings"], clean, "{name} through {saved}");
+            sandbox
+                .sh(&format!("cat $FIXTURES/{name} | {saved} >log"))
+                .exits(0);
+            assert_eq!(
+                sandbox.report("- <log")["findings"],
+                clean,
+                "{name} through {saved}"
+            );
         }
     }
 }
@@ -117,7 +183,14 @@ fn a_function_that_may_not_be_the_kernel_is_not_blamed() {
         "Loops.cuh:9: operator(): block: [0,0,0], thread: [1,0,0] Assertion `i` failed.\n",
     ];
     let found = logs.map(|log| first_finding(&Sandbox::new().write("log", log).report("log")));
-    assert_eq!(found, ["illegal-address | - | 0x7f00 | a.cu:4", "assert | - | - | -", "assert | - | - | Loops.cuh:9"]);
+    assert_eq!(
+        found,
+        [
+            "illegal-address | - | 0x7f00 | a.cu:4",
+            "assert | - | - | -",
+            "assert | - | - | Loops.cuh:9"
+        ]
+    );
 }
 
 #[test]
@@ -146,9 +219,17 @@ fn writers_interleaved_line_by_line_keep_their_own_records() {
         ("trainer-0  | ", "trainer-1  | ", json!([[], []])),
         ("[pod/a/main] ", "[pod/b/main] ", json!([[], []])),
         ("[trainer0]:", "[trainer1]:", json!([[], []])),
-        ("(Worker pid=9, ip=192.0.2.1) ", "(Worker pid=9, ip=192.0.2.2) ", json!([[], []])),
+        (
+            "(Worker pid=9, ip=192.0.2.1) ",
+            "(Worker pid=9, ip=192.0.2.2) ",
+            json!([[], []]),
+        ),
         ("0: [default1]:", "1: [default1]:", json!([[1], []])),
-        ("(Worker_PP0_TP1 pid=8) ", "(Worker_PP1_TP1 pid=9) ", json!([[1], []])),
+        (
+            "(Worker_PP0_TP1 pid=8) ",
+            "(Worker_PP1_TP1 pid=9) ",
+            json!([[1], []]),
+        ),
     ] {
         sandbox.sh(&format!("paste -d '\\n' <(sed 's%^%{one}%' $FIXTURES/logs/sanitizer-11.log) <(sed 's%^%{other}%' $FIXTURES/logs/cuda-memcheck-10.log) >log")).exits(0);
         let findings = &sandbox.report("log")["findings"];
@@ -166,14 +247,22 @@ fn only_a_rank_of_the_job_is_taken_from_a_lines_words() {
         ("[PG 0 Rank 5] watchdog:", json!([5])),
         ("[Local Rank 1] [Global Rank 9]", json!([9])),
         ("local_rank=1 global_rank=9", json!([9])),
-        ("FAILED test_lora.py::test_shrink[dtype0-rank64] -", json!([])),
+        (
+            "FAILED test_lora.py::test_shrink[dtype0-rank64] -",
+            json!([]),
+        ),
         ("Trial 4 with {'lr': 0.1, rank=16} failed:", json!([])),
         ("LoRA rank 8:", json!([])),
         ("#12 34.56", json!([])),
         ("###", json!([])),
     ] {
-        let log = format!("{words} RuntimeError: CUDA error: an illegal memory access was encountered\n");
-        assert_eq!(Sandbox::new().write("log", log).report("log")["findings"][0]["ranks"], ranks, "{words}");
+        let log =
+            format!("{words} RuntimeError: CUDA error: an illegal memory access was encountered\n");
+        assert_eq!(
+            Sandbox::new().write("log", log).report("log")["findings"][0]["ranks"],
+            ranks,
+            "{words}"
+        );
     }
 }
 
@@ -185,8 +274,12 @@ fn an_asserts_path_keeps_its_spaces_and_nothing_before_it() {
         ("saved to /srv/out ../aten/k.cu", "../aten/k.cu"),
         ("saved to /srv/out /aten/k.cu", "/aten/k.cu"),
     ] {
-        let log = format!("{start}:10: f: block: [0,0,0], thread: [1,0,0] Assertion `i < n` failed.\n");
-        assert_eq!(Sandbox::new().write("log", log).report("log")["findings"][0]["source"]["file"], file);
+        let log =
+            format!("{start}:10: f: block: [0,0,0], thread: [1,0,0] Assertion `i < n` failed.\n");
+        assert_eq!(
+            Sandbox::new().write("log", log).report("log")["findings"][0]["source"]["file"],
+            file
+        );
     }
 }
 
@@ -206,26 +299,54 @@ fn xml_has_every_kind_and_the_same_ids_as_text() {
     let report = sandbox.report("$FIXTURES/xml/every-kind.xml");
     assert_eq!(
         each(&report["findings"], "kind"),
-        json!(["invalid-access", "illegal-instruction", "race", "uninitialized", "barrier", "unknown", "leak"])
+        json!([
+            "invalid-access",
+            "illegal-instruction",
+            "race",
+            "uninitialized",
+            "barrier",
+            "unknown",
+            "leak"
+        ])
     );
-    assert_eq!(each(&report["findings"][2]["race"], "access"), json!(["write", "read"]));
     assert_eq!(
-        (&report["findings"][0]["kernel"], &report["harmless"][0]["count"]),
+        each(&report["findings"][2]["race"], "access"),
+        json!(["write", "read"])
+    );
+    assert_eq!(
+        (
+            &report["findings"][0]["kernel"],
+            &report["harmless"][0]["count"]
+        ),
         (&json!("route_tokens<long>"), &json!(1))
     );
-    for (at, log) in
-        [(0, "sanitizer-12"), (2, "racecheck"), (3, "initcheck"), (4, "synccheck"), (5, "unknown-kind"), (6, "leak")]
-    {
+    for (at, log) in [
+        (0, "sanitizer-12"),
+        (2, "racecheck"),
+        (3, "initcheck"),
+        (4, "synccheck"),
+        (5, "unknown-kind"),
+        (6, "leak"),
+    ] {
         assert_eq!(
             report["findings"][at]["id"],
             sandbox.report(&format!("$FIXTURES/logs/{log}.log"))["findings"][0]["id"],
             "{log}"
         );
     }
-    sandbox.sh("cat $FIXTURES/xml/every-kind.xml $FIXTURES/logs/sanitizer-12.log >mixed").exits(0);
-    for both in ["$FIXTURES/xml/every-kind.xml $FIXTURES/logs/sanitizer-12.log", "mixed"] {
+    sandbox
+        .sh("cat $FIXTURES/xml/every-kind.xml $FIXTURES/logs/sanitizer-12.log >mixed")
+        .exits(0);
+    for both in [
+        "$FIXTURES/xml/every-kind.xml $FIXTURES/logs/sanitizer-12.log",
+        "mixed",
+    ] {
         let finding = &sandbox.report(both)["findings"][0];
-        assert_eq!((&finding["count"], &finding["allocation"]["size"]), (&json!(1), &json!(4096)), "{both}");
+        assert_eq!(
+            (&finding["count"], &finding["allocation"]["size"]),
+            (&json!(1), &json!(4096)),
+            "{both}"
+        );
     }
 }
 
@@ -238,8 +359,9 @@ fn the_terminal_report_has_cause_totals_and_a_next_step() {
     let done = done
         .says("kernel   route_tokens<long>   /srv/job/csrc/load.cuh:14")
         .says("3,904 bytes past the end of a 4,096-byte allocation");
-    let done =
-        done.says("from     /srv/job/model.py:77 in route").says("514 errors, of which 511 were past the print limit");
+    let done = done
+        .says("from     /srv/job/model.py:77 in route")
+        .says("514 errors, of which 511 were past the print limit");
     done.says("Aftermath  later calls returned cudaErrorLaunchFailure")
         .says("Hidden     1 harmless")
         .says("Next       cutriage ticket s.log");
@@ -249,7 +371,9 @@ fn the_terminal_report_has_cause_totals_and_a_next_step() {
         .says("may be innocent")
         .says("cudnn.benchmark = False")
         .says("Aftermath  cuDNN failed");
-    Sandbox::new().sh("cutriage report $FIXTURES/logs/xid-79.log").says("Suspect the hardware");
+    Sandbox::new()
+        .sh("cutriage report $FIXTURES/logs/xid-79.log")
+        .says("Suspect the hardware");
 }
 
 #[test]
@@ -260,16 +384,25 @@ fn different_functors_are_different_findings_under_one_id() {
         )
     };
     let sandbox = Sandbox::new();
+    sandbox.write("old", record("MulFunctor", 5)).write(
+        "new",
+        record("FillFunctor", 5) + &record("MulFunctor", 9) + &record("MulFunctor", 11),
+    );
     sandbox
-        .write("old", record("MulFunctor", 5))
-        .write("new", record("FillFunctor", 5) + &record("MulFunctor", 9) + &record("MulFunctor", 11));
-    sandbox.sh("cutriage report --format json old >old.json").exits(0);
+        .sh("cutriage report --format json old >old.json")
+        .exits(0);
     let findings = &sandbox.report("--baseline old.json new")["findings"];
     assert_eq!(
         (each(findings, "variant"), each(findings, "known")),
         (json!(["FillFunctor", "MulFunctor"]), json!([false, true]))
     );
-    assert_eq!((&findings[0]["id"], findings[1]["sites"].as_array().unwrap().len()), (&findings[1]["id"], 2));
+    assert_eq!(
+        (
+            &findings[0]["id"],
+            findings[1]["sites"].as_array().unwrap().len()
+        ),
+        (&findings[1]["id"], 2)
+    );
 }
 
 #[test]
@@ -278,19 +411,48 @@ fn only_the_sanitizers_own_summary_is_clean() {
     let harmless = "========= Program hit cudaErrorPeerAccessAlreadyEnabled (error 704) due to \"x\" on CUDA API call to cudaDeviceEnablePeerAccess.\n";
     let banner = "========= COMPUTE-SANITIZER\n";
     for (log, code) in [
-        (format!("{banner}{harmless}========= ERROR SUMMARY: 1 error\n"), 0),
-        ("<?xml version=\"1.0\"?>\n<ComputeSanitizerOutput/>\n".into(), 0),
-        (format!("{banner}{harmless}========= ERROR SUMMARY: 900 errors\n"), 98),
-        (format!("{banner}{banner}========= ERROR SUMMARY: 0 errors\n"), 98),
-        (format!("{banner}========= Error: a new complaint\n========= ERROR SUMMARY: 0 errors\n"), 98),
-        ("<?xml version=\"1.0\"?>\n<ComputeSanitizerOutput>\n".into(), 98),
+        (
+            format!("{banner}{harmless}========= ERROR SUMMARY: 1 error\n"),
+            0,
+        ),
+        (
+            "<?xml version=\"1.0\"?>\n<ComputeSanitizerOutput/>\n".into(),
+            0,
+        ),
+        (
+            format!("{banner}{harmless}========= ERROR SUMMARY: 900 errors\n"),
+            98,
+        ),
+        (
+            format!("{banner}{banner}========= ERROR SUMMARY: 0 errors\n"),
+            98,
+        ),
+        (
+            format!(
+                "{banner}========= Error: a new complaint\n========= ERROR SUMMARY: 0 errors\n"
+            ),
+            98,
+        ),
+        (
+            "<?xml version=\"1.0\"?>\n<ComputeSanitizerOutput>\n".into(),
+            98,
+        ),
         (banner.into(), 98),
         (String::new(), 98),
     ] {
-        sandbox.write("log", &log).sh("cutriage report --check log").exits(code);
+        sandbox
+            .write("log", &log)
+            .sh("cutriage report --check log")
+            .exits(code);
     }
-    sandbox.sh("cutriage report --check $FIXTURES/logs/out-of-memory.log").exits(98).says("not a memory fault");
-    sandbox.sh("cutriage report --check $FIXTURES/logs/nccl-timeout.log").exits(98).says("not a memory fault");
+    sandbox
+        .sh("cutriage report --check $FIXTURES/logs/out-of-memory.log")
+        .exits(98)
+        .says("not a memory fault");
+    sandbox
+        .sh("cutriage report --check $FIXTURES/logs/nccl-timeout.log")
+        .exits(98)
+        .says("not a memory fault");
     sandbox
         .sh("cutriage report --check $FIXTURES/real/no-cuda-call.log")
         .exits(98)
@@ -312,26 +474,43 @@ fn input_past_a_limit_is_skipped_or_refused_and_says_so() {
     let sandbox = Sandbox::new();
     let root = "<?xml version=\"1.0\"?><ComputeSanitizerOutput>";
     let long_line = "x".repeat(3 << 20) + "CUDA error: an illegal memory access was encountered\n";
-    sandbox.write("log", long_line).sh("cutriage report --check log").exits(99).says("longer than the limit");
+    sandbox
+        .write("log", long_line)
+        .sh("cutriage report --check log")
+        .exits(99)
+        .says("longer than the limit");
     sandbox
         .write("log", root.to_owned() + &"<record>".repeat(100_000))
         .sh("cutriage report --check log")
         .exits(98)
         .says("deeper than the limit");
     sandbox
-        .write("log", format!("{root}<record><kind>{}", "x".repeat(9 << 20)))
+        .write(
+            "log",
+            format!("{root}<record><kind>{}", "x".repeat(9 << 20)),
+        )
         .sh("cutriage report --check log")
         .exits(98)
         .says("limit of 4 MiB");
-    let many: String =
-        (0..1100).map(|n| format!("========= Illegal instruction\n=========     at k{n}x()+0x10\n")).collect();
-    sandbox.write("log", many).sh("cutriage report log").says("100 records past it");
+    let many: String = (0..1100)
+        .map(|n| format!("========= Illegal instruction\n=========     at k{n}x()+0x10\n"))
+        .collect();
+    sandbox
+        .write("log", many)
+        .sh("cutriage report log")
+        .says("100 records past it");
     sandbox
         .sh("gzip <$FIXTURES/logs/sanitizer-12.log | head -c -12 | cutriage report --check -")
         .exits(99)
         .says("could not be read to its end");
-    sandbox.sh("printf 'PK\\3\\4' | cutriage report -").exits(125).says("Unpack it first");
-    sandbox.sh("cutriage report nothing.log").exits(125).says("cannot read nothing.log");
+    sandbox
+        .sh("printf 'PK\\3\\4' | cutriage report -")
+        .exits(125)
+        .says("Unpack it first");
+    sandbox
+        .sh("cutriage report nothing.log")
+        .exits(125)
+        .says("cannot read nothing.log");
 }
 
 #[test]
@@ -352,14 +531,30 @@ fn entities_are_not_expanded_and_control_characters_are_not_shown() {
 fn suppressions_are_counted_and_unused_and_expired_ones_listed() {
     let sandbox = Sandbox::new();
     for input in ["logs/racecheck.log", "xml/every-kind.xml"] {
-        let report = sandbox.report(&format!("--suppressions $FIXTURES/xml/suppressions.xml $FIXTURES/{input}"));
+        let report = sandbox.report(&format!(
+            "--suppressions $FIXTURES/xml/suppressions.xml $FIXTURES/{input}"
+        ));
         assert_eq!(
-            (each(&report["suppressed"], "kind"), report["unused_suppressions"].as_array().unwrap().len()),
+            (
+                each(&report["suppressed"], "kind"),
+                report["unused_suppressions"].as_array().unwrap().len()
+            ),
             (json!(["race"]), 2)
         );
     }
-    assert_eq!(sandbox.report("--suppressions $FIXTURES/xml/suppressions.xml $FIXTURES/logs/sanitizer-12.log")["unused_suppressions"].as_array().unwrap().len(), 2);
-    let id = sandbox.report("$FIXTURES/logs/synccheck.log")["findings"][0]["id"].as_str().unwrap()[..8].to_owned();
+    assert_eq!(
+        sandbox.report(
+            "--suppressions $FIXTURES/xml/suppressions.xml $FIXTURES/logs/sanitizer-12.log"
+        )["unused_suppressions"]
+            .as_array()
+            .unwrap()
+            .len(),
+        2
+    );
+    let id = sandbox.report("$FIXTURES/logs/synccheck.log")["findings"][0]["id"]
+        .as_str()
+        .unwrap()[..8]
+        .to_owned();
     let rules = [
         &format!("id = '{id}'"),
         "kind = 'race'\nkernel = 'tile*sum'",
@@ -368,9 +563,17 @@ fn suppressions_are_counted_and_unused_and_expired_ones_listed() {
         "kernel = 'axpy'\nexpires = 2020-01-01",
         "kernel = 'absent'",
     ];
-    sandbox.write("cutriage.toml", rules.map(|rule| format!("[[suppress]]\nreason = 'why'\n{rule}\n")).concat());
+    sandbox.write(
+        "cutriage.toml",
+        rules
+            .map(|rule| format!("[[suppress]]\nreason = 'why'\n{rule}\n"))
+            .concat(),
+    );
     assert_eq!(
-        each(&sandbox.report("$FIXTURES/xml/every-kind.xml")["suppressed"], "kind"),
+        each(
+            &sandbox.report("$FIXTURES/xml/every-kind.xml")["suppressed"],
+            "kind"
+        ),
         json!(["invalid-access", "race", "barrier", "leak"])
     );
     sandbox
@@ -378,21 +581,28 @@ fn suppressions_are_counted_and_unused_and_expired_ones_listed() {
         .says("4 suppressed records")
         .says("Unused     1 suppression: kernel absent")
         .says("expired 2020-01-01");
-    sandbox.sh("cutriage report --check $FIXTURES/logs/racecheck.log").exits(0);
+    sandbox
+        .sh("cutriage report --check $FIXTURES/logs/racecheck.log")
+        .exits(0);
 }
 
 #[test]
 fn folders_and_bundles_of_format_1_still_open() {
     let sandbox = Sandbox::new();
     for path in ["run", "run/report.json", "batch", "bundle.tar.gz"] {
-        let report =
-            sandbox.report(&format!("--baseline $FIXTURES/format-1/run/report.json $FIXTURES/format-1/{path}"));
+        let report = sandbox.report(&format!(
+            "--baseline $FIXTURES/format-1/run/report.json $FIXTURES/format-1/{path}"
+        ));
         assert_eq!(
             first_finding(&report),
             "out-of-bounds | void scatter_rows<float>(T1 *, int) | 0x7f3a1c000400 | kernels.cu:3",
             "{path}"
         );
-        assert_eq!((&report["findings"][0]["known"], &report["gaps"]), (&json!(true), &json!([])), "{path}");
+        assert_eq!(
+            (&report["findings"][0]["known"], &report["gaps"]),
+            (&json!(true), &json!([])),
+            "{path}"
+        );
     }
     sandbox.sh("cp -r $FIXTURES/format-1/run new; sed -i 's/\"format\": 1/\"format\": 99/' new/manifest.json; cutriage report new").exits(125).says("newer cutriage");
 }
@@ -412,7 +622,12 @@ fn every_report_fits_the_schema() {
         "import json, glob, jsonschema\nschema = json.load(open('{ROOT}/docs/report.schema.json'))\nfor path in glob.glob('*.json'): jsonschema.validate(json.load(open(path)), schema); print(path)"
     );
     let line = "for input in $FIXTURES/logs/* $FIXTURES/xml/* $FIXTURES/format-1/*; do cutriage report --format json $input >$(basename $input).json; done; python check.py";
-    Sandbox::new().on_path(&tool("torch/bin")).write("check.py", check).sh(line).exits(0).says("batch.json");
+    Sandbox::new()
+        .on_path(&tool("torch/bin"))
+        .write("check.py", check)
+        .sh(line)
+        .exits(0)
+        .says("batch.json");
 }
 
 #[test]
@@ -423,7 +638,8 @@ fn xml_from_a_real_sanitizer_and_other_projects_suppressions_are_read() {
         return;
     }
     let sandbox = Sandbox::new();
-    let finding = &sandbox.report(&format!("{samples}/initcheck-pytorch-2025.1.xml"))["findings"][0];
+    let finding =
+        &sandbox.report(&format!("{samples}/initcheck-pytorch-2025.1.xml"))["findings"][0];
     assert_eq!(
         json!([
             finding["kernel"],
@@ -437,13 +653,21 @@ fn xml_from_a_real_sanitizer_and_other_projects_suppressions_are_read() {
     let all = ["cccl", "mallard", "rapidsmpf"]
         .map(|name| format!("--suppressions {samples}/suppressions/{name}.xml"))
         .join(" ");
-    assert_eq!(sandbox.report(&format!("{all} {samples}/clean-2025.1.xml"))["verdict"], "clean");
-    assert_eq!(sandbox.report(&format!("{all} {samples}/initcheck-pytorch-2025.1.xml"))["verdict"], "fault");
+    assert_eq!(
+        sandbox.report(&format!("{all} {samples}/clean-2025.1.xml"))["verdict"],
+        "clean"
+    );
+    assert_eq!(
+        sandbox.report(&format!("{all} {samples}/initcheck-pytorch-2025.1.xml"))["verdict"],
+        "fault"
+    );
 }
 
 #[test]
 fn odd_but_plain_logs_get_the_right_verdict() {
-    let clean = |rank| format!("{rank}: ========= COMPUTE-SANITIZER\n{rank}: ========= ERROR SUMMARY: 0 errors\n");
+    let clean = |rank| {
+        format!("{rank}: ========= COMPUTE-SANITIZER\n{rank}: ========= ERROR SUMMARY: 0 errors\n")
+    };
     for (log, code) in [
         (clean(0) + &clean(1), 0),
         (clean(0) + &clean(2), 98),
@@ -469,12 +693,17 @@ fn odd_but_plain_logs_get_the_right_verdict() {
 #[test]
 fn a_baseline_does_not_know_another_error_that_merely_lacks_a_kernel_too() {
     let assert = |condition| {
-        format!("Index.cu:9: operator(): block: [0,0,0], thread: [0,0,0] Assertion `{condition}` failed.\n")
+        format!(
+            "Index.cu:9: operator(): block: [0,0,0], thread: [0,0,0] Assertion `{condition}` failed.\n"
+        )
     };
     let launch = |text| format!("CUDA error: {text}\n");
     for (old, new) in [
         (assert("i < n"), assert("p >= q")),
-        (launch("invalid configuration argument"), launch("invalid device function")),
+        (
+            launch("invalid configuration argument"),
+            launch("invalid device function"),
+        ),
     ] {
         let sandbox = Sandbox::new();
         sandbox
@@ -482,6 +711,8 @@ fn a_baseline_does_not_know_another_error_that_merely_lacks_a_kernel_too() {
             .write("new", new)
             .sh("cutriage report --format json old >b.json; cutriage report --check --baseline b.json old")
             .exits(0);
-        sandbox.sh("cutriage report --check --baseline b.json new").exits(99);
+        sandbox
+            .sh("cutriage report --check --baseline b.json new")
+            .exits(99);
     }
 }

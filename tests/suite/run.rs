@@ -3,12 +3,14 @@
 use crate::support::*;
 use serde_json::json;
 
-pub const RANK_1_FAULTS: &str =
-    "import os, subprocess\nsubprocess.run(['gpu', 'fault' if os.environ['RANK'] == '1' else 'ok'], check=True)\n";
+pub const RANK_1_FAULTS: &str = "import os, subprocess\nsubprocess.run(['gpu', 'fault' if os.environ['RANK'] == '1' else 'ok'], check=True)\n";
 
 fn accelerate() -> String {
     let options = "--multi_gpu --num_processes 2 --num_machines 1 --mixed_precision no --dynamo_backend no --main_process_ip 127.0.0.1";
-    format!("accelerate launch {options} --main_process_port {}", free_port())
+    format!(
+        "accelerate launch {options} --main_process_port {}",
+        free_port()
+    )
 }
 
 #[test]
@@ -17,20 +19,35 @@ fn accelerates_ranks_are_out_of_the_raw_sanitizers_reach_but_not_of_ours() {
     let job = "import os, time\nprint('injected', 'libsanitizer-collection' in open('/proc/self/maps').read())\ntime.sleep(float(os.environ['PAUSE']))\n";
     let raw = Sandbox::with_sanitizer("12.1")
         .write("job.py", job)
-        .sh(&format!("PAUSE=11 compute-sanitizer {} job.py", accelerate()));
-    assert_eq!(raw.says("No attachable process found").stdout.matches("False").count(), 2);
+        .sh(&format!(
+            "PAUSE=11 compute-sanitizer {} job.py",
+            accelerate()
+        ));
+    assert_eq!(
+        raw.says("No attachable process found")
+            .stdout
+            .matches("False")
+            .count(),
+        2
+    );
     for (version, pause) in [("12.1", 11), ("13.2", 0), ("13.5", 0)] {
         let sandbox = Sandbox::with_sanitizer(version);
         let done = sandbox
             .write("job.py", job)
-            .sh(&format!("PAUSE={pause} cutriage --out o {} job.py", accelerate()))
+            .sh(&format!(
+                "PAUSE={pause} cutriage --out o {} job.py",
+                accelerate()
+            ))
             .exits(98);
         let done = done
             .says("no GPU is visible")
             .says(&format!("0 of 2 ranks (memcheck, CUDA {version}"))
             .omits("No attachable");
         assert_eq!(done.stdout.matches("True").count(), 2);
-        assert_eq!(each(&sandbox.json("o/report.json")["ranks"], "injected"), json!([true, true]));
+        assert_eq!(
+            each(&sandbox.json("o/report.json")["ranks"], "injected"),
+            json!([true, true])
+        );
     }
 }
 
@@ -38,17 +55,25 @@ fn accelerates_ranks_are_out_of_the_raw_sanitizers_reach_but_not_of_ours() {
 #[ignore = "needs the real tools"]
 fn a_fault_on_rank_1_is_named_from_xml_text_or_both_under_one_id() {
     let sandbox = Sandbox::with_stand_in();
-    sandbox.write("job.py", RANK_1_FAULTS).write("kernels.cu", "a\nb\nout[i] = 1;\n");
+    sandbox
+        .write("job.py", RANK_1_FAULTS)
+        .write("kernels.cu", "a\nb\nout[i] = 1;\n");
     let ids = ["xml", "text", "both"].map(|writes| {
         sandbox
-            .sh(&format!("STAND_IN_WRITES={writes} cutriage --out {writes} {} job.py", torchrun(2)))
+            .sh(&format!(
+                "STAND_IN_WRITES={writes} cutriage --out {writes} {} job.py",
+                torchrun(2)
+            ))
             .exits(99)
             .says("2 of 2 ranks")
             .says("3 | out[i] = 1;");
         let report = sandbox.json(&format!("{writes}/report.json"));
         let finding = &report["findings"][0];
         assert!(finding["kernel"].as_str().unwrap().contains("scatter_rows"));
-        assert_eq!(json!([finding["address"], finding["ranks"], finding["count"]]), json!(["0x7f3a1c000400", [1], 1]));
+        assert_eq!(
+            json!([finding["address"], finding["ranks"], finding["count"]]),
+            json!(["0x7f3a1c000400", [1], 1])
+        );
         assert_eq!(sandbox.report(writes), report);
         finding["id"].clone()
     });
@@ -61,15 +86,31 @@ fn a_fault_on_rank_1_is_named_from_xml_text_or_both_under_one_id() {
 fn clean_needs_every_rank_unless_the_check_was_narrowed() {
     let sandbox = Sandbox::with_stand_in();
     sandbox.program("job", "[[ $RANK == $1 ]] || gpu ok");
-    sandbox.sh(&format!("cutriage {} --no-python job none", torchrun(2))).exits(0).says("CLEAN").says("2 of 2 ranks");
+    sandbox
+        .sh(&format!("cutriage {} --no-python job none", torchrun(2)))
+        .exits(0)
+        .says("CLEAN")
+        .says("2 of 2 ranks");
     sandbox
         .sh(&format!("cutriage {} --no-python job 1", torchrun(2)))
         .exits(98)
         .says("1 of 2 ranks")
         .says("Unchecked  rank 1:");
-    sandbox.sh(&format!("cutriage --ranks 0 {} --no-python job 1", torchrun(2))).exits(0).says("covered only rank 0");
-    sandbox.sh("cutriage --kernel other gpu fault").exits(0).says("only kernels matching other");
-    sandbox.sh("cutriage --ranks 7 gpu fault").exits(98).says("does not have");
+    sandbox
+        .sh(&format!(
+            "cutriage --ranks 0 {} --no-python job 1",
+            torchrun(2)
+        ))
+        .exits(0)
+        .says("covered only rank 0");
+    sandbox
+        .sh("cutriage --kernel other gpu fault")
+        .exits(0)
+        .says("only kernels matching other");
+    sandbox
+        .sh("cutriage --ranks 7 gpu fault")
+        .exits(98)
+        .says("does not have");
 }
 
 #[test]
@@ -77,11 +118,25 @@ fn clean_needs_every_rank_unless_the_check_was_narrowed() {
 fn the_programs_own_status_comes_through() {
     let sandbox = Sandbox::with_sanitizer("12.1");
     sandbox.sh("cutriage sh -c 'exit 3'").exits(3);
-    sandbox.sh("cutriage sh -c 'kill -SEGV $$'").exits(139).says("killed by SIGSEGV");
-    sandbox.sh("cutriage no-such-program").exits(127).says("command not found");
+    sandbox
+        .sh("cutriage sh -c 'kill -SEGV $$'")
+        .exits(139)
+        .says("killed by SIGSEGV");
+    sandbox
+        .sh("cutriage no-such-program")
+        .exits(127)
+        .says("command not found");
     sandbox.sh("touch plain; cutriage ./plain").exits(126);
-    sandbox.sh(&format!("cutriage {} --no-python no-such-program", torchrun(1))).exits(127);
-    sandbox.sh("cutriage --timeout soon true").exits(125).says("like 90s");
+    sandbox
+        .sh(&format!(
+            "cutriage {} --no-python no-such-program",
+            torchrun(1)
+        ))
+        .exits(127);
+    sandbox
+        .sh("cutriage --timeout soon true")
+        .exits(125)
+        .says("like 90s");
 }
 
 #[test]
@@ -89,26 +144,45 @@ fn the_programs_own_status_comes_through() {
 fn arguments_input_and_output_pass_through_in_odd_folders() {
     for version in ["12.1", "13.5"] {
         let sandbox = Sandbox::with_sanitizer(version);
-        sandbox.write("a %p dir/my %d job", "#!/bin/bash\nprintf '[%s]' \"$@\"; cat; echo err >&2");
+        sandbox.write(
+            "a %p dir/my %d job",
+            "#!/bin/bash\nprintf '[%s]' \"$@\"; cat; echo err >&2",
+        );
         let line = "cd 'a %p dir'; printf '\\0\\377\\r' | cutriage --out 'o 100%' './my %d job' '' --help -- '%p $x' $'\\377' --out >../stdout";
         sandbox.sh(line).exits(98).says("err\n");
-        assert_eq!(std::fs::read(sandbox.cwd.join("stdout")).unwrap(), b"[][--help][--][%p $x][\xff][--out]\0\xff\r");
-        assert!(sandbox.read("a %p dir/o 100%/ranks/tree/sanitizer.log").contains("COMPUTE-SANITIZER"));
-        sandbox.sh("cutriage --out 'a %p dir/o 100%' true").exits(125).says("already holds another run");
-        sandbox.sh("cutriage yes | head -1; exit ${PIPESTATUS[0]}").exits(141);
+        assert_eq!(
+            std::fs::read(sandbox.cwd.join("stdout")).unwrap(),
+            b"[][--help][--][%p $x][\xff][--out]\0\xff\r"
+        );
+        assert!(
+            sandbox
+                .read("a %p dir/o 100%/ranks/tree/sanitizer.log")
+                .contains("COMPUTE-SANITIZER")
+        );
+        sandbox
+            .sh("cutriage --out 'a %p dir/o 100%' true")
+            .exits(125)
+            .says("already holds another run");
+        sandbox
+            .sh("cutriage yes | head -1; exit ${PIPESTATUS[0]}")
+            .exits(141);
     }
 }
 
 #[test]
 #[ignore = "needs the real tools"]
 fn saved_output_has_the_assert_and_not_the_secret() {
-    let sandbox = Sandbox::with_sanitizer("13.2").env("MY_TOKEN", "t0p-s3cret").env("UNLISTED", "my-own-business");
+    let sandbox = Sandbox::with_sanitizer("13.2")
+        .env("MY_TOKEN", "t0p-s3cret")
+        .env("UNLISTED", "my-own-business");
     sandbox
         .sh("cutriage --out o sh -c 'echo $MY_TOKEN; cat $FIXTURES/logs/torch-assert.log >&2; exit 1'")
         .exits(99)
         .says("t0p-s3cret")
         .says("indexSelectLargeIndex");
-    sandbox.sh("grep -r -e t0p-s3cret -e my-own-business o").exits(1);
+    sandbox
+        .sh("grep -r -e t0p-s3cret -e my-own-business o")
+        .exits(1);
     sandbox.sh("find o -perm /077 -type d").omits("o");
 }
 
@@ -124,9 +198,13 @@ fn profiles_the_environment_and_flags_layer_in_that_order() {
     assert_eq!(sandbox.sh(line).exits(98).stdout, "file shell 1 1\n");
     let flags = sandbox.json("o/report.json")["run"]["sanitizer_flags"].to_string();
     assert!(
-        [r#""--padding","8""#, r#""--print-limit","9""#, r#""--leak-check","full""#]
-            .iter()
-            .all(|flag| flags.contains(flag)),
+        [
+            r#""--padding","8""#,
+            r#""--print-limit","9""#,
+            r#""--leak-check","full""#
+        ]
+        .iter()
+        .all(|flag| flags.contains(flag)),
         "{flags}"
     );
     for profile in ["racecheck", "initcheck", "synccheck"] {
@@ -137,7 +215,10 @@ fn profiles_the_environment_and_flags_layer_in_that_order() {
                 .says("ran");
         }
     }
-    sandbox.sh("cutriage --sanitizer-arg=--paddin-g=1 true").exits(125).says("Did you mean `padding`?");
+    sandbox
+        .sh("cutriage --sanitizer-arg=--paddin-g=1 true")
+        .exits(125)
+        .says("Did you mean `padding`?");
     sandbox
         .sh("cutriage compute-sanitizer --tool racecheck --xml echo --launch-timeout 5")
         .exits(98)
@@ -156,22 +237,39 @@ fn profiles_the_environment_and_flags_layer_in_that_order() {
 fn a_sanitizer_without_xml_works_on_its_text_log() {
     let sandbox = Sandbox::with_stand_in();
     sandbox.program("old", &format!("[[ $* == *--xml* ]] && exit 255\n[[ $1 == --help ]] || exec {ROOT}/tests/support/sanitizer \"$@\"\n$REAL_SANITIZER --help | grep -v -e --xml -e --padding"));
-    sandbox.sh("cutriage --sanitizer old gpu fault").exits(99).says("(sanitizer log)");
+    sandbox
+        .sh("cutriage --sanitizer old gpu fault")
+        .exits(99)
+        .says("(sanitizer log)");
 }
 
 #[test]
 #[ignore = "needs the real tools"]
 fn a_missing_or_broken_sanitizer_or_driver_is_125_with_the_fix() {
     let sandbox = Sandbox::with_sanitizer("13.2");
-    Sandbox::new().sh("cutriage true").exits(125).says("doctor --install");
-    sandbox.sh("env -u LD_LIBRARY_PATH cutriage true").exits(125).says("no NVIDIA driver library");
+    Sandbox::new()
+        .sh("cutriage true")
+        .exits(125)
+        .says("doctor --install");
+    sandbox
+        .sh("env -u LD_LIBRARY_PATH cutriage true")
+        .exits(125)
+        .says("no NVIDIA driver library");
     let broken = tool("wheel-13.0/nvidia/cu13");
     sandbox
-        .sh(&format!("cutriage --sanitizer {broken}/bin/compute-sanitizer true"))
+        .sh(&format!(
+            "cutriage --sanitizer {broken}/bin/compute-sanitizer true"
+        ))
         .exits(125)
         .says("never starts the program");
-    sandbox.sh(&format!("CUDA_HOME={broken} cutriage true")).exits(98).says("CUDA 13.2");
-    sandbox.sh("TMPDIR=/nowhere cutriage true").exits(125).says("never started the program");
+    sandbox
+        .sh(&format!("CUDA_HOME={broken} cutriage true"))
+        .exits(98)
+        .says("CUDA 13.2");
+    sandbox
+        .sh("TMPDIR=/nowhere cutriage true")
+        .exits(125)
+        .says("never started the program");
 }
 
 #[test]
@@ -187,15 +285,22 @@ fn a_working_sanitizer_is_proved_once() {
 #[ignore = "needs the real tools"]
 fn a_failure_after_only_a_known_fault_does_not_fail_the_run() {
     let sandbox = Sandbox::with_stand_in();
-    sandbox.sh("cutriage --out old sh -c 'gpu fault; exit 1'").exits(99);
+    sandbox
+        .sh("cutriage --out old sh -c 'gpu fault; exit 1'")
+        .exits(99);
     sandbox
         .sh("cutriage --baseline old/report.json --fail-fast sh -c 'gpu fault; sleep 1; echo went on; exit 1'")
         .exits(0)
         .says("KNOWN")
         .says("went on")
         .says("not checked past");
-    sandbox.sh("cutriage --baseline old/report.json sh -c 'gpu fault; gpu fault other'").exits(99);
-    sandbox.sh("cutriage --baseline old/report.json gpu ok").exits(0).says("Gone ");
+    sandbox
+        .sh("cutriage --baseline old/report.json sh -c 'gpu fault; gpu fault other'")
+        .exits(99);
+    sandbox
+        .sh("cutriage --baseline old/report.json gpu ok")
+        .exits(0)
+        .says("Gone ");
 }
 
 #[test]
@@ -203,7 +308,9 @@ fn a_failure_after_only_a_known_fault_does_not_fail_the_run() {
 fn our_own_side_effect_is_owned_up_to() {
     let done = Sandbox::with_stand_in()
         .sh("cutriage sh -c 'gpu ok; echo CUDA error: operation not permitted when stream is capturing; exit 1'");
-    done.exits(1).says("This is our doing").says("env.PYTORCH_NO_CUDA_MEMORY_CACHING = false");
+    done.exits(1)
+        .says("This is our doing")
+        .says("env.PYTORCH_NO_CUDA_MEMORY_CACHING = false");
 }
 
 #[test]
@@ -228,11 +335,18 @@ fn gpu_work_without_the_sanitizers_library_is_never_clean() {
 fn a_known_fault_on_one_rank_does_not_excuse_another_rank() {
     let sandbox = Sandbox::with_stand_in();
     sandbox
-        .program("job", "gpu ok; if [[ $RANK == 0 ]]; then gpu fault; else echo \"$1\"; exit 7; fi")
+        .program(
+            "job",
+            "gpu ok; if [[ $RANK == 0 ]]; then gpu fault; else echo \"$1\"; exit 7; fi",
+        )
         .sh("cutriage --out old gpu fault")
         .exits(99);
     let launch = format!("cutriage --baseline old {} --no-python job", torchrun(2));
-    sandbox.sh(&format!("{launch} 'CUDA error: an illegal instruction was encountered'")).exits(99);
+    sandbox
+        .sh(&format!(
+            "{launch} 'CUDA error: an illegal instruction was encountered'"
+        ))
+        .exits(99);
     sandbox.sh(&format!("{launch} AssertionError")).exits(1);
     sandbox
         .sh("cutriage --sanitizer-arg=--launch-count=1 gpu ok")

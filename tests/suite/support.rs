@@ -14,15 +14,25 @@ pub fn fixture(name: &str) -> String {
 }
 
 pub fn tool(path: &str) -> String {
-    format!("{}/{path}", std::env::var("CUTRIAGE_TEST_TOOLS").expect("run this test through tests/run"))
+    format!(
+        "{}/{path}",
+        std::env::var("CUTRIAGE_TEST_TOOLS").expect("run this test through tests/run")
+    )
 }
 
 pub fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
 }
 
 pub fn torchrun(ranks: u32) -> String {
-    format!("torchrun --nproc-per-node {ranks} --master-addr 127.0.0.1 --master-port {}", free_port())
+    format!(
+        "torchrun --nproc-per-node {ranks} --master-addr 127.0.0.1 --master-port {}",
+        free_port()
+    )
 }
 
 pub fn seeded(cases: u32) -> proptest::test_runner::Config {
@@ -39,7 +49,10 @@ pub fn seeded(cases: u32) -> proptest::test_runner::Config {
 pub fn eventually(what: &str, mut check: impl FnMut() -> bool) {
     let since = Instant::now();
     while !check() {
-        assert!(since.elapsed() < Duration::from_secs(120), "never happened: {what}");
+        assert!(
+            since.elapsed() < Duration::from_secs(120),
+            "never happened: {what}"
+        );
         std::thread::sleep(Duration::from_millis(50));
     }
 }
@@ -54,7 +67,11 @@ pub struct Done {
 impl Done {
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
-        assert_eq!(self.code, code, "stdout:\n{}\nstderr:\n{}", self.stdout, self.stderr);
+        assert_eq!(
+            self.code, code,
+            "stdout:\n{}\nstderr:\n{}",
+            self.stdout, self.stderr
+        );
         self
     }
 
@@ -93,18 +110,31 @@ impl Sandbox {
     pub fn new() -> Self {
         let root = tempfile::tempdir().unwrap();
         let [cwd, home, bin] = ["work", "home", "bin"].map(|name| root.path().join(name));
-        [&cwd, &home, &bin].iter().for_each(|folder| std::fs::create_dir(folder).unwrap());
+        [&cwd, &home, &bin]
+            .iter()
+            .for_each(|folder| std::fs::create_dir(folder).unwrap());
         std::os::unix::fs::symlink(CUTRIAGE, bin.join("cutriage")).unwrap();
         for helper in ["gpu", "make_core.py"] {
-            std::os::unix::fs::symlink(format!("{ROOT}/tests/support/{helper}"), bin.join(helper)).unwrap();
+            std::os::unix::fs::symlink(format!("{ROOT}/tests/support/{helper}"), bin.join(helper))
+                .unwrap();
         }
         let env = [
             ("HOME", home.to_str().unwrap()),
-            ("PATH", &format!("{}:/usr/bin:/bin:/usr/sbin", bin.display())),
+            (
+                "PATH",
+                &format!("{}:/usr/bin:/bin:/usr/sbin", bin.display()),
+            ),
             ("FIXTURES", &fixture("")),
             ("SANDBOX", root.path().to_str().unwrap()),
         ];
-        Sandbox { env: env.into_iter().map(|(name, value)| (name.into(), value.into())).collect(), cwd, root }
+        Sandbox {
+            env: env
+                .into_iter()
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
+            cwd,
+            root,
+        }
     }
 
     /// With the driver library, PyTorch and a real sanitizer.
@@ -124,8 +154,14 @@ impl Sandbox {
     /// The same, with the stand-in supplying a GPU's records.
     pub fn with_stand_in() -> Self {
         Sandbox::with_sanitizer("12.1")
-            .env("REAL_SANITIZER", &tool("sanitizer-12.1/bin/compute-sanitizer"))
-            .env("CUTRIAGE_SANITIZER", &format!("{ROOT}/tests/support/sanitizer"))
+            .env(
+                "REAL_SANITIZER",
+                &tool("sanitizer-12.1/bin/compute-sanitizer"),
+            )
+            .env(
+                "CUTRIAGE_SANITIZER",
+                &format!("{ROOT}/tests/support/sanitizer"),
+            )
     }
 
     pub fn env(mut self, name: &str, value: &str) -> Self {
@@ -143,7 +179,11 @@ impl Sandbox {
         let path = self.cwd.join(name);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         // Written by a child, so that no other test's fork holds a script open while it is run.
-        duct::cmd!("tee", &path).stdin_bytes(content.as_ref()).stdout_null().run().unwrap();
+        duct::cmd!("tee", &path)
+            .stdin_bytes(content.as_ref())
+            .stdout_null()
+            .run()
+            .unwrap();
         std::fs::set_permissions(&path, std::fs::Permissions::from_mode(0o755)).unwrap();
         self
     }
@@ -154,7 +194,8 @@ impl Sandbox {
     }
 
     pub fn read(&self, name: &str) -> String {
-        String::from_utf8_lossy(&std::fs::read(self.cwd.join(name)).unwrap_or_default()).into_owned()
+        String::from_utf8_lossy(&std::fs::read(self.cwd.join(name)).unwrap_or_default())
+            .into_owned()
     }
 
     #[track_caller]
@@ -164,7 +205,12 @@ impl Sandbox {
 
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new("setsid");
-        command.args(["bash", "-c", line]).current_dir(&self.cwd).env_clear().envs(&self.env).stdin(Stdio::null());
+        command
+            .args(["bash", "-c", line])
+            .current_dir(&self.cwd)
+            .env_clear()
+            .envs(&self.env)
+            .stdin(Stdio::null());
         command
     }
 
@@ -174,16 +220,28 @@ impl Sandbox {
 
     /// Starts a line; with `exec` in front, the child is that program.
     pub fn start(&self, line: &str) -> Child {
-        self.command(line).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+        self.command(line)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap()
     }
 
     #[track_caller]
     pub fn report(&self, arguments: &str) -> Value {
-        serde_json::from_str(&self.sh(&format!("cutriage report --format json {arguments}")).exits(0).stdout).unwrap()
+        serde_json::from_str(
+            &self
+                .sh(&format!("cutriage report --format json {arguments}"))
+                .exits(0)
+                .stdout,
+        )
+        .unwrap()
     }
 
     pub fn wait_for(&self, files: &[&str]) {
-        eventually(&format!("{files:?}"), || files.iter().all(|file| self.cwd.join(file).exists()));
+        eventually(&format!("{files:?}"), || {
+            files.iter().all(|file| self.cwd.join(file).exists())
+        });
     }
 
     /// The processes that were started in this sandbox and are still there.
@@ -203,23 +261,35 @@ impl Sandbox {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        self.survivors().into_iter().for_each(|pid| kill("KILL", pid));
+        self.survivors()
+            .into_iter()
+            .for_each(|pid| kill("KILL", pid));
     }
 }
 
 pub fn kill(signal: &str, pid: u32) {
-    let _ = duct::cmd!("bash", "-c", format!("kill -{signal} {pid}")).stderr_null().run();
+    let _ = duct::cmd!("bash", "-c", format!("kill -{signal} {pid}"))
+        .stderr_null()
+        .run();
 }
 
 pub fn finish(child: Child) -> Done {
     let output = child.wait_with_output().unwrap();
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    Done { code: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    Done {
+        code: output.status.code().unwrap_or(-1),
+        stdout: text(&output.stdout),
+        stderr: text(&output.stderr),
+    }
 }
 
 /// One field of each item of a JSON list.
 pub fn each(list: &Value, field: &str) -> Value {
-    list.as_array().unwrap().iter().map(|item| item[field].clone()).collect()
+    list.as_array()
+        .unwrap()
+        .iter()
+        .map(|item| item[field].clone())
+        .collect()
 }
 
 /// A real Slurm of two nodes, for as long as this lives.
@@ -231,8 +301,9 @@ pub struct Slurm {
 impl Slurm {
     pub fn start() -> Slurm {
         static NEXT_PORT: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
-        let port =
-            20_000 + std::process::id() % 500 * 20 + NEXT_PORT.fetch_add(3, std::sync::atomic::Ordering::Relaxed);
+        let port = 20_000
+            + std::process::id() % 500 * 20
+            + NEXT_PORT.fetch_add(3, std::sync::atomic::Ordering::Relaxed);
         let home = tempfile::tempdir().unwrap();
         let mut command = Command::new(Path::new(ROOT).join("tests/support/slurm"));
         let mut daemons = command
@@ -243,13 +314,18 @@ impl Slurm {
             .spawn()
             .unwrap();
         let mut line = String::new();
-        BufReader::new(daemons.stdout.take().unwrap()).read_line(&mut line).unwrap();
+        BufReader::new(daemons.stdout.take().unwrap())
+            .read_line(&mut line)
+            .unwrap();
         assert_eq!(line, "up\n");
         Slurm { daemons, home }
     }
 
     pub fn sandbox(&self) -> Sandbox {
-        Sandbox::with_stand_in().env("SLURM_CONF", self.home.path().join("slurm.conf").to_str().unwrap())
+        Sandbox::with_stand_in().env(
+            "SLURM_CONF",
+            self.home.path().join("slurm.conf").to_str().unwrap(),
+        )
     }
 }
 

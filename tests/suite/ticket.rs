@@ -91,9 +91,15 @@ fn a_ticket_has_the_environment_and_no_ones_name() {
         .write("kernels.cu", "a\nb\nPRIVATE CODE\n");
     let commit = sandbox.sh("git init -q . && git add . && git -c user.name=t -c user.email=t@example.com commit -qm t && echo >>job.py && git rev-parse HEAD").stdout;
     sandbox
-        .sh(&format!("unshare -ru sh -c 'hostname big-box-7; exec cutriage --out o {} job.py'", torchrun(2)))
+        .sh(&format!(
+            "unshare -ru sh -c 'hostname big-box-7; exec cutriage --out o {} job.py'",
+            torchrun(2)
+        ))
         .exits(99);
-    sandbox.sh(&format!("env -u USER cutriage ticket --out t && {UNPACK}")).exits(0).says("host names");
+    sandbox
+        .sh(&format!("env -u USER cutriage ticket --out t && {UNPACK}"))
+        .exits(0)
+        .says("host names");
     let ticket = sandbox
         .sh("tr -s ' ' <t/ticket.md")
         .says("scatter_rows<float>")
@@ -107,14 +113,26 @@ fn a_ticket_has_the_environment_and_no_ones_name() {
         .says(&format!("{} (dirty)", commit.trim()))
         .says("CUDA_LAUNCH_BLOCKING 1 (set by cutriage)")
         .says("PRIVATE CODE");
-    ticket.says("--launch-timeout 0 torchrun --nproc-per-node 2").says("rank 1 on HOST1");
-    sandbox.sh("grep -rw -e big-box-7 -e scatter -e carol -e $HOME t x").exits(1);
-    sandbox.sh("cutriage ticket o --no-source --out u && zgrep -a PRIVATE u/*").exits(1);
+    ticket
+        .says("--launch-timeout 0 torchrun --nproc-per-node 2")
+        .says("rank 1 on HOST1");
+    sandbox
+        .sh("grep -rw -e big-box-7 -e scatter -e carol -e $HOME t x")
+        .exits(1);
+    sandbox
+        .sh("cutriage ticket o --no-source --out u && zgrep -a PRIVATE u/*")
+        .exits(1);
     let essence = |report: serde_json::Value| {
         ["id", "kernel", "address", "ranks", "count"].map(|field| each(&report["findings"], field))
     };
-    assert_eq!(essence(sandbox.report("t/bundle.tar.gz")), essence(sandbox.report("o")));
-    assert_eq!(essence(sandbox.report("x/cutriage-bundle/evidence")), essence(sandbox.report("o")));
+    assert_eq!(
+        essence(sandbox.report("t/bundle.tar.gz")),
+        essence(sandbox.report("o"))
+    );
+    assert_eq!(
+        essence(sandbox.report("x/cutriage-bundle/evidence")),
+        essence(sandbox.report("o"))
+    );
 }
 
 #[test]
@@ -129,9 +147,18 @@ fn a_ticket_from_a_huge_log_fits_githubs_limits_and_says_what_it_trimmed() {
     sandbox.write("kernels", kernels.collect::<String>());
     sandbox.sh("(cat kernels; head -c 50000000 /dev/urandom | base64; cat $FIXTURES/logs/xid-79.log) >log; cutriage ticket log --out t").exits(0).says("Trimmed   evidence/input-1.log");
     assert!(
-        sandbox.read("t/ticket.md").chars().count() < 65_536 && sandbox.read("t/ticket.md").contains("did not fit")
+        sandbox.read("t/ticket.md").chars().count() < 65_536
+            && sandbox.read("t/ticket.md").contains("did not fit")
     );
-    assert!(sandbox.cwd.join("t/bundle.tar.gz").metadata().unwrap().len() < 25_000_000);
+    assert!(
+        sandbox
+            .cwd
+            .join("t/bundle.tar.gz")
+            .metadata()
+            .unwrap()
+            .len()
+            < 25_000_000
+    );
     assert_eq!(
         each(&sandbox.report("t/bundle.tar.gz")["findings"], "id"),
         each(&sandbox.report("log")["findings"], "id")
@@ -141,7 +168,10 @@ fn a_ticket_from_a_huge_log_fits_githubs_limits_and_says_what_it_trimmed() {
 #[test]
 fn one_finding_can_be_picked_and_core_dumps_go_in_only_on_request() {
     let sandbox = Sandbox::new();
-    let id = sandbox.report("$FIXTURES/logs/racecheck.log")["findings"][0]["id"].as_str().unwrap().to_owned();
+    let id = sandbox.report("$FIXTURES/logs/racecheck.log")["findings"][0]["id"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     sandbox
         .sh(&format!(
             "cutriage ticket - --finding {} --out one <$FIXTURES/xml/every-kind.xml && cat one/ticket.md",
@@ -150,15 +180,26 @@ fn one_finding_can_be_picked_and_core_dumps_go_in_only_on_request() {
         .exits(0)
         .says("tile_sum")
         .omits("route_tokens");
-    sandbox.sh("cutriage ticket $FIXTURES/logs/racecheck.log --finding 000000").exits(125).says(&id);
-    sandbox.sh("cutriage ticket $FIXTURES/logs/racecheck.log --out one").exits(125).says("already has a ticket");
+    sandbox
+        .sh("cutriage ticket $FIXTURES/logs/racecheck.log --finding 000000")
+        .exits(125)
+        .says(&id);
+    sandbox
+        .sh("cutriage ticket $FIXTURES/logs/racecheck.log --out one")
+        .exits(125)
+        .says("already has a ticket");
     sandbox
         .sh("cutriage --profile coredump make_core.py fault; cutriage ticket --out t && tar -tzf t/bundle.tar.gz")
         .exits(0)
         .says("1 core dump")
         .omits(".nvcudmp");
-    sandbox.sh("cutriage report t/bundle.tar.gz").says("lookup_tokens");
-    sandbox.sh("cutriage ticket --include-cores --out u && tar -tzf u/bundle.tar.gz").exits(0).says(".nvcudmp");
+    sandbox
+        .sh("cutriage report t/bundle.tar.gz")
+        .says("lookup_tokens");
+    sandbox
+        .sh("cutriage ticket --include-cores --out u && tar -tzf u/bundle.tar.gz")
+        .exits(0)
+        .says(".nvcudmp");
 }
 
 #[test]
@@ -166,7 +207,10 @@ fn a_bundle_cannot_write_outside_its_temporary_folder() {
     let sandbox = Sandbox::new();
     sandbox.sh("mkdir tmp; echo x >f; ln -s $PWD link; tar -czPf up.tgz --transform 's,^f,../escaped,' f; tar -czPf absolute.tgz --transform \"s,^f,$PWD/escaped,\" f; tar -czf link.tgz link").exits(0);
     for bundle in ["up", "absolute", "link"] {
-        sandbox.sh(&format!("TMPDIR=$PWD/tmp cutriage report {bundle}.tgz")).exits(125).says("leads outside");
+        sandbox
+            .sh(&format!("TMPDIR=$PWD/tmp cutriage report {bundle}.tgz"))
+            .exits(125)
+            .says("leads outside");
     }
     sandbox.sh("! ls escaped && rmdir tmp").exits(0);
 }
@@ -182,8 +226,13 @@ File \"/users/hide30/a.py\", /home/2020/hide31/a.py <text>token=HIDE32</text> /h
 [rank0]: HIDE18:123:456 [0] enqueue.cc:1 NCCL WARN Cuda failure 700 an illegal memory access was encountered
 /tmp/torchinductor_hide19/ab/c.py:38: unknown: block: [0,0,0], thread: [0,0,0] Assertion `key == 3` failed.\nthe key to a pass: keep this, max_tokens=4096\n";
     let sandbox = Sandbox::new();
-    sandbox.write("log", log).sh(&format!("cutriage ticket log --out t && {UNPACK}")).exits(0);
-    sandbox.sh("grep -riI -e 'hide[0-9]' -e hideword t x").exits(1);
+    sandbox
+        .write("log", log)
+        .sh(&format!("cutriage ticket log --out t && {UNPACK}"))
+        .exits(0);
+    sandbox
+        .sh("grep -riI -e 'hide[0-9]' -e hideword t x")
+        .exits(1);
     sandbox
         .sh("cat x/*/evidence/*")
         .says("`key == 3`")

@@ -31,11 +31,20 @@ struct Property {
 
 impl Test {
     fn property(&self, name: &str) -> &Value {
-        self.properties.iter().find(|property| property.name == name).map_or(&Value::Null, |property| &property.value)
+        self.properties
+            .iter()
+            .find(|property| property.name == name)
+            .map_or(&Value::Null, |property| &property.value)
     }
 
     fn list(&self, name: &str) -> Vec<String> {
-        self.property(name).as_array().into_iter().flatten().filter_map(Value::as_str).map(String::from).collect()
+        self.property(name)
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_str)
+            .map(String::from)
+            .collect()
     }
 
     /// Each variable that the test changes, with no value if it is unset.
@@ -43,17 +52,23 @@ impl Test {
         let given: BTreeMap<String, Option<String>> = self
             .list("ENVIRONMENT")
             .iter()
-            .filter_map(|item| item.split_once('=').map(|(name, value)| (name.into(), Some(value.into()))))
+            .filter_map(|item| {
+                item.split_once('=')
+                    .map(|(name, value)| (name.into(), Some(value.into())))
+            })
             .collect();
         let mut changed = given.clone();
         for item in self.list("ENVIRONMENT_MODIFICATION") {
-            let Some((name, (operation, value))) =
-                item.split_once('=').and_then(|(name, rest)| Some((name, rest.split_once(':')?)))
+            let Some((name, (operation, value))) = item
+                .split_once('=')
+                .and_then(|(name, rest)| Some((name, rest.split_once(':')?)))
             else {
                 continue;
             };
             let value_in = |set: &BTreeMap<String, Option<String>>| {
-                set.get(name).cloned().unwrap_or_else(|| job.env.get(name).cloned().or(crate::os::variable(name)))
+                set.get(name)
+                    .cloned()
+                    .unwrap_or_else(|| job.env.get(name).cloned().or(crate::os::variable(name)))
             };
             let old = value_in(&changed).unwrap_or_default();
             let separator = match operation.split('_').next() {
@@ -75,7 +90,10 @@ impl Test {
 
     fn unit(&self, name: String, job: &Task, build: &Path) -> Unit {
         let environment = self.environment(job);
-        let unset = environment.iter().filter(|(_, value)| value.is_none()).flat_map(|(name, _)| ["env", "-u", name]);
+        let unset = environment
+            .iter()
+            .filter(|(_, value)| value.is_none())
+            .flat_map(|(name, _)| ["env", "-u", name]);
         let command = self.command.clone().filter(|command| !command.is_empty());
         Unit {
             name,
@@ -83,11 +101,21 @@ impl Test {
                 .map(String::from)
                 .chain(command.unwrap_or_else(|| vec![format!("{}_NOT_BUILT", self.name)]))
                 .collect(),
-            cwd: Some(self.property("WORKING_DIRECTORY").as_str().map_or(build.into(), Into::into)),
-            env: environment.into_iter().filter_map(|(name, value)| Some((name, value?))).collect(),
+            cwd: Some(
+                self.property("WORKING_DIRECTORY")
+                    .as_str()
+                    .map_or(build.into(), Into::into),
+            ),
+            env: environment
+                .into_iter()
+                .filter_map(|(name, value)| Some((name, value?)))
+                .collect(),
             expected: Expected {
                 will_fail: *self.property("WILL_FAIL") == true,
-                skip_code: self.property("SKIP_RETURN_CODE").as_i64().map(|code| code as i32),
+                skip_code: self
+                    .property("SKIP_RETURN_CODE")
+                    .as_i64()
+                    .map(|code| code as i32),
                 pass_patterns: self.list("PASS_REGULAR_EXPRESSION"),
                 fail_patterns: self.list("FAIL_REGULAR_EXPRESSION"),
                 skip_patterns: self.list("SKIP_REGULAR_EXPRESSION"),
@@ -98,10 +126,24 @@ impl Test {
 
 pub fn ctest(job: &Task, build: &Path, args: &[String]) -> Result<Vec<Unit>> {
     let build = job.cwd.join(build);
-    ensure!(build.is_dir(), "there is no build folder {}. Configure and build the project first", build.display());
-    let runner = if job.command.is_empty() { vec!["ctest".into()] } else { job.command.clone() };
-    let (_, listed, complaint) = ask(job, &[&runner, args, &["--show-only=json-v1".into()]].concat(), &build)?;
-    let Some(listing) = serde_json::from_str::<Listing>(&listed).ok().filter(|listing| !listing.tests.is_empty())
+    ensure!(
+        build.is_dir(),
+        "there is no build folder {}. Configure and build the project first",
+        build.display()
+    );
+    let runner = if job.command.is_empty() {
+        vec!["ctest".into()]
+    } else {
+        job.command.clone()
+    };
+    let (_, listed, complaint) = ask(
+        job,
+        &[&runner, args, &["--show-only=json-v1".into()]].concat(),
+        &build,
+    )?;
+    let Some(listing) = serde_json::from_str::<Listing>(&listed)
+        .ok()
+        .filter(|listing| !listing.tests.is_empty())
     else {
         bail!(complaint)
     };
@@ -109,7 +151,13 @@ pub fn ctest(job: &Task, build: &Path, args: &[String]) -> Result<Vec<Unit>> {
     let unit = |test: Test| {
         // Tests in different folders may share a name.
         let name = (1..)
-            .map(|count| if count == 1 { test.name.clone() } else { format!("{}-{count}", test.name) })
+            .map(|count| {
+                if count == 1 {
+                    test.name.clone()
+                } else {
+                    format!("{}-{count}", test.name)
+                }
+            })
             .find(|name| names.insert(name.clone()))?;
         (*test.property("DISABLED") != true).then(|| test.unit(name, job, &build))
     };

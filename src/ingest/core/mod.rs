@@ -45,11 +45,18 @@ pub fn is_whole(path: &Path) -> bool {
 /// The fault in a dump, if it has one. With none, the facts say which kernels were running.
 /// `name` is the dump's name for the user, which may differ from where it was unpacked.
 pub fn read(path: &Path, name: &str, cuda_gdb: Option<&Path>) -> Result<(Option<Record>, Facts)> {
-    let dump = Dump::open(path).with_context(|| format!("{name} cannot be read as a GPU core dump"))?;
+    let dump =
+        Dump::open(path).with_context(|| format!("{name} cannot be read as a GPU core dump"))?;
     let mut facts = Facts::default();
-    let kernel_at = |entry: u64| dump.cubin_at(entry).and_then(|cubin| cubin::kernel_at(&cubin, entry));
+    let kernel_at = |entry: u64| {
+        dump.cubin_at(entry)
+            .and_then(|cubin| cubin::kernel_at(&cubin, entry))
+    };
     let fault = dump.fault().with_context(|| format!("{name} is damaged"))?;
-    if fault.as_ref().is_none_or(|fault| fault.pc.is_none() && fault.grid.is_none()) {
+    if fault
+        .as_ref()
+        .is_none_or(|fault| fault.pc.is_none() && fault.grid.is_none())
+    {
         for grid in dump.running_grids()? {
             facts.snapshot(Snapshot {
                 kernel: kernel_at(grid.entry).as_deref().and_then(symbol::kernel),
@@ -58,7 +65,9 @@ pub fn read(path: &Path, name: &str, cuda_gdb: Option<&Path>) -> Result<(Option<
             });
         }
     }
-    let Some(fault) = fault else { return Ok((None, facts)) };
+    let Some(fault) = fault else {
+        return Ok((None, facts));
+    };
 
     let exception = exception_name(fault.exception);
     let mut record = Record::new(
@@ -73,12 +82,26 @@ pub fn read(path: &Path, name: &str, cuda_gdb: Option<&Path>) -> Result<(Option<
     }
     // The faulting warp's grid knows the kernel even when the instruction is in a function that it called.
     let grids = dump.running_grids()?;
-    let mut same_kernel = grids.iter().filter(|grid| record.kernel.is_some() && kernel_at(grid.entry) == record.kernel);
-    let grid = fault.grid.or_else(|| same_kernel.next().filter(|_| same_kernel.next().is_none()).copied());
+    let mut same_kernel = grids
+        .iter()
+        .filter(|grid| record.kernel.is_some() && kernel_at(grid.entry) == record.kernel);
+    let grid = fault.grid.or_else(|| {
+        same_kernel
+            .next()
+            .filter(|_| same_kernel.next().is_none())
+            .copied()
+    });
     record.launch = grid.map(|grid| grid.launch);
-    record.kernel = grid.and_then(|grid| kernel_at(grid.entry)).or(record.kernel);
+    record.kernel = grid
+        .and_then(|grid| kernel_at(grid.entry))
+        .or(record.kernel);
     if record.kernel.is_none() {
-        record.details.extend(record.device_stack.drain(..).map(|frame| format!("The instruction is at {frame}.")));
+        record.details.extend(
+            record
+                .device_stack
+                .drain(..)
+                .map(|frame| format!("The instruction is at {frame}.")),
+        );
     }
     record.details.push(match fault.flagged_lanes {
         0 => "The faulting warp had exited before the dump, so its block and thread are not known.".into(),
@@ -88,12 +111,20 @@ pub fn read(path: &Path, name: &str, cuda_gdb: Option<&Path>) -> Result<(Option<
         ),
     });
     let numbers = rundir::name_of(name.as_ref());
-    record.pids = numbers.split(|c: char| !c.is_ascii_alphanumeric()).filter_map(|part| part.parse().ok()).collect();
+    record.pids = numbers
+        .split(|c: char| !c.is_ascii_alphanumeric())
+        .filter_map(|part| part.parse().ok())
+        .collect();
 
     match cuda_gdb.map(|cuda_gdb| mi::inspect(cuda_gdb, path, fault.pc)) {
         Some(Ok(seen)) => {
             record.instruction = seen.instruction;
-            if record.device_stack.iter().all(|frame| frame.source.is_none()) && seen.source.is_some() {
+            if record
+                .device_stack
+                .iter()
+                .all(|frame| frame.source.is_none())
+                && seen.source.is_some()
+            {
                 record.device_stack.insert(0, Frame::new("", seen.source));
             }
             // cuda-gdb's focus is an innocent thread when the guilty one has exited.

@@ -90,24 +90,46 @@ impl Dump {
         );
         let mut head = [0; 20];
         file.read_exact_at(&mut head, 0).map_err(|_| anyhow!(CUT))?;
-        ensure!(head.starts_with(b"\x7fELF"), "it is not an ELF file, so the driver did not write it");
-        ensure!(head[16] == 4, "it is a program, library or cubin. To check a program, run `cutriage PROGRAM`");
-        ensure!(head[18..20] == [190, 0], "it is a core dump of the CPU, not of a GPU. Open it with gdb");
+        ensure!(
+            head.starts_with(b"\x7fELF"),
+            "it is not an ELF file, so the driver did not write it"
+        );
+        ensure!(
+            head[16] == 4,
+            "it is a program, library or cubin. To check a program, run `cutriage PROGRAM`"
+        );
+        ensure!(
+            head[18..20] == [190, 0],
+            "it is a core dump of the CPU, not of a GPU. Open it with gdb"
+        );
         let cache = ReadCache::new(&file);
         let header = FileHeader64::<LE>::parse(&cache).map_err(|_| anyhow!(CUT))?;
-        let (start, count) = (header.e_shoff(LE), u64::from(header.shnum(LE, &cache).map_err(|_| anyhow!(CUT))?));
+        let (start, count) = (
+            header.e_shoff(LE),
+            u64::from(header.shnum(LE, &cache).map_err(|_| anyhow!(CUT))?),
+        );
         const HEADER: u64 = size_of::<SectionHeader64<LE>>() as u64;
-        ensure!(count > 0 && start.checked_add(count * HEADER).is_some_and(|end| end <= length), CUT);
+        ensure!(
+            count > 0
+                && start
+                    .checked_add(count * HEADER)
+                    .is_some_and(|end| end <= length),
+            CUT
+        );
         let mut sections = BTreeMap::new();
         for first in (0..count).step_by(4096) {
             let mut bytes = vec![0; ((count - first).min(4096) * HEADER) as usize];
             file.read_exact_at(&mut bytes, start + first * HEADER)?;
-            let headers: &[SectionHeader64<LE>] = pod::slice_from_all_bytes(&bytes).map_err(|()| anyhow!(CUT))?;
+            let headers: &[SectionHeader64<LE>] =
+                pod::slice_from_all_bytes(&bytes).map_err(|()| anyhow!(CUT))?;
             for (index, header) in (first as u32..).zip(headers) {
                 let kind = header.sh_type(LE).0.wrapping_sub(0x8000_0000);
                 let (offset, size) = (header.sh_offset(LE), header.sh_size(LE));
                 if [CUBIN, DEVICES, SMS, GRIDS, BLOCKS, WARPS, LANES].contains(&kind) {
-                    ensure!(offset.checked_add(size).is_some_and(|end| end <= length), CUT);
+                    ensure!(
+                        offset.checked_add(size).is_some_and(|end| end <= length),
+                        CUT
+                    );
                     sections.insert(
                         index,
                         Section {
@@ -121,24 +143,35 @@ impl Dump {
                 }
             }
         }
-        ensure!(sections.values().any(|section| section.kind == DEVICES), "it has no table of devices");
+        ensure!(
+            sections.values().any(|section| section.kind == DEVICES),
+            "it has no table of devices"
+        );
         drop(cache);
         Ok(Dump { file, sections })
     }
 
     fn of_kind(&self, kind: u32) -> impl Iterator<Item = &Section> {
-        self.sections.values().filter(move |section| section.kind == kind)
+        self.sections
+            .values()
+            .filter(move |section| section.kind == kind)
     }
 
     fn bytes(&self, section: &Section, limit: u64) -> Result<Vec<u8>> {
-        ensure!(section.size <= limit, "one of its sections is impossibly large");
+        ensure!(
+            section.size <= limit,
+            "one of its sections is impossibly large"
+        );
         let mut bytes = vec![0; section.size as usize];
         self.file.read_exact_at(&mut bytes, section.offset)?;
         Ok(bytes)
     }
 
     fn rows(&self, table: &Section) -> Result<Vec<Row>> {
-        ensure!(table.row_size >= 4 || table.size == 0, "one of its tables has no row size");
+        ensure!(
+            table.row_size >= 4 || table.size == 0,
+            "one of its tables has no row size"
+        );
         Ok(self
             .bytes(table, LARGEST_TABLE)?
             .chunks_exact(table.row_size.max(4) as usize)
@@ -148,7 +181,10 @@ impl Dump {
 
     /// The table and row that `child` belongs to.
     fn parent(&self, child: &Section) -> Result<(&Section, Row)> {
-        let table = self.sections.get(&child.parent.0).context("one of its tables has no parent")?;
+        let table = self
+            .sections
+            .get(&child.parent.0)
+            .context("one of its tables has no parent")?;
         Ok((
             table,
             self.rows(table)?
@@ -166,7 +202,10 @@ impl Dump {
                     id: row.u64(0)?,
                     device: table.parent.1,
                     entry: row.u64(24)?,
-                    launch: Launch { grid: row.dim3(72)?, block: row.dim3(84)? },
+                    launch: Launch {
+                        grid: row.dim3(72)?,
+                        block: row.dim3(84)?,
+                    },
                 })
             };
             grids.extend(self.rows(table)?.into_iter().filter_map(grid));
@@ -181,22 +220,39 @@ impl Dump {
             let device = self.sections.get(&table.parent.0).map(|sms| sms.parent.1);
             running.extend(self.rows(table)?.iter().map(|block| (device, block.u64(0))));
         }
-        Ok(self.grids()?.into_iter().filter(|grid| running.contains(&(Some(grid.device), Some(grid.id)))).collect())
+        Ok(self
+            .grids()?
+            .into_iter()
+            .filter(|grid| running.contains(&(Some(grid.device), Some(grid.id))))
+            .collect())
     }
 
     /// A lane's exception if there is one, or else an SM's, which is all that an exited warp leaves.
     pub fn fault(&self) -> Result<Option<Fault>> {
         for table in self.of_kind(LANES) {
-            let flagged: Vec<Row> = self.rows(table)?.into_iter().filter(|lane| lane.is_set(32)).collect();
-            let Some(lane) = flagged.first() else { continue };
+            let flagged: Vec<Row> = self
+                .rows(table)?
+                .into_iter()
+                .filter(|lane| lane.is_set(32))
+                .collect();
+            let Some(lane) = flagged.first() else {
+                continue;
+            };
             let (warps, warp) = self.parent(table)?;
             let (blocks, block) = self.parent(warps)?;
             let device = self.parent(blocks)?.0.parent.1;
             return Ok(Some(Fault {
                 exception: lane.u32(32).unwrap_or_default(),
                 // An assert stops on the spot, and has no error PC of its own.
-                pc: if warp.is_set(24) { warp.u64(0) } else { lane.u64(0).filter(|_| lane.u32(32) == Some(12)) },
-                grid: self.grids()?.into_iter().find(|grid| Some(grid.id) == block.u64(0) && grid.device == device),
+                pc: if warp.is_set(24) {
+                    warp.u64(0)
+                } else {
+                    lane.u64(0).filter(|_| lane.u32(32) == Some(12))
+                },
+                grid: self
+                    .grids()?
+                    .into_iter()
+                    .find(|grid| Some(grid.id) == block.u64(0) && grid.device == device),
                 block: block.dim3(8),
                 thread: lane.dim3(20),
                 flagged_lanes: flagged.len(),
@@ -221,14 +277,18 @@ impl Dump {
         let holds = |section: &&Section| {
             let cache = ReadCache::new(&self.file);
             let image = cache.range(section.offset, section.size);
-            let headers = FileHeader64::<LE>::parse(image).and_then(|header| header.section_headers(LE, image));
+            let headers = FileHeader64::<LE>::parse(image)
+                .and_then(|header| header.section_headers(LE, image));
             headers.is_ok_and(|headers| {
                 headers.iter().any(|code| {
                     code.sh_addr(LE) != 0
-                        && address.checked_sub(code.sh_addr(LE)).is_some_and(|offset| offset < code.sh_size(LE))
+                        && address
+                            .checked_sub(code.sh_addr(LE))
+                            .is_some_and(|offset| offset < code.sh_size(LE))
                 })
             })
         };
-        self.bytes(self.of_kind(CUBIN).find(holds)?, LARGEST_CUBIN).ok()
+        self.bytes(self.of_kind(CUBIN).find(holds)?, LARGEST_CUBIN)
+            .ok()
     }
 }

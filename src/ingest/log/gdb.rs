@@ -47,7 +47,9 @@ impl Parser {
     /// Returns whether the line was cuda-gdb's.
     pub fn read(&mut self, line: &Line, found: &mut Found) -> bool {
         let is_ours = self.opening(line, found)
-            || (self.is_following() && line.stream() == self.stream && self.continuation(line.text()));
+            || (self.is_following()
+                && line.stream() == self.stream
+                && self.continuation(line.text()));
         if is_ours {
             self.patience = PATIENCE;
         } else if self.is_following() {
@@ -62,25 +64,33 @@ impl Parser {
     fn opening(&mut self, line: &Line, found: &mut Found) -> bool {
         let text = line.text();
         if let Some((_, rest)) = text.split_once("Illegal access to address ") {
-            self.stop.address =
-                regex!("0x[0-9a-fA-F]+").find(rest).and_then(|address| Address::parse(address.as_str()));
+            self.stop.address = regex!("0x[0-9a-fA-F]+")
+                .find(rest)
+                .and_then(|address| Address::parse(address.as_str()));
             self.stream = line.stream();
             return true;
         }
-        if !["CUDA Exception", "received signal ", "CUDA kernel ", "Invocation"]
-            .iter()
-            .any(|words| text.contains(words))
+        if ![
+            "CUDA Exception",
+            "received signal ",
+            "CUDA kernel ",
+            "Invocation",
+        ]
+        .iter()
+        .any(|words| text.contains(words))
         {
             return false;
         }
         let exception = text.split_once("CUDA Exception: ").map(|(_, name)| name);
         let signal =
-            regex!(r#"(?:Program|Thread [0-9.]+(?: ".*")?) received signal ([A-Z_0-9]+), ([^.]*)"#).captures(text);
+            regex!(r#"(?:Program|Thread [0-9.]+(?: ".*")?) received signal ([A-Z_0-9]+), ([^.]*)"#)
+                .captures(text);
         let focus = regex!(
             r"\[(?:Current focus set|Switching focus) to CUDA kernel .*block (\([0-9,]+\)), thread (\([0-9,]+\))"
         )
         .captures(text);
-        let is_table = text.contains("Kernel ") && text.contains("GridDim") && text.contains("Invocation");
+        let is_table =
+            text.contains("Kernel ") && text.contains("GridDim") && text.contains("Invocation");
         if exception.is_none() && signal.is_none() && focus.is_none() && !is_table {
             return false;
         }
@@ -94,12 +104,21 @@ impl Parser {
         let stop = &mut self.stop;
         stop.said_exception |= exception.is_some();
         stop.said_signal |= signal.is_some();
-        let gpu_signal =
-            signal.as_ref().filter(|signal| signal[1].starts_with("CUDA_EXCEPTION")).map(|signal| &signal[2]);
+        let gpu_signal = signal
+            .as_ref()
+            .filter(|signal| signal[1].starts_with("CUDA_EXCEPTION"))
+            .map(|signal| &signal[2]);
         if let Some(name) = exception.or(gpu_signal) {
-            let record =
-                Record::new(Origin::CudaGdb, wording::exception_kind(name).unwrap_or(Kind::HardwareException), name);
-            stop.record.get_or_insert(Record { rank: line.rank, offset: line.offset, ..record });
+            let record = Record::new(
+                Origin::CudaGdb,
+                wording::exception_kind(name).unwrap_or(Kind::HardwareException),
+                name,
+            );
+            stop.record.get_or_insert(Record {
+                rank: line.rank,
+                offset: line.offset,
+                ..record
+            });
         } else if let Some(signal) = &signal {
             stop.signal = Some(signal[1].to_owned());
         }
@@ -118,20 +137,25 @@ impl Parser {
             let row = regex!(r"(\([0-9,]+\)) +(\([0-9,]+\)) +(.+)$").captures(trimmed);
             self.in_kernel_table = row.is_some();
             if let Some(row) = row {
-                let launch = Dim3::parse(&row[1]).zip(Dim3::parse(&row[2])).map(|(grid, block)| Launch { grid, block });
-                self.stop.running.extend((self.stop.running.len() < limits::NOTES).then(|| Snapshot {
-                    kernel: symbol::kernel(&row[3]),
-                    launch,
-                    ..Snapshot::default()
-                }));
+                let launch = Dim3::parse(&row[1])
+                    .zip(Dim3::parse(&row[2]))
+                    .map(|(grid, block)| Launch { grid, block });
+                self.stop
+                    .running
+                    .extend((self.stop.running.len() < limits::NOTES).then(|| Snapshot {
+                        kernel: symbol::kernel(&row[3]),
+                        launch,
+                        ..Snapshot::default()
+                    }));
                 return true;
             }
         }
         let numbered = regex!(r"^#[0-9]+ ").is_match(trimmed);
         let ends_frame = regex!(r"^(?:$|\(cuda-gdb\)|\[(?:New|Thread|Switching|Inferior|Detaching)|```|[0-9]+(?:\t| {2})|No |Warning|warning)").is_match(trimmed);
         // A frame is whole once it has its arguments, unless its place is wrapped onto the next line.
-        let continues =
-            !self.pending.is_empty() && !ends_frame && (text.starts_with("   ") || !is_whole(&self.pending));
+        let continues = !self.pending.is_empty()
+            && !ends_frame
+            && (text.starts_with("   ") || !is_whole(&self.pending));
         if numbered
             || trimmed.starts_with("The exception was triggered")
             || (self.frame_follows && !ends_frame && trimmed.contains('(')
@@ -140,7 +164,14 @@ impl Parser {
             self.flush_frame();
             self.pending = trimmed.to_owned();
         } else if continues && self.pending.len() < limits::LINE {
-            self.pending.extend([if text.starts_with(' ') || self.pending.ends_with(',') { " " } else { "" }, trimmed]);
+            self.pending.extend([
+                if text.starts_with(' ') || self.pending.ends_with(',') {
+                    " "
+                } else {
+                    ""
+                },
+                trimmed,
+            ]);
             return true;
         } else {
             self.flush_frame();
@@ -184,18 +215,34 @@ impl Parser {
 
     pub fn end(&mut self, found: &mut Found) {
         self.flush_frame();
-        let Stop { record, signal, trigger, frames, focus, launch, address, running, .. } =
-            std::mem::take(&mut self.stop);
+        let Stop {
+            record,
+            signal,
+            trigger,
+            frames,
+            focus,
+            launch,
+            address,
+            running,
+            ..
+        } = std::mem::take(&mut self.stop);
         let rank = self.stream.0;
         let Some(mut record) = record else {
-            let host_stop =
-                signal.map(|signal| Snapshot { signal: Some(signal), stack: frames, ..Snapshot::default() });
+            let host_stop = signal.map(|signal| Snapshot {
+                signal: Some(signal),
+                stack: frames,
+                ..Snapshot::default()
+            });
             return host_stop
                 .into_iter()
                 .chain(running)
                 .for_each(|snapshot| found.facts.snapshot(Snapshot { rank, ..snapshot }));
         };
-        (record.block, record.thread, record.launch) = (focus.map(|focus| focus.0), focus.map(|focus| focus.1), launch);
+        (record.block, record.thread, record.launch) = (
+            focus.map(|focus| focus.0),
+            focus.map(|focus| focus.1),
+            launch,
+        );
         record.address = address;
         // The warp runs on past the fault, so frame 0 counts only where the exception's own line says less.
         let named = trigger.last().is_some_and(|frame| frame.function.is_some());
@@ -205,7 +252,10 @@ impl Parser {
                 "The line is where the warp stopped, which can be a little past the faulting instruction.".into(),
             );
         }
-        let outer = frames.iter().rposition(|frame| frame.function.is_some()).filter(|at| *at > 0);
+        let outer = frames
+            .iter()
+            .rposition(|frame| frame.function.is_some())
+            .filter(|at| *at > 0);
         record.kernel = match (outer, named) {
             (Some(at), _) => frames[at].function.clone(),
             (None, true) => trigger.last().and_then(|frame| frame.function.clone()),
@@ -213,27 +263,41 @@ impl Parser {
             (None, false) => launch.is_none().then(String::new),
         };
         record.device_stack =
-            if frames.is_empty() || (named && outer.is_none() && record.source.is_some()) { trigger } else { frames };
+            if frames.is_empty() || (named && outer.is_none() && record.source.is_some()) {
+                trigger
+            } else {
+                frames
+            };
         found.push(record);
     }
 }
 
 fn is_whole(frame: &str) -> bool {
-    let balanced = |open: char, close: char| frame.matches(open).count() <= frame.matches(close).count();
-    let ends_well = frame.ends_with([')', '.']) || regex!(r":[0-9]+$| from /\S+$|PC 0x[0-9a-f]+$").is_match(frame);
+    let balanced =
+        |open: char, close: char| frame.matches(open).count() <= frame.matches(close).count();
+    let ends_well = frame.ends_with([')', '.'])
+        || regex!(r":[0-9]+$| from /\S+$|PC 0x[0-9a-f]+$").is_match(frame);
     ends_well && balanced('(', ')') && balanced('<', '>') && balanced('{', '}')
 }
 
 /// Where the argument values of `name (a=1, b=2)` start.
 fn arguments_start(frame: &str) -> Option<usize> {
-    regex!(r" \((?:\)|\.\.\.\)|[A-Za-z_][A-Za-z0-9_#@]*=)").find(frame).map(|found| found.start())
+    regex!(r" \((?:\)|\.\.\.\)|[A-Za-z_][A-Za-z0-9_#@]*=)")
+        .find(frame)
+        .map(|found| found.start())
 }
 
 /// gdb names the outer function, then ` in INLINED inlined from FILE:LINE`.
 fn with_inlining(function: &str, source: Option<Source>, inlined: &str) -> Vec<Frame> {
-    match inlined.strip_prefix(" in ").and_then(|rest| rest.rsplit_once(" inlined from ")) {
+    match inlined
+        .strip_prefix(" in ")
+        .and_then(|rest| rest.rsplit_once(" inlined from "))
+    {
         Some((inner, call_site)) => {
-            vec![Frame::new(&symbol::demangle(inner), source), Frame::new(function, Source::parse(call_site))]
+            vec![
+                Frame::new(&symbol::demangle(inner), source),
+                Frame::new(function, Source::parse(call_site)),
+            ]
         }
         None => vec![Frame::new(function, source)],
     }

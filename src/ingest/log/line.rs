@@ -19,7 +19,13 @@ pub struct Line {
 
 impl Line {
     fn new(whole: String, offset: u64) -> Line {
-        let mut line = Line { whole, start: 0, rank: None, writer: None, offset };
+        let mut line = Line {
+            whole,
+            start: 0,
+            rank: None,
+            writer: None,
+            offset,
+        };
         if !line.whole.starts_with("========= ") {
             line.start = prefix_length(&line.whole);
             (line.rank, line.writer) = read_prefix(&line.whole[..line.start]);
@@ -49,7 +55,12 @@ impl Line {
 
 /// From the first match that captures one.
 pub fn first_number(pattern: &regex::Regex, text: &str) -> Option<u32> {
-    pattern.captures_iter(text).find_map(|found| found.iter().skip(1).flatten().next())?.as_str().parse().ok()
+    pattern
+        .captures_iter(text)
+        .find_map(|found| found.iter().skip(1).flatten().next())?
+        .as_str()
+        .parse()
+        .ok()
 }
 
 fn prefix_length(line: &str) -> usize {
@@ -76,15 +87,25 @@ fn read_prefix(prefix: &str) -> Stream {
     // torchrun's --tee counts within a node, and vLLM within a stage, so past the first of those the rank is not known.
     let is_local = regex!(r"[1-9][0-9]*(?:: |\] |>: ?)\[default[0-9]|_[PD]P[1-9]").is_match(prefix);
     let inner = regex!(r"rank=([0-9]+)|[ _]TP([0-9]+)|\[default([0-9]+)\]");
-    let outer = regex!(r"[\[,]([0-9]+)\](?:\[[^\] ]+\])?<std|\[([0-9]+)\] |(?:^|[ >\]])([0-9]{1,6}): ");
-    let rank = first_number(regex!(r"\[rank([0-9]+)\]"), prefix)
-        .or_else(|| first_number(inner, prefix).or_else(|| first_number(outer, prefix)).filter(|_| !is_local));
+    let outer =
+        regex!(r"[\[,]([0-9]+)\](?:\[[^\] ]+\])?<std|\[([0-9]+)\] |(?:^|[ >\]])([0-9]{1,6}): ");
+    let rank = first_number(regex!(r"\[rank([0-9]+)\]"), prefix).or_else(|| {
+        first_number(inner, prefix)
+            .or_else(|| first_number(outer, prefix))
+            .filter(|_| !is_local)
+    });
     let writers = regex!(concat!(
         r"(?:pid|ip)=[0-9.]+|\[pod/[^\] ]+\]|\[[a-z_]+[0-9]+\]|[0-9]+\]<std|\[[0-9]+\] |[A-Za-z][A-Za-z0-9_.-]* +\|",
         r"|(?:^| )(?:[a-z][a-z0-9.-]*)?[0-9]+: "
     ));
-    let marks: Vec<&str> = writers.find_iter(prefix).map(|mark| mark.as_str().trim()).collect();
-    (rank, (!marks.is_empty()).then(|| BuildHasherDefault::<DefaultHasher>::default().hash_one(marks)))
+    let marks: Vec<&str> = writers
+        .find_iter(prefix)
+        .map(|mark| mark.as_str().trim())
+        .collect();
+    (
+        rank,
+        (!marks.is_empty()).then(|| BuildHasherDefault::<DefaultHasher>::default().hash_one(marks)),
+    )
 }
 
 /// The lines in one line of the file: a carriage return starts another, and so does a rank's tag in mid-line.
@@ -98,7 +119,9 @@ pub fn split(bytes: &[u8], offset: u64) -> Vec<Line> {
         let update = printable(update);
         let tagged = update.contains("]<std") || update.contains("[rank");
         let tags = tagged
-            .then(|| regex!(r"\[[^\]\[ ]*[0-9]\]<std(?:out|err)>:|\[rank[0-9]+\]:").find_iter(&update))
+            .then(|| {
+                regex!(r"\[[^\]\[ ]*[0-9]\]<std(?:out|err)>:|\[rank[0-9]+\]:").find_iter(&update)
+            })
             .into_iter()
             .flatten();
         let mut start = 0;
@@ -120,16 +143,26 @@ pub fn split(bytes: &[u8], offset: u64) -> Vec<Line> {
 /// What came before a line, nearest first: the rest of its own line of the file, then the lines in `before`.
 pub fn above<'a>(beside: &'a [Line], before: &'a [u8]) -> impl Iterator<Item = Line> + 'a {
     let before = before.strip_suffix(b"\n").unwrap_or(before);
-    let earlier = before.rsplit(|byte| *byte == b'\n').flat_map(|bytes| split(bytes, 0).into_iter().rev());
+    let earlier = before
+        .rsplit(|byte| *byte == b'\n')
+        .flat_map(|bytes| split(bytes, 0).into_iter().rev());
     beside.iter().rev().cloned().chain(earlier)
 }
 
 /// The message in a line of a JSON log, such as Docker's.
 fn from_json(line: &str) -> Option<String> {
     let entry: serde_json::Value = serde_json::from_str(line).ok()?;
-    let parts: Vec<&str> = ["log", "textPayload", "message", "msg", "exception", "exc_info", "error"]
-        .iter()
-        .filter_map(|key| entry.get(key)?.as_str())
-        .collect();
+    let parts: Vec<&str> = [
+        "log",
+        "textPayload",
+        "message",
+        "msg",
+        "exception",
+        "exc_info",
+        "error",
+    ]
+    .iter()
+    .filter_map(|key| entry.get(key)?.as_str())
+    .collect();
     (!parts.is_empty()).then(|| parts.join("\n"))
 }

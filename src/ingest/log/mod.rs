@@ -65,25 +65,40 @@ impl LogReader {
     }
 
     fn advance(&mut self) {
-        let every_line = self.pasted.is_some() || self.gdb.is_following() || self.program.is_following();
-        let Some(hit) = self.scanner.next_line(every_line) else { return self.end() };
+        let every_line =
+            self.pasted.is_some() || self.gdb.is_following() || self.program.is_following();
+        let Some(hit) = self.scanner.next_line(every_line) else {
+            return self.end();
+        };
         let mut xml_ended = false;
         let lines = line::split(hit.line, hit.offset);
         for (at, line) in lines.iter().enumerate() {
-            if let Some(start) = line.text().find("<ComputeSanitizerOutput").filter(|_| self.pasted.is_none()) {
-                let opens = line.text()[..start].trim().is_empty() || line.text()[..start].ends_with("?>");
+            if let Some(start) = line
+                .text()
+                .find("<ComputeSanitizerOutput")
+                .filter(|_| self.pasted.is_none())
+            {
+                let opens =
+                    line.text()[..start].trim().is_empty() || line.text()[..start].ends_with("?>");
                 self.pasted = opens.then(String::new);
             }
             if let Some(pasted) = &mut self.pasted {
                 pasted.extend([line.text(), "\n"]);
-                let closes = ["</ComputeSanitizerOutput", "<ComputeSanitizerOutput/>", "========= ", "```"];
-                xml_ended = pasted.len() > limits::EMBEDDED_XML || closes.iter().any(|end| line.text().contains(end));
+                let closes = [
+                    "</ComputeSanitizerOutput",
+                    "<ComputeSanitizerOutput/>",
+                    "========= ",
+                    "```",
+                ];
+                xml_ended = pasted.len() > limits::EMBEDDED_XML
+                    || closes.iter().any(|end| line.text().contains(end));
             } else if !(self.sanitizer.read(line, &mut self.found)
                 || xid::read(line, &mut self.found)
                 || self.dump_lines.read(line, &mut self.found)
                 || self.gdb.read(line, &mut self.found))
             {
-                self.program.read(line, line::above(&lines[..at], hit.before), &mut self.found);
+                self.program
+                    .read(line, line::above(&lines[..at], hit.before), &mut self.found);
             }
         }
         if xml_ended {
@@ -92,7 +107,10 @@ impl LogReader {
     }
 
     fn read_pasted(&mut self) {
-        self.xml = self.pasted.take().map(|text| XmlReader::without_tail(&self.name, Box::new(Cursor::new(text))));
+        self.xml = self
+            .pasted
+            .take()
+            .map(|text| XmlReader::without_tail(&self.name, Box::new(Cursor::new(text))));
     }
 
     fn end(&mut self) {
@@ -105,12 +123,20 @@ impl LogReader {
         if self.scanner.cut_lines {
             facts.warning(Note::new(
                 "long-line",
-                format!("{} has a line longer than the limit of 256 KiB, which was read in pieces", self.name),
+                format!(
+                    "{} has a line longer than the limit of 256 KiB, which was read in pieces",
+                    self.name
+                ),
             ));
         }
         if let Some(error) = &self.scanner.error {
-            facts
-                .problem(Note::new("unreadable", format!("{} could not be read to its end: {error}", self.name)), None);
+            facts.problem(
+                Note::new(
+                    "unreadable",
+                    format!("{} could not be read to its end: {error}", self.name),
+                ),
+                None,
+            );
         }
     }
 }
@@ -127,7 +153,10 @@ impl Records for LogReader {
                     continue;
                 };
                 self.xml = Some(xml);
-                return Some(Record { offset: self.scanner.offset(), ..record });
+                return Some(Record {
+                    offset: self.scanner.offset(),
+                    ..record
+                });
             }
             if self.ended {
                 return None;
@@ -151,13 +180,20 @@ pub fn starts_fault(text: &[u8]) -> bool {
     let opens = |line: Line| match sanitizer::after_marker(&line.whole) {
         Some((_, rest)) => {
             !sanitizer::is_body(rest)
-                && !matches!(wording::opening(Origin::SanitizerText, rest.trim()).kind, Kind::ApiError | Kind::Unknown)
+                && !matches!(
+                    wording::opening(Origin::SanitizerText, rest.trim()).kind,
+                    Kind::ApiError | Kind::Unknown
+                )
         }
         None => {
             program::fault(&line).is_some()
-                || ["Detected an exception", "CUDA Exception", "signal CUDA_EXCEPTION"]
-                    .iter()
-                    .any(|words| line.whole.contains(words))
+                || [
+                    "Detected an exception",
+                    "CUDA Exception",
+                    "signal CUDA_EXCEPTION",
+                ]
+                .iter()
+                .any(|words| line.whole.contains(words))
         }
     };
     is_error_line(text)

@@ -47,12 +47,23 @@ struct Needles {
 }
 
 static NEEDLES: LazyLock<Needles> = LazyLock::new(|| {
-    let mut needles = Needles { hashes: Box::new([false; 1 << TABLE_BITS]), grams: Vec::new() };
+    let mut needles = Needles {
+        hashes: Box::new([false; 1 << TABLE_BITS]),
+        grams: Vec::new(),
+    };
     for phrase in phrases().map(str::as_bytes) {
         // A gram that is one plain word, such as `device`, is in every other line of a log.
-        let is_plain = |at: &usize| phrase[*at..][..GRAM].trim_ascii().iter().all(u8::is_ascii_lowercase);
+        let is_plain = |at: &usize| {
+            phrase[*at..][..GRAM]
+                .trim_ascii()
+                .iter()
+                .all(u8::is_ascii_lowercase)
+        };
         let windows = (0..=phrase.len() - (GRAM + STRIDE - 1)).map(|start| start..start + STRIDE);
-        for offset in windows.min_by_key(|window| window.clone().filter(is_plain).count()).unwrap_or_default() {
+        for offset in windows
+            .min_by_key(|window| window.clone().filter(is_plain).count())
+            .unwrap_or_default()
+        {
             let gram = padded_gram(&phrase[offset..]);
             needles.hashes[hash(gram)] = true;
             needles.grams.push((gram, offset, phrase));
@@ -63,7 +74,10 @@ static NEEDLES: LazyLock<Needles> = LazyLock::new(|| {
 });
 
 fn phrases() -> impl Iterator<Item = &'static str> {
-    let errors = ERRORS.error.iter().flat_map(|error| error.names.iter().chain([&error.text]));
+    let errors = ERRORS
+        .error
+        .iter()
+        .flat_map(|error| error.names.iter().chain([&error.text]));
     errors
         .chain(SYMPTOMS.symptom.iter().flat_map(|symptom| &symptom.phrases))
         .map(String::as_str)
@@ -75,7 +89,9 @@ fn gram(bytes: [u8; 8]) -> u64 {
 }
 
 fn padded_gram(bytes: &[u8]) -> u64 {
-    gram(std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0)))
+    gram(std::array::from_fn(|at| {
+        bytes.get(at).copied().unwrap_or(0)
+    }))
 }
 
 fn hash(gram: u64) -> usize {
@@ -84,12 +100,16 @@ fn hash(gram: u64) -> usize {
 
 impl Needles {
     fn phrase_at(&self, bytes: &[u8], at: usize) -> Option<usize> {
-        let gram = bytes[at..].first_chunk().map_or_else(|| padded_gram(&bytes[at..]), |word| gram(*word));
+        let gram = bytes[at..]
+            .first_chunk()
+            .map_or_else(|| padded_gram(&bytes[at..]), |word| gram(*word));
         self.hashes[hash(gram)].then_some(())?;
-        let same =
-            self.grams[self.grams.partition_point(|known| known.0 < gram)..].iter().take_while(|known| known.0 == gram);
+        let same = self.grams[self.grams.partition_point(|known| known.0 < gram)..]
+            .iter()
+            .take_while(|known| known.0 == gram);
         same.filter_map(|(_, offset, phrase)| {
-            at.checked_sub(*offset).filter(|start| bytes[*start..].starts_with(phrase))
+            at.checked_sub(*offset)
+                .filter(|start| bytes[*start..].starts_with(phrase))
         })
         .next()
     }
@@ -102,16 +122,24 @@ pub fn find(bytes: &[u8]) -> Option<usize> {
     let (hashes, mut start) = (&*needles.hashes, 0);
     while let Some(block) = bytes[start..].first_chunk::<{ BLOCK + 8 }>() {
         // No branch within a block, since nearly every block has nothing.
-        let is_known = |at: usize| block[at..].first_chunk().is_some_and(|word| hashes[hash(gram(*word))]);
+        let is_known = |at: usize| {
+            block[at..]
+                .first_chunk()
+                .is_some_and(|word| hashes[hash(gram(*word))])
+        };
         if (0..BLOCK / STRIDE).fold(false, |any, sample| any | is_known(sample * STRIDE)) {
-            let found = (start..start + BLOCK).step_by(STRIDE).find_map(|at| needles.phrase_at(bytes, at));
+            let found = (start..start + BLOCK)
+                .step_by(STRIDE)
+                .find_map(|at| needles.phrase_at(bytes, at));
             if found.is_some() {
                 return found;
             }
         }
         start += BLOCK;
     }
-    (start..bytes.len()).step_by(STRIDE).find_map(|at| needles.phrase_at(bytes, at))
+    (start..bytes.len())
+        .step_by(STRIDE)
+        .find_map(|at| needles.phrase_at(bytes, at))
 }
 
 #[cfg(test)]
@@ -121,10 +149,14 @@ fn every_phrase_is_found_wherever_it_stands() {
         for (before, after) in (0..45).flat_map(|before| [(before, 0), (before, 50)]) {
             let text = format!("{}{phrase}{}", ".".repeat(before), ".".repeat(after));
             assert!(
-                find(text.as_bytes()).is_some_and(|at| (before..before + phrase.len()).contains(&at)),
+                find(text.as_bytes())
+                    .is_some_and(|at| (before..before + phrase.len()).contains(&at)),
                 "{phrase} after {before}"
             );
         }
     }
-    assert_eq!(find(b"epoch 3: mean error 0.1 on cuda:0, NCCL INFO [=========>....]"), None);
+    assert_eq!(
+        find(b"epoch 3: mean error 0.1 on cuda:0, NCCL INFO [=========>....]"),
+        None
+    );
 }

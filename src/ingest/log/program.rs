@@ -34,14 +34,24 @@ impl Parser {
                 .unwrap_or_default();
         }
         if let Some(symptom) = Symptom::in_line(text).filter(|_| !is_source_code(text)) {
-            match facts.symptoms.iter_mut().find(|(known, _)| known.code == symptom.code) {
+            match facts
+                .symptoms
+                .iter_mut()
+                .find(|(known, _)| known.code == symptom.code)
+            {
                 Some((_, aside)) => {
                     aside.count += 1;
-                    extend_unique(&mut aside.ranks, line.rank.filter(|_| aside.count < 100_000));
+                    extend_unique(
+                        &mut aside.ranks,
+                        line.rank.filter(|_| aside.count < 100_000),
+                    );
                 }
                 None => {
-                    let ranks =
-                        if symptom.code == "launcher" { Vec::new() } else { line.any_rank().into_iter().collect() };
+                    let ranks = if symptom.code == "launcher" {
+                        Vec::new()
+                    } else {
+                        line.any_rank().into_iter().collect()
+                    };
                     facts.symptoms.push((
                         symptom,
                         Aside {
@@ -54,7 +64,9 @@ impl Parser {
                 }
             }
         }
-        let Some(mut record) = fault(line) else { return };
+        let Some(mut record) = fault(line) else {
+            return;
+        };
         if record.is_second_hand() && self.tracebacks < TRACEBACKS {
             self.tracebacks += 1;
             let (frames, rank) = traceback::above(line, earlier);
@@ -70,7 +82,9 @@ impl Parser {
             self.root_cause = 8;
         } else if self.root_cause > 0 {
             self.root_cause -= 1;
-            rank(regex!(r"rank +: ([0-9]+) \(local_rank")).into_iter().for_each(|rank| facts.blame(3, rank));
+            rank(regex!(r"rank +: ([0-9]+) \(local_rank"))
+                .into_iter()
+                .for_each(|rank| facts.blame(3, rank));
         } else if text.contains("MPI_A") || text.contains("process rank") {
             rank(regex!(r"\[Rank ([0-9]+)\]|\(rank ([0-9]+) in comm|invoked on rank ([0-9]+)|process rank ([0-9]+)|- process ([0-9]+)")).into_iter().for_each(|rank| facts.blame(2, rank));
         } else if text.contains("(exitcode") || text.contains("srun: error") {
@@ -91,7 +105,12 @@ fn is_source_code(text: &str) -> bool {
 
 /// A library's warning can name an error that has not happened: "this may cause ...", "if you see ...".
 fn is_foretold(text: &str, error: &CudaError) -> bool {
-    let start = error.names.iter().chain([&error.text]).filter_map(|phrase| text.find(phrase)).min();
+    let start = error
+        .names
+        .iter()
+        .chain([&error.text])
+        .filter_map(|phrase| text.find(phrase))
+        .min();
     let lead = regex!(
         r"(?i-u)\b(?:if you (?:see|get|hit|encounter|run into)|(?:may|might|can|could) (?:cause|lead to|result in|fail with|crash with)|to (?:avoid|prevent|work around))\b[ -\-/-~]{0,40}$"
     );
@@ -101,8 +120,16 @@ fn is_foretold(text: &str, error: &CudaError) -> bool {
 /// The device assert or CUDA error in a line.
 pub fn fault(line: &Line) -> Option<Record> {
     let record = device_assert(line.text()).or_else(|| cuda_error(line.text()))?;
-    let rank = if record.is_second_hand() { line.any_rank() } else { line.rank };
-    Some(Record { rank, offset: line.offset, ..record })
+    let rank = if record.is_second_hand() {
+        line.any_rank()
+    } else {
+        line.rank
+    };
+    Some(Record {
+        rank,
+        offset: line.offset,
+        ..record
+    })
 }
 
 fn device_assert(text: &str) -> Option<Record> {
@@ -110,24 +137,48 @@ fn device_assert(text: &str) -> Option<Record> {
     let (head, thread) = head.rsplit_once("], thread: [")?;
     let (head, block) = head.rsplit_once(" block: [")?;
     let place = regex!(r":[0-9]+:(?: |$)").find(head);
-    let (path, function) =
-        place.map_or(("", ""), |place| (head[..place.end()].trim_end_matches([':', ' ']), &head[place.end()..]));
+    let (path, function) = place.map_or(("", ""), |place| {
+        (
+            head[..place.end()].trim_end_matches([':', ' ']),
+            &head[place.end()..],
+        )
+    });
     // Whatever was on the line before, such as a progress bar, is not part of the path. A whole path may have spaces.
     let start = regex!(r"[A-Za-z]:[\\/]")
         .find_iter(path)
         .last()
         .map(|drive| drive.start())
         .or_else(|| {
-            Some(regex!(r"(?:^|[ \]|])(/[^ \]|:]+(?: [^ \]|:./][^ \]|:]*)+):[0-9]+$").captures(path)?.get(1)?.start())
+            Some(
+                regex!(r"(?:^|[ \]|])(/[^ \]|:]+(?: [^ \]|:./][^ \]|:]*)+):[0-9]+$")
+                    .captures(path)?
+                    .get(1)?
+                    .start(),
+            )
         })
         .or_else(|| path.rfind([' ', ']', '|', '\t']).map(|at| at + 1));
-    let function =
-        function.trim_end_matches(':').split(" [with ").next().filter(|name| *name != "unknown").unwrap_or_default();
+    let function = function
+        .trim_end_matches(':')
+        .split(" [with ")
+        .next()
+        .filter(|name| *name != "unknown")
+        .unwrap_or_default();
     // Triton gives a frame of Python's importer for a kernel that it has no source for.
-    let (path, function, start) = if path.contains("<frozen ") { ("", "", None) } else { (path, function, start) };
+    let (path, function, start) = if path.contains("<frozen ") {
+        ("", "", None)
+    } else {
+        (path, function, start)
+    };
     let condition = condition.split(" failed").next().unwrap_or_default();
-    let mut record = Record::new(Origin::ProgramOutput, Kind::Assert, &format!("Assertion{condition} failed"));
-    record.device_stack.push(Frame::new(function, Source::parse(&path[start.unwrap_or(0)..])));
+    let mut record = Record::new(
+        Origin::ProgramOutput,
+        Kind::Assert,
+        &format!("Assertion{condition} failed"),
+    );
+    record.device_stack.push(Frame::new(
+        function,
+        Source::parse(&path[start.unwrap_or(0)..]),
+    ));
     (record.block, record.thread) = (Dim3::parse(block), Dim3::parse(thread));
     Some(record)
 }
@@ -145,17 +196,28 @@ fn cuda_error(text: &str) -> Option<Record> {
         .or_else(by_number)
         .filter(|error| !is_source_code(text) && !is_foretold(text, error))?;
     let mut record = Record::new(Origin::ProgramOutput, error.kind, &error.text);
-    record.api = Some(ApiError { call: None, error: error.names.first().cloned(), code: Some(error.code) });
-    record.details.push(text::clip(text.trim(), 300).into_owned());
+    record.api = Some(ApiError {
+        call: None,
+        error: error.names.first().cloned(),
+        code: Some(error.code),
+    });
+    record
+        .details
+        .push(text::clip(text.trim(), 300).into_owned());
     Some(record)
 }
 
 /// The launch command in an echoed `compute-sanitizer ...` line, or failing that the launcher that the line mentions.
 fn typed_command(text: &str) -> Option<Vec<String>> {
     let echoed = || {
-        let rest = regex!(r"(?:^|[$#+!%] ?|=\S+ )(?:\S*/)?compute-sanitizer +([^|>;&]+?)(?: 2?>.*|[|;&].*)?$")
-            .captures(text.trim())?;
-        let words: Vec<OsString> = shlex::split(&rest[1])?.into_iter().map(OsString::from).collect();
+        let rest = regex!(
+            r"(?:^|[$#+!%] ?|=\S+ )(?:\S*/)?compute-sanitizer +([^|>;&]+?)(?: 2?>.*|[|;&].*)?$"
+        )
+        .captures(text.trim())?;
+        let words: Vec<OsString> = shlex::split(&rest[1])?
+            .into_iter()
+            .map(OsString::from)
+            .collect();
         let command = &words[launcher::parse_flags(&words, "").ok()?.1..];
         let program = command.first()?.to_str()?;
         let known = [
@@ -172,9 +234,18 @@ fn typed_command(text: &str) -> Option<Vec<String>> {
             "uv",
         ];
         (program.contains('/') || known.contains(&program) || toolkit::python::is_python(program))
-            .then(|| command.iter().map(|word| word.to_string_lossy().into_owned()).collect())
+            .then(|| {
+                command
+                    .iter()
+                    .map(|word| word.to_string_lossy().into_owned())
+                    .collect()
+            })
     };
     echoed().or_else(|| {
-        text.contains("accelerate launch").then(|| ["accelerate", "launch", "YOUR_SCRIPT"].map(String::from).to_vec())
+        text.contains("accelerate launch").then(|| {
+            ["accelerate", "launch", "YOUR_SCRIPT"]
+                .map(String::from)
+                .to_vec()
+        })
     })
 }

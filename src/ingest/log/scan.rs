@@ -59,12 +59,18 @@ impl Scanner {
                 return None;
             }
             let unread = &self.buffer[self.position..self.whole];
-            let Some(at) = (if every_line { Some(0) } else { needles::find(unread) }) else {
+            let Some(at) = (if every_line {
+                Some(0)
+            } else {
+                needles::find(unread)
+            }) else {
                 self.position = self.whole;
                 continue;
             };
-            let start = self.position + memrchr(b'\n', &unread[..at]).map_or(0, |newline| newline + 1);
-            let end = memchr(b'\n', &unread[at..]).map_or(self.whole, |newline| self.position + at + newline);
+            let start =
+                self.position + memrchr(b'\n', &unread[..at]).map_or(0, |newline| newline + 1);
+            let end = memchr(b'\n', &unread[at..])
+                .map_or(self.whole, |newline| self.position + at + newline);
             self.position = (end + 1).min(self.whole);
             return Some(Hit {
                 line: &self.buffer[start..end],
@@ -106,9 +112,13 @@ impl Scanner {
         if self.buffer.len() - self.filled < 4096 {
             let dropped = self.position.saturating_sub(HISTORY);
             self.buffer.copy_within(dropped..self.filled, 0);
-            (self.position, self.filled, self.base) =
-                (self.position - dropped, self.filled - dropped, self.base + dropped as u64);
-            self.buffer.resize(self.filled + (self.buffer.len() * 4).clamp(8192, CHUNK), 0);
+            (self.position, self.filled, self.base) = (
+                self.position - dropped,
+                self.filled - dropped,
+                self.base + dropped as u64,
+            );
+            self.buffer
+                .resize(self.filled + (self.buffer.len() * 4).clamp(8192, CHUNK), 0);
         }
         self.filled
     }

@@ -17,8 +17,13 @@ const LINES_SEARCHED: usize = 2000;
 pub fn above(error: &Line, earlier: impl Iterator<Item = Line>) -> (Vec<Frame>, Option<u32>) {
     let (mut frames, mut gap, mut arrow) = (Vec::new(), 0, None);
     // A logger puts its prefix only on the first line of a message.
-    let is_header = |line: &Line| error.stream() == (None, None) && line.whole.contains("Traceback (most recent");
-    for line in earlier.take(LINES_SEARCHED).filter(|line| line.stream() == error.stream() || is_header(line)) {
+    let is_header = |line: &Line| {
+        error.stream() == (None, None) && line.whole.contains("Traceback (most recent")
+    };
+    for line in earlier
+        .take(LINES_SEARCHED)
+        .filter(|line| line.stream() == error.stream() || is_header(line))
+    {
         let text = line.text();
         if let Some(found) = regex!(r"^\s*-+> *([0-9]+) ").captures(text) {
             arrow = found[1].parse().ok();
@@ -46,14 +51,24 @@ fn frame(text: &str, arrow: Option<u32>) -> Option<Frame> {
     let forms = [
         regex!(r#"File "(?P<file>[^"]+)", line (?P<line>[0-9]+)(?:,? in (?P<function>\S+))?"#),
         regex!(r"^\s*File (?P<file>[^ :]+):(?P<line>[0-9]+)(?:, in (?P<function>[^ (]+))?"),
-        regex!(r"^\s*(?P<file>Cell In ?\[[0-9]+\]), line (?P<line>[0-9]+)(?:, in (?P<function>[^ (]+))?"),
+        regex!(
+            r"^\s*(?P<file>Cell In ?\[[0-9]+\]), line (?P<line>[0-9]+)(?:, in (?P<function>[^ (]+))?"
+        ),
         regex!(r"^(?P<file>[^ :]+\.py):(?P<line>[0-9]+): in (?P<function>\S+)$"),
         regex!(r"^(?P<file>[^ :]+\.py|<ipython-input[^>]*>) in (?P<function>[^ (]+)"),
     ];
     let found = forms.iter().find_map(|form| form.captures(text))?;
-    let line = found.name("line").and_then(|line| line.as_str().parse().ok()).or(arrow)?;
+    let line = found
+        .name("line")
+        .and_then(|line| line.as_str().parse().ok())
+        .or(arrow)?;
     Some(Frame::new(
-        found.name("function").map_or("", |function| function.as_str()),
-        Some(Source { file: found["file"].to_owned(), line }),
+        found
+            .name("function")
+            .map_or("", |function| function.as_str()),
+        Some(Source {
+            file: found["file"].to_owned(),
+            line,
+        }),
     ))
 }

@@ -19,21 +19,40 @@ pub fn parse(line: &str) -> Option<Record> {
         _ if number == 31 => Kind::IllegalAddress,
         _ => wording::exception_kind(rest).unwrap_or(Kind::HardwareException),
     };
-    let mut record = Record::new(Origin::KernelLog, kind, &format!("Xid {number}: {}", xid.meaning));
+    let mut record = Record::new(
+        Origin::KernelLog,
+        kind,
+        &format!("Xid {number}: {}", xid.meaning),
+    );
     record.xid = Some(number);
-    record.details.push(format!("GPU {}: {}", &found[1], clip(rest, 300)));
-    record.pids.extend(regex!(r"pid='?([0-9]+)").captures(rest).and_then(|pid| pid[1].parse::<u32>().ok()));
+    record
+        .details
+        .push(format!("GPU {}: {}", &found[1], clip(rest, 300)));
+    record.pids.extend(
+        regex!(r"pid='?([0-9]+)")
+            .captures(rest)
+            .and_then(|pid| pid[1].parse::<u32>().ok()),
+    );
     // Other Xids print registers and physical addresses, which are not the program's.
     if number == 31 {
-        record.address =
-            regex!(r"faulted @ (0x[0-9a-fA-F_]+)").captures(rest).and_then(|page| Address::parse(&page[1]));
-        record.access =
-            regex!(r"ACCESS_TYPE_(?:VIRT_)?([A-Z]+)").captures(rest).and_then(|access| Access::parse(&access[1]));
+        record.address = regex!(r"faulted @ (0x[0-9a-fA-F_]+)")
+            .captures(rest)
+            .and_then(|page| Address::parse(&page[1]));
+        record.access = regex!(r"ACCESS_TYPE_(?:VIRT_)?([A-Z]+)")
+            .captures(rest)
+            .and_then(|access| Access::parse(&access[1]));
     }
     Some(record)
 }
 
 /// Returns whether the line was an Xid.
 pub fn read(line: &Line, found: &mut Found) -> bool {
-    parse(&line.whole).map(|record| found.push(Record { offset: line.offset, ..record })).is_some()
+    parse(&line.whole)
+        .map(|record| {
+            found.push(Record {
+                offset: line.offset,
+                ..record
+            })
+        })
+        .is_some()
 }

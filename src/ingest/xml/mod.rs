@@ -9,7 +9,9 @@ pub use suppressions::read_suppressions;
 use super::log::LogReader;
 use super::{Facts, Records, limits, wording};
 use crate::knowledge::tool_message;
-use crate::model::{Access, Address, ApiError, Dim3, Frame, Kind, Note, Origin, RaceSide, Record, Source};
+use crate::model::{
+    Access, Address, ApiError, Dim3, Frame, Kind, Note, Origin, RaceSide, Record, Source,
+};
 use crate::text::{clip, number};
 use std::io::Read;
 use stream::Trees;
@@ -26,7 +28,10 @@ pub struct XmlReader {
 
 impl XmlReader {
     pub fn new(name: &str, input: Box<dyn Read>) -> Self {
-        XmlReader { reads_tail: true, ..Self::without_tail(name, input) }
+        XmlReader {
+            reads_tail: true,
+            ..Self::without_tail(name, input)
+        }
     }
 
     pub fn without_tail(name: &str, input: Box<dyn Read>) -> Self {
@@ -44,7 +49,11 @@ impl XmlReader {
         if let Some(Err(cause)) = &trees.outcome {
             let note = Note::new(
                 "cut-xml",
-                format!("{} is cut or damaged ({}), so records may be missing", self.name, clip(cause, 200)),
+                format!(
+                    "{} is cut or damaged ({}), so records may be missing",
+                    self.name,
+                    clip(cause, 200)
+                ),
             );
             self.facts.problem(
                 note.with_fix("The sanitizer was probably killed, or the disk was full. Its text log may have more."),
@@ -61,21 +70,34 @@ impl Records for XmlReader {
     fn next_record(&mut self) -> Option<Record> {
         while let Some(trees) = &mut self.trees {
             let Some(node) = trees.next_tree() else {
-                self.trees.take().into_iter().for_each(|trees| self.end(trees));
+                self.trees
+                    .take()
+                    .into_iter()
+                    .for_each(|trees| self.end(trees));
                 break;
             };
             if node.name() != "record" {
                 continue;
             }
             self.facts.xml_records += 1;
-            let record = Record { offset: self.facts.xml_records, ..record(node) };
-            let is_about_the_tool = node.field(&["kind"]).as_deref() == Some("Sanitizer") && record.api.is_none();
-            let has_content =
-                node.child("what").is_some_and(|what| what.children().any(|field| !field.text().is_empty()));
+            let record = Record {
+                offset: self.facts.xml_records,
+                ..record(node)
+            };
+            let is_about_the_tool =
+                node.field(&["kind"]).as_deref() == Some("Sanitizer") && record.api.is_none();
+            let has_content = node
+                .child("what")
+                .is_some_and(|what| what.children().any(|field| !field.text().is_empty()));
             if is_about_the_tool {
-                let unknown =
-                    || Note::new("tool-message", format!("the sanitizer said: {}", clip(&record.message, 300)));
-                self.facts.problem(tool_message(&record.message).unwrap_or_else(unknown), None);
+                let unknown = || {
+                    Note::new(
+                        "tool-message",
+                        format!("the sanitizer said: {}", clip(&record.message, 300)),
+                    )
+                };
+                self.facts
+                    .problem(tool_message(&record.message).unwrap_or_else(unknown), None);
             // A cut API record may have lost the frames that show it to be harmless.
             } else if trees.outcome.is_none()
                 || (has_content && record.kind != Kind::Unknown && record.kind != Kind::ApiError)
@@ -84,12 +106,17 @@ impl Records for XmlReader {
             }
         }
         let record = self.tail.as_mut()?.next_record()?;
-        Some(Record { offset: record.offset + self.facts.xml_records + 1, ..record })
+        Some(Record {
+            offset: record.offset + self.facts.xml_records + 1,
+            ..record
+        })
     }
 
     fn finish(self: Box<Self>) -> Facts {
         let mut facts = self.facts;
-        self.tail.into_iter().for_each(|tail| facts.absorb(tail.finish()));
+        self.tail
+            .into_iter()
+            .for_each(|tail| facts.absorb(tail.finish()));
         facts
     }
 }
@@ -106,7 +133,10 @@ fn frame(node: Node) -> Frame {
             _ => {}
         }
     }
-    Frame { source: file.zip(line).map(|(file, line)| Source { file, line }), ..frame }
+    Frame {
+        source: file.zip(line).map(|(file, line)| Source { file, line }),
+        ..frame
+    }
 }
 
 fn frames<'a>(record: Node<'a>, stack: &str) -> impl Iterator<Item = Node<'a>> {
@@ -126,7 +156,12 @@ fn coordinates(who: Option<Node>, names: &[&str]) -> Option<Dim3> {
 
 fn race_sides<'a>(what: Node<'a>) -> impl Iterator<Item = Node<'a>> {
     what.children()
-        .filter(|side| matches!(side.name(), "source" | "destination" | "thread0" | "thread1"))
+        .filter(|side| {
+            matches!(
+                side.name(),
+                "source" | "destination" | "thread0" | "thread1"
+            )
+        })
         .take(limits::FRAMES)
 }
 
@@ -147,13 +182,18 @@ fn record(node: Node) -> Record {
     ];
     let name = node.field(&["kind"]).unwrap_or_default();
     let what = node.child("what").unwrap_or(node);
-    let text = what.field(&["text"]).or_else(|| Some(what.text().into_owned()).filter(|text| !text.is_empty()));
+    let text = what
+        .field(&["text"])
+        .or_else(|| Some(what.text().into_owned()).filter(|text| !text.is_empty()));
     let mut record = wording::opening(Origin::SanitizerXml, text.as_deref().unwrap_or(&name));
     let reason = what.field(&["error"]);
     if record.kind == Kind::Unknown {
         record.kind = match name.as_str() {
             "Precise" => Kind::InvalidAccess,
-            "Imprecise" => reason.as_deref().and_then(wording::exception_kind).unwrap_or(Kind::HardwareException),
+            "Imprecise" => reason
+                .as_deref()
+                .and_then(wording::exception_kind)
+                .unwrap_or(Kind::HardwareException),
             "Initcheck" | "InitcheckApiError" => Kind::Uninitialized,
             "Analysis" | "Hazard" => Kind::Race,
             "Synccheck" => Kind::Barrier,
@@ -165,7 +205,9 @@ fn record(node: Node) -> Record {
     }
     if name == "Api" {
         let said = record.api.take().unwrap_or_default();
-        let code = what.number(&["result"]).and_then(|code| u32::try_from(code).ok());
+        let code = what
+            .number(&["result"])
+            .and_then(|code| u32::try_from(code).ok());
         let api = ApiError {
             call: what.field(&["api"]).or(said.call),
             error: reason.clone().or(said.error),
@@ -174,17 +216,40 @@ fn record(node: Node) -> Record {
         (record.kind, record.api) = (wording::api_kind(&api), Some(api));
     }
     wording::apply_reason(&mut record, reason.as_deref().unwrap_or_default());
-    record.address = what.number(&["address", "errorAddress", "accessAddress"]).map(Address).or(record.address);
+    record.address = what
+        .number(&["address", "errorAddress", "accessAddress"])
+        .map(Address)
+        .or(record.address);
     record.size = what.number(&["size", "accessSize"]).or(record.size);
-    record.space = what.field(&["space"]).map(|space| space.trim_matches('_').to_lowercase()).or(record.space);
+    record.space = what
+        .field(&["space"])
+        .map(|space| space.trim_matches('_').to_lowercase())
+        .or(record.space);
     let implied = (record.kind == Kind::Uninitialized).then_some(Access::Read);
-    record.access = what.field(&["direction"]).and_then(|word| Access::parse(&word)).or(record.access).or(implied);
+    record.access = what
+        .field(&["direction"])
+        .and_then(|word| Access::parse(&word))
+        .or(record.access)
+        .or(implied);
     let who = node.child("who");
-    (record.thread, record.block) = (coordinates(who, THREAD), coordinates(who, &["blockIdx", "blockId"]));
-    record.device_stack = node.child("where").into_iter().chain(frames(node, "deviceStack")).map(frame).collect();
-    record.host_stack = frames(node, "hostStack").chain(frames(node, "hostAccessStack")).map(frame).collect();
+    (record.thread, record.block) = (
+        coordinates(who, THREAD),
+        coordinates(who, &["blockIdx", "blockId"]),
+    );
+    record.device_stack = node
+        .child("where")
+        .into_iter()
+        .chain(frames(node, "deviceStack"))
+        .map(frame)
+        .collect();
+    record.host_stack = frames(node, "hostStack")
+        .chain(frames(node, "hostAccessStack"))
+        .map(frame)
+        .collect();
     let side = |side: Node| RaceSide {
-        access: side.field(&["direction"]).and_then(|word| Access::parse(&word)),
+        access: side
+            .field(&["direction"])
+            .and_then(|word| Access::parse(&word)),
         at: side.child("where").map(frame).unwrap_or_default(),
         thread: coordinates(side.child("who").or(Some(side)), THREAD),
         hazards: side.number(&["count"]),
@@ -192,10 +257,18 @@ fn record(node: Node) -> Record {
     if record.kind == Kind::Race {
         record.race = race_sides(what).map(side).collect();
     } else if record.api.is_none() {
-        let unread = what.children().filter(|field| !KNOWN.contains(&field.name()) && !field.text().is_empty());
+        let unread = what
+            .children()
+            .filter(|field| !KNOWN.contains(&field.name()) && !field.text().is_empty());
         record.details = unread
             .take(8)
-            .map(|field| format!("{}: {}", clip(&crate::text::printable(field.name()), 60), clip(&field.text(), 200)))
+            .map(|field| {
+                format!(
+                    "{}: {}",
+                    clip(&crate::text::printable(field.name()), 60),
+                    clip(&field.text(), 200)
+                )
+            })
             .collect();
     }
     if record.kind == Kind::Unknown && text.is_some() {

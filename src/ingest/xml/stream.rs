@@ -21,8 +21,10 @@ struct Rationed {
 impl Read for Rationed {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.input.read(buffer)?;
-        self.left =
-            self.left.checked_sub(length).ok_or_else(|| io::Error::other("a record is past the limit of 4 MiB"))?;
+        self.left = self
+            .left
+            .checked_sub(length)
+            .ok_or_else(|| io::Error::other("a record is past the limit of 4 MiB"))?;
         Ok(length)
     }
 }
@@ -53,7 +55,10 @@ impl Trees {
             .strip_bom(true)
             .build_with_buffer(input, vec![0; BUFFER])
             .expect("the buffer holds a character");
-        let input = Rationed { input: Box::new(decoded), left: limits::XML_RECORD };
+        let input = Rationed {
+            input: Box::new(decoded),
+            left: limits::XML_RECORD,
+        };
         let mut reader = quick_xml::Reader::from_reader(BufReader::with_capacity(BUFFER, input));
         reader.config_mut().allow_dangling_amp = true;
         Trees {
@@ -97,19 +102,26 @@ impl Trees {
             if !in_leaf {
                 skip_indentation(self.reader.get_mut());
             }
-            let event = self.reader.read_event_into(&mut self.buffer).map_err(|error| match error {
-                quick_xml::Error::Io(cause) => cause.to_string(),
-                other => other.to_string(),
-            })?;
+            let event =
+                self.reader
+                    .read_event_into(&mut self.buffer)
+                    .map_err(|error| match error {
+                        quick_xml::Error::Io(cause) => cause.to_string(),
+                        other => other.to_string(),
+                    })?;
             let closes = matches!(event, Event::Empty(_) | Event::End(_));
-            let opens_stack = open.len() == 1 && matches!(&event, Event::Start(tag) if tag.name().0 == STACK);
+            let opens_stack =
+                open.len() == 1 && matches!(&event, Event::Start(tag) if tag.name().0 == STACK);
             match event {
                 Event::Start(_) if !self.in_root => self.in_root = true,
                 Event::Empty(_) if !self.in_root => return self.outcome.insert(Ok(())).clone(),
                 Event::End(_) if open.is_empty() => return self.outcome.insert(Ok(())).clone(),
                 Event::Start(tag) | Event::Empty(tag) => {
                     if open.len() == limits::XML_DEPTH {
-                        return Err(format!("it is nested deeper than the limit of {}", limits::XML_DEPTH));
+                        return Err(format!(
+                            "it is nested deeper than the limit of {}",
+                            limits::XML_DEPTH
+                        ));
                     }
                     open.push(self.tree.open(tag.name().0));
                     in_leaf = true;
@@ -118,8 +130,13 @@ impl Trees {
                 Event::CData(text) if in_leaf => self.tree.push_text(&text),
                 // Only the standard entities are expanded; any other stays as it was written.
                 Event::GeneralRef(name) if in_leaf => {
-                    match (name.resolve_char_ref(), quick_xml::escape::resolve_xml_entity(&name)) {
-                        (Ok(Some(character)), _) => self.tree.push_text(character.encode_utf8(&mut [0; 4])),
+                    match (
+                        name.resolve_char_ref(),
+                        quick_xml::escape::resolve_xml_entity(&name),
+                    ) {
+                        (Ok(Some(character)), _) => {
+                            self.tree.push_text(character.encode_utf8(&mut [0; 4]))
+                        }
                         (_, Some(text)) => self.tree.push_text(text),
                         _ => self.tree.push_text(&format!("&{};", &*name)),
                     }
@@ -130,14 +147,21 @@ impl Trees {
             if opens_stack {
                 in_leaf = false;
                 if !self.skip_known_stack() {
-                    new_stack = self.stack_ahead().map(|bytes| (open[1], self.unread() - bytes.len(), bytes));
+                    new_stack = self
+                        .stack_ahead()
+                        .map(|bytes| (open[1], self.unread() - bytes.len(), bytes));
                 }
             } else if let Some(at) = open.pop_if(|_| closes) {
                 self.tree.close(at, std::mem::take(&mut in_leaf));
                 // It may have ended elsewhere than it seemed to, as when a comment holds its closing tag.
-                if let Some((_, _, bytes)) = new_stack.take_if(|new| (new.0, new.1) == (at, self.unread())) {
+                if let Some((_, _, bytes)) =
+                    new_stack.take_if(|new| (new.0, new.1) == (at, self.unread()))
+                {
                     self.stacks.truncate(STACKS_KEPT - 1);
-                    self.stacks.push_front(KnownStack { bytes, frames: self.tree.inside(at) });
+                    self.stacks.push_front(KnownStack {
+                        bytes,
+                        frames: self.tree.inside(at),
+                    });
                 }
                 if open.is_empty() {
                     return Ok(());
@@ -160,7 +184,11 @@ impl Trees {
     /// Leaves the closing tag, for quick-xml to match.
     fn skip_known_stack(&mut self) -> bool {
         let input = self.reader.get_mut();
-        let Some(known) = self.stacks.iter().find(|known| input.buffer().starts_with(&known.bytes)) else {
+        let Some(known) = self
+            .stacks
+            .iter()
+            .find(|known| input.buffer().starts_with(&known.bytes))
+        else {
             return false;
         };
         input.consume(known.bytes.len() - STACK_END.len());
@@ -171,6 +199,10 @@ impl Trees {
 
 /// Half of the events would otherwise be white space between tags.
 fn skip_indentation(input: &mut BufReader<Rationed>) {
-    let blank = input.buffer().iter().take_while(|byte| byte.is_ascii_whitespace()).count();
+    let blank = input
+        .buffer()
+        .iter()
+        .take_while(|byte| byte.is_ascii_whitespace())
+        .count();
     input.consume(blank);
 }

@@ -22,7 +22,8 @@ fn rule(record: Node) -> Option<NvidiaRule> {
     let what = record.child("what").unwrap_or(record);
     let side = |side: Node| {
         (
-            side.field(&["direction"]).and_then(|word| Access::parse(&word)),
+            side.field(&["direction"])
+                .and_then(|word| Access::parse(&word)),
             side.child("where").map(pattern).unwrap_or_default(),
         )
     };
@@ -43,7 +44,8 @@ fn rule(record: Node) -> Option<NvidiaRule> {
 
 pub fn read_suppressions(path: &Path) -> Result<Vec<Suppression>> {
     let name = rundir::shown(path);
-    let file = std::fs::File::open(path).with_context(|| format!("cannot read the suppression file {name}"))?;
+    let file = std::fs::File::open(path)
+        .with_context(|| format!("cannot read the suppression file {name}"))?;
     let input = Input::new(&name, Box::new(file))?;
     if input.content != Content::Xml {
         bail!(
@@ -53,13 +55,21 @@ pub fn read_suppressions(path: &Path) -> Result<Vec<Suppression>> {
     let (mut trees, mut rules) = (Trees::new(input.reader), Vec::new());
     while let Some(record) = trees.next_tree() {
         let reason = format!("record {} of {name}", rules.len() + 1);
-        let nvidia = rule(record)
-            .with_context(|| format!("{reason} has no <kind>. Add the kind of report that it is to match"))?;
-        rules.push(Suppression { reason, nvidia: Some(nvidia), ..Suppression::default() });
+        let nvidia = rule(record).with_context(|| {
+            format!("{reason} has no <kind>. Add the kind of report that it is to match")
+        })?;
+        rules.push(Suppression {
+            reason,
+            nvidia: Some(nvidia),
+            ..Suppression::default()
+        });
     }
     match trees.outcome {
         Some(Err(cause)) => {
-            bail!("{name} is not well-formed XML near record {}: {cause}. Mend it, or leave it out", rules.len().max(1))
+            bail!(
+                "{name} is not well-formed XML near record {}: {cause}. Mend it, or leave it out",
+                rules.len().max(1)
+            )
         }
         _ => Ok(rules),
     }

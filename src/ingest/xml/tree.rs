@@ -33,7 +33,11 @@ impl Tree {
         let start = self.strings.len();
         self.strings.push_str(name);
         let end = self.strings.len();
-        self.entries.push(Entry { name: start..end, text: end..end, end: 0 });
+        self.entries.push(Entry {
+            name: start..end,
+            text: end..end,
+            end: 0,
+        });
         self.entries.len() - 1
     }
 
@@ -61,15 +65,18 @@ impl Tree {
     }
 
     fn append_from(&mut self, other: &Tree, first: usize) {
-        let Some(from) = other.entries.get(first).map(|entry| entry.name.start) else { return };
+        let Some(from) = other.entries.get(first).map(|entry| entry.name.start) else {
+            return;
+        };
         let (to, before) = (self.strings.len(), self.entries.len());
         let moved = |range: &Range<usize>| range.start - from + to..range.end - from + to;
         self.strings.push_str(&other.strings[from..]);
-        self.entries.extend(other.entries[first..].iter().map(|entry| Entry {
-            name: moved(&entry.name),
-            text: moved(&entry.text),
-            end: entry.end - first + before,
-        }));
+        self.entries
+            .extend(other.entries[first..].iter().map(|entry| Entry {
+                name: moved(&entry.name),
+                text: moved(&entry.text),
+                end: entry.end - first + before,
+            }));
     }
 }
 

@@ -34,7 +34,10 @@ struct Rank<'a> {
 /// Runs `program` as one rank. If a signal killed the program, the same signal ends us.
 pub fn run(part: &Part, plan: &Plan, mut program: Vec<OsString>) -> Result<i32> {
     let place = launcher::place(&plan.rank_sources, os::variable);
-    for word in program.iter_mut().filter(|word| *word == launcher::LOCAL_RANK_ARGUMENT) {
+    for word in program
+        .iter_mut()
+        .filter(|word| *word == launcher::LOCAL_RANK_ARGUMENT)
+    {
         *word = format!("--local_rank={}", place.local_rank.unwrap_or(0)).into();
     }
     setup::find_as_launcher_would(plan, &mut program[0]);
@@ -50,21 +53,41 @@ pub fn run(part: &Part, plan: &Plan, mut program: Vec<OsString>) -> Result<i32> 
         gpu_visible: gpu::any_visible(),
         ..Status::default()
     };
-    let mut rank = Rank { part, plan, folder, status, ended: false, pids: Vec::new() };
+    let mut rank = Rank {
+        part,
+        plan,
+        folder,
+        status,
+        ended: false,
+        pids: Vec::new(),
+    };
     rank.save()?;
     let secrets = Secrets::of_this_process(&program, &[]);
-    let outcome = rank.supervise(&program, &secrets).and_then(|()| saved::mask_tool_logs(&rank.folder, &secrets));
-    rank.status.error = outcome.as_ref().err().map(|error| secrets.mask_text(&format!("{error:#}")));
+    let outcome = rank
+        .supervise(&program, &secrets)
+        .and_then(|()| saved::mask_tool_logs(&rank.folder, &secrets));
+    rank.status.error = outcome
+        .as_ref()
+        .err()
+        .map(|error| secrets.mask_text(&format!("{error:#}")));
     rank.status.finished = true;
     outcome.and(rank.save())?;
-    if let Some(message) = rank.status.not_started.as_ref().filter(|_| plan.supervisor.is_none()) {
+    if let Some(message) = rank
+        .status
+        .not_started
+        .as_ref()
+        .filter(|_| plan.supervisor.is_none())
+    {
         console::say(message);
     }
     rank.hold_for_peers();
     if let Some(signal) = rank.status.signal {
         let _ = rustix::process::setrlimit(
             rustix::process::Resource::Core,
-            rustix::process::Rlimit { current: Some(0), maximum: Some(0) },
+            rustix::process::Rlimit {
+                current: Some(0),
+                maximum: Some(0),
+            },
         );
         raw::raise_with_default_action(signal);
     }
@@ -76,7 +99,9 @@ pub fn step_aside_if_inside(program: &[OsString]) -> Result<()> {
     if os::variable(INSIDE).is_none() || process::is_injected(std::process::id()) != Some(true) {
         return Ok(());
     }
-    let error = std::process::Command::new(&program[0]).args(&program[1..]).exec();
+    let error = std::process::Command::new(&program[0])
+        .args(&program[1..])
+        .exec();
     Err(exit::NotStarted::new(&program[0], &error).into())
 }
 
@@ -94,14 +119,21 @@ impl Rank<'_> {
     }
 
     fn note_exit(&mut self, status: std::process::ExitStatus) {
-        (self.status.exit_code, self.status.signal) = (Some(os::shell_code(status)), status.signal());
+        (self.status.exit_code, self.status.signal) =
+            (Some(os::shell_code(status)), status.signal());
     }
 
     fn note_python(&mut self, path: Option<PathBuf>) {
         // Reading a site-packages folder once per node is enough.
-        let is_new =
-            |path: &PathBuf| self.status.python.as_ref().is_none_or(|known| path.as_os_str() != known.path.as_str());
-        if let Some(path) = path.filter(|path| self.status.place.local_rank.unwrap_or(0) == 0 && is_new(path)) {
+        let is_new = |path: &PathBuf| {
+            self.status
+                .python
+                .as_ref()
+                .is_none_or(|known| path.as_os_str() != known.path.as_str())
+        };
+        if let Some(path) =
+            path.filter(|path| self.status.place.local_rank.unwrap_or(0) == 0 && is_new(path))
+        {
             self.status.python = Some(python::describe(&path));
         }
     }
@@ -110,10 +142,15 @@ impl Rank<'_> {
         let events = Events::catching(&[&raw::SHIELDED[..], &[libc::SIGWINCH]].concat())?;
         let started = gpu::uptime();
         let (command, _log) = self.command(program, &events, secrets)?;
-        let (command, relay) = Relay::attach(command, Some(SavedOutput::create(&self.folder, secrets)?), true)?;
+        let (command, relay) = Relay::attach(
+            command,
+            Some(SavedOutput::create(&self.folder, secrets)?),
+            true,
+        )?;
         process::adopt_orphans();
         let tool = events.start(command)?;
-        self.status.tool_group = (self.is_selected() && self.plan.engine != Engine::Coredump).then_some(tool);
+        self.status.tool_group =
+            (self.is_selected() && self.plan.engine != Engine::Coredump).then_some(tool);
         self.note_python(python::behind(&program[0]));
         let is_far_from_supervisor = self.plan.spans_nodes || self.plan.supervisor.is_none();
         let records = is_far_from_supervisor && self.status.place.rank.unwrap_or(0) == 0;
@@ -122,7 +159,11 @@ impl Rank<'_> {
         let watched = self.watch(tool, &events, &relay);
         recorder.into_iter().for_each(Recorder::finish);
         end_descendants();
-        let fault_at = relay.finish(if self.ended { Duration::from_secs(1) } else { Duration::MAX });
+        let fault_at = relay.finish(if self.ended {
+            Duration::from_secs(1)
+        } else {
+            Duration::MAX
+        });
         dumps::remove_pipes(&self.folder);
         watched?;
         self.status.first_fault_at = self.status.first_fault_at.or(fault_at?);
@@ -135,7 +176,10 @@ impl Rank<'_> {
 
     /// A launcher ends the other ranks as soon as one fails, so a failed rank gives them time to leave their evidence.
     fn hold_for_peers(&self) {
-        if self.status.exit_code == Some(0) || self.ended || self.status.place.world_size.unwrap_or(1) < 2 {
+        if self.status.exit_code == Some(0)
+            || self.ended
+            || self.status.place.world_size.unwrap_or(1) < 2
+        {
             return;
         }
         std::thread::sleep(Duration::from_secs(1));
@@ -165,8 +209,20 @@ fn end_descendants() {
 /// Hands the terminal to cuda-gdb, with the program started under it. The session is logged, for the report.
 pub fn run_interactively(part: &Part, plan: &Plan, program: &[OsString]) -> Result<Option<i32>> {
     let folder = rundir::make_fresh(&part.run_folder().join(rundir::RANKS), "tree")?;
-    let status = Status { host: os::host_name(), part: part.name(), finished: true, ..Status::default() };
-    let mut rank = Rank { part, plan, folder, status, ended: false, pids: Vec::new() };
+    let status = Status {
+        host: os::host_name(),
+        part: part.name(),
+        finished: true,
+        ..Status::default()
+    };
+    let mut rank = Rank {
+        part,
+        plan,
+        folder,
+        status,
+        ended: false,
+        pids: Vec::new(),
+    };
     let secrets = Secrets::of_this_process(program, &[]);
     let (words, _log) = rank.under_debugger(program, true)?;
     let command = rank.with_settings(events::command(&words), &secrets);

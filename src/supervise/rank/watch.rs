@@ -33,14 +33,22 @@ impl Tail {
     /// When the log gained a fault, if it has since the last call.
     fn fault(&mut self) -> Option<f64> {
         let file = std::fs::File::open(&self.path).ok()?;
-        let about = file.metadata().ok().filter(|about| about.len() != self.offset)?;
-        self.offset = if about.len() < self.offset { 0 } else { self.offset };
+        let about = file
+            .metadata()
+            .ok()
+            .filter(|about| about.len() != self.offset)?;
+        self.offset = if about.len() < self.offset {
+            0
+        } else {
+            self.offset
+        };
         let mut bytes = vec![0; (about.len() - self.offset).min(4 << 20) as usize];
         let length = file.read_at(&mut bytes, self.offset).ok()?;
-        let whole =
-            memchr::memrchr(b'\n', &bytes[..length]).map_or(if length > 1 << 20 { length } else { 0 }, |at| at + 1);
+        let whole = memchr::memrchr(b'\n', &bytes[..length])
+            .map_or(if length > 1 << 20 { length } else { 0 }, |at| at + 1);
         self.offset += whole as u64;
-        ingest::starts_fault(&bytes[..whole]).then(|| os::epoch_seconds(about.modified().unwrap_or(SystemTime::now())))
+        ingest::starts_fault(&bytes[..whole])
+            .then(|| os::epoch_seconds(about.modified().unwrap_or(SystemTime::now())))
     }
 }
 
@@ -59,19 +67,47 @@ struct Watch {
 
 impl Rank<'_> {
     /// Returns when `tool`, which is the sanitizer, the debugger or the keeper itself, has ended.
-    pub(super) fn watch(&mut self, tool: u32, events: &Events<Heard<News>>, relay: &Relay) -> Result<()> {
-        let log = if self.runs_under(Engine::Gdb) { rundir::GDB_LOG } else { rundir::SANITIZER_LOG };
-        let (mut watch, mut tail) = (Watch::default(), Tail { path: self.folder.join(log), offset: 0 });
-        let supervisor = self.plan.supervisor.as_ref().filter(|supervisor| supervisor.is_here());
+    pub(super) fn watch(
+        &mut self,
+        tool: u32,
+        events: &Events<Heard<News>>,
+        relay: &Relay,
+    ) -> Result<()> {
+        let log = if self.runs_under(Engine::Gdb) {
+            rundir::GDB_LOG
+        } else {
+            rundir::SANITIZER_LOG
+        };
+        let (mut watch, mut tail) = (
+            Watch::default(),
+            Tail {
+                path: self.folder.join(log),
+                offset: 0,
+            },
+        );
+        let supervisor = self
+            .plan
+            .supervisor
+            .as_ref()
+            .filter(|supervisor| supervisor.is_here());
         let (mut next_tick, mut changed, mut saved) = (Instant::now() + TICK, true, Ok(()));
         // The keeper's last words may arrive just after the tool's end.
-        while watch.tool_left.is_none_or(|left| watch.keeper_left.is_none() && left.elapsed() < 5 * TICK) {
+        while watch
+            .tool_left
+            .is_none_or(|left| watch.keeper_left.is_none() && left.elapsed() < 5 * TICK)
+        {
             match events.next(next_tick.saturating_duration_since(Instant::now())) {
                 Some(Event::Exited(..)) => watch.tool_left = Some(Instant::now()),
-                Some(Event::Signal { number: libc::SIGWINCH, .. }) => relay.resize(),
+                Some(Event::Signal {
+                    number: libc::SIGWINCH,
+                    ..
+                }) => relay.resize(),
                 Some(Event::Signal { number, .. }) => self.forward(number, tool, &mut watch),
                 Some(Event::Other(Heard::Connected(link))) => {
-                    watch.waiting.drain(..).for_each(|signal| link.send(&signal));
+                    watch
+                        .waiting
+                        .drain(..)
+                        .for_each(|signal| link.send(&signal));
                     watch.link = Some(link);
                 }
                 Some(Event::Other(Heard::Said(news))) => {
@@ -86,10 +122,18 @@ impl Rank<'_> {
             }
             next_tick = Instant::now() + TICK;
             let fault = tail.fault().or(relay.take_fault());
-            let xml_size = self.folder.join(rundir::SANITIZER_XML).metadata().map_or(0, |about| about.len());
+            let xml_size = self
+                .folder
+                .join(rundir::SANITIZER_XML)
+                .metadata()
+                .map_or(0, |about| about.len());
             changed |= fault.is_some() && self.status.first_fault_at.is_none();
             self.status.first_fault_at = self.status.first_fault_at.or(fault);
-            changed |= self.obey(supervisor.is_some_and(|supervisor| !supervisor.is_alive()), tool, &mut watch);
+            changed |= self.obey(
+                supervisor.is_some_and(|supervisor| !supervisor.is_alive()),
+                tool,
+                &mut watch,
+            );
             if std::mem::take(&mut changed) {
                 saved = saved.and(self.save());
             }
@@ -97,7 +141,10 @@ impl Rank<'_> {
                 let _ = rundir::append(&self.part.folder.join(rundir::ALERTS))
                     .and_then(|mut alerts| alerts.write_all(b"!"));
             }
-            if watch.keeper_left.is_some_and(|left| left.elapsed() > WRITING) {
+            if watch
+                .keeper_left
+                .is_some_and(|left| left.elapsed() > WRITING)
+            {
                 process::signal_group(tool, libc::SIGKILL);
             }
         }
@@ -113,9 +160,14 @@ impl Rank<'_> {
             }
             News::Process(pid) => self.pids.push(pid),
             News::Python(path) => self.note_python(Some(path)),
-            News::Escaped(process) => self.status.escaped.extend((self.status.escaped.len() < 8).then_some(process)),
+            News::Escaped(process) => self
+                .status
+                .escaped
+                .extend((self.status.escaped.len() < 8).then_some(process)),
             News::Exited(status) => self.note_exit(ExitStatus::from_raw(status)),
-            News::Leftovers(processes) => self.status.leftovers = if self.ended { Vec::new() } else { processes },
+            News::Leftovers(processes) => {
+                self.status.leftovers = if self.ended { Vec::new() } else { processes }
+            }
         }
     }
 
@@ -124,11 +176,15 @@ impl Rank<'_> {
         if let Some(link) = &watch.link {
             link.send(&signal);
         } else if self.runs_under(Engine::Gdb) {
-            let programs: Vec<_> =
-                process::descendants(tool).into_iter().filter(|child| child.parent == tool).collect();
+            let programs: Vec<_> = process::descendants(tool)
+                .into_iter()
+                .filter(|child| child.parent == tool)
+                .collect();
             process::signal_all(&programs, signal);
             process::signal_all(
-                process::Process::read(tool).iter().filter(|_| programs.is_empty() && self.ended),
+                process::Process::read(tool)
+                    .iter()
+                    .filter(|_| programs.is_empty() && self.ended),
                 libc::SIGTERM,
             );
         } else {
@@ -147,8 +203,11 @@ impl Rank<'_> {
                     .and(rundir::read_json(&self.part.folder.join(rundir::REQUEST)).ok())
             })
             .flatten();
-        let ending =
-            if let Some(Request::End(signal)) = request { Some(signal) } else { orphaned.then_some(libc::SIGTERM) };
+        let ending = if let Some(Request::End(signal)) = request {
+            Some(signal)
+        } else {
+            orphaned.then_some(libc::SIGTERM)
+        };
         if let Some(signal) = ending.filter(|_| watch.kill_at.is_none()) {
             watch.kill_at = Some(Instant::now() + GRACE);
             if !self.ended {
@@ -161,9 +220,11 @@ impl Rank<'_> {
         if request != Some(Request::Dump) || self.status.dump_answered {
             return false;
         }
-        let (asked, listening) =
-            *watch.dump_asked.get_or_insert_with(|| (Instant::now(), dumps::request(&self.folder)));
-        self.status.dump_answered = rundir::dumps(&self.folder).len() >= listening || asked.elapsed() > DUMP_START;
+        let (asked, listening) = *watch
+            .dump_asked
+            .get_or_insert_with(|| (Instant::now(), dumps::request(&self.folder)));
+        self.status.dump_answered =
+            rundir::dumps(&self.folder).len() >= listening || asked.elapsed() > DUMP_START;
         self.status.dump_answered
     }
 
