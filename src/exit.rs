@@ -1,6 +1,6 @@
 //! Exit codes, which scripts rely on.
 
-use crate::model::{JobState, Report};
+use crate::model::{JobState, NoteCode, Report};
 
 pub const CLEAN: i32 = 0;
 pub const FAILED: i32 = 1;
@@ -60,7 +60,7 @@ impl std::fmt::Display for NotStarted {
 
 impl std::error::Error for NotStarted {}
 
-fn has_gap(report: &Report, code: &str) -> bool {
+fn has_gap(report: &Report, code: NoteCode) -> bool {
     report.gaps.iter().any(|gap| gap.code == code)
 }
 
@@ -90,7 +90,7 @@ pub fn after_running(report: &Report, signal: Option<i32>) -> i32 {
         .find(|code| matches!(*code, CANNOT_RUN | NOT_FOUND));
     if run.error.is_some() {
         OUR_ERROR
-    } else if let Some(code) = not_started.filter(|_| has_gap(report, "not-started")) {
+    } else if let Some(code) = not_started.filter(|_| has_gap(report, NoteCode::NotStarted)) {
         code
     } else if report.has_new_fault() {
         FAULT
@@ -108,7 +108,7 @@ pub fn after_running(report: &Report, signal: Option<i32>) -> i32 {
         .filter(|code| *code != 0 && !report.cut_short && report.hunt.is_none())
     {
         code
-    } else if has_gap(report, "no-memory-check") {
+    } else if has_gap(report, NoteCode::NoMemoryCheck) {
         CLEAN
     } else {
         by_verdict(report)

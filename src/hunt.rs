@@ -1,6 +1,6 @@
 //! Hunting a rare fault: cheap runs until one dumps, then memcheck on the guilty kernel alone.
 
-use crate::model::{Kind, Note, Report};
+use crate::model::{Kind, Note, NoteCode, Report};
 use crate::plan::{Planned, Request};
 use crate::profile::Config;
 use crate::rundir::{self, FolderKind};
@@ -102,7 +102,7 @@ impl Hunt<'_> {
         let mut report = series.save()?;
         if let Some(error) = problem {
             report.warnings.push(Note::new(
-                "not-confirmed",
+                NoteCode::NotConfirmed,
                 format!("the fault could not be rerun under memcheck: {error:#}"),
             ));
             rundir::write_json(&folder.join(rundir::REPORT), &report)?;
@@ -168,7 +168,7 @@ impl Series<'_> {
         self.broken = report
             .gaps
             .iter()
-            .any(|gap| matches!(gap.code.as_str(), "wrapper-error" | "not-started"));
+            .any(|gap| matches!(gap.code, NoteCode::WrapperError | NoteCode::NotStarted));
         Ok(report)
     }
 

@@ -2,7 +2,7 @@
 
 use crate::knowledge::PRIVACY;
 use crate::launcher::{self, Recognised, Word};
-use crate::model::{Note, Setting, Suppression, symbol};
+use crate::model::{Note, NoteCode, Setting, Suppression, symbol};
 use crate::profile::{Config, Profile};
 use crate::rundir::{Change, Engine, Flag, Place, Plan, Variable};
 use crate::secrets::Secrets;
@@ -348,7 +348,7 @@ fn drop_reserved(flags: &mut Vec<Flag>) -> Option<Note> {
         text::and_list(&names)
     );
     (!names.is_empty()).then(|| {
-        Note::new("reserved-flag", message)
+        Note::new(NoteCode::ReservedFlag, message)
             .with_fix("Each rank's log and XML are in the run folder; --dry-run shows the flags.")
     })
 }

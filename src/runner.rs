@@ -1,11 +1,11 @@
 //! One checked run from start to report, as `run`, `hunt` and the self-test make it.
 
 use crate::exit::NotStarted;
-use crate::model::{Note, Report, Suppression};
+use crate::model::{Note, NoteCode, Report, Suppression};
 use crate::os::process::Identity;
 use crate::plan::{self, Planned, Request};
 use crate::profile::Config;
-use crate::rundir::{self, Engine, Outcome};
+use crate::rundir::{self, CommandEnd, Engine};
 use crate::supervise::job::{self, JobEvents, Limits};
 use crate::supervise::{Part, rank};
 use crate::toolkit::environment::Recorder;
@@ -95,7 +95,7 @@ pub fn print_warnings(planned: &Planned) {
 }
 
 pub struct Runner<'a> {
-    pub options: &'a analysis::Options,
+    pub options: &'a analysis::ReadOptions,
     pub events: &'a JobEvents,
     pub limits: Limits,
     /// A batch does that once, for all of its jobs.
@@ -113,9 +113,9 @@ impl Runner<'_> {
             .records_machine
             .then(|| Recorder::start(&planned.secrets, &part.folder));
         let outcome = match planned.bare_command().filter(|_| self.interactive) {
-            Some(command) => Outcome {
+            Some(command) => CommandEnd {
                 exit_code: rank::run_interactively(&part, &planned.plan, &command)?,
-                ..Outcome::default()
+                ..CommandEnd::default()
             },
             None => job::run(planned, &part, self.limits, self.options, self.events)?,
         };
@@ -132,7 +132,7 @@ impl Runner<'_> {
             analysis::read_part(
                 folder,
                 &part.name(),
-                &analysis::Options {
+                &analysis::ReadOptions {
                     progress,
                     ..self.options.clone()
                 },
@@ -140,9 +140,9 @@ impl Runner<'_> {
         })?;
         if let Err(error) = recorded.and_then(|()| self.write_report(folder, &own)) {
             own.run.get_or_insert_default().error = Some(format!("{error:#}"));
-            own.gaps.retain(|gap| gap.code != "interrupted");
+            own.gaps.retain(|gap| gap.code != NoteCode::Interrupted);
             own.gaps
-                .insert(0, Note::new("wrapper-error", format!("{error:#}")));
+                .insert(0, Note::new(NoteCode::WrapperError, format!("{error:#}")));
             own.decide();
         }
         Ok(own)
@@ -152,7 +152,12 @@ impl Runner<'_> {
     fn write_report(&self, folder: &Path, own: &Report) -> Result<()> {
         let path = folder.join(rundir::REPORT);
         let is_shared = rundir::Manifest::read(folder)?.id.is_some();
-        if !is_shared && !own.warnings.iter().any(|note| note.code == "other-nodes") {
+        if !is_shared
+            && !own
+                .warnings
+                .iter()
+                .any(|note| note.code == NoteCode::OtherNodes)
+        {
             return rundir::write_json(&path, own);
         }
         // Without the lock, a node that read the folder early could overwrite a later, fuller report.

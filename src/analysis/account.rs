@@ -1,7 +1,7 @@
 //! Whether a sanitizer's own account of a run proves that it checked it.
 
 use crate::ingest::Facts;
-use crate::model::Note;
+use crate::model::{Note, NoteCode};
 use crate::text;
 
 /// The sanitizer's print limit unless it is told otherwise.
@@ -10,7 +10,7 @@ const DEFAULT_PRINT_LIMIT: u64 = 100;
 /// Whether it attached and finished its report, with nothing left out that could be a fault of its own.
 pub fn is_checked(gaps: &[Note]) -> bool {
     gaps.iter()
-        .all(|gap| matches!(gap.code.as_str(), "crashed" | "print-limit"))
+        .all(|gap| matches!(gap.code, NoteCode::Crashed | NoteCode::PrintLimit))
 }
 
 /// Why this output does not prove a full check. `print_limit` is the one it ran with, if that is known.
@@ -18,7 +18,7 @@ pub fn gaps(facts: &Facts, print_limit: Option<u64>) -> Vec<Note> {
     let mut gaps = facts.problems.clone();
     let finished = facts.summaries > 0 && facts.summaries >= facts.banners;
     // A summary comes only after an attach.
-    gaps.retain(|gap| !(finished && gap.code == "no-cuda-call"));
+    gaps.retain(|gap| !(finished && gap.code == NoteCode::NoCudaCall));
     let xml_alone = facts.xml_whole == Some(true) && facts.banners == 0 && facts.text_records == 0;
     if !finished && !xml_alone && is_checked(&gaps) {
         let unfinished = facts
@@ -26,7 +26,7 @@ pub fn gaps(facts: &Facts, print_limit: Option<u64>) -> Vec<Note> {
             .iter()
             .filter(|rank| !facts.finished_ranks.contains(rank));
         let note = Note::new(
-            "no-summary",
+            NoteCode::NoSummary,
             "the sanitizer's log ends without its summary, so the rest of the run is not accounted for",
         );
         gaps.push(Note {
@@ -44,7 +44,7 @@ pub fn gaps(facts: &Facts, print_limit: Option<u64>) -> Vec<Note> {
     if unseen > 0 && is_checked(&gaps) {
         gaps.push(
             Note::new(
-                "print-limit",
+                NoteCode::PrintLimit,
                 format!(
                     "the sanitizer counted {} that the log does not show",
                     text::count(unseen, "more error")
@@ -58,7 +58,7 @@ pub fn gaps(facts: &Facts, print_limit: Option<u64>) -> Vec<Note> {
     {
         gaps.push(
             Note::new(
-                "print-limit",
+                NoteCode::PrintLimit,
                 format!(
                     "the XML stops at {shown} records, the print limit, so there may have been more"
                 ),
@@ -78,10 +78,11 @@ pub fn drop_explained(report: &mut crate::model::Report) {
         .iter()
         .any(|finding| finding.record.kind.kills_context());
     let explained = report.gaps.extract_if(.., |gap| {
-        (has_any && gap.code == "crashed") || (covers_rest && gap.code == "print-limit")
+        (has_any && gap.code == NoteCode::Crashed)
+            || (covers_rest && gap.code == NoteCode::PrintLimit)
     });
     let capped: Vec<Note> = explained
-        .filter(|gap| gap.code == "print-limit" && report.total_errors.is_none())
+        .filter(|gap| gap.code == NoteCode::PrintLimit && report.total_errors.is_none())
         .collect();
     report.warnings.extend(capped);
 }

@@ -1,16 +1,16 @@
 //! Many jobs as one report: a batch's folder, its shards, or any reports put together.
 
-use super::{Options, expected, run};
-use crate::model::{Finding, Job, JobState, Note, Report, Shard, extend_unique};
+use super::{ReadOptions, expected, run};
+use crate::model::{Finding, Job, JobState, Note, NoteCode, Report, Shard, extend_unique};
 use crate::rundir::{self, JobResult, Roster, RosterEntry};
 use crate::text;
 use crate::triage::baseline;
 use anyhow::Result;
 use std::path::Path;
 
-pub(super) fn read(folder: &Path, options: &Options) -> Result<Report> {
+pub(super) fn read(folder: &Path, options: &ReadOptions) -> Result<Report> {
     let roster: Roster = rundir::read_json(&folder.join(rundir::BATCH))?;
-    let options = Options {
+    let options = ReadOptions {
         suppressions: options.suppressions.clone().or(Some(roster.suppressions)),
         ..options.clone()
     };
@@ -46,7 +46,11 @@ pub(super) fn read(folder: &Path, options: &Options) -> Result<Report> {
 }
 
 /// One job's report, in the shape of a batch of one.
-pub(super) fn read_job(folder: &Path, entry: &RosterEntry, options: &Options) -> Result<Report> {
+pub(super) fn read_job(
+    folder: &Path,
+    entry: &RosterEntry,
+    options: &ReadOptions,
+) -> Result<Report> {
     let result = rundir::read_json::<JobResult>(&folder.join(rundir::JOB_RESULT))
         .ok()
         .filter(|result| result.digest == entry.digest);
@@ -62,7 +66,9 @@ pub(super) fn read_job(folder: &Path, entry: &RosterEntry, options: &Options) ->
         None => Some("it never ran".into()),
     };
     if let Some(reason) = unfinished.or((!started).then(|| "its folder is empty".into())) {
-        report.gaps.insert(0, Note::new("unfinished", reason));
+        report
+            .gaps
+            .insert(0, Note::new(NoteCode::Unfinished, reason));
     }
     report.decide();
     let exit_code = report
@@ -70,12 +76,7 @@ pub(super) fn read_job(folder: &Path, entry: &RosterEntry, options: &Options) ->
         .as_ref()
         .and_then(|run| run.exit_code)
         .or(result.and_then(|result| result.exit_code));
-    let only = |codes: &[&str]| {
-        report
-            .gaps
-            .iter()
-            .all(|gap| codes.contains(&gap.code.as_str()))
-    };
+    let only = |codes: &[NoteCode]| report.gaps.iter().all(|gap| codes.contains(&gap.code));
     let was_ended = report
         .run
         .as_ref()
@@ -88,7 +89,7 @@ pub(super) fn read_job(folder: &Path, entry: &RosterEntry, options: &Options) ->
         checked: report.ranks.iter().any(|rank| rank.checked),
         no_gpu_work: entry.collected
             && !report.gaps.is_empty()
-            && only(&["no-cuda-call", "no-gpu"])
+            && only(&[NoteCode::NoCudaCall, NoteCode::NoGpu])
             && !report.ranks.iter().any(|rank| rank.checked),
         failed: !was_ended
             && exit_code.is_some_and(|code| expected::has_failed(&entry.expected, code, folder)),
@@ -102,7 +103,9 @@ pub(super) fn read_job(folder: &Path, entry: &RosterEntry, options: &Options) ->
         .iter_mut()
         .chain(&mut report.suppressed)
         .for_each(|finding| finding.jobs = vec![entry.id.clone()]);
-    report.warnings.retain(|note| note.code != "program-failed");
+    report
+        .warnings
+        .retain(|note| note.code != NoteCode::ProgramFailed);
     report.warnings.iter_mut().for_each(|note| {
         (note.message, note.ranks) = (format!("{}: {}", entry.id, note.sentence()), Vec::new())
     });
@@ -261,7 +264,7 @@ pub(super) fn judge_jobs(report: &mut Report) {
     let some_checked = jobs.iter().any(|job| job.checked);
     report
         .gaps
-        .retain(|gap| !matches!(gap.code.as_str(), "job-unchecked" | "missing-shard"));
+        .retain(|gap| !matches!(gap.code, NoteCode::JobUnchecked | NoteCode::MissingShard));
     for job in &mut jobs {
         job.state = state_of(job, report, some_checked);
         if let Some(reason) = job
@@ -269,9 +272,10 @@ pub(super) fn judge_jobs(report: &mut Report) {
             .as_ref()
             .filter(|_| job.state != JobState::Skipped)
         {
-            report
-                .gaps
-                .push(Note::new("job-unchecked", format!("{}: {reason}", job.id)));
+            report.gaps.push(Note::new(
+                NoteCode::JobUnchecked,
+                format!("{}: {reason}", job.id),
+            ));
         }
     }
     let skipped = jobs
@@ -297,6 +301,7 @@ pub(super) fn note_missing_shards(report: &mut Report) {
                 index: *index,
                 count,
                 file: file.clone(),
+                batch: None,
             })
         });
         let of = file
@@ -309,7 +314,7 @@ pub(super) fn note_missing_shards(report: &mut Report) {
             .collect();
         if !missing.is_empty() {
             let note = Note::new(
-                "missing-shard",
+                NoteCode::MissingShard,
                 format!(
                     "missing shard {}{of}: those jobs are not checked",
                     text::and_list(&missing)

@@ -1,7 +1,7 @@
 //! A hunt's folder: the cheap attempts, and the reruns under memcheck.
 
-use super::{Options, run};
-use crate::model::{Finding, Hunt, Note, Report, extend_unique, symbol};
+use super::{ReadOptions, run};
+use crate::model::{Finding, Hunt, Note, NoteCode, Report, extend_unique, symbol};
 use crate::rundir;
 use crate::text::{self, shell_line};
 use anyhow::Result;
@@ -38,14 +38,14 @@ fn not_confirmed(reruns: &[Report]) -> Note {
     match reruns.iter().flat_map(|rerun| &rerun.gaps).next().filter(|_| !checked_any) {
         Some(gap) => Note {
             fix: gap.fix.clone(),
-            ..Note::new("not-confirmed", format!("{count} under memcheck checked nothing ({}), and so did not confirm the fault", gap.message))
+            ..Note::new(NoteCode::NotConfirmed, format!("{count} under memcheck checked nothing ({}), and so did not confirm the fault", gap.message))
         },
-        None => Note::new("not-confirmed", format!("{count} under memcheck did not confirm the fault, so this is the cheap run's finding"))
+        None => Note::new(NoteCode::NotConfirmed, format!("{count} under memcheck did not confirm the fault, so this is the cheap run's finding"))
             .with_fix("An earlier kernel may have corrupted this one's input, or the slowdown may hide the fault. Check every kernel next."),
     }
 }
 
-pub(super) fn read(folder: &Path, shown: &[String], options: &Options) -> Result<Report> {
+pub(super) fn read(folder: &Path, shown: &[String], options: &ReadOptions) -> Result<Report> {
     let read_all = |name: &str| -> Result<Vec<Report>> {
         let runs = rundir::list(&folder.join(name))
             .into_iter()
@@ -123,7 +123,9 @@ pub(super) fn read(folder: &Path, shown: &[String], options: &Options) -> Result
             report.next = Some(format!("cutriage {command}"));
         }
     } else {
-        report.gaps.retain(|gap| gap.code != "no-memory-check");
+        report
+            .gaps
+            .retain(|gap| gap.code != NoteCode::NoMemoryCheck);
         let others = if failed > 0 {
             format!(", though {failed} failed for another reason")
         } else {
@@ -131,7 +133,7 @@ pub(super) fn read(folder: &Path, shown: &[String], options: &Options) -> Result
         };
         report.gaps.insert(
             0,
-            Note::new("not-caught", format!("no GPU fault in {}{others}", text::count(made, "attempt")))
+            Note::new(NoteCode::NotCaught, format!("no GPU fault in {}{others}", text::count(made, "attempt")))
                 .with_fix("A fault that stays inside a framework's memory pool never crashes; memcheck finds those."),
         );
         (report.coverage, report.next) = (rate, Some(format!("cutriage {command}")));

@@ -1,8 +1,8 @@
 //! Files that the user already has: logs, XML, notebooks and core dumps.
 
-use super::{Options, account};
+use super::{ReadOptions, account};
 use crate::ingest::{Content, Input, Joined};
-use crate::model::{Note, Rank, RankState, Report};
+use crate::model::{Note, NoteCode, Rank, RankState, Report};
 use crate::rundir::{self, Status};
 use crate::text::{self, regex};
 use crate::triage::{self, Tally, Unit, advice};
@@ -19,7 +19,7 @@ pub(super) struct File {
 }
 
 impl File {
-    pub fn new(path: &Path, input: Input, optional: bool, options: &Options) -> File {
+    pub fn new(path: &Path, input: Input, optional: bool, options: &ReadOptions) -> File {
         let is_file = path.is_file() && path != "-";
         if is_file {
             options
@@ -34,7 +34,7 @@ impl File {
         }
     }
 
-    fn open(&mut self, options: &Options) -> Result<Input> {
+    fn open(&mut self, options: &ReadOptions) -> Result<Input> {
         self.piped
             .take()
             .map_or_else(|| options.open(&self.path), Ok)
@@ -84,7 +84,7 @@ fn twins(files: &[File]) -> Vec<(usize, usize)> {
     pairs
 }
 
-fn read_dump(file: &mut File, tally: &mut Tally, options: &Options) -> Result<()> {
+fn read_dump(file: &mut File, tally: &mut Tally, options: &ReadOptions) -> Result<()> {
     let is_piped = file.piped.is_some();
     let mut input = file.open(options)?;
     if !is_piped && !input.unpacked {
@@ -98,7 +98,7 @@ fn read_dump(file: &mut File, tally: &mut Tally, options: &Options) -> Result<()
     options.read_dump(copy.path(), &input.name, tally)
 }
 
-pub(super) fn read(files: &mut [File], shown: &[String], options: &Options) -> Result<Report> {
+pub(super) fn read(files: &mut [File], shown: &[String], options: &ReadOptions) -> Result<Report> {
     let mut tally = Tally::new(options.suppressions.as_deref().unwrap_or_default());
     let pairs = twins(files);
     let (mut gaps, mut ranks, mut runs, mut checked, mut dumps) =
@@ -119,7 +119,7 @@ pub(super) fn read(files: &mut [File], shown: &[String], options: &Options) -> R
             match read_dump(&mut files[at], &mut tally, options) {
                 Ok(()) => dumps += 1,
                 Err(error) if files[at].optional || several => {
-                    gaps.push(Note::new("unreadable", format!("{error:#}")))
+                    gaps.push(Note::new(NoteCode::Unreadable, format!("{error:#}")))
                 }
                 Err(error) => return Err(error),
             }
@@ -134,7 +134,7 @@ pub(super) fn read(files: &mut [File], shown: &[String], options: &Options) -> R
             && facts
                 .problems
                 .iter()
-                .all(|problem| problem.code == "unreadable")
+                .all(|problem| problem.code == NoteCode::Unreadable)
         {
             // An empty file among sanitizer logs is a rank that said nothing.
             let is_empty = several
@@ -145,7 +145,7 @@ pub(super) fn read(files: &mut [File], shown: &[String], options: &Options) -> R
                     .is_ok_and(|about| about.is_file() && about.len() == 0);
             gaps.extend(is_empty.then(|| {
                 Note::new(
-                    "no-summary",
+                    NoteCode::NoSummary,
                     format!("{} is empty", rundir::shown(&files[at].path)),
                 )
             }));
@@ -199,16 +199,16 @@ pub(super) fn read(files: &mut [File], shown: &[String], options: &Options) -> R
         } else {
             "there is no GPU fault here, and no sanitizer summary to show that the job was checked"
         };
-        report.gaps.push(Note::new("no-evidence", message));
+        report.gaps.push(Note::new(NoteCode::NoEvidence, message));
     }
     if runs > 0
         && facts
             .symptoms
             .iter()
-            .any(|(symptom, _)| symptom.code == "launcher")
+            .any(|(symptom, _)| symptom.code == NoteCode::Launcher)
     {
         report.gaps.push(Note::new(
-            "crashed",
+            NoteCode::Crashed,
             "the launcher says that a rank failed, so the job is not checked to its end",
         ));
     }
@@ -227,7 +227,7 @@ pub(super) fn read(files: &mut [File], shown: &[String], options: &Options) -> R
     }));
     report.gaps.extend((!silent.is_empty()).then(|| Note {
         ranks: silent,
-        ..Note::new("never-reported", "never reported")
+        ..Note::new(NoteCode::NeverReported, "never reported")
     }));
     account::drop_explained(&mut report);
     ranks.sort_by_key(|rank| (rank.rank, rank.checked));

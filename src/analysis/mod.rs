@@ -22,7 +22,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 #[derive(Clone)]
-pub struct Options {
+pub struct ReadOptions {
     /// Without any, a run folder's own are used.
     pub suppressions: Option<Vec<Suppression>>,
     pub baseline: Option<Report>,
@@ -34,9 +34,9 @@ pub struct Options {
     pub progress: ProgressBar,
 }
 
-impl Default for Options {
+impl Default for ReadOptions {
     fn default() -> Self {
-        Options {
+        ReadOptions {
             suppressions: None,
             baseline: None,
             cuda_gdb: None,
@@ -46,7 +46,7 @@ impl Default for Options {
     }
 }
 
-impl Options {
+impl ReadOptions {
     fn reader(&self, path: &Path) -> Result<Box<dyn std::io::Read>> {
         let file =
             File::open(path).with_context(|| format!("cannot read {}", rundir::shown(path)))?;
@@ -101,7 +101,7 @@ pub fn read_report(path: &Path) -> Result<Report> {
     } else {
         path.to_owned()
     };
-    parse_report(Options::default().open(&path)?)
+    parse_report(ReadOptions::default().open(&path)?)
 }
 
 fn parse_report(input: Input) -> Result<Report> {
@@ -136,7 +136,7 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    pub fn gather(paths: &[PathBuf], options: &Options) -> Result<Inputs> {
+    pub fn gather(paths: &[PathBuf], options: &ReadOptions) -> Result<Inputs> {
         let mut inputs = Inputs {
             shown: paths
                 .iter()
@@ -161,7 +161,7 @@ impl Inputs {
     }
 
     /// `depth` is how far below a path that the user gave this one is.
-    fn add(&mut self, path: &Path, depth: usize, options: &Options) -> Result<()> {
+    fn add(&mut self, path: &Path, depth: usize, options: &ReadOptions) -> Result<()> {
         if path.join(rundir::MANIFEST).is_file() {
             self.folders
                 .push((Manifest::read(path)?.kind, path.to_owned()));
@@ -199,7 +199,7 @@ impl Inputs {
         self.files.iter().map(|file| file.path.as_path())
     }
 
-    pub fn analyse(&mut self, options: &Options) -> Result<Report> {
+    pub fn analyse(&mut self, options: &ReadOptions) -> Result<Report> {
         let runs: Vec<&Path> = self
             .folders
             .iter()
@@ -235,12 +235,12 @@ impl Inputs {
 }
 
 /// What `cutriage report PATH...` prints.
-pub fn read(paths: &[PathBuf], options: &Options) -> Result<Report> {
+pub fn read(paths: &[PathBuf], options: &ReadOptions) -> Result<Report> {
     Inputs::gather(paths, options)?.analyse(options)
 }
 
 /// A batch's folder by itself. Unlike `read`, one shard is judged on its own jobs.
-pub fn read_batch(folder: &Path, options: &Options) -> Result<Report> {
+pub fn read_batch(folder: &Path, options: &ReadOptions) -> Result<Report> {
     let mut report = options.conclude(batch::read(folder, options)?);
     report.next = report.has_new_fault().then(|| {
         format!(
@@ -255,7 +255,7 @@ pub fn read_batch(folder: &Path, options: &Options) -> Result<Report> {
 pub fn job_state(
     folder: &Path,
     entry: &rundir::RosterEntry,
-    options: &Options,
+    options: &ReadOptions,
 ) -> Result<crate::model::JobState> {
     let mut report = batch::read_job(folder, entry, options)?;
     options

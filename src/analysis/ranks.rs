@@ -2,7 +2,7 @@
 
 use super::account;
 use super::run::{Part, RunFolder, Start};
-use crate::model::{Note, Rank, RankState, Report, Run};
+use crate::model::{Note, NoteCode, Rank, RankState, Report, Run};
 use crate::rundir::{self, Engine, Place, Plan};
 use crate::{os, text};
 use std::collections::{BTreeMap, BTreeSet};
@@ -96,15 +96,18 @@ fn missing_from_a_launch(run: &RunFolder) -> BTreeSet<u32> {
 fn gaps_of(start: &Start, is_last: bool, stopped: bool) -> Vec<Note> {
     let status = &start.status;
     if let Some(reason) = &status.not_started {
-        return vec![Note::new("not-started", reason)];
+        return vec![Note::new(NoteCode::NotStarted, reason)];
     }
     let mut gaps = start.gaps.clone();
     // A start that died before any CUDA call and was then repeated left no GPU work unchecked.
-    gaps.retain(|gap| is_last || gap.code != "no-cuda-call");
-    for gap in gaps.iter_mut().filter(|gap| gap.code == "no-cuda-call") {
+    gaps.retain(|gap| is_last || gap.code != NoteCode::NoCudaCall);
+    for gap in gaps
+        .iter_mut()
+        .filter(|gap| gap.code == NoteCode::NoCudaCall)
+    {
         if !status.injected {
             *gap = Note::new(
-                "not-injected",
+                NoteCode::NotInjected,
                 "the sanitizer's library was not loaded in the program",
             )
             .with_fix(
@@ -112,7 +115,7 @@ fn gaps_of(start: &Start, is_last: bool, stopped: bool) -> Vec<Note> {
             );
         } else if !status.gpu_visible {
             *gap = Note::new(
-                "no-gpu",
+                NoteCode::NoGpu,
                 format!(
                     "no GPU is visible on {}, so the sanitizer had no CUDA call to attach to",
                     status.host
@@ -125,7 +128,7 @@ fn gaps_of(start: &Start, is_last: bool, stopped: bool) -> Vec<Note> {
     }
     if !status.escaped.is_empty() {
         let note = Note::new(
-            "escaped",
+            NoteCode::Escaped,
             format!(
                 "{} did GPU work, or started some, out of the sanitizer's sight",
                 text::and_list(&status.escaped)
@@ -145,9 +148,9 @@ fn gaps_of(start: &Start, is_last: bool, stopped: bool) -> Vec<Note> {
             .then(|| "has no recorded end".into()))
         .filter(|_| is_last && !stopped)
     {
-        gaps.retain(|gap| gap.code != "crashed");
+        gaps.retain(|gap| gap.code != NoteCode::Crashed);
         gaps.push(Note::new(
-            "crashed",
+            NoteCode::Crashed,
             format!("the program {how}, and is not checked past that point"),
         ));
     }
@@ -185,7 +188,7 @@ fn never_reported(plan: &Plan, none_did: bool) -> Note {
             "If they ran on other nodes, copy those run folders here and merge them: cutriage report DIR1 DIR2."
         }
     };
-    Note::new("never-reported", "never reported").with_fix(fix)
+    Note::new(NoteCode::NeverReported, "never reported").with_fix(fix)
 }
 
 /// Fills in the report's ranks and their gaps, and returns the count in words.
@@ -242,7 +245,7 @@ pub(super) fn cover(
             );
             rank.last_output = last_output(last).filter(|_| summary.timed_out);
             gaps.extend(sometimes_missing.contains(&number).then(|| {
-                Note::new("never-reported", "never reported in one of the separate runs here")
+                Note::new(NoteCode::NeverReported, "never reported in one of the separate runs here")
                     .with_fix("Give each run its own --out and --run-id, and report on one run's folders at a time.")
             }));
         } else {
@@ -287,7 +290,7 @@ pub(super) fn cover(
     if !missing.is_empty() {
         report.gaps.push(
             Note::new(
-                "no-such-rank",
+                NoteCode::NoSuchRank,
                 format!(
                     "--ranks names {}, which this job does not have",
                     text::rank_list(&missing)
@@ -298,7 +301,7 @@ pub(super) fn cover(
     }
     if own_only && (report.ranks.len() as u32) < world {
         let note = Note::new(
-            "other-nodes",
+            NoteCode::OtherNodes,
             format!(
                 "this covers {} of the job's {world} ranks; the others run elsewhere",
                 report.ranks.len()

@@ -1,10 +1,10 @@
 //! Run folders: reading each rank's evidence, and what the supervisor saw.
 
-use super::{Options, account, ranks};
+use super::{ReadOptions, account, ranks};
 use crate::ingest::{Input, Joined, Records};
 use crate::knowledge::GPUS;
-use crate::model::{Environment, Note, Report, Run, extend_unique};
-use crate::rundir::{self, Engine, Outcome, Plan, Status, Stop};
+use crate::model::{Environment, Note, NoteCode, Report, Run, extend_unique};
+use crate::rundir::{self, CommandEnd, Engine, Plan, Status, Stop};
 use crate::triage::{self, Tally, Unit, advice};
 use crate::{os, text};
 use anyhow::Result;
@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 pub(super) struct Part {
     pub folder: PathBuf,
     pub plan: Plan,
-    outcome: Option<Outcome>,
+    outcome: Option<CommandEnd>,
 }
 
 /// One start of one rank.
@@ -46,8 +46,10 @@ impl RunFolder {
                 .iter()
                 .flat_map(move |folder| rundir::list(&folder.join(name)))
         };
-        let mut damaged =
-            |error: anyhow::Error| run.damage.push(Note::new("damaged", format!("{error:#}")));
+        let mut damaged = |error: anyhow::Error| {
+            run.damage
+                .push(Note::new(NoteCode::Damaged, format!("{error:#}")))
+        };
         let mut parts = std::collections::HashSet::new();
         for folder in inside(rundir::PARTS)
             .filter(|part| only_part.is_none_or(|only| rundir::name_of(part) == only))
@@ -130,7 +132,7 @@ impl RunFolder {
             .find_map(|part| part.outcome.as_ref()?.stop)
     }
 
-    fn read_ranks(&mut self, plan: &Plan, tally: &mut Tally, options: &Options) -> Result<()> {
+    fn read_ranks(&mut self, plan: &Plan, tally: &mut Tally, options: &ReadOptions) -> Result<()> {
         let open = |path: PathBuf| -> Result<Option<Box<dyn Records>>> {
             path.is_file()
                 .then(|| {
@@ -171,11 +173,12 @@ impl RunFolder {
             } else {
                 Vec::new()
             };
-            for name in [rundir::GDB_LOG, rundir::KERNEL_LOG]
-                .into_iter()
-                .chain(rundir::OUTPUT)
-            {
-                open(file(name))?.map(|records| tally.read(records));
+            for evidence in rundir::EVIDENCE_FILES {
+                if evidence.reader == rundir::EvidenceReader::Log {
+                    for path in evidence.paths_in(&start.folder) {
+                        open(path)?.map(|records| tally.read(records));
+                    }
+                }
             }
             for dump in rundir::dumps(&start.folder)
                 .into_iter()
@@ -183,7 +186,7 @@ impl RunFolder {
             {
                 if let Err(error) = options.read_dump(&dump, &rundir::shown(&dump), tally) {
                     self.damage
-                        .push(Note::new("unreadable", format!("{error:#}")));
+                        .push(Note::new(NoteCode::Unreadable, format!("{error:#}")));
                 }
             }
         }
@@ -275,14 +278,14 @@ impl RunFolder {
         match self.stop() {
             Some(Stop::Timeout(limit)) => report.gaps.push(
                 Note::new(
-                    "timed-out",
+                    NoteCode::TimedOut,
                     format!("the job timed out after {}, and was ended", after(limit)),
                 )
                 .with_fix(advice::hang_suspects(run)),
             ),
             Some(Stop::Silence(limit)) => report.gaps.push(
                 Note::new(
-                    "timed-out",
+                    NoteCode::TimedOut,
                     format!(
                         "the job timed out after {} of silence, and was ended",
                         after(limit)
@@ -291,14 +294,14 @@ impl RunFolder {
                 .with_fix(advice::hang_suspects(run)),
             ),
             Some(Stop::Signal(signal)) => report.gaps.push(Note::new(
-                "interrupted",
+                NoteCode::Interrupted,
                 format!(
                     "the job was stopped by {} before its end",
                     os::signal_name(signal)
                 ),
             )),
             Some(Stop::FailFast) => report.warnings.push(Note::new(
-                "fail-fast",
+                NoteCode::FailFast,
                 "--fail-fast ended the job at its first fault",
             )),
             None => {}
@@ -310,16 +313,16 @@ impl RunFolder {
                 .any(|part| part.outcome.is_none() && part.plan.supervisor.is_some())
         {
             report.gaps.push(Note::new(
-                "interrupted",
+                NoteCode::Interrupted,
                 "the run has no recorded end: it is still going, or cutriage was killed",
             ));
         }
         if let Some(error) = &run.error {
-            report.gaps.push(Note::new("wrapper-error", error));
+            report.gaps.push(Note::new(NoteCode::WrapperError, error));
         }
         if plan.engine != Engine::Sanitizer && report.findings.is_empty() {
             report.gaps.push(Note::new(
-                "no-memory-check",
+                NoteCode::NoMemoryCheck,
                 format!(
                     "no GPU fault was caught, but the {} profile checks no memory",
                     plan.profile
@@ -342,7 +345,7 @@ impl RunFolder {
             .collect();
         if !leftovers.is_empty() {
             report.warnings.push(Note::new(
-                "leftovers",
+                NoteCode::Leftovers,
                 format!(
                     "the job left {} running, which cutriage ended",
                     text::and_list(&leftovers)
@@ -356,7 +359,7 @@ impl RunFolder {
         }
         if !only.is_empty() {
             report.warnings.push(Note::new(
-                "narrowed",
+                NoteCode::Narrowed,
                 format!("the check covered only {}", text::and_list(&only)),
             ));
         }
@@ -366,7 +369,7 @@ impl RunFolder {
             || run.error.is_some();
         if let Some(code) = run.exit_code.filter(|code| *code != 0 && !is_explained) {
             report.warnings.push(Note::new(
-                "program-failed",
+                NoteCode::ProgramFailed,
                 format!(
                     "the command failed with exit code {code}, and is checked only up to there"
                 ),
@@ -376,7 +379,7 @@ impl RunFolder {
 }
 
 /// The report on one part's own ranks, for the cutriage that ran them.
-pub fn read_part(folder: &Path, part: &str, options: &Options) -> Result<Report> {
+pub fn read_part(folder: &Path, part: &str, options: &ReadOptions) -> Result<Report> {
     Ok(options.conclude(read(
         &[folder],
         Some(part),
@@ -389,7 +392,7 @@ pub(super) fn read(
     folders: &[&Path],
     only_part: Option<&str>,
     shown: &[String],
-    options: &Options,
+    options: &ReadOptions,
 ) -> Result<Report> {
     let mut folder = RunFolder::open(folders, only_part);
     let plan = folder

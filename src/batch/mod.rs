@@ -116,7 +116,7 @@ pub struct Batch<'a> {
     pub roster: Roster,
     /// Options that every job's `cutriage run` gets.
     pub shared: Vec<String>,
-    pub options: &'a analysis::Options,
+    pub options: &'a analysis::ReadOptions,
 }
 
 impl Batch<'_> {
@@ -251,7 +251,7 @@ impl Batch<'_> {
 }
 
 /// Writes the results so far.
-fn save(folder: &Path, options: &analysis::Options) -> Result<Report> {
+fn save(folder: &Path, options: &analysis::ReadOptions) -> Result<Report> {
     let report = analysis::read_batch(folder, options)?;
     rundir::write_json(&folder.join(rundir::REPORT), &report)?;
     rundir::write(

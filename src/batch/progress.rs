@@ -12,7 +12,7 @@ const REDRAW: Duration = Duration::from_millis(200);
 
 pub struct Progress<'a> {
     folder: &'a Path,
-    options: &'a analysis::Options,
+    options: &'a analysis::ReadOptions,
     /// Only on a terminal.
     bars: Option<MultiProgress>,
     overall: ProgressBar,
@@ -24,7 +24,7 @@ pub struct Progress<'a> {
 impl<'a> Progress<'a> {
     pub fn new(
         folder: &'a Path,
-        options: &'a analysis::Options,
+        options: &'a analysis::ReadOptions,
         total: usize,
         done: usize,
     ) -> Self {

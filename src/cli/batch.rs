@@ -56,6 +56,7 @@ fn parse_shard(text: &str) -> Result<Shard, String> {
             index: index.parse().ok()?,
             count: count.parse().ok()?,
             file: None,
+            batch: None,
         })
     });
     shard

@@ -59,7 +59,7 @@ pub fn main(args: Args) -> Result<i32> {
     let report = console::with_reading_bar(|progress| {
         analysis::read(
             &paths,
-            &analysis::Options {
+            &analysis::ReadOptions {
                 progress,
                 ..options
             },

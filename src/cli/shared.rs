@@ -54,7 +54,7 @@ impl Known {
         &self,
         tools: &Tools,
         suppressions: Option<Vec<Suppression>>,
-    ) -> Result<analysis::Options> {
+    ) -> Result<analysis::ReadOptions> {
         let baseline = self
             .baseline
             .as_deref()
@@ -66,11 +66,11 @@ impl Known {
             .as_deref()
             .map(|path| toolkit::chosen("--cuda-gdb", path))
             .transpose()?;
-        Ok(analysis::Options {
+        Ok(analysis::ReadOptions {
             suppressions,
             baseline,
             cuda_gdb,
-            ..analysis::Options::default()
+            ..analysis::ReadOptions::default()
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::analysis;
 use crate::model::Report;
-use crate::rundir::{self, FolderKind, Outcome, Place, Plan, Status};
+use crate::rundir::{self, CommandEnd, FolderKind, Place, Plan, Status};
 use crate::supervise::Part;
 use anyhow::{Context, Result};
 
@@ -40,10 +40,10 @@ pub fn report() -> Result<Report> {
     )?;
     rundir::write_json(
         &part.folder.join(rundir::OUTCOME),
-        &Outcome {
+        &CommandEnd {
             seconds: 842.0,
             exit_code: Some(1),
-            ..Outcome::default()
+            ..CommandEnd::default()
         },
     )?;
     for rank in 0..8 {
@@ -79,6 +79,6 @@ pub fn report() -> Result<Report> {
     }
     Ok(Report {
         next: Some("cutriage doctor".into()),
-        ..analysis::read(&[folder], &analysis::Options::default())?
+        ..analysis::read(&[folder], &analysis::ReadOptions::default())?
     })
 }

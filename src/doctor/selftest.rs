@@ -88,7 +88,7 @@ pub fn run(sanitizer: Option<&Path>) -> Result<Report> {
         ..Limits::default()
     };
     let runner = Runner {
-        options: &analysis::Options::default(),
+        options: &analysis::ReadOptions::default(),
         events: &job::catch_signals()?,
         limits,
         records_machine: false,

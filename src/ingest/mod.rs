@@ -13,7 +13,7 @@ pub use join::Joined;
 pub use log::{is_error_line, parse_xid, starts_fault};
 
 use crate::knowledge::Symptom;
-use crate::model::{Aside, Note, Record, Snapshot, extend_unique};
+use crate::model::{CountedError, Note, Record, Snapshot, extend_unique};
 
 /// Every limit on input. Each is well above what a real tool writes.
 pub mod limits {
@@ -60,7 +60,7 @@ pub struct Facts {
     /// Reasons why something went unchecked or unread.
     pub problems: Vec<Note>,
     pub warnings: Vec<Note>,
-    pub symptoms: Vec<(&'static Symptom, Aside)>,
+    pub symptoms: Vec<(&'static Symptom, CountedError)>,
     /// The rank that the launcher says failed first, and how far to trust that.
     pub blamed: Option<(u8, u32)>,
     pub snapshots: Vec<Snapshot>,

@@ -1,7 +1,7 @@
 //! What CUDA errors, sanitizer messages, log lines and Xids mean.
 
 use super::{mentions, table};
-use crate::model::{Kind, Note, Record};
+use crate::model::{Kind, Note, NoteCode, Record};
 use serde::Deserialize;
 use std::collections::BTreeMap;
 
@@ -59,7 +59,7 @@ pub struct Symptoms {
 
 #[derive(Debug, Deserialize)]
 pub struct Symptom {
-    pub code: String,
+    pub code: NoteCode,
     pub summary: String,
     pub phrases: Vec<String>,
     #[serde(default)]
@@ -133,7 +133,7 @@ struct ToolMessages {
 
 #[derive(Deserialize)]
 struct ToolMessage {
-    code: String,
+    code: NoteCode,
     phrases: Vec<String>,
     message: String,
     fix: String,
@@ -145,7 +145,7 @@ pub fn tool_message(line: &str) -> Option<Note> {
         .message
         .iter()
         .find(|known| mentions(line, &known.phrases))?;
-    Some(Note::new(&known.code, &known.message).with_fix(&known.fix))
+    Some(Note::new(known.code.clone(), &known.message).with_fix(&known.fix))
 }
 
 #[derive(Deserialize)]

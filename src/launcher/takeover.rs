@@ -2,7 +2,7 @@
 
 use super::options::{LAUNCHERS, Syntax};
 use super::{Span, Walk, Word};
-use crate::model::Note;
+use crate::model::{Note, NoteCode};
 use crate::rundir::Flag;
 use crate::toolkit::SANITIZER;
 use anyhow::{Result, bail};
@@ -91,5 +91,5 @@ pub(super) fn misplaced_flags(words: &[Word]) -> Option<Note> {
         names.first()?
     );
     let fix = "cutriage sets the launch time-out and follows child processes by itself. Pass other flags before the command, as --sanitizer-arg=--FLAG=VALUE.";
-    Some(Note::new("misplaced-flag", message).with_fix(fix))
+    Some(Note::new(NoteCode::MisplacedFlag, message).with_fix(fix))
 }

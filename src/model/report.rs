@@ -1,5 +1,6 @@
 //! The report: the one value that every output format is made from. Fields are only ever added.
 
+use super::note_code::NoteCode;
 use super::{Environment, Frame, Launch, Origin, Record, Source};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -30,9 +31,9 @@ pub struct Report {
     pub gaps: Vec<Note>,
     pub warnings: Vec<Note>,
     /// Errors that follow from a finding.
-    pub aftermath: Vec<Aside>,
+    pub aftermath: Vec<CountedError>,
     /// Known harmless API errors.
-    pub harmless: Vec<Aside>,
+    pub harmless: Vec<CountedError>,
     pub suppressed: Vec<Finding>,
     pub unused_suppressions: Vec<String>,
     pub expired_suppressions: Vec<String>,
@@ -265,17 +266,16 @@ pub struct Rank {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Note {
-    /// A stable name for the kind of note.
-    pub code: String,
+    pub code: NoteCode,
     pub message: String,
     pub fix: Option<String>,
     pub ranks: Vec<u32>,
 }
 
 impl Note {
-    pub fn new(code: &str, message: impl Into<String>) -> Self {
+    pub fn new(code: NoteCode, message: impl Into<String>) -> Self {
         Note {
-            code: code.into(),
+            code,
             message: message.into(),
             ..Note::default()
         }
@@ -321,7 +321,7 @@ pub fn extend_unique<T: PartialEq>(list: &mut Vec<T>, items: impl IntoIterator<I
 /// Errors that are counted but are not findings.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Aside {
+pub struct CountedError {
     pub summary: String,
     pub count: u64,
     pub ranks: Vec<u32>,
@@ -329,8 +329,8 @@ pub struct Aside {
     pub example: String,
 }
 
-impl Aside {
-    pub fn add_to(self, asides: &mut Vec<Aside>) {
+impl CountedError {
+    pub fn add_to(self, asides: &mut Vec<CountedError>) {
         match asides
             .iter_mut()
             .find(|aside| aside.summary == self.summary)
@@ -464,6 +464,9 @@ pub struct Shard {
     /// The name of the batch file.
     #[serde(default)]
     pub file: Option<String>,
+    /// Tells the batch from others whose file has the same name. All of its shards have the same one.
+    #[serde(default)]
+    pub batch: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

@@ -2,8 +2,8 @@
 
 use crate::knowledge::{GPUS, is_framework};
 use crate::model::{
-    Access, Aside, Finding, Frame, JobState, Kind, Note, Rank, Report, Run, Snapshot, Source,
-    Verdict, symbol,
+    Access, CountedError, Finding, Frame, JobState, Kind, Note, NoteCode, Rank, Report, Run,
+    Snapshot, Source, Verdict, symbol,
 };
 use crate::plan::{BLOCKING, SUBCOMMANDS};
 use crate::text::{self, and_list, count, rank_list, shell_line, thousands};
@@ -275,7 +275,7 @@ pub fn verdict_line(report: &Report) -> (&'static str, &'static str) {
             if report
                 .warnings
                 .iter()
-                .any(|note| note.code == "program-failed") =>
+                .any(|note| note.code == NoteCode::ProgramFailed) =>
         {
             ("FAILED", "No GPU fault was found, but the command failed")
         }
@@ -339,12 +339,13 @@ fn snapshot_rows(report: &Report) -> Vec<Row> {
         .filter_map(|rank| Some((("Last said", rank.last_output.clone()?), Some(rank.rank))));
     let mut notes = Vec::new();
     said.chain(printed).for_each(|((label, text), rank)| {
-        Note::new(label, text).add_to(&mut notes, rank.filter(|_| has_ranks(report)))
+        Note::new(label.to_owned().into(), text)
+            .add_to(&mut notes, rank.filter(|_| has_ranks(report)))
     });
     let label = |note: &Note| {
         ["Stopped", "Running"]
             .into_iter()
-            .find(|label| note.code == *label)
+            .find(|label| note.code.name() == *label)
             .unwrap_or("Last said")
     };
     notes
@@ -407,14 +408,14 @@ pub fn summary_rows(report: &Report, all: bool) -> Vec<Row> {
             .into_iter()
             .take(most.saturating_mul(4)),
     );
-    let aside = |aside: &Aside| {
+    let aside = |aside: &CountedError| {
         if aside.ranks.is_empty() || !has_ranks(report) {
             aside.summary.clone()
         } else {
             format!("{} on {}", aside.summary, rank_list(&aside.ranks))
         }
     };
-    let listed = |label: &'static str, asides: &[Aside]| {
+    let listed = |label: &'static str, asides: &[CountedError]| {
         asides
             .iter()
             .map(|one| {

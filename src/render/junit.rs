@@ -1,7 +1,7 @@
 //! JUnit XML: a new fault is a failure, and a job that was not checked is an error.
 
 use super::facts;
-use crate::model::{Finding, Job, JobState, Note, Report};
+use crate::model::{Finding, Job, JobState, Note, NoteCode, Report};
 use anyhow::Result;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
@@ -116,7 +116,7 @@ pub fn render(report: &Report) -> Result<String> {
     let gaps: Vec<String> = report
         .gaps
         .iter()
-        .filter(|gap| gap.code != "job-unchecked")
+        .filter(|gap| gap.code != NoteCode::JobUnchecked)
         .map(Note::sentence)
         .collect();
     if let Some(first) = gaps.first() {

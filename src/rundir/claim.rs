@@ -1,6 +1,8 @@
 //! Choosing a folder for a new run, and finding the last one.
 
-use super::{FolderKind, MANIFEST, Manifest, REPORT, cannot_write, list, make_fresh, staged};
+use super::disk::{cannot_write, list, make_fresh, make_private, staged, write};
+use super::manifest::{FolderKind, Manifest};
+use super::names::{MANIFEST, REPORT};
 use crate::{os, text};
 use anyhow::{Context, Result, bail};
 use std::fs;
@@ -77,7 +79,7 @@ pub fn claim(out: Option<&Path>, kind: FolderKind, id: Option<&str>) -> Result<P
     let file = staged(&path, &serde_json::to_vec_pretty(&manifest)?)
         .with_context(|| cannot_write(&path))?;
     match file.persist_noclobber(&path) {
-        Ok(_) if out.is_none() => super::write(&folder.join(".gitignore"), "*\n")?,
+        Ok(_) if out.is_none() => write(&folder.join(".gitignore"), "*\n")?,
         Ok(_) => {}
         Err(failure) if failure.error.kind() != std::io::ErrorKind::AlreadyExists => {
             return Err(failure.error).context(cannot_write(&path));
@@ -115,9 +117,9 @@ pub fn remember_as_last(folder: &Path) {
     // Only a convenience, so a read-only home is no error.
     if let Some(note) = last_out_note().filter(|note| {
         note.parent()
-            .is_some_and(|parent| super::make_private(parent).is_ok())
+            .is_some_and(|parent| make_private(parent).is_ok())
     }) {
-        let _ = super::write(&note, folder.as_os_str().as_encoded_bytes());
+        let _ = write(&note, folder.as_os_str().as_encoded_bytes());
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::{Part, dumps};
 use crate::os::process::{self, Process};
-use crate::rundir::{self, Engine, Plan, Request};
+use crate::rundir::{self, Engine, Plan, RankRequest};
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
@@ -87,12 +87,12 @@ impl<'a> Ending<'a> {
             ..Ending::new(part, plan)
         };
         if dump_first {
-            ending.ask(Request::Dump);
+            ending.ask(RankRequest::Dump);
         }
         ending
     }
 
-    fn ask(&self, request: Request) {
+    fn ask(&self, request: RankRequest) {
         // On a full disk the signals still end the job.
         let _ = rundir::write_json(&self.part.folder.join(rundir::REQUEST), &request);
     }
@@ -174,7 +174,7 @@ impl<'a> Ending<'a> {
         self.for_srun =
             self.plan.launchers.iter().any(|name| name == "srun") && !self.part.ranks().is_empty();
         if self.for_srun {
-            return self.ask(Request::End(signal));
+            return self.ask(RankRequest::End(signal));
         }
         if child.has_own_group || !from_keyboard {
             child.signal(signal);

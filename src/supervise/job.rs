@@ -9,7 +9,7 @@ use crate::exit::NotStarted;
 use crate::model::Finding;
 use crate::os::{self, process, raw, terminal};
 use crate::plan::{BLOCKING, Planned};
-use crate::rundir::{self, Engine, Outcome, Stop};
+use crate::rundir::{self, CommandEnd, Engine, Stop};
 use crate::{analysis, console, text};
 use anyhow::Result;
 use rustix::process::Signal;
@@ -39,14 +39,14 @@ struct Supervisor<'a> {
     planned: &'a Planned,
     part: &'a Part,
     limits: Limits,
-    options: &'a analysis::Options,
+    options: &'a analysis::ReadOptions,
     events: &'a JobEvents,
     relay: Relay,
     child: Child,
     started: Instant,
     /// No silence counts from before this.
     awake: Instant,
-    outcome: Outcome,
+    outcome: CommandEnd,
     ending: Option<Ending<'a>>,
     interrupted: Option<Instant>,
     /// The size of the alerts file when we last looked.
@@ -61,9 +61,9 @@ pub fn run(
     planned: &Planned,
     part: &Part,
     limits: Limits,
-    options: &analysis::Options,
+    options: &analysis::ReadOptions,
     events: &JobEvents,
-) -> Result<Outcome> {
+) -> Result<CommandEnd> {
     let launch = planned.launch(&os::own_path()?, &part.folder);
     let command = launch
         .variables
@@ -100,7 +100,7 @@ pub fn run(
         },
         Instant::now(),
     );
-    let outcome = Outcome::default();
+    let outcome = CommandEnd::default();
     let mut supervisor = Supervisor {
         planned,
         part,
@@ -327,7 +327,7 @@ impl Supervisor<'_> {
         }
         (self.alerts, self.looking) = (size, true);
         let (part, sender) = (self.part.clone(), self.events.sender.clone());
-        let options = analysis::Options {
+        let options = analysis::ReadOptions {
             live: true,
             progress: indicatif::ProgressBar::hidden(),
             ..self.options.clone()

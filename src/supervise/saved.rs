@@ -152,13 +152,13 @@ impl SavedOutput {
 
 /// Masks the files that a tool wrote into a rank's folder, while we still know the secrets.
 pub fn mask_tool_logs(folder: &Path, secrets: &Secrets) -> Result<()> {
-    for path in [
-        rundir::SANITIZER_LOG,
-        rundir::SANITIZER_XML,
-        rundir::GDB_LOG,
-    ]
-    .map(|name| folder.join(name))
-    {
+    let mut paths = Vec::new();
+    for evidence in rundir::EVIDENCE_FILES {
+        if evidence.masking == rundir::Masking::WhenTheRankEnds {
+            paths.extend(evidence.paths_in(folder));
+        }
+    }
+    for path in paths {
         let rewrite = || -> io::Result<()> {
             if secrets.occur_in(File::open(&path)?) {
                 let (mut input, mut masked) = (

@@ -67,7 +67,8 @@ fn walk(folder: &Path, name: &Path, found: &mut Vec<Evidence>) {
             walk(&path, &name.join(&file), found);
         } else if path.is_file() && (!is_top || OURS.contains(&file.as_str())) {
             found.push(Evidence {
-                is_dump: file.contains(rundir::DUMP_ENDING),
+                is_dump: rundir::EvidenceFile::called(&file)
+                    .is_some_and(|evidence| evidence.masking == rundir::Masking::Impossible),
                 name: name.join(&file),
                 path,
             });

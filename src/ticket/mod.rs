@@ -63,7 +63,7 @@ pub fn write(
     paths: &[PathBuf],
     out: Option<&Path>,
     wishes: &Wishes,
-    options: &analysis::Options,
+    options: &analysis::ReadOptions,
 ) -> Result<Ticket> {
     let mut inputs = Inputs::gather(paths, options)?;
     let mut report = inputs.analyse(options)?;

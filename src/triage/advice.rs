@@ -2,7 +2,9 @@
 
 use crate::ingest::Facts;
 use crate::knowledge::{CudaError, Xid, library_advice};
-use crate::model::{Finding, Kind, Note, Origin, Report, Run, Verdict, extend_unique, symbol};
+use crate::model::{
+    Finding, Kind, Note, NoteCode, Origin, Report, Run, Verdict, extend_unique, symbol,
+};
 use crate::plan::BLOCKING;
 use crate::text::{self, quote, shell_line};
 
@@ -37,15 +39,15 @@ pub fn explain_symptoms(report: &mut Report, facts: &Facts) {
             aside.clone().add_to(&mut report.aftermath);
         } else if let Some(fix) = ours.or(slowed).or(symptom.alone.clone()) {
             // A time-out comes with lines that also read as a failure of NCCL.
-            if symptom.code != "nccl"
+            if symptom.code != NoteCode::Nccl
                 || !facts
                     .symptoms
                     .iter()
-                    .any(|(other, _)| other.code == "collective-timeout")
+                    .any(|(other, _)| other.code == NoteCode::CollectiveTimeout)
             {
                 report.warnings.push(Note {
                     ranks: aside.ranks.clone(),
-                    ..Note::new(&symptom.code, &aside.summary).with_fix(fix)
+                    ..Note::new(symptom.code.clone(), &aside.summary).with_fix(fix)
                 });
             }
         }
@@ -137,20 +139,15 @@ pub fn advise(report: &mut Report, facts: &Facts, paths: &[String]) {
         .run
         .as_ref()
         .is_some_and(|run| run.sanitizer.is_some());
-    let has_gap = |codes: &[&str]| {
-        report
-            .gaps
-            .iter()
-            .any(|gap| codes.contains(&gap.code.as_str()))
-    };
-    let has_warning = |code: &str| report.warnings.iter().any(|note| note.code == code);
+    let has_gap = |codes: &[NoteCode]| report.gaps.iter().any(|gap| codes.contains(&gap.code));
+    let has_warning = |code: NoteCode| report.warnings.iter().any(|note| note.code == code);
     let broken = has_gap(&[
-        "no-gpu",
-        "broken-install",
-        "wsl-debugger",
-        "unsupported-gpu",
-        "tool-error",
-        "wrapper-error",
+        NoteCode::NoGpu,
+        NoteCode::BrokenInstall,
+        NoteCode::WslDebugger,
+        NoteCode::UnsupportedGpu,
+        NoteCode::ToolError,
+        NoteCode::WrapperError,
     ]);
     report.next = Some(
         match report.findings.first().map(|finding| &finding.record) {
@@ -189,11 +186,11 @@ pub fn advise(report: &mut Report, facts: &Facts, paths: &[String]) {
                 _ => format!("cutriage {command}"),
             },
             None if broken => "cutriage doctor".into(),
-            None if has_gap(&["timed-out"]) && we_set(report.run.as_ref(), BLOCKING) => {
+            None if has_gap(&[NoteCode::TimedOut]) && we_set(report.run.as_ref(), BLOCKING) => {
                 format!("cutriage --launch-blocking off {command}")
             }
-            None if has_warning("collective-timeout")
-                || (has_gap(&["timed-out"]) && ran_sanitizer) =>
+            None if has_warning(NoteCode::CollectiveTimeout)
+                || (has_gap(&[NoteCode::TimedOut]) && ran_sanitizer) =>
             {
                 let limit = report
                     .run

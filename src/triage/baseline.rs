@@ -1,6 +1,6 @@
 //! Comparing a report with an earlier one: each finding is new, known or gone.
 
-use crate::model::{Finding, Report};
+use crate::model::{Finding, NoteCode, Report};
 
 /// Marks the known findings, puts the new ones first, and sorts the baseline's others into gone and not rechecked.
 pub fn compare(report: &mut Report, baseline: &Report) {
@@ -47,7 +47,10 @@ fn was_rechecked(old: &Finding, report: &Report, baseline: &Report) -> bool {
 pub fn is_complete(report: &Report) -> bool {
     report.gaps.is_empty()
         && report.unprinted_errors == 0
-        && !report.warnings.iter().any(|note| note.code == "narrowed")
+        && !report
+            .warnings
+            .iter()
+            .any(|note| note.code == NoteCode::Narrowed)
         && !report
             .findings
             .iter()

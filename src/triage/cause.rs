@@ -2,7 +2,7 @@
 
 use super::tally::Group;
 use crate::knowledge::{Xid, XidRole};
-use crate::model::{Aside, Kind, Origin, Record, extend_unique, symbol};
+use crate::model::{CountedError, Kind, Origin, Record, extend_unique, symbol};
 
 /// How much a record says about what happened. A stronger one can explain a weaker one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -99,7 +99,10 @@ fn link(cause: &Group, effect: &Group) -> Option<Link> {
 }
 
 /// Keeps the causes, in their order, and moves what they explain to `aftermath`.
-pub(super) fn fold_aftermath(mut groups: Vec<Group>, aftermath: &mut Vec<Aside>) -> Vec<Group> {
+pub(super) fn fold_aftermath(
+    mut groups: Vec<Group>,
+    aftermath: &mut Vec<CountedError>,
+) -> Vec<Group> {
     // The strongest are settled first, so that nothing is explained by a group that is itself explained.
     let mut by_strength: Vec<usize> = (0..groups.len()).collect();
     by_strength.sort_by_key(|at| {
@@ -150,7 +153,7 @@ pub(super) fn fold_aftermath(mut groups: Vec<Group>, aftermath: &mut Vec<Aside>)
                     None => record.message.clone(),
                 };
                 let example = record.details.into_iter().next().unwrap_or(record.message);
-                Aside {
+                CountedError {
                     summary,
                     count: effect.count,
                     ranks: effect.ranks,

@@ -5,8 +5,8 @@ use super::{cause, fingerprint};
 use crate::ingest::{Facts, Records, limits};
 use crate::knowledge::{Harmless, Xid, XidRole, users_frame};
 use crate::model::{
-    Address, Aside, Finding, Kind, Note, Origin, Record, Report, Site, Source, Suppression,
-    extend_unique, symbol,
+    Address, CountedError, Finding, Kind, Note, NoteCode, Origin, Record, Report, Site, Source,
+    Suppression, extend_unique, symbol,
 };
 use crate::text::{self, base_name};
 use std::collections::{BTreeMap, HashMap};
@@ -88,9 +88,9 @@ pub struct Tally {
     last_variant: (Option<String>, Option<String>),
     /// Pages from Xid 31, by process.
     pages: Vec<(Vec<u32>, Address)>,
-    harmless: Vec<Aside>,
+    harmless: Vec<CountedError>,
     /// API errors and Xids that are no fault by themselves.
-    minor: Vec<Aside>,
+    minor: Vec<CountedError>,
     overflow: u64,
     /// What the files say, all together. Only the sanitizer's own account is kept per unit, by the caller.
     pub(super) facts: Facts,
@@ -205,7 +205,7 @@ impl Tally {
         ) {
             self.pages.push((record.pids.clone(), page));
         }
-        let aside = |summary: String, example: &str| Aside {
+        let aside = |summary: String, example: &str| CountedError {
             summary,
             count: 1,
             ranks: record.rank.into_iter().collect(),
@@ -341,7 +341,7 @@ impl Tally {
                 };
                 report.warnings.push(Note {
                     ranks: aside.ranks,
-                    ..Note::new("minor-error", aside.summary + &times)
+                    ..Note::new(NoteCode::MinorError, aside.summary + &times)
                 });
             }
         }
@@ -352,7 +352,8 @@ impl Tally {
                 text::count(self.overflow, "record")
             );
             report.gaps.push(
-                Note::new("too-many-findings", message).with_fix("Narrow the check with --kernel."),
+                Note::new(NoteCode::TooManyFindings, message)
+                    .with_fix("Narrow the check with --kernel."),
             );
         }
         (report.unused_suppressions, report.expired_suppressions) = self.rules.leftovers();

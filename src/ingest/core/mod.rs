@@ -5,7 +5,7 @@ mod mi;
 mod tables;
 
 use super::{Facts, wording};
-use crate::model::{Address, Frame, Kind, Note, Origin, Record, Snapshot, symbol};
+use crate::model::{Address, Frame, Kind, Note, NoteCode, Origin, Record, Snapshot, symbol};
 use crate::rundir;
 use anyhow::{Context, Result};
 use std::path::Path;
@@ -135,7 +135,7 @@ pub fn read(path: &Path, name: &str, cuda_gdb: Option<&Path>) -> Result<(Option<
             }
         }
         Some(Err(error)) => facts.warning(Note::new(
-            "cuda-gdb-failed",
+            NoteCode::CudaGdbFailed,
             format!("{error:#}, so this is from the dump's own tables, without the instruction"),
         )),
         None => {}

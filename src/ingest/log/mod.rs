@@ -15,7 +15,7 @@ pub use xid::parse as parse_xid;
 
 use super::xml::XmlReader;
 use super::{Facts, Records, limits, wording};
-use crate::model::{Kind, Note, Origin, Record};
+use crate::model::{Kind, Note, NoteCode, Origin, Record};
 use line::Line;
 use scan::Scanner;
 use std::collections::VecDeque;
@@ -122,7 +122,7 @@ impl LogReader {
         let facts = &mut self.found.facts;
         if self.scanner.cut_lines {
             facts.warning(Note::new(
-                "long-line",
+                NoteCode::LongLine,
                 format!(
                     "{} has a line longer than the limit of 256 KiB, which was read in pieces",
                     self.name
@@ -132,7 +132,7 @@ impl LogReader {
         if let Some(error) = &self.scanner.error {
             facts.problem(
                 Note::new(
-                    "unreadable",
+                    NoteCode::Unreadable,
                     format!("{} could not be read to its end: {error}", self.name),
                 ),
                 None,

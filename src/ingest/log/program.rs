@@ -3,7 +3,9 @@
 use super::line::{Line, first_number};
 use super::{Found, traceback};
 use crate::knowledge::{CudaError, Symptom};
-use crate::model::{ApiError, Aside, Dim3, Frame, Kind, Origin, Record, Source, extend_unique};
+use crate::model::{
+    ApiError, CountedError, Dim3, Frame, Kind, NoteCode, Origin, Record, Source, extend_unique,
+};
 use crate::text::{self, regex};
 use crate::{launcher, toolkit};
 use std::ffi::OsString;
@@ -47,14 +49,14 @@ impl Parser {
                     );
                 }
                 None => {
-                    let ranks = if symptom.code == "launcher" {
+                    let ranks = if symptom.code == NoteCode::Launcher {
                         Vec::new()
                     } else {
                         line.any_rank().into_iter().collect()
                     };
                     facts.symptoms.push((
                         symptom,
-                        Aside {
+                        CountedError {
                             summary: symptom.summary.clone(),
                             count: 1,
                             ranks,

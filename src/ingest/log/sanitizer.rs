@@ -5,7 +5,8 @@ use super::{Found, location};
 use crate::ingest::{limits, wording};
 use crate::knowledge::tool_message;
 use crate::model::{
-    Access, Address, Allocation, Dim3, Kind, Note, Origin, RaceSide, Record, extend_unique,
+    Access, Address, Allocation, Dim3, Kind, Note, NoteCode, Origin, RaceSide, Record,
+    extend_unique,
 };
 use crate::text::{clip, number, regex};
 use std::collections::BTreeMap;
@@ -168,7 +169,7 @@ fn about_the_run(text: &str, rank: Option<u32>, found: &mut Found) -> bool {
         if facts.text_records == 0 && leading_number(rest).is_some_and(|bytes| bytes > 0) {
             facts.problem(
                 Note::new(
-                    "print-limit",
+                    NoteCode::PrintLimit,
                     format!(
                         "the log does not show the leaks that it counts:{}",
                         clip(rest, 100)
@@ -284,7 +285,7 @@ impl Open {
             found.push(record);
         } else if facts.banners > 0 {
             let note = Note::new(
-                "tool-message",
+                NoteCode::ToolMessage,
                 format!("the sanitizer said: {}", clip(&record.message, 300)),
             );
             let is_error = ["error", "fatal"]

@@ -10,7 +10,7 @@ use super::log::LogReader;
 use super::{Facts, Records, limits, wording};
 use crate::knowledge::tool_message;
 use crate::model::{
-    Access, Address, ApiError, Dim3, Frame, Kind, Note, Origin, RaceSide, Record, Source,
+    Access, Address, ApiError, Dim3, Frame, Kind, Note, NoteCode, Origin, RaceSide, Record, Source,
 };
 use crate::text::{clip, number};
 use std::io::Read;
@@ -48,7 +48,7 @@ impl XmlReader {
         self.facts.xml_whole = Some(trees.outcome == Some(Ok(())));
         if let Some(Err(cause)) = &trees.outcome {
             let note = Note::new(
-                "cut-xml",
+                NoteCode::CutXml,
                 format!(
                     "{} is cut or damaged ({}), so records may be missing",
                     self.name,
@@ -92,7 +92,7 @@ impl Records for XmlReader {
             if is_about_the_tool {
                 let unknown = || {
                     Note::new(
-                        "tool-message",
+                        NoteCode::ToolMessage,
                         format!("the sanitizer said: {}", clip(&record.message, 300)),
                     )
                 };

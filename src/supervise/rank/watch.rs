@@ -2,7 +2,7 @@
 
 use super::Rank;
 use crate::os::{self, process};
-use crate::rundir::{self, Engine, Request};
+use crate::rundir::{self, Engine, RankRequest};
 use crate::supervise::events::{ENDING, Event, Events};
 use crate::supervise::link::{Heard, Link, News};
 use crate::supervise::relay::Relay;
@@ -203,7 +203,7 @@ impl Rank<'_> {
                     .and(rundir::read_json(&self.part.folder.join(rundir::REQUEST)).ok())
             })
             .flatten();
-        let ending = if let Some(Request::End(signal)) = request {
+        let ending = if let Some(RankRequest::End(signal)) = request {
             Some(signal)
         } else {
             orphaned.then_some(libc::SIGTERM)
@@ -217,7 +217,7 @@ impl Rank<'_> {
         if watch.kill_at.is_some_and(|at| Instant::now() > at) {
             self.forward(libc::SIGKILL, tool, watch);
         }
-        if request != Some(Request::Dump) || self.status.dump_answered {
+        if request != Some(RankRequest::Dump) || self.status.dump_answered {
             return false;
         }
         let (asked, listening) = *watch

@@ -1,0 +1,188 @@
+//! The kinds of note. Scripts rely on their names, and `docs/formats.md` lists them.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Declares `NoteCode` from one list, so that a variant and its name in JSON cannot drift apart.
+macro_rules! note_codes {
+    ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {
+        /// A stable name for the kind of note. More may be added.
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+        #[serde(from = "String", into = "String")]
+        pub enum NoteCode {
+            $($(#[$doc])* $variant,)*
+            /// A code that a later cutriage wrote. It is kept as it is.
+            Other(String),
+        }
+
+        impl NoteCode {
+            #[cfg(test)]
+            const ALL: &[NoteCode] = &[$(NoteCode::$variant,)*];
+
+            pub fn name(&self) -> &str {
+                match self {
+                    $(NoteCode::$variant => $name,)*
+                    NoteCode::Other(name) => name,
+                }
+            }
+        }
+
+        impl From<String> for NoteCode {
+            fn from(name: String) -> NoteCode {
+                match name.as_str() {
+                    $($name => NoteCode::$variant,)*
+                    _ => NoteCode::Other(name),
+                }
+            }
+        }
+    };
+}
+
+note_codes! {
+    /// The sanitizer gave up waiting for a process to attach to.
+    AttachTimeout = "attach-timeout",
+    /// The sanitizer could not track all of a kernel's barriers.
+    BarrierOverflow = "barrier-overflow",
+    /// The sanitizer lacks some of its own files.
+    BrokenInstall = "broken-install",
+    /// Clean-up failed on a dead context.
+    CleanUp = "clean-up",
+    /// A collective timed out.
+    CollectiveTimeout = "collective-timeout",
+    /// The program died, and is not checked past that point.
+    Crashed = "crashed",
+    /// cuBLAS failed.
+    Cublas = "cublas",
+    /// cuda-gdb could not open a core dump, so only its own tables were read.
+    CudaGdbFailed = "cuda-gdb-failed",
+    /// A CUDA tensor could not be shared between processes.
+    CudaIpc = "cuda-ipc",
+    /// cuDNN failed.
+    Cudnn = "cudnn",
+    /// cutriage ended a process that the job left running, which may have had GPU work to do.
+    CutOff = "cut-off",
+    /// The sanitizer's XML ends in the middle.
+    CutXml = "cut-xml",
+    /// One of the run folder's own files cannot be read.
+    Damaged = "damaged",
+    /// GPU work was done, or started, where the sanitizer could not see it.
+    Escaped = "escaped",
+    /// `--fail-fast` ended the job at its first fault.
+    FailFast = "fail-fast",
+    /// The sanitizer is known to report falsely with these settings.
+    FalseReports = "false-reports",
+    /// CUDA graph capture failed.
+    GraphCapture = "graph-capture",
+    /// A signal stopped the run, or it has no recorded end.
+    Interrupted = "interrupted",
+    /// A job of a batch was not fully checked.
+    JobUnchecked = "job-unchecked",
+    /// The profile leaves a library's kernels out of the check.
+    KernelsLeftOut = "kernels-left-out",
+    /// The launcher says that a rank failed.
+    Launcher = "launcher",
+    /// cutriage ended processes that the job left running.
+    Leftovers = "leftovers",
+    /// A line was too long to be read whole.
+    LongLine = "long-line",
+    /// A CUDA call failed, or the driver logged an event, that is no fault by itself.
+    MinorError = "minor-error",
+    /// A sanitizer flag stands among the script's arguments.
+    MisplacedFlag = "misplaced-flag",
+    /// A shard of a batch is not among the inputs.
+    MissingShard = "missing-shard",
+    /// The check covered only some ranks or kernels.
+    Narrowed = "narrowed",
+    /// NCCL failed.
+    Nccl = "nccl",
+    /// The job is known to capture CUDA graphs, which fails with PyTorch's cache off.
+    NeedsCache = "needs-cache",
+    /// A rank that the job should have had left no evidence.
+    NeverReported = "never-reported",
+    /// The program ended before it made a CUDA call.
+    NoCudaCall = "no-cuda-call",
+    /// An input shows no sanitizer's work.
+    NoEvidence = "no-evidence",
+    /// No GPU was visible, so the sanitizer had nothing to attach to.
+    NoGpu = "no-gpu",
+    /// The profile checks no memory.
+    NoMemoryCheck = "no-memory-check",
+    /// The sanitizer attached but returned no results.
+    NoResults = "no-results",
+    /// `--ranks` names a rank that the job does not have.
+    NoSuchRank = "no-such-rank",
+    /// The sanitizer's log ends without its summary.
+    NoSummary = "no-summary",
+    /// A hunt caught no fault.
+    NotCaught = "not-caught",
+    /// A hunt's reruns did not confirm the fault.
+    NotConfirmed = "not-confirmed",
+    /// The sanitizer's library was not loaded in the program.
+    NotInjected = "not-injected",
+    /// The program could not be started.
+    NotStarted = "not-started",
+    /// The report covers only the ranks of this node.
+    OtherNodes = "other-nodes",
+    /// The GPU ran out of memory.
+    OutOfMemory = "out-of-memory",
+    /// The sanitizer counted errors that it did not print.
+    PrintLimit = "print-limit",
+    /// The command failed, and no GPU fault explains that.
+    ProgramFailed = "program-failed",
+    /// A sanitizer flag that cutriage manages was not passed on.
+    ReservedFlag = "reserved-flag",
+    /// A suppression by id matched several different kernels or errors.
+    RuleMatchedSeveral = "rule-matched-several",
+    /// A time-out ended the job.
+    TimedOut = "timed-out",
+    /// There are more distinct findings than a report lists.
+    TooManyFindings = "too-many-findings",
+    /// The sanitizer had an internal error.
+    ToolError = "tool-error",
+    /// The sanitizer said something that cutriage does not know.
+    ToolMessage = "tool-message",
+    /// A job of a batch never ran, or did not finish.
+    Unfinished = "unfinished",
+    /// An input could not be read.
+    Unreadable = "unreadable",
+    /// The sanitizer does not support this GPU.
+    UnsupportedGpu = "unsupported-gpu",
+    /// The sanitizer did not track a kernel's launch.
+    UntrackedLaunch = "untracked-launch",
+    /// cutriage itself could not do its job.
+    WrapperError = "wrapper-error",
+    /// Windows has the GPU's debugger interface switched off.
+    WslDebugger = "wsl-debugger",
+}
+
+impl Default for NoteCode {
+    fn default() -> NoteCode {
+        NoteCode::Other(String::new())
+    }
+}
+
+impl From<NoteCode> for String {
+    fn from(code: NoteCode) -> String {
+        code.name().to_owned()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_lists_every_code() {
+        let manual = include_str!("../../docs/formats.md");
+        for code in NoteCode::ALL {
+            let row = format!("| `{}` |", code.name());
+            assert!(manual.contains(&row), "{code:?}");
+        }
+    }
+
+    #[test]
+    fn a_code_from_a_later_version_is_kept() {
+        let code: NoteCode = serde_json::from_str("\"brand-new\"").unwrap();
+        assert_eq!(serde_json::to_string(&code).unwrap(), "\"brand-new\"");
+    }
+}

@@ -1,0 +1,26 @@
+//! The names of the files and folders in a run folder.
+
+pub const MANIFEST: &str = "manifest.json";
+pub const REPORT: &str = "report.json";
+pub const PARTS: &str = "parts";
+pub const RANKS: &str = "ranks";
+/// In a part's folder while it runs: ranks add a byte to one when they see a fault, and read the other.
+pub const ALERTS: &str = "alerts";
+pub const REQUEST: &str = "request.json";
+pub const LOCK: &str = ".lock";
+pub const PLAN: &str = "plan.json";
+pub const OUTCOME: &str = "outcome.json";
+pub const ENVIRONMENT: &str = "environment.json";
+pub const STATUS: &str = "status.json";
+pub const SANITIZER_LOG: &str = "sanitizer.log";
+pub const SANITIZER_XML: &str = "sanitizer.xml";
+pub const GDB_LOG: &str = "gdb.log";
+pub const KERNEL_LOG: &str = "kernel.log";
+/// Saved output, oldest first. The last two exist only while a long output is being written.
+pub const OUTPUT: [&str; 3] = ["output.log", "output.older.log", "output.newer.log"];
+pub const DUMP_ENDING: &str = ".nvcudmp";
+pub const JOBS: &str = "jobs";
+pub const BATCH: &str = "batch.json";
+pub const JOB_RESULT: &str = "result.json";
+pub const ATTEMPTS: &str = "attempts";
+pub const RERUNS: &str = "reruns";

@@ -1,0 +1,93 @@
+//! What the supervisor and the wrappers saw. Every field has a default, so that older folders keep opening.
+
+use crate::model::{Python, Setting};
+use crate::os::process::Identity;
+use serde::{Deserialize, Serialize};
+
+/// Why we ended a job.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stop {
+    Signal(i32),
+    Timeout(f64),
+    Silence(f64),
+    FailFast,
+}
+
+impl Stop {
+    pub fn is_timeout(self) -> bool {
+        matches!(self, Stop::Timeout(_) | Stop::Silence(_))
+    }
+}
+
+/// `request.json`: what the supervisor asks of its ranks, on whichever node they are.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum RankRequest {
+    Dump,
+    End(i32),
+}
+
+/// `outcome.json`: how the command ended. It is missing if cutriage was killed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CommandEnd {
+    pub seconds: f64,
+    pub exit_code: Option<i32>,
+    pub stop: Option<Stop>,
+    pub error: Option<String>,
+    /// Processes that outlived the command, and that we ended.
+    pub leftovers: Vec<String>,
+    /// Those of the leftovers that may have had GPU work to do.
+    pub cut_off: Vec<String>,
+}
+
+/// A rank's place in its job, as far as its launcher said.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Place {
+    pub rank: Option<u32>,
+    pub world_size: Option<u32>,
+    pub local_rank: Option<u32>,
+    pub local_size: Option<u32>,
+    pub restart: u32,
+}
+
+/// `status.json`: what the wrapper saw of one start of one rank.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    #[serde(flatten)]
+    pub place: Place,
+    pub host: String,
+    /// The folder under `parts/` that has this rank's plan.
+    pub part: String,
+    pub wrapper: Option<Identity>,
+    /// The process group of the sanitizer or debugger.
+    pub tool_group: Option<u32>,
+    pub sanitizer: Option<String>,
+    pub sanitizer_flags: Vec<String>,
+    pub settings: Vec<Setting>,
+    pub gpu_visible: bool,
+    pub injected: bool,
+    pub exit_code: Option<i32>,
+    /// The signal that killed the program.
+    pub signal: Option<i32>,
+    /// Seconds since 1970.
+    pub first_fault_at: Option<f64>,
+    /// It has done what it could about a request for a core dump.
+    pub dump_answered: bool,
+    /// The wrapper lived to the end, and has masked the logs.
+    pub finished: bool,
+    /// Why the wrapper could not do its job.
+    pub error: Option<String>,
+    /// Why the program could not be started.
+    pub not_started: Option<String>,
+    /// Processes that did GPU work out of the sanitizer's sight.
+    pub escaped: Vec<String>,
+    pub leftovers: Vec<String>,
+    /// Those of the leftovers that may have had GPU work to do.
+    pub cut_off: Vec<String>,
+    /// The program's interpreter, recorded by the first rank of each node.
+    pub python: Option<Python>,
+}
