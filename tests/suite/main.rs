@@ -8,6 +8,7 @@ mod install;
 mod launchers;
 mod logs;
 mod run;
+mod structure;
 mod support;
 mod survival;
 mod ticket;
