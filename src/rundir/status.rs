@@ -40,6 +40,8 @@ pub struct CommandEnd {
     pub leftovers: Vec<String>,
     /// Those of the leftovers that may have had GPU work to do.
     pub cut_off: Vec<String>,
+    /// The launcher printed more GPU errors than its saved output holds, so counts from it are too low.
+    pub output_capped: bool,
 }
 
 /// A rank's place in its job, as far as its launcher said.
@@ -88,6 +90,8 @@ pub struct Status {
     pub leftovers: Vec<String>,
     /// Those of the leftovers that may have had GPU work to do.
     pub cut_off: Vec<String>,
+    /// The rank printed more GPU errors than its saved output holds, so counts from it are too low.
+    pub output_capped: bool,
     /// The program's interpreter, recorded by the first rank of each node.
     pub python: Option<Python>,
 }
