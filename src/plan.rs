@@ -1,11 +1,11 @@
 //! From a command, a profile and the user's options to what each rank gets, with a reason for every part.
 
-use crate::knowledge::PRIVACY;
 use crate::launcher::{self, Recognised, Word};
 use crate::model::{Note, NoteCode, Setting, Suppression, symbol};
+use crate::privacy::PRIVACY;
+use crate::privacy::Secrets;
 use crate::profile::{Config, Profile};
 use crate::rundir::{Change, Engine, Flag, Place, Plan, Variable};
-use crate::secrets::Secrets;
 use crate::toolkit::{self, Sanitizer};
 use crate::{os, text};
 use anyhow::{Result, bail};

@@ -324,7 +324,7 @@ impl Task {
         let env: Vec<_> = task
             .env
             .iter()
-            .filter(|(name, _)| !crate::knowledge::PRIVACY.looks_secret(name))
+            .filter(|(name, _)| !crate::privacy::PRIVACY.looks_secret(name))
             .collect();
         let digest = text::digest([serde_json::json!([
             task.command,

@@ -8,9 +8,9 @@ pub mod slurm;
 
 use crate::model::{JobRef, Report, Shard};
 use crate::plan::{Blocking, Request};
+use crate::privacy::Secrets;
 use crate::render::{self, Format, View};
 use crate::rundir::{self, FolderKind, JobResult, Manifest, Roster, RosterEntry};
-use crate::secrets::Secrets;
 use crate::toolkit::environment::Recorder;
 use crate::{analysis, console, launcher, os, text};
 use anyhow::{Context, Result, bail, ensure};

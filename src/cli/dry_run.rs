@@ -8,7 +8,7 @@ use crate::rundir::{self, Change, Engine, Place};
 use crate::supervise::{debugger, dumps};
 use crate::text::{self, printable, quote, shell_line};
 use crate::toolkit::{self, Sanitizer};
-use crate::{os, secrets};
+use crate::{os, privacy};
 use anyhow::Result;
 use std::path::Path;
 
@@ -106,8 +106,8 @@ pub fn describe(
         format!(
             "{}={}",
             printable(name),
-            quote(if crate::knowledge::PRIVACY.looks_secret(name) {
-                secrets::MASK
+            quote(if crate::privacy::PRIVACY.looks_secret(name) {
+                privacy::MASK
             } else {
                 value
             })

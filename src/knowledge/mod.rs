@@ -2,12 +2,10 @@
 
 mod errors;
 mod gpus;
-mod privacy;
 mod stacks;
 
 pub use errors::*;
 pub use gpus::*;
-pub use privacy::*;
 pub use stacks::*;
 
 /// Declares a static that holds a parsed file of `profiles/`.

@@ -1,6 +1,6 @@
 //! The saved copy of a job's output: masked, and capped without losing its start, its end or its errors.
 
-use crate::secrets::Secrets;
+use crate::privacy::Secrets;
 use crate::{ingest, os, rundir, text};
 use anyhow::{Context, Result};
 use std::collections::HashSet;

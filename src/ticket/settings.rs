@@ -1,7 +1,7 @@
 //! Masking the values that a text gives to secret-looking names.
 
-use crate::knowledge::PRIVACY;
-use crate::secrets::MASK;
+use crate::privacy::MASK;
+use crate::privacy::PRIVACY;
 use crate::text::regex;
 
 /// Masks the value in `--token X`, `TOKEN=X`, `token: X`, `"token": "X"`, `token ..... X`, a table's row,

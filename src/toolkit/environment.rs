@@ -1,10 +1,10 @@
 //! Recording the machine that a job runs on, without holding the job up.
 
 use super::gpu;
-use crate::knowledge::PRIVACY;
 use crate::model::Environment;
 use crate::os;
-use crate::secrets::Secrets;
+use crate::privacy::PRIVACY;
+use crate::privacy::Secrets;
 use std::fs;
 use std::sync::mpsc;
 use std::time::Duration;

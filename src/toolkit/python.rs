@@ -1,7 +1,7 @@
 //! A job's Python and its packages, read from files so that nothing is imported.
 
-use crate::knowledge::PRIVACY;
 use crate::model::Python;
+use crate::privacy::PRIVACY;
 use crate::{os, rundir};
 use std::ffi::OsStr;
 use std::fs;

@@ -1,6 +1,6 @@
 //! Finding the secrets in an environment and a command line, and masking them in what we save.
 
-use crate::knowledge::PRIVACY;
+use super::rules::PRIVACY;
 use aho_corasick::{AhoCorasick, MatchKind};
 use std::borrow::Cow;
 use std::ffi::OsStr;

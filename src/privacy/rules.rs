@@ -1,6 +1,6 @@
 //! Which names may be recorded, and which hold secrets.
 
-use super::{mentions, table};
+use crate::knowledge::table;
 use serde::Deserialize;
 
 table!(pub PRIVACY: Privacy = "privacy.toml");
@@ -27,7 +27,10 @@ impl Privacy {
             .harmless_endings
             .iter()
             .any(|harmless| harmless == ending)
-            && (mentions(&name, &self.secret_parts)
+            && (self
+                .secret_parts
+                .iter()
+                .any(|part| name.contains(part.as_str()))
                 || name.ends_with("TOKEN")
                 || words.any(|word| self.secret_words.iter().any(|secret| secret == word)))
     }
