@@ -17,6 +17,7 @@ mod os;
 mod plan;
 mod privacy;
 mod profile;
+mod python;
 mod render;
 mod rundir;
 mod runner;

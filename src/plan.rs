@@ -5,6 +5,7 @@ use crate::model::{Note, NoteCode, Setting, Suppression, symbol};
 use crate::privacy::PRIVACY;
 use crate::privacy::Secrets;
 use crate::profile::{Config, Profile};
+use crate::python::PythonHook;
 use crate::rundir::{Change, Engine, Flag, Place, Plan, Variable};
 use crate::toolkit::{self, Sanitizer};
 use crate::{os, text};
@@ -62,6 +63,7 @@ pub struct Request {
     pub cuda_gdb: Option<PathBuf>,
     pub sanitizer_args: Vec<String>,
     pub blocking: Blocking,
+    pub python_hook: PythonHook,
     pub ranks: Option<Vec<u32>>,
     pub kernels: Vec<String>,
     pub suppressions: Vec<Suppression>,
@@ -99,10 +101,15 @@ impl Request {
             Blocking::On => Some("on".to_owned()),
             Blocking::Off => Some("off".to_owned()),
         };
+        let python_hook = match self.python_hook {
+            PythonHook::On => None,
+            PythonHook::Off => Some("off".to_owned()),
+        };
         let single = [
             ("--profile", self.profile.clone()),
             ("--ranks", ranks),
             ("--launch-blocking", blocking),
+            ("--python-hook", python_hook),
         ];
         let single = single
             .into_iter()
@@ -281,6 +288,7 @@ pub fn make(request: &Request, config: &Config) -> Result<Planned> {
         spans_nodes: found.spans_nodes,
         python: found.python_of.as_deref().and_then(toolkit::python::behind),
         python_exec: assigned_python.or_else(|| os::variable("PYTHON_EXEC")),
+        python_hook: request.python_hook == PythonHook::On,
         supervisor: None,
         warnings: found.warnings,
         suppressions: request.suppressions.clone(),

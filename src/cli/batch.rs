@@ -6,6 +6,7 @@ use crate::batch::{self, Batch, Place, Task, slurm};
 use crate::model::Shard;
 use crate::plan::{Planned, Request};
 use crate::profile::Config;
+use crate::python::PythonHook;
 use crate::rundir::{self, Roster};
 use crate::{console, exit, runner, text};
 use anyhow::{Context, Result};
@@ -41,6 +42,9 @@ pub struct Args {
         requires = "slurm"
     )]
     sbatch_arg: Vec<String>,
+    /// Whether to load cutriage's hook into the job's Python
+    #[arg(long, value_enum, default_value_t, value_name = "WHEN")]
+    python_hook: PythonHook,
     /// Print each command and variable with its reason, and start no job
     #[arg(long)]
     dry_run: bool,
@@ -91,13 +95,18 @@ impl Args {
                 .display()
             ))
         };
-        tools.chain(files).map(option).collect()
+        let mut options = tools.chain(files).map(option).collect::<Result<Vec<_>>>()?;
+        if self.python_hook == PythonHook::Off {
+            options.push("--python-hook=off".into());
+        }
+        Ok(options)
     }
 
     fn plan(&self, task: &Task, config: &Config) -> Result<Planned> {
         let request = Request {
             sanitizer: self.tools.sanitizer.clone(),
             cuda_gdb: self.tools.cuda_gdb.clone(),
+            python_hook: self.python_hook,
             ..task.request()
         };
         runner::plan(&request, config).with_context(|| format!("job {}", task.entry.id))

@@ -4,6 +4,7 @@ use crate::console::{BOLD, DIM};
 use crate::knowledge::GPUS;
 use crate::model::Setting;
 use crate::plan::{self, BLOCKING, Planned};
+use crate::python;
 use crate::rundir::{self, Change, Engine, Place};
 use crate::supervise::{debugger, dumps};
 use crate::text::{self, printable, quote, shell_line};
@@ -157,6 +158,13 @@ pub fn describe(
         .into_iter()
         .flatten();
     variables.extend(dump_files.map(|setting| (shown(&setting.name, &setting.value), setting.why)));
+    let python_path = match extra.iter().find(|(name, _)| name == python::SEARCH_PATH) {
+        Some((_, value)) => Some(value.clone()),
+        None => planned.inherited(python::SEARCH_PATH),
+    };
+    for setting in python::shown_settings(plan, &folder, python_path.as_deref()) {
+        variables.push((shown(&setting.name, &setting.value), setting.why));
+    }
     if !plan
         .variables
         .iter()

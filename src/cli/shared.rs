@@ -3,6 +3,7 @@
 use crate::model::{Report, Suppression};
 use crate::plan::{Blocking, Request};
 use crate::profile::Config;
+use crate::python::PythonHook;
 use crate::render::{self, Format, View};
 use crate::{analysis, console, rundir, runner, toolkit};
 use anyhow::{Context, Result};
@@ -81,6 +82,9 @@ pub struct Check {
     /// Whether to set CUDA_LAUNCH_BLOCKING=1
     #[arg(long, value_enum, default_value_t, value_name = "WHEN")]
     launch_blocking: Blocking,
+    /// Whether to load cutriage's hook into the job's Python
+    #[arg(long, value_enum, default_value_t, value_name = "WHEN")]
+    python_hook: PythonHook,
     /// Check only these ranks, such as 0,3 or 0-7
     #[arg(long, value_name = "LIST", value_parser = parse_ranks)]
     ranks: Option<Ranks>,
@@ -135,6 +139,7 @@ impl Check {
             cuda_gdb: tools.cuda_gdb.clone(),
             sanitizer_args: self.sanitizer_arg,
             blocking: self.launch_blocking,
+            python_hook: self.python_hook,
             ranks: self.ranks.map(|ranks| ranks.0),
             kernels,
             suppressions: suppressions.unwrap_or_default(),

@@ -92,6 +92,8 @@ pub struct Plan {
     pub python: Option<PathBuf>,
     /// The PYTHON_EXEC that the user had set.
     pub python_exec: Option<String>,
+    /// Whether our hook is loaded into the job's Python.
+    pub python_hook: bool,
     pub supervisor: Option<Identity>,
     pub warnings: Vec<Note>,
     pub suppressions: Vec<Suppression>,

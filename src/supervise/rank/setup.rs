@@ -171,6 +171,13 @@ impl Rank<'_> {
                 )
                 .env_remove(PART_VARIABLE);
         }
+        if self.plan.python_hook
+            && let Ok(folder) = crate::python::install(self.part.run_folder())
+        {
+            let users = std::env::var_os(crate::python::SEARCH_PATH);
+            let path = crate::python::search_path(&folder, users.as_deref());
+            command = command.env(crate::python::SEARCH_PATH, path);
+        }
         command.env(INSIDE, &self.folder)
     }
 }

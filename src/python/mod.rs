@@ -1,0 +1,114 @@
+//! The Python that ships inside the binary, and how it gets into a job.
+//!
+//! Every file in this folder is embedded (see `build.rs`), written into the run folder, and put in
+//! front of each rank's PYTHONPATH, where Python finds `sitecustomize.py`.
+
+use crate::model::Setting;
+use crate::rundir::{self, Plan};
+use anyhow::{Context, Result};
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+pub const SEARCH_PATH: &str = "PYTHONPATH";
+
+/// The dot keeps it out of reports and tickets, and the version lets two releases share a run folder.
+const FOLDER: &str = concat!(".python-", env!("CARGO_PKG_VERSION"));
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum PythonHook {
+    /// Load cutriage's small hook into each Python process of the job
+    #[default]
+    On,
+    /// Load nothing of cutriage's into Python
+    Off,
+}
+
+struct EmbeddedFile {
+    name: &'static str,
+    bytes: &'static [u8],
+}
+
+const FILES: &[EmbeddedFile] = include!(concat!(env!("OUT_DIR"), "/python_files.rs"));
+
+/// Writes the files into a run folder unless they are there, and returns their folder.
+pub fn install(run_folder: &Path) -> Result<PathBuf> {
+    let folder = run_folder.join(FOLDER);
+    if !folder.exists() {
+        write_files(run_folder, &folder).with_context(|| rundir::cannot_write(&folder))?;
+    }
+    Ok(folder)
+}
+
+/// The folder appears whole or not at all, since the nodes of one job may all be writing it.
+fn write_files(run_folder: &Path, folder: &Path) -> Result<()> {
+    let staging = tempfile::Builder::new()
+        .prefix(".writing")
+        .tempdir_in(run_folder)?;
+    let staged = staging.path().join(FOLDER);
+    for file in FILES {
+        let path = staged.join(file.name);
+        rundir::make_private(path.parent().unwrap_or(&staged))?;
+        fs::write(path, file.bytes)?;
+    }
+    match fs::rename(&staged, folder) {
+        Err(error) if !folder.exists() => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// A PYTHONPATH with `folder` in front of the user's.
+pub fn search_path(folder: &Path, users: Option<&OsStr>) -> OsString {
+    let mut path = OsString::from(folder);
+    // An empty entry would add the working folder.
+    if let Some(users) = users
+        && !users.is_empty()
+    {
+        path.push(":");
+        path.push(users);
+    }
+    path
+}
+
+/// What the hook adds to a rank's variables, for `--dry-run`.
+pub fn shown_settings(plan: &Plan, run_folder: &Path, users_path: Option<&str>) -> Vec<Setting> {
+    if !plan.python_hook {
+        return Vec::new();
+    }
+    let path = search_path(&run_folder.join(FOLDER), users_path.map(OsStr::new));
+    vec![Setting {
+        name: SEARCH_PATH.into(),
+        value: path.to_string_lossy().into_owned(),
+        why: "loads cutriage's Python hook; --python-hook off leaves it out".into(),
+    }]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_hook_is_written_out_without_the_files_that_build_it() {
+        let run_folder = tempfile::tempdir().unwrap();
+        let folder = install(run_folder.path()).unwrap();
+        assert!(folder.join("sitecustomize.py").is_file());
+        assert!(folder.join("cutriage_hook/__init__.py").is_file());
+        assert!(!folder.join("mod.rs").exists());
+    }
+
+    #[test]
+    fn a_node_that_loses_the_race_to_write_the_hook_uses_the_winners() {
+        let run_folder = tempfile::tempdir().unwrap();
+        let folder = install(run_folder.path()).unwrap();
+        write_files(run_folder.path(), &folder).unwrap();
+        assert_eq!(fs::read_dir(run_folder.path()).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn the_users_path_follows_ours_and_an_empty_one_adds_no_entry() {
+        let with = |users: Option<&str>| search_path("/run".as_ref(), users.map(OsStr::new));
+        assert_eq!(with(Some("a:b")), "/run:a:b");
+        assert_eq!(with(Some("")), "/run");
+        assert_eq!(with(None), "/run");
+    }
+}
