@@ -7,6 +7,7 @@ mod formats;
 mod install;
 mod launchers;
 mod logs;
+mod logs_snapshots;
 mod run;
 mod structure;
 mod support;
