@@ -205,7 +205,7 @@ pub(super) fn read(files: &mut [File], shown: &[String], options: &ReadOptions) 
         && facts
             .symptoms
             .iter()
-            .any(|(symptom, _)| symptom.code == NoteCode::Launcher)
+            .any(|seen| seen.symptom.code == NoteCode::Launcher)
     {
         report.gaps.push(Note::new(
             NoteCode::Crashed,

@@ -1,5 +1,5 @@
 use super::*;
-use crate::model::{Address, Dim3};
+use crate::model::{Address, Dim3, Record};
 use proptest::prelude::*;
 use std::io::Read;
 

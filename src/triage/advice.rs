@@ -1,6 +1,7 @@
 //! What to tell the user beyond the findings: what the symptoms mean, and what to run next.
 
-use crate::ingest::Facts;
+use super::typed_command::typed_command;
+use crate::ingest::{Facts, SeenSymptom};
 use crate::knowledge::{CudaError, Xid, library_advice};
 use crate::model::{
     Finding, Kind, Note, NoteCode, Origin, Report, Run, Verdict, extend_unique, symbol,
@@ -26,7 +27,11 @@ pub fn explain_symptoms(report: &mut Report, facts: &Facts) {
             finding.record.kind.kills_context() || finding.record.kind == Kind::LaunchFailure
         });
     let run = report.run.as_ref();
-    for (symptom, aside) in &facts.symptoms {
+    for SeenSymptom {
+        symptom,
+        lines: aside,
+    } in &facts.symptoms
+    {
         let ours = symptom.ours.as_ref().filter(|name| we_set(run, name)).map(|name| {
             let profile = run.map_or("memcheck", |run| &run.profile);
             format!("This is our doing: cutriage set {name}. To leave it unset, put `env.{name} = false` under `[profile.{profile}]` in cutriage.toml; an overrun inside a cached block then goes unseen.")
@@ -43,7 +48,7 @@ pub fn explain_symptoms(report: &mut Report, facts: &Facts) {
                 || !facts
                     .symptoms
                     .iter()
-                    .any(|(other, _)| other.code == NoteCode::CollectiveTimeout)
+                    .any(|other| other.symptom.code == NoteCode::CollectiveTimeout)
             {
                 report.warnings.push(Note {
                     ranks: aside.ranks.clone(),
@@ -131,8 +136,7 @@ pub fn advise(report: &mut Report, facts: &Facts, paths: &[String]) {
     extend_unique(&mut report.advice, advice);
     let command = match &report.run {
         Some(run) => shell_line(&run.command),
-        None if facts.command.is_empty() => "YOUR_LAUNCH_COMMAND".into(),
-        None => shell_line(&facts.command),
+        None => typed_command(&facts.commands).map_or("YOUR_LAUNCH_COMMAND".into(), shell_line),
     };
     let ticket = format!("cutriage ticket {}", shell_line(paths));
     let ran_sanitizer = report

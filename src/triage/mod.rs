@@ -7,6 +7,7 @@ mod describe;
 mod fingerprint;
 mod suppress;
 mod tally;
+mod typed_command;
 
 pub use describe::attach_snippets;
 pub use tally::{Tally, Unit};

@@ -2,7 +2,7 @@
 
 use super::suppress::Rules;
 use super::{cause, fingerprint};
-use crate::ingest::{Facts, Records, limits};
+use crate::ingest::{Facts, Records, SeenSymptom, limits};
 use crate::knowledge::{Harmless, Xid, XidRole, users_frame};
 use crate::model::{
     Address, CountedError, Finding, Kind, Note, NoteCode, Origin, Record, Report, Site, Source,
@@ -156,20 +156,20 @@ impl Tally {
 
     fn keep(&mut self, mut facts: Facts) -> Facts {
         let rank = self.unit.rank;
-        for (symptom, mut aside) in facts.symptoms.drain(..) {
-            aside.ranks = rank.map_or(aside.ranks, |rank| vec![rank]);
+        for SeenSymptom { symptom, mut lines } in facts.symptoms.drain(..) {
+            lines.ranks = rank.map_or(lines.ranks, |rank| vec![rank]);
             match self
                 .facts
                 .symptoms
                 .iter_mut()
-                .find(|(known, _)| known.code == symptom.code)
+                .find(|known| known.symptom.code == symptom.code)
             {
                 Some(_) if self.unit.echo => {}
-                Some((_, known)) => {
-                    known.count += aside.count;
-                    extend_unique(&mut known.ranks, aside.ranks);
+                Some(known) => {
+                    known.lines.count += lines.count;
+                    extend_unique(&mut known.lines.ranks, lines.ranks);
                 }
-                None => self.facts.symptoms.push((symptom, aside)),
+                None => self.facts.symptoms.push(SeenSymptom { symptom, lines }),
             }
         }
         let snapshots = facts.snapshots.drain(..).filter(|_| !self.unit.echo);
@@ -179,15 +179,15 @@ impl Tally {
                 rank: rank.or(snapshot.rank),
                 ..snapshot
             }));
-        let (warnings, dumps, command) = (
+        let (warnings, dumps, commands) = (
             std::mem::take(&mut facts.warnings),
             std::mem::take(&mut facts.dumps),
-            std::mem::take(&mut facts.command),
+            std::mem::take(&mut facts.commands),
         );
         self.facts.absorb(Facts {
             warnings,
             dumps,
-            command,
+            commands,
             blamed: facts.blamed,
             total: facts.total,
             unprinted: facts.unprinted,
@@ -304,7 +304,7 @@ impl Tally {
             {
                 finding
                     .ranks
-                    .extend(self.facts.blamed.map(|(_, rank)| rank));
+                    .extend(self.facts.blamed.map(|blamed| blamed.rank));
             }
             super::describe::describe(finding);
             finding.suppressed_by = group

@@ -2,13 +2,12 @@
 
 use super::line::{Line, first_number};
 use super::{Found, traceback};
+use crate::ingest::facts::{BlameTrust, BlamedRank, SeenSymptom};
 use crate::knowledge::{CudaError, Symptom};
 use crate::model::{
     ApiError, CountedError, Dim3, Frame, Kind, NoteCode, Origin, Record, Source, extend_unique,
 };
 use crate::text::{self, regex};
-use crate::{launcher, toolkit};
-use std::ffi::OsString;
 
 /// Only the first errors need their tracebacks, and a dead context can print millions.
 const TRACEBACKS: u32 = 64;
@@ -28,20 +27,23 @@ impl Parser {
     pub fn read(&mut self, line: &Line, earlier: impl Iterator<Item = Line>, found: &mut Found) {
         let (text, facts) = (line.text(), &mut found.facts);
         self.read_blame(line, facts);
-        if text.contains("compute-sanitizer ") || text.contains("accelerate launch") {
-            facts.command = typed_command(text)
-                .into_iter()
-                .chain([std::mem::take(&mut facts.command)])
-                .max_by_key(Vec::len)
-                .unwrap_or_default();
+        if let Some(words) = echoed_command(text) {
+            facts.command(words);
+        }
+        if text.contains("accelerate launch") {
+            facts.command(
+                ["accelerate", "launch", "YOUR_SCRIPT"]
+                    .map(String::from)
+                    .to_vec(),
+            );
         }
         if let Some(symptom) = Symptom::in_line(text).filter(|_| !is_source_code(text)) {
             match facts
                 .symptoms
                 .iter_mut()
-                .find(|(known, _)| known.code == symptom.code)
+                .find(|known| known.symptom.code == symptom.code)
             {
-                Some((_, aside)) => {
+                Some(SeenSymptom { lines: aside, .. }) => {
                     aside.count += 1;
                     extend_unique(
                         &mut aside.ranks,
@@ -54,15 +56,15 @@ impl Parser {
                     } else {
                         line.any_rank().into_iter().collect()
                     };
-                    facts.symptoms.push((
+                    facts.symptoms.push(SeenSymptom {
                         symptom,
-                        CountedError {
+                        lines: CountedError {
                             summary: symptom.summary.clone(),
                             count: 1,
                             ranks,
                             example: text::clip(text.trim(), 300).into_owned(),
                         },
-                    ));
+                    });
                 }
             }
         }
@@ -86,15 +88,20 @@ impl Parser {
             self.root_cause -= 1;
             rank(regex!(r"rank +: ([0-9]+) \(local_rank"))
                 .into_iter()
-                .for_each(|rank| facts.blame(3, rank));
+                .for_each(|rank| {
+                    facts.blame(BlamedRank {
+                        rank,
+                        trust: BlameTrust::RootCause,
+                    })
+                });
         } else if text.contains("MPI_A") || text.contains("process rank") {
-            rank(regex!(r"\[Rank ([0-9]+)\]|\(rank ([0-9]+) in comm|invoked on rank ([0-9]+)|process rank ([0-9]+)|- process ([0-9]+)")).into_iter().for_each(|rank| facts.blame(2, rank));
+            rank(regex!(r"\[Rank ([0-9]+)\]|\(rank ([0-9]+) in comm|invoked on rank ([0-9]+)|process rank ([0-9]+)|- process ([0-9]+)")).into_iter().for_each(|rank| facts.blame(BlamedRank{rank, trust: BlameTrust::Aborted}));
         } else if text.contains("(exitcode") || text.contains("srun: error") {
             rank(regex!(
                 r"failed \(exitcode: -?[0-9]+\) local_rank: ([0-9]+)|: task ([0-9]+): (?:Exited|Aborted|Segm)"
             ))
             .into_iter()
-            .for_each(|rank| facts.blame(1, rank));
+            .for_each(|rank| facts.blame(BlamedRank{rank, trust: BlameTrust::FirstToExit}));
         }
     }
 }
@@ -209,45 +216,12 @@ fn cuda_error(text: &str) -> Option<Record> {
     Some(record)
 }
 
-/// The launch command in an echoed `compute-sanitizer ...` line, or failing that the launcher that the line mentions.
-fn typed_command(text: &str) -> Option<Vec<String>> {
-    let echoed = || {
-        let rest = regex!(
-            r"(?:^|[$#+!%] ?|=\S+ )(?:\S*/)?compute-sanitizer +([^|>;&]+?)(?: 2?>.*|[|;&].*)?$"
-        )
-        .captures(text.trim())?;
-        let words: Vec<OsString> = shlex::split(&rest[1])?
-            .into_iter()
-            .map(OsString::from)
-            .collect();
-        let command = &words[launcher::parse_flags(&words, "").ok()?.1..];
-        let program = command.first()?.to_str()?;
-        let known = [
-            "accelerate",
-            "torchrun",
-            "deepspeed",
-            "horovodrun",
-            "mpirun",
-            "mpiexec",
-            "srun",
-            "pytest",
-            "vllm",
-            "bash",
-            "uv",
-        ];
-        (program.contains('/') || known.contains(&program) || toolkit::python::is_python(program))
-            .then(|| {
-                command
-                    .iter()
-                    .map(|word| word.to_string_lossy().into_owned())
-                    .collect()
-            })
-    };
-    echoed().or_else(|| {
-        text.contains("accelerate launch").then(|| {
-            ["accelerate", "launch", "YOUR_SCRIPT"]
-                .map(String::from)
-                .to_vec()
-        })
-    })
+/// The words after `compute-sanitizer`, in a line that may be an echoed command.
+fn echoed_command(text: &str) -> Option<Vec<String>> {
+    if !text.contains("compute-sanitizer ") {
+        return None;
+    }
+    let echoed =
+        regex!(r"(?:^|[$#+!%] ?|=\S+ )(?:\S*/)?compute-sanitizer +([^|>;&]+?)(?: 2?>.*|[|;&].*)?$");
+    shlex::split(&echoed.captures(text.trim())?[1])
 }

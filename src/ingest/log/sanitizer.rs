@@ -12,8 +12,6 @@ use crate::text::{clip, number, regex};
 use std::collections::BTreeMap;
 
 const MARKER: &str = "========= ";
-/// Ranks whose records can be open at once.
-const STREAMS: usize = 4096;
 
 /// What stands before and after the sanitizer's nine equals signs. A longer or closed rule is someone else's.
 pub fn after_marker(line: &str) -> Option<(&str, &str)> {
@@ -75,7 +73,7 @@ impl Parser {
             return true;
         }
         if let Some(open) = self.open.remove(&line.stream()).or_else(|| {
-            (self.open.len() >= STREAMS)
+            (self.open.len() >= limits::WRITERS)
                 .then(|| self.open.pop_first())
                 .flatten()
                 .map(|(_, open)| open)
@@ -135,7 +133,7 @@ fn about_the_run(text: &str, rank: Option<u32>, found: &mut Found) -> bool {
         facts.banners += 1;
         extend_unique(
             &mut facts.started_ranks,
-            rank.filter(|_| facts.banners as usize <= STREAMS),
+            rank.filter(|_| facts.banners as usize <= limits::WRITERS),
         );
     } else if let Some(rest) = text
         .strip_prefix("ERROR SUMMARY:")
@@ -163,7 +161,7 @@ fn about_the_run(text: &str, rank: Option<u32>, found: &mut Found) -> bool {
         facts.total = Some(facts.total.unwrap_or(0).saturating_add(counted));
         extend_unique(
             &mut facts.finished_ranks,
-            rank.filter(|_| facts.summaries as usize <= STREAMS),
+            rank.filter(|_| facts.summaries as usize <= limits::WRITERS),
         );
     } else if let Some(rest) = text.strip_prefix("LEAK SUMMARY:") {
         if facts.text_records == 0 && leading_number(rest).is_some_and(|bytes| bytes > 0) {

@@ -1,0 +1,151 @@
+//! What every reader gives: a stream of records, and then the other facts that its file holds.
+
+use super::limits;
+use crate::knowledge::Symptom;
+use crate::model::{CountedError, Note, Record, Snapshot, extend_unique};
+
+pub trait Records {
+    fn next_record(&mut self) -> Option<Record>;
+    /// Meaningful once the records have run out.
+    fn finish(self: Box<Self>) -> Facts;
+}
+
+/// How far to trust a launcher's word on which rank failed first, from the least to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum BlameTrust {
+    /// The first rank that it saw exit, which may only have lost its peer.
+    FirstToExit,
+    /// The rank that aborted the job.
+    Aborted,
+    /// The rank whose error has the earliest time, as in torchrun's "Root Cause".
+    RootCause,
+}
+
+/// The rank that the launcher says failed first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BlamedRank {
+    pub rank: u32,
+    pub trust: BlameTrust,
+}
+
+/// A symptom, and the lines that showed it.
+#[derive(Clone, Debug)]
+pub struct SeenSymptom {
+    pub symptom: &'static Symptom,
+    pub lines: CountedError,
+}
+
+/// What a file says besides its records.
+#[derive(Debug, Default)]
+pub struct Facts {
+    /// How many sanitizers started, and how many gave their summary.
+    pub banners: u32,
+    pub summaries: u32,
+    /// The same by rank, where the lines say.
+    pub started_ranks: Vec<u32>,
+    pub finished_ranks: Vec<u32>,
+    /// The sanitizer's own count.
+    pub total: Option<u64>,
+    pub unprinted: u64,
+    pub text_records: u64,
+    pub xml_records: u64,
+    /// Whether the XML, if there was any, reached its end.
+    pub xml_whole: Option<bool>,
+    /// Reasons why something went unchecked or unread.
+    pub problems: Vec<Note>,
+    pub warnings: Vec<Note>,
+    pub symptoms: Vec<SeenSymptom>,
+    pub blamed: Option<BlamedRank>,
+    pub snapshots: Vec<Snapshot>,
+    /// Core dumps that the driver says it wrote.
+    pub dumps: Vec<String>,
+    /// What may be the launch command, as the log echoes it: the words after `compute-sanitizer`, flags included.
+    pub commands: Vec<Vec<String>>,
+}
+
+impl Facts {
+    pub(super) fn problem(&mut self, note: Note, rank: Option<u32>) {
+        if self.problems.len() < limits::NOTES {
+            note.add_to(&mut self.problems, rank);
+        }
+    }
+
+    pub(super) fn warning(&mut self, note: Note) {
+        if self.warnings.len() < limits::NOTES {
+            note.add_to(&mut self.warnings, None);
+        }
+    }
+
+    pub(super) fn snapshot(&mut self, snapshot: Snapshot) {
+        if self.snapshots.len() < limits::NOTES {
+            self.snapshots.push(snapshot);
+        }
+    }
+
+    pub(super) fn command(&mut self, words: Vec<String>) {
+        if self.commands.len() < limits::NOTES && !self.commands.contains(&words) {
+            self.commands.push(words);
+        }
+    }
+
+    pub(super) fn blame(&mut self, blamed: BlamedRank) {
+        if self.blamed.is_none_or(|best| blamed.trust > best.trust) {
+            self.blamed = Some(blamed);
+        }
+    }
+
+    pub fn has_sanitizer_output(&self) -> bool {
+        self.banners + self.summaries > 0 || self.text_records > 0 || self.xml_whole.is_some()
+    }
+
+    pub fn absorb(&mut self, other: Facts) {
+        let Facts {
+            banners,
+            summaries,
+            started_ranks,
+            finished_ranks,
+            total,
+            unprinted,
+            text_records,
+            xml_records,
+            xml_whole,
+            problems,
+            warnings,
+            symptoms,
+            blamed,
+            snapshots,
+            dumps,
+            commands,
+        } = other;
+        self.banners += banners;
+        self.summaries += summaries;
+        extend_unique(&mut self.started_ranks, started_ranks);
+        extend_unique(&mut self.finished_ranks, finished_ranks);
+        if let Some(total) = total {
+            self.total = Some(self.total.unwrap_or(0).saturating_add(total));
+        }
+        self.unprinted = self.unprinted.saturating_add(unprinted);
+        self.text_records += text_records;
+        self.xml_records += xml_records;
+        if let Some(whole) = xml_whole {
+            self.xml_whole = Some(whole && self.xml_whole.unwrap_or(true));
+        }
+        for note in problems {
+            self.problem(note, None);
+        }
+        for note in warnings {
+            self.warning(note);
+        }
+        self.symptoms.extend(symptoms);
+        if let Some(blamed) = blamed {
+            self.blame(blamed);
+        }
+        for snapshot in snapshots {
+            self.snapshot(snapshot);
+        }
+        self.dumps.extend(dumps);
+        for words in commands {
+            self.command(words);
+        }
+    }
+}
