@@ -5,18 +5,10 @@ use crate::support::*;
 
 /// Runs a line with this machine's own environment, so that cargo, pip and conda find their settings.
 fn on_this_machine(sandbox: &Sandbox, line: &str) -> Done {
-    let mut command = std::process::Command::new("bash");
-    command.args(["-c", line]).current_dir(&sandbox.cwd).env(
-        "PATH",
-        format!("{}:{}", tool("torch/bin"), std::env::var("PATH").unwrap()),
-    );
-    finish(
-        command
-            .stdout(std::process::Stdio::piped())
-            .stderr(std::process::Stdio::piped())
-            .spawn()
-            .unwrap(),
-    )
+    let path = format!("{}:{}", tool("torch/bin"), std::env::var("PATH").unwrap());
+    let mut command = sandbox.command(line);
+    command.envs(std::env::vars_os()).env("PATH", path);
+    finish(sandbox.spawn(&mut command))
 }
 
 #[test]
@@ -43,7 +35,7 @@ fn doctor_installs_a_sanitizer_that_run_then_finds() {
 #[test]
 #[ignore = "needs the real tools"]
 fn each_of_the_three_installs_works_from_another_folder() {
-    let sandbox = Sandbox::with_stand_in();
+    let sandbox = Sandbox::with_stand_in().time_limit(std::time::Duration::from_secs(1800));
     // One build folder and the dev profile spare three release builds; what is packaged is the same.
     let build = format!(
         "export CARGO_TARGET_DIR={}/installs",
