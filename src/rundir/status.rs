@@ -75,6 +75,8 @@ pub struct Status {
     pub exit_code: Option<i32>,
     /// The signal that killed the program.
     pub signal: Option<i32>,
+    /// A signal or the supervisor asked this rank to end, so its status may not be its own doing.
+    pub told_to_end: bool,
     /// Seconds since 1970.
     pub first_fault_at: Option<f64>,
     /// It has done what it could about a request for a core dump.

@@ -71,6 +71,7 @@ pub fn run(part: &Part, plan: &Plan, mut program: Vec<OsString>) -> Result<i32> 
         .err()
         .map(|error| secrets.mask_text(&format!("{error:#}")));
     rank.status.finished = true;
+    rank.status.told_to_end = rank.ended;
     outcome.and(rank.save())?;
     if let Some(message) = rank
         .status
