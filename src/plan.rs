@@ -6,7 +6,7 @@ use crate::privacy::PRIVACY;
 use crate::privacy::Secrets;
 use crate::profile::{Config, Profile};
 use crate::python::PythonHook;
-use crate::rundir::{Change, Engine, Flag, Place, Plan, Variable};
+use crate::rundir::{Change, Engine, Flag, FlagOrigin, Place, Plan, Variable};
 use crate::toolkit::{self, Sanitizer};
 use crate::{os, text};
 use anyhow::{Result, bail};
@@ -32,6 +32,7 @@ pub const SUBCOMMANDS: [&str; 12] = [
     "schema",
     "help",
 ];
+const START_SCRIPT: &str = ".start_rank.py";
 pub const BLOCKING: &str = "CUDA_LAUNCH_BLOCKING";
 
 #[derive(
@@ -79,7 +80,7 @@ pub struct Planned {
     private: Vec<(String, String)>,
     pub secrets: Secrets,
     /// What `env` sets in the command.
-    assignments: Vec<(String, String)>,
+    assignments: Vec<launcher::Assignment>,
     /// The ranks run here and with our environment, so their tools can be tried before anything starts.
     pub runs_here: bool,
     /// NVIDIA suppression files named by sanitizer flags. We apply them ourselves, on every version.
@@ -138,14 +139,20 @@ impl Request {
             .flat_map(split)
             .map(OsString::from)
             .collect();
-        let (flags, taken) = launcher::parse_flags(&words, "from --sanitizer-arg")?;
-        if let Some(word) = words.get(taken) {
+        let typed = crate::knowledge::read_sanitizer_flags(&words)?;
+        if let Some(word) = words.get(typed.words_taken) {
             bail!(
                 "--sanitizer-arg got `{}`, which is not a flag. Write it like --sanitizer-arg=--padding=64",
                 word.display()
             );
         }
-        Ok(flags)
+        let from_option = |flag: crate::knowledge::TypedFlag| Flag {
+            name: flag.name,
+            value: flag.value,
+            why: "from --sanitizer-arg".into(),
+            origin: FlagOrigin::OurOption,
+        };
+        Ok(typed.flags.into_iter().map(from_option).collect())
     }
 }
 
@@ -180,9 +187,8 @@ pub fn make(request: &Request, config: &Config) -> Result<Planned> {
         );
     }
     for flag in typed_flags {
-        let is_overridden = flag.name == "tool"
-            && request.profile.is_some()
-            && !flag.why.contains("--sanitizer-arg");
+        let is_overridden =
+            flag.name == "tool" && request.profile.is_some() && flag.origin == FlagOrigin::Command;
         if !is_overridden {
             profile.set_flag(flag);
         }
@@ -193,7 +199,7 @@ pub fn make(request: &Request, config: &Config) -> Result<Planned> {
             name: "kernel-name".into(),
             value: format!("kns={}", filter_for(kernel)?),
             why,
-            required: true,
+            origin: FlagOrigin::OurOption,
         });
     }
     let suppression_files = profile
@@ -230,13 +236,9 @@ pub fn make(request: &Request, config: &Config) -> Result<Planned> {
         Engine::Gdb => request.cuda_gdb.clone(),
         Engine::Coredump => None,
     };
-    let assigned_python = found
-        .assignments
-        .iter()
-        .rfind(|(name, _)| name == "PYTHON_EXEC")
-        .map(|(_, value)| value.clone());
+    let assigned_python = found.assigned("PYTHON_EXEC").map(String::from);
     if request.is_a_rank && found.launchers.is_empty() {
-        found.rank_sources = launcher::ANY_RANK_SOURCE.to_vec();
+        found.rank_sources = crate::knowledge::LAUNCHERS.all_rank_variables();
     }
     let narrows = |flag: &&Flag| {
         flag.value != "0"
@@ -429,8 +431,8 @@ impl Planned {
         let assigned = self
             .assignments
             .iter()
-            .rfind(|(variable, _)| variable == name)
-            .map(|(_, value)| value.clone());
+            .rfind(|assignment| assignment.name == name)
+            .map(|assignment| assignment.value.clone());
         assigned.or_else(|| std::env::var(name).ok())
     }
 
@@ -461,6 +463,38 @@ impl Planned {
         &self.private
     }
 
+    /// Finds and tries the profile's tool, if the ranks will run here, and pins it for them.
+    pub fn prove_tool(&mut self) -> Result<()> {
+        let plan = &mut self.plan;
+        match plan.engine {
+            _ if !self.runs_here => {}
+            Engine::Sanitizer => {
+                let sanitizer = Sanitizer::choose(plan.tool.as_deref())?;
+                sanitizer.arguments(&plan.flags)?;
+                plan.tool = Some(sanitizer.path);
+            }
+            Engine::Gdb => plan.tool = Some(toolkit::required_cuda_gdb(plan.tool.as_deref())?),
+            Engine::Coredump => {}
+        }
+        Ok(())
+    }
+
+    /// The warnings that the user may want to stop for.
+    pub fn warnings_before_launch(&self) -> impl Iterator<Item = &Note> {
+        self.plan.warnings.iter()
+    }
+
+    /// Writes the files that the command of `launch` names into the folder that holds the plan.
+    pub fn write_files(&self, part: &Path) -> Result<()> {
+        if self.words.contains(&Word::WrapperScript) {
+            crate::rundir::write(
+                &part.join(START_SCRIPT),
+                include_str!("python/cutriage_start_rank.py"),
+            )?;
+        }
+        Ok(())
+    }
+
     /// The command to start, given cutriage's own path and the folder that holds the plan.
     pub fn launch(&self, cutriage: &Path, part: &Path) -> Launch {
         let variables = self
@@ -487,6 +521,12 @@ impl Planned {
                 Word::Plain(word) => launch.words.push(word.clone()),
                 Word::Wrapper => launch.words.extend(wrapper("exec")),
                 Word::PythonWrapper => launch.words.extend(wrapper("python")),
+                Word::WrapperScript => {
+                    let script = part.join(START_SCRIPT);
+                    launch
+                        .words
+                        .extend([script.into(), cutriage.into(), part.into()]);
+                }
                 Word::PythonExec if launch.words.is_empty() => {
                     launch.variables.extend(hook.clone())
                 }

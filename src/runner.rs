@@ -5,11 +5,11 @@ use crate::model::{Note, NoteCode, Report, Suppression};
 use crate::os::process::Identity;
 use crate::plan::{self, Planned, Request};
 use crate::profile::Config;
-use crate::rundir::{self, CommandEnd, Engine};
+use crate::rundir::{self, CommandEnd};
 use crate::supervise::job::{self, JobEvents, Limits};
 use crate::supervise::{Part, rank};
+use crate::toolkit;
 use crate::toolkit::environment::Recorder;
-use crate::toolkit::{self, Sanitizer};
 use crate::{analysis, console, ingest, os};
 use anyhow::{Context, Result, bail};
 use std::path::{Path, PathBuf};
@@ -34,18 +34,7 @@ pub fn plan(request: &Request, config: &Config) -> Result<Planned> {
 
 /// Finds and tries the profile's tool, if the ranks will run here, and pins it for them.
 pub fn prove_tool(planned: &mut Planned) -> Result<()> {
-    let plan = &mut planned.plan;
-    match plan.engine {
-        _ if !planned.runs_here => {}
-        Engine::Sanitizer => {
-            let sanitizer = Sanitizer::choose(plan.tool.as_deref())?;
-            sanitizer.spell(&plan.flags)?;
-            plan.tool = Some(sanitizer.path);
-        }
-        Engine::Gdb => plan.tool = Some(toolkit::required_cuda_gdb(plan.tool.as_deref())?),
-        Engine::Coredump => {}
-    }
-    Ok(())
+    planned.prove_tool()
 }
 
 /// Everything that can be found wrong before a folder is made or a process started.
@@ -82,7 +71,7 @@ pub fn preflight(planned: &mut Planned) -> Result<()> {
 }
 
 pub fn print_warnings(planned: &Planned) {
-    for note in &planned.plan.warnings {
+    for note in planned.warnings_before_launch() {
         console::warn(format!(
             "{}. {}",
             note.message,
@@ -109,6 +98,7 @@ impl Runner<'_> {
     pub fn supervise(&self, planned: &mut Planned, folder: &Path) -> Result<(Part, Result<()>)> {
         planned.plan.supervisor = Identity::own();
         let part = Part::create(folder, &planned.plan)?;
+        planned.write_files(&part.folder)?;
         let recorder = self
             .records_machine
             .then(|| Recorder::start(&planned.secrets, &part.folder));

@@ -2,6 +2,7 @@
 
 use super::account;
 use super::run::{Part, RunFolder, Start};
+use crate::knowledge::LAUNCHERS;
 use crate::model::{Note, NoteCode, Rank, RankState, Report, Run};
 use crate::rundir::{self, Engine, Place, Plan};
 use crate::{os, text};
@@ -16,10 +17,11 @@ fn expected(run: &RunFolder, plan: &Plan, own_only: bool) -> BTreeSet<u32> {
     let mut ranks: BTreeSet<u32> = run.starts.iter().map(|start| start.rank).collect();
     let places = || run.starts.iter().map(|start| &start.status.place);
     let per_node = !plan.spans_nodes
-        && plan
-            .launchers
-            .first()
-            .is_none_or(|name| ["torchrun", "accelerate", "deepspeed"].contains(&name.as_str()));
+        && plan.launchers.first().is_none_or(|name| {
+            LAUNCHERS
+                .named(name)
+                .is_some_and(|launcher| launcher.one_per_node)
+        });
     let world = places().filter_map(|place| place.world_size).max();
     if own_only && plan.launchers.is_empty() {
     } else if let Some(place) =
@@ -33,7 +35,7 @@ fn expected(run: &RunFolder, plan: &Plan, own_only: bool) -> BTreeSet<u32> {
     } else {
         // accelerate starts one process, whatever it was asked for, when it finds fewer than two GPUs.
         let asked = plan.ranks_asked.filter(|_| {
-            ranks.is_empty() || !plan.launchers.iter().any(|name| name == "accelerate")
+            ranks.is_empty() || !plan.any_launcher(|launcher| launcher.may_start_fewer)
         });
         ranks.extend(0..world.or(asked).unwrap_or(0).min(MOST_RANKS));
     }

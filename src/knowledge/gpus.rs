@@ -1,6 +1,6 @@
 //! Which GPUs work with which sanitizer, driver and wheel.
 
-use super::table;
+use super::table::table;
 use serde::Deserialize;
 use std::collections::BTreeMap;
 

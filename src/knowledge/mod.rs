@@ -2,22 +2,19 @@
 
 mod errors;
 mod gpus;
+mod launchers;
+mod option_syntax;
+mod sanitizer_flags;
 mod stacks;
+mod table;
 
 pub use errors::*;
 pub use gpus::*;
+pub use launchers::*;
+pub use option_syntax::*;
+pub use sanitizer_flags::*;
 pub use stacks::*;
-
-/// Declares a static that holds a parsed file of `profiles/`.
-macro_rules! table {
-    ($visibility:vis $name:ident: $type:ty = $file:literal) => {
-        $visibility static $name: std::sync::LazyLock<$type> = std::sync::LazyLock::new(|| {
-            let text = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/profiles/", $file));
-            toml::from_str(text).expect(concat!("the embedded ", $file, " is valid"))
-        });
-    };
-}
-pub(crate) use table;
+pub(crate) use table::table;
 
 fn mentions(text: &str, phrases: &[String]) -> bool {
     phrases.iter().any(|phrase| text.contains(phrase.as_str()))

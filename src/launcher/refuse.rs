@@ -1,167 +1,133 @@
 //! Commands whose work starts out of our reach, and where cutriage belongs in them.
 
-use super::options::Syntax;
-use super::{Span, Walk};
+use super::invocation::Invocation;
+use crate::knowledge::{HookStyle, LAUNCHERS};
 use crate::text;
-use anyhow::{Result, bail};
+use anyhow::{Error, anyhow};
+use std::path::Path;
 
-fn launches(command: &str) -> bool {
-    [
-        "srun ",
-        "mpirun ",
-        "torchrun ",
-        "accelerate ",
-        "deepspeed ",
-        "python",
-    ]
-    .iter()
-    .any(|start| command.starts_with(start))
+/// How often a command is started.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Started {
+    Once,
+    ForEachRank,
+}
+
+/// The error for a command such as `ssh`, with the same command that has cutriage inside.
+pub fn out_of_reach(call: &Invocation, started: Started) -> Error {
+    let command = call.command;
+    let program = program_position(call);
+    let ours = text::shell_line(our_words(command.ours, started));
+    let is_script = program + 1 == call.span.end && command.text(program).contains(' ');
+    let inside = if program == call.span.end {
+        format!("{ours} COMMAND")
+    } else if call.launcher.runs_a_shell && is_script {
+        text::quote(inside_script(command.text(program), &ours))
+    } else {
+        format!("{ours} {}", text::shell_line(&command.words[program..]))
+    };
+    anyhow!(
+        "{} runs the job {}, out of cutriage's reach. {}:\n    {} {inside}",
+        command.program_name(call.span.start),
+        call.launcher.runs_the_job,
+        call.launcher.fix,
+        text::shell_line(&command.words[..program])
+    )
+}
+
+/// Where the command that `call` runs starts, or the end of its words if it names none.
+fn program_position(call: &Invocation) -> usize {
+    let end = call.span.end;
+    if call.launcher.program_follows_dashes {
+        let dashes = call.command.find("--", call.span.clone());
+        return dashes.map_or(end, |at| at + 1);
+    }
+    let program = end.min(call.options_as_far_as_known().end + call.launcher.operands);
+    if call.launcher.takes_assignments {
+        call.command.past_assignments(program..end)
+    } else {
+        program
+    }
+}
+
+/// Behind a launcher, cutriage is one rank's wrapper, and the ranks need a folder in common.
+fn our_words(ours: &[String], started: Started) -> Vec<String> {
+    let mut words = ours.to_vec();
+    if started == Started::ForEachRank {
+        words.insert(1, "rank".into());
+        words.extend(["--out".into(), "cutriage-runs/job".into()]);
+    }
+    words
+}
+
+/// The error for `sbatch`, with the line of the job that cutriage belongs in front of.
+pub fn queued(call: &Invocation) -> Error {
+    let fix = inside_wrap_option(call).unwrap_or_else(|| inside_job_script(call));
+    anyhow!(
+        "{} only queues the job, so its ranks are out of cutriage's reach. {fix}",
+        call.launcher.name
+    )
+}
+
+fn inside_wrap_option(call: &Invocation) -> Option<String> {
+    let command = call.command;
+    let ours = text::shell_line(command.ours);
+    let mut words = command.words.to_vec();
+    for at in call.span.clone() {
+        if let Some(script) = command.text(at).strip_prefix("--wrap=") {
+            words[at] = format!("--wrap={}", inside_script(script, &ours)).into();
+        } else if command.text(at) == "--wrap" && at + 1 < call.span.end {
+            words[at + 1] = inside_script(command.text(at + 1), &ours).into();
+        } else {
+            continue;
+        }
+        let corrected = text::shell_line(words);
+        return Some(format!("Put cutriage inside the job:\n    {corrected}"));
+    }
+    None
+}
+
+fn inside_job_script(call: &Invocation) -> String {
+    let command = call.command;
+    let mut arguments = (call.first_option..call.span.end).map(|at| command.text(at));
+    let script = arguments.find(|word| Path::new(word).is_file());
+    let source = script.and_then(|script| std::fs::read_to_string(script).ok());
+    let source = source.unwrap_or_default();
+    let line = source.lines().map(str::trim).rfind(|line| launches(line));
+    format!(
+        "In {}, put cutriage in front of the launch line:\n    {} {}\nthen submit it as before:\n    {}",
+        script.unwrap_or("the job's script"),
+        text::shell_line(command.ours),
+        line.unwrap_or("srun COMMAND"),
+        text::shell_line(command.words)
+    )
+}
+
+/// Whether a line of shell starts with a launcher or with Python.
+fn launches(line: &str) -> bool {
+    let program = line.split_whitespace().next().unwrap_or_default();
+    LAUNCHERS
+        .named(text::base_name(program))
+        .is_some_and(|launcher| launcher.starts_ranks() || launcher.hook == HookStyle::Python)
 }
 
 /// A line of shell with `ours` in front of its launch command, or else of its last command.
 fn inside_script(script: &str, ours: &str) -> String {
-    let breaks = text::regex!(
-        r#"'[^']*'|"[^"]*"|(^|&&|;|\n)\s*(?:[A-Za-z_][A-Za-z0-9_]*=(?:'[^']*'|"[^"]*"|[^\s;&'"])* +)*"#
+    // Either a quoted string, which is passed over, or the start of a command with the assignments in front of it.
+    let pattern = text::regex!(
+        r#"'[^']*'|"[^"]*"|(?<start>^|&&|;|\n)\s*(?:[A-Za-z_][A-Za-z0-9_]*=(?:'[^']*'|"[^"]*"|[^\s;&'"])* +)*"#
     );
-    let starts: Vec<usize> = breaks
-        .captures_iter(script)
-        .filter(|found| found.get(1).is_some())
-        .map(|found| found.get_match().end())
-        .filter(|start| *start < script.len())
-        .collect();
-    let at = *starts
-        .iter()
-        .rfind(|start| launches(&script[**start..]))
-        .or(starts.last())
-        .unwrap_or(&0);
+    let mut last_command = 0;
+    let mut last_launch = None;
+    for found in pattern.captures_iter(script) {
+        let at = found.get_match().end();
+        if found.name("start").is_some() && at < script.len() {
+            last_command = at;
+            if launches(&script[at..]) {
+                last_launch = Some(at);
+            }
+        }
+    }
+    let at = last_launch.unwrap_or(last_command);
     format!("{}{ours} {}", &script[..at], &script[at..])
-}
-
-impl Walk<'_> {
-    pub(super) fn refuse_unreachable(&self, name: &str, span: Span) -> Result<()> {
-        let after = |verbs: &[&str]| {
-            (span.start + 1..span.end.min(span.start + 5))
-                .find(|at| verbs.contains(&self.text(*at)))
-                .map(|at| at + 1)
-        };
-        let past_options =
-            |tool: &str, first: usize| Syntax::of(tool).parse(self.command, first..span.end).end;
-        let past_dashes = || {
-            span.clone()
-                .find(|at| self.text(*at) == "--")
-                .map(|at| at + 1)
-        };
-        let past_assignments = |first: usize| {
-            (first..span.end)
-                .find(|at| !self.text(*at).contains('='))
-                .unwrap_or(span.end)
-        };
-        let inside = "Install cutriage in the container, and put it there";
-        let (place, fix, program) = match name {
-            "docker" | "podman" | "nerdctl" => (
-                "in a container",
-                inside,
-                after(&["run", "exec"]).map(|first| past_options("docker", first) + 1),
-            ),
-            "apptainer" | "singularity" => (
-                "in a container",
-                inside,
-                after(&["exec", "run"]).map(|first| past_options("apptainer", first) + 1),
-            ),
-            "kubectl" => (
-                "in a pod",
-                inside,
-                after(&["exec", "run"]).and(past_dashes()),
-            ),
-            "ray" => (
-                "on the Ray cluster",
-                "Install cutriage there, and submit it with the job",
-                after(&["submit"]).map(|first| past_options("ray", first)),
-            ),
-            "ssh" => (
-                "on another machine",
-                "Install cutriage there, and run it there",
-                Some(past_options("ssh", span.start + 1) + 1),
-            ),
-            "sudo" => (
-                "as another user",
-                "Put cutriage after it",
-                Some(past_assignments(past_options("sudo", span.start + 1))),
-            ),
-            "sbatch" => {
-                bail!(
-                    "sbatch only queues the job, so its ranks are out of cutriage's reach. {}",
-                    self.sbatch_fix(span)
-                )
-            }
-            _ => return Ok(()),
-        };
-        let Some(program) = program.map(|program| program.min(span.end)) else {
-            return Ok(());
-        };
-        let mut ours = self.ours.to_vec();
-        if self.depth > 0 {
-            ours.insert(1, "rank".into());
-            ours.extend(
-                (!ours.iter().any(|word| word.starts_with("--out")))
-                    .then_some(["--out", "cutriage-runs/job"].map(String::from))
-                    .into_iter()
-                    .flatten(),
-            );
-        }
-        let (ours, script) = (text::shell_line(ours), self.text(program));
-        let rest = match span.end - program {
-            0 => format!("{ours} COMMAND"),
-            1 if name == "ssh" && script.contains(' ') => text::quote(inside_script(script, &ours)),
-            _ => format!("{ours} {}", text::shell_line(&self.command[program..])),
-        };
-        let corrected = format!("{} {rest}", text::shell_line(&self.command[..program]));
-        bail!("{name} runs the job {place}, out of cutriage's reach. {fix}:\n    {corrected}")
-    }
-
-    fn sbatch_fix(&self, span: Span) -> String {
-        let ours = text::shell_line(self.ours);
-        let mut words: Vec<String> = self
-            .command
-            .iter()
-            .map(|word| word.to_string_lossy().into_owned())
-            .collect();
-        if let Some(at) = span
-            .clone()
-            .find(|at| words[*at] == "--wrap" || words[*at].starts_with("--wrap="))
-        {
-            let (at, offset) = if words[at] == "--wrap" {
-                (at + 1, 0)
-            } else {
-                (at, "--wrap=".len())
-            };
-            if let Some(wrapped) = words.get_mut(at) {
-                *wrapped = format!(
-                    "{}{}",
-                    &wrapped[..offset],
-                    inside_script(&wrapped[offset..], &ours)
-                );
-                return format!(
-                    "Put cutriage inside the job:\n    {}",
-                    text::shell_line(words)
-                );
-            }
-        }
-        let script = words[span.start + 1..span.end]
-            .iter()
-            .find(|word| std::path::Path::new(word).is_file());
-        let source = script
-            .and_then(|script| std::fs::read_to_string(script).ok())
-            .unwrap_or_default();
-        let line = source
-            .lines()
-            .map(str::trim)
-            .rfind(|line| launches(line))
-            .unwrap_or("srun COMMAND");
-        let script = script.map_or("the job's script", String::as_str);
-        format!(
-            "In {script}, put cutriage in front of the launch line:\n    {ours} {line}\nthen submit it as before:\n    {}",
-            text::shell_line(&words)
-        )
-    }
 }

@@ -1,5 +1,9 @@
+use super::line::has_wrapper;
 use super::*;
+use crate::knowledge::LAUNCHERS;
+use anyhow::Result;
 use proptest::prelude::*;
+use std::ffi::OsString;
 
 fn read(line: &str) -> Result<Recognised> {
     recognise(
@@ -17,6 +21,7 @@ fn rewritten(line: &str) -> String {
         Word::Plain(word) => crate::text::quote(word),
         Word::Wrapper => "W".into(),
         Word::PythonWrapper => "W:python".into(),
+        Word::WrapperScript => "W.py".into(),
         Word::PythonExec => "PYTHON_EXEC=W".into(),
     };
     read(line)
@@ -72,6 +77,52 @@ fn the_wrapper_lands_in_front_of_each_rank() {
             "deepspeed --no_local_rank --no_python W:python -u -m a",
         ),
         (
+            "deepspeed --launcher SLURM a.py x",
+            "deepspeed --launcher SLURM W.py a.py x",
+        ),
+        (
+            "deepspeed --launcher=mpich --module a",
+            "deepspeed --launcher=mpich W.py -m a",
+        ),
+        (
+            "deepspeed --elastic_training a.py",
+            "deepspeed --elastic_training W.py a.py",
+        ),
+        (
+            "deepspeed --launcher openmpi a.py",
+            "deepspeed --launcher openmpi --no_python --no_local_rank W:python -u a.py",
+        ),
+        (
+            "deepspeed --no_python ./a x",
+            "deepspeed --no_python --no_local_rank W ./a --local_rank=@cutriage x",
+        ),
+        ("mpiexec -pmi-port ./a x", "mpiexec -pmi-port W ./a x"),
+        (
+            "mpirun --display-topo node1 ./a",
+            "mpirun --display-topo node1 W ./a",
+        ),
+        (
+            "mpirun --display-topo -np 2 ./a",
+            "mpirun --display-topo -np 2 W ./a",
+        ),
+        (
+            "uv run --no-build-package x torchrun a.py",
+            "uv run --no-build-package x PYTHON_EXEC=W torchrun a.py",
+        ),
+        (
+            "horovodrun --blacklist-cooldown-range 10 60 ./a",
+            "horovodrun --blacklist-cooldown-range 10 60 W ./a",
+        ),
+        (
+            "srun --whole --resv-ports ./a",
+            "srun --whole --resv-ports W ./a",
+        ),
+        (
+            "salloc -N1 --no-bell srun ./a",
+            "salloc -N1 --no-bell srun W ./a",
+        ),
+        ("docker ps", "W docker ps"),
+        (
             "horovodrun -np 2 --gloo python a.py",
             "horovodrun -np 2 --gloo W python a.py",
         ),
@@ -123,7 +174,7 @@ fn ranks_and_nodes_are_read_from_the_command() {
     let nested =
         read("srun -N2 --ntasks-per-node 1 torchrun --nnodes 2 --nproc-per-node 4 a.py").unwrap();
     assert_eq!((nested.ranks_asked, nested.several_nodes), (Some(8), true));
-    assert_eq!(nested.rank_sources, [RankSource::Torch, RankSource::Slurm]);
+    assert_eq!(nested.rank_sources, ["torch", "slurm"]);
     assert_eq!(
         read("mpirun -n 1 ./a : -n 2 ./b").unwrap().ranks_asked,
         Some(3)
@@ -164,6 +215,14 @@ fn what_cannot_be_reached_or_read_comes_with_the_corrected_command() {
             "sudo -E -u bob A=1 cutriage python a.py",
         ),
         (
+            "deepspeed --launcher slurm --no_python a.py",
+            "cutriage deepspeed --launcher slurm a.py",
+        ),
+        (
+            "kubectl -n x exec -it pod -- ./a",
+            "kubectl -n x exec -it pod -- cutriage ./a",
+        ),
+        (
             "mpirun --new thing ./a",
             "cutriage mpirun --new thing @cutriage ./a",
         ),
@@ -198,7 +257,7 @@ fn rank_variables_of_another_launcher_are_not_believed() {
             .find(|(known, _)| *known == name)
             .map(|(_, value)| value.to_string())
     };
-    assert_eq!(place(&ANY_RANK_SOURCE, variables).rank, None);
+    assert_eq!(place(&LAUNCHERS.all_rank_variables(), variables).rank, None);
 }
 
 proptest! {
@@ -210,13 +269,13 @@ proptest! {
     ) {
         let typed: Vec<OsString> = launcher.split(' ').chain(["a.py"]).chain(arguments.iter().map(String::as_str)).map(OsString::from).collect();
         let words = recognise(&typed, &[]).unwrap().words;
-        prop_assert!(words.ends_with(&arguments.iter().map(|word| plain(word)).collect::<Vec<_>>()));
+        prop_assert!(words.ends_with(&arguments.iter().map(|word| Word::plain(word)).collect::<Vec<_>>()));
         prop_assert_eq!(words.iter().filter(|word| !matches!(word, Word::Plain(_))).count(), 1);
     }
 
     #[test]
     fn any_command_gets_a_wrapper_or_an_error(words in prop::collection::vec("srun|mpirun|env|uv|run|python|torchrun|deepspeed|accelerate|launch|docker|ssh|sbatch|compute-sanitizer|timeout|:|--|-|-m|-n|--odd|--no_python|@cutriage|a", 0..7)) {
         let typed: Vec<OsString> = words.iter().map(OsString::from).collect();
-        prop_assert!(recognise(&typed, &["cutriage".into()]).map_or(true, |found| is_hooked(&found.words)));
+        prop_assert!(recognise(&typed, &["cutriage".into()]).map_or(true, |found| has_wrapper(&found.words)));
     }
 }

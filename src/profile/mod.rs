@@ -172,7 +172,7 @@ impl Profile {
                 name,
                 value: value.spelled("yes", "no"),
                 why: reason(why),
-                required: users.is_some(),
+                origin: users.is_some().into(),
             });
         }
         for (name, entry) in &layer.env {

@@ -1,5 +1,6 @@
 //! `plan.json`. Every field has a default, so that older folders keep opening.
 
+use crate::knowledge::{LAUNCHERS, Launcher};
 use crate::model::{Note, Suppression};
 use crate::os::process::Identity;
 use serde::{Deserialize, Serialize};
@@ -23,8 +24,45 @@ pub struct Flag {
     /// `yes` or `no` for a switch.
     pub value: String,
     pub why: String,
-    /// A sanitizer that lacks it is an error, where otherwise the flag is left out.
-    pub required: bool,
+    #[serde(rename = "required")]
+    pub origin: FlagOrigin,
+}
+
+/// Who asked for a flag. On disk it is only whether the user did, as `required`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "bool", into = "bool")]
+pub enum FlagOrigin {
+    #[default]
+    BuiltIn,
+    /// The user's own profile, or any flag of the user's that was read back from disk.
+    User,
+    /// A `compute-sanitizer` in the command.
+    Command,
+    /// `--sanitizer-arg` or `--kernel`.
+    OurOption,
+}
+
+impl FlagOrigin {
+    /// A sanitizer that lacks such a flag is an error, where otherwise the flag is left out.
+    pub fn is_required(self) -> bool {
+        self != FlagOrigin::BuiltIn
+    }
+}
+
+impl From<bool> for FlagOrigin {
+    fn from(required: bool) -> FlagOrigin {
+        if required {
+            FlagOrigin::User
+        } else {
+            FlagOrigin::BuiltIn
+        }
+    }
+}
+
+impl From<FlagOrigin> for bool {
+    fn from(origin: FlagOrigin) -> bool {
+        origin.is_required()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,16 +83,6 @@ pub struct Variable {
     pub name: String,
     pub change: Change,
     pub why: String,
-}
-
-/// The variables in which a launcher tells a process its rank.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum RankSource {
-    Torch,
-    Horovod,
-    Mpi,
-    Slurm,
 }
 
 /// `plan.json`: what one cutriage process set out to do, and all that its rank wrappers need to know.
@@ -82,8 +110,8 @@ pub struct Plan {
     pub narrowed_to: Vec<String>,
     /// Outermost first. With none, one wrapper covers the whole process tree.
     pub launchers: Vec<String>,
-    /// Most specific first.
-    pub rank_sources: Vec<RankSource>,
+    /// The sets of rank variables in `profiles/launchers.toml` to believe, most specific first.
+    pub rank_sources: Vec<String>,
     /// How many ranks the command line asks for.
     pub ranks_asked: Option<u32>,
     /// The launcher may start ranks on other machines.
@@ -100,6 +128,15 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Whether one of the job's launchers passes `test`.
+    pub fn any_launcher(&self, test: impl Fn(&Launcher) -> bool) -> bool {
+        let mut known = self
+            .launchers
+            .iter()
+            .filter_map(|name| LAUNCHERS.named(name));
+        known.any(test)
+    }
+
     pub fn selects(&self, rank: u32) -> bool {
         self.only_ranks
             .as_ref()

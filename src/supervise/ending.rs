@@ -171,8 +171,10 @@ impl<'a> Ending<'a> {
     }
 
     fn pass_on(&mut self, signal: i32, from_keyboard: bool, child: Child, living: &[Process]) {
-        self.for_srun =
-            self.plan.launchers.iter().any(|name| name == "srun") && !self.part.ranks().is_empty();
+        self.for_srun = self
+            .plan
+            .any_launcher(|launcher| launcher.signals_by_request)
+            && !self.part.ranks().is_empty();
         if self.for_srun {
             return self.ask(RankRequest::End(signal));
         }

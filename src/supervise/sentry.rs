@@ -1,7 +1,7 @@
 //! Watching a rank's processes for GPU work that its sanitizer cannot see.
 
 use super::link::News;
-use crate::launcher::LAUNCHERS;
+use crate::knowledge::LAUNCHERS;
 use crate::os::process::{self, Process};
 use crate::toolkit::{gpu, python};
 use std::collections::HashSet;

@@ -222,7 +222,7 @@ impl Sanitizer {
             name: name.into(),
             value: value.into(),
             why: why.into(),
-            required: false,
+            origin: rundir::FlagOrigin::BuiltIn,
         };
         [
             flag(

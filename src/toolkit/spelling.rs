@@ -36,6 +36,15 @@ impl Sanitizer {
             .collect()
     }
 
+    /// All of those words in a row.
+    pub fn arguments(&self, flags: &[Flag]) -> Result<Vec<String>> {
+        let mut arguments = Vec::new();
+        for flag in flags {
+            arguments.extend(self.words(flag)?);
+        }
+        Ok(arguments)
+    }
+
     fn words(&self, flag: &Flag) -> Result<Vec<String>> {
         let renamed = match flag.name.strip_prefix("kernel-name") {
             Some(rest) => format!("kernel-regex{rest}"),
@@ -55,7 +64,7 @@ impl Sanitizer {
                     flag.why
                 )
             }
-            (None, _) if flag.required => {
+            (None, _) if flag.origin.is_required() => {
                 let close = text::suggestion(&flag.name, self.options.keys().map(String::as_str));
                 bail!(
                     "sanitizer {} has no --{} ({}).{close} `{} --help` lists its flags",
@@ -131,12 +140,12 @@ mod tests {
     #[test]
     fn a_missing_flag_is_dropped_unless_the_user_asked_for_it() {
         let old = sanitizer("  --kernel-regex arg  x\n  -c [ --launch-count ] arg (=0)  y");
-        let words = |name: &str, required| {
+        let words = |name: &str, required: bool| {
             old.words(&Flag {
                 name: name.into(),
                 value: "7".into(),
                 why: String::new(),
-                required,
+                origin: required.into(),
             })
         };
         assert_eq!(words("kernel-name", true).unwrap(), ["--kernel-regex", "7"]);

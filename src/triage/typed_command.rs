@@ -1,22 +1,7 @@
 //! The launch command that a log echoes, for a next step that can be pasted.
 
-use crate::{launcher, toolkit};
+use crate::knowledge::{LAUNCHERS, read_sanitizer_flags};
 use std::ffi::OsString;
-
-/// Programs that show a line to be a command, and not a sentence about the sanitizer.
-const PROGRAMS: &[&str] = &[
-    "accelerate",
-    "torchrun",
-    "deepspeed",
-    "horovodrun",
-    "mpirun",
-    "mpiexec",
-    "srun",
-    "pytest",
-    "vllm",
-    "bash",
-    "uv",
-];
 
 /// The fullest of `echoed` that is a command, without the sanitizer's flags.
 pub fn typed_command(echoed: &[Vec<String>]) -> Option<&[String]> {
@@ -34,13 +19,9 @@ pub fn typed_command(echoed: &[Vec<String>]) -> Option<&[String]> {
 
 fn after_flags(words: &[String]) -> Option<&[String]> {
     let typed: Vec<OsString> = words.iter().map(OsString::from).collect();
-    let (_, flag_words) = launcher::parse_flags(&typed, "").ok()?;
-    let command = &words[flag_words..];
+    let command = &words[read_sanitizer_flags(&typed).ok()?.words_taken..];
     let program = command.first()?;
-    if program.contains('/')
-        || PROGRAMS.contains(&program.as_str())
-        || toolkit::python::is_python(program)
-    {
+    if program.contains('/') || LAUNCHERS.is_launch_command(program) {
         return Some(command);
     }
     None

@@ -2,11 +2,12 @@
 
 use super::Rank;
 use crate::exit::NotStarted;
+use crate::knowledge::LAUNCHERS;
 use crate::model::Setting;
 use crate::os::{self, raw};
 use crate::plan::{self, PART_VARIABLE};
 use crate::privacy::Secrets;
-use crate::rundir::{self, Engine, Plan, RankSource};
+use crate::rundir::{self, Engine, Plan};
 use crate::supervise::events::{self, Events};
 use crate::supervise::link::{self, Heard, News};
 use crate::supervise::{debugger, dumps, keeper};
@@ -37,11 +38,8 @@ pub fn python_for(plan: &Plan, as_python_exec: bool) -> OsString {
 
 /// srun and mpirun look in the working folder for a program that is not on the PATH.
 pub(super) fn find_as_launcher_would(plan: &Plan, program: &mut OsString) {
-    let looks_here = !plan.launchers.is_empty()
-        && matches!(
-            plan.rank_sources.first(),
-            Some(RankSource::Slurm | RankSource::Mpi)
-        );
+    let innermost = plan.launchers.last().and_then(|name| LAUNCHERS.named(name));
+    let looks_here = innermost.is_some_and(|launcher| launcher.looks_in_working_folder);
     let here = std::path::Path::new(".").join(&*program);
     if looks_here && which::which(&*program).is_err() && which::which(&here).is_ok() {
         *program = here.into();
@@ -73,11 +71,7 @@ impl Rank<'_> {
         let mut words = keeper::words(&socket, program)?;
         if self.runs_under(Engine::Sanitizer) {
             let sanitizer = Sanitizer::choose(self.plan.tool.as_deref())?;
-            let flags: Vec<String> = sanitizer
-                .spell(&self.plan.flags)?
-                .into_iter()
-                .flat_map(|(words, _)| words)
-                .collect();
+            let flags = sanitizer.arguments(&self.plan.flags)?;
             let front = [sanitizer.path.clone().into()]
                 .into_iter()
                 .chain(flags.iter().map(OsString::from))

@@ -1,0 +1,111 @@
+//! Reading the sanitizer's own flags, in the spelling of any version.
+
+use super::launchers::LAUNCHERS;
+use super::option_syntax::Arity;
+use anyhow::{Result, bail};
+use std::ffi::OsString;
+
+#[derive(Debug, PartialEq)]
+pub struct TypedFlag {
+    /// Its long name, with no dashes in front.
+    pub name: String,
+    /// `yes` or `no` for a switch.
+    pub value: String,
+}
+
+pub struct TypedFlags {
+    pub flags: Vec<TypedFlag>,
+    /// The sanitizer's program starts after this many words.
+    pub words_taken: usize,
+}
+
+/// Reads the flags at the start of `words`.
+pub fn read_sanitizer_flags(words: &[OsString]) -> Result<TypedFlags> {
+    let mut flags = Vec::new();
+    let mut at = 0;
+    while let Some(word) = words.get(at) {
+        let word = word.to_string_lossy();
+        if !word.starts_with('-') {
+            break;
+        }
+        at += 1;
+        if word == "--" {
+            break;
+        }
+        if let Some((name, value)) = word.split_once('=') {
+            flags.push(typed_flag(name, value));
+            continue;
+        }
+        let next = words.get(at).map(|next| next.to_string_lossy());
+        match next {
+            Some(next) if is_value_of(&word, &next) => {
+                flags.push(typed_flag(&word, &next));
+                at += 1;
+            }
+            _ if arity_of(&word) == Some(Arity::Valued) => {
+                bail!("the sanitizer flag {word} needs a value. Write it as {word}=VALUE")
+            }
+            _ => flags.push(typed_flag(&word, "yes")),
+        }
+    }
+    Ok(TypedFlags {
+        flags,
+        words_taken: at,
+    })
+}
+
+fn arity_of(flag: &str) -> Option<Arity> {
+    let known = LAUNCHERS
+        .named("compute-sanitizer")?
+        .options
+        .look_up(flag)?;
+    Some(known.arity)
+}
+
+fn is_value_of(flag: &str, next: &str) -> bool {
+    match arity_of(flag) {
+        Some(Arity::Switch) => next == "yes" || next == "no",
+        Some(_) => true,
+        // A flag newer than our table takes a value, as nearly all of them do.
+        None => !next.starts_with('-'),
+    }
+}
+
+fn typed_flag(typed: &str, value: &str) -> TypedFlag {
+    let sanitizer = LAUNCHERS.named("compute-sanitizer");
+    let known = sanitizer.and_then(|sanitizer| sanitizer.options.look_up(typed));
+    let full = known.map_or(typed.to_owned(), |known| known.name);
+    let name = match full.trim_start_matches('-') {
+        "c" => "launch-count",
+        "s" => "launch-skip",
+        "q" => "quiet",
+        name => name,
+    };
+    TypedFlag {
+        name: name.into(),
+        value: value.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(line: &str) -> Result<TypedFlags> {
+        let words: Vec<OsString> = line.split(' ').map(OsString::from).collect();
+        read_sanitizer_flags(&words)
+    }
+
+    #[test]
+    fn old_and_new_spellings_read_the_same() {
+        let old = read("--xml yes --launch-count 3 --tool racecheck ./a").unwrap();
+        let new = read("--xml -c 3 --too=racecheck ./a").unwrap();
+        assert_eq!(old.flags, new.flags);
+        assert_eq!([old.words_taken, new.words_taken], [6, 4]);
+    }
+
+    #[test]
+    fn a_missing_value_is_an_error() {
+        assert!(read("--padding").is_err());
+    }
+}

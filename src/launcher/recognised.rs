@@ -1,0 +1,58 @@
+//! What a command says about its job.
+
+use super::line::Word;
+use crate::model::Note;
+use crate::rundir::Flag;
+use std::ffi::OsString;
+
+/// A `NAME=VALUE` word of `env`.
+#[derive(Clone, Debug)]
+pub struct Assignment {
+    pub name: String,
+    pub value: String,
+}
+
+#[derive(Debug, Default)]
+pub struct Recognised {
+    pub words: Vec<Word>,
+    /// Outermost first.
+    pub launchers: Vec<String>,
+    /// The sets of rank variables to believe, most specific first.
+    pub rank_sources: Vec<String>,
+    pub ranks_asked: Option<u32>,
+    /// The command line itself asks for several nodes.
+    pub several_nodes: bool,
+    /// The launcher may start ranks on other machines.
+    pub spans_nodes: bool,
+    /// The ranks get another PATH or other libraries than ours, so only they can find their tools.
+    pub other_environment: bool,
+    /// What `env` sets on the way.
+    pub assignments: Vec<Assignment>,
+    /// The programs, Python scripts and Python modules that do the work, as they were typed.
+    pub programs: Vec<OsString>,
+    /// The program whose Python the ranks are to use.
+    pub python_of: Option<OsString>,
+    /// A `compute-sanitizer` that was in the command, and its flags.
+    pub sanitizer: Option<OsString>,
+    pub sanitizer_flags: Vec<Flag>,
+    pub warnings: Vec<Note>,
+}
+
+impl Recognised {
+    /// Notes a launcher inside those found so far, which starts `ranks` for each of theirs.
+    pub(super) fn add_launcher(&mut self, name: &str, rank_sources: &[String], ranks: Option<u32>) {
+        self.ranks_asked = match (self.ranks_asked, ranks) {
+            _ if self.launchers.is_empty() => ranks,
+            (Some(outer), Some(inner)) => Some(outer.saturating_mul(inner)),
+            _ => None,
+        };
+        self.launchers.push(name.into());
+        self.rank_sources = [rank_sources, &self.rank_sources].concat();
+    }
+
+    /// The value that the command itself gives a variable.
+    pub fn assigned(&self, name: &str) -> Option<&str> {
+        let last = self.assignments.iter().rfind(|set| set.name == name)?;
+        Some(&last.value)
+    }
+}
