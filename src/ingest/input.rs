@@ -1,14 +1,24 @@
 //! Opening an input: unpacking it, decoding it, and telling by its content what it is.
 
-use super::{Records, limits, log::LogReader, notebook, xml::XmlReader};
+use super::decode::{self, Peeked};
+use super::facts::Records;
+use super::log::{self, LogReader};
+use super::xml_then_log::XmlThenLog;
+use super::{limits, notebook, unreadable};
+use crate::rundir;
 use anyhow::{Context, Result, bail};
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use memchr::memmem;
-use std::cell::Cell;
-use std::io::{self, Cursor, Read};
-use std::rc::Rc;
+use std::io::{Cursor, Read};
 
+/// How much of a file shows what it is.
 const HEAD: u64 = 64 << 10;
+/// A program may print binary data before its error, so this much of such a file is searched before it is refused.
+const BINARY_HEAD: u64 = 8 << 20;
+
+const GZIP_MAGIC: &[u8] = b"\x1f\x8b\x08";
+const ELF_MAGIC: &[u8] = b"\x7fELF";
+const TAR_MAGIC: &[u8] = b"ustar";
+const TAR_MAGIC_AT: std::ops::Range<usize> = 257..262;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Content {
@@ -30,186 +40,27 @@ pub struct Input {
     pub reader: Box<dyn Read>,
 }
 
-/// Replays an error that was met while looking at the head, so that what came before it is still read.
-struct Failed(Option<io::Error>);
-
-impl Read for Failed {
-    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
-        self.0.take().map_or(Ok(0), Err)
-    }
-}
-
-fn peek(mut reader: Box<dyn Read>) -> (Vec<u8>, Box<dyn Read>) {
-    let mut head = Vec::new();
-    let rest: Box<dyn Read> = match reader.by_ref().take(HEAD).read_to_end(&mut head) {
-        Ok(_) => reader,
-        Err(error) => Box::new(Failed(Some(error))),
-    };
-    (head.clone(), Box::new(Cursor::new(head).chain(rest)))
-}
-
-/// Calls `count` with the size of each read; it may refuse.
-struct Metered<R, F>(R, F);
-
-impl<R: Read, F: FnMut(u64) -> io::Result<()>> Read for Metered<R, F> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.0.read(buffer)?;
-        (self.1)(length as u64)?;
-        Ok(length)
-    }
-}
-
-fn gunzip(packed: Box<dyn Read>) -> Box<dyn Read> {
-    let allowance = Rc::new(Cell::new(limits::UNPACKED));
-    let earned = allowance.clone();
-    let packed = Metered(packed, move |length| {
-        earned.set(earned.get() + length * limits::EXPANSION);
-        Ok(())
-    });
-    Box::new(Metered(
-        flate2::read::MultiGzDecoder::new(packed),
-        move |length| {
-            let refusal = || {
-                io::Error::other(
-                    "it expands past the limit of 1 GiB plus 100 times its size; unpack it first",
-                )
-            };
-            allowance.set(allowance.get().checked_sub(length).ok_or_else(refusal)?);
-            Ok(())
-        },
-    ))
-}
-
-/// UTF-16, with or without its mark, as PowerShell writes it.
-fn utf16(head: &[u8]) -> Option<&'static encoding_rs::Encoding> {
-    let pairs = head.chunks_exact(2).take(256);
-    let mostly = |zero: usize| {
-        pairs.len() > 3
-            && pairs
-                .clone()
-                .filter(|pair| pair[zero] == 0 && pair[1 - zero] != 0)
-                .count()
-                * 2
-                > pairs.len()
-    };
-    // Stray bytes can look like a mark, so the zeros decide.
-    match head {
-        _ if mostly(1) => Some(encoding_rs::UTF_16LE),
-        _ if mostly(0) => Some(encoding_rs::UTF_16BE),
-        [0xff, 0xfe, ..] if pairs.clone().filter(|pair| pair[1] == 0).count() > 16 => {
-            Some(encoding_rs::UTF_16LE)
-        }
-        _ => None,
-    }
-}
-
-/// Text copied from a web page has no-break spaces where the tools wrote plain ones.
-struct PlainSpaces {
-    input: io::BufReader<Box<dyn Read>>,
-    line: Cursor<Vec<u8>>,
-}
-
-impl Read for PlainSpaces {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.line.position() == self.line.get_ref().len() as u64 {
-            let mut line = Vec::new();
-            io::BufRead::read_until(
-                &mut self.input.by_ref().take(limits::LINE as u64),
-                b'\n',
-                &mut line,
-            )?;
-            self.line = Cursor::new(
-                String::from_utf8_lossy(&line)
-                    .replace('\u{a0}', " ")
-                    .into_bytes(),
-            );
-        }
-        self.line.read(buffer)
-    }
-}
-
-fn unreadable(head: &[u8]) -> Option<&'static str> {
-    const ARCHIVE: &str = "is compressed in a way that cutriage does not read (only gzip). Unpack it first, or pipe it in";
-    const PICTURE: &str = "is a picture. cutriage needs the log as text";
-    let magic: [(&[u8], &str); 6] = [
-        (b"PK\x03\x04", ARCHIVE),
-        (b"\xfd7zXZ", ARCHIVE),
-        (b"\x28\xb5\x2f\xfd", ARCHIVE),
-        (b"BZh91AY", ARCHIVE),
-        (b"\x89PNG\r\n", PICTURE),
-        (b"\xff\xd8\xff\xe0", PICTURE),
-    ];
-    magic
-        .iter()
-        .find(|(start, _)| head.starts_with(start))
-        .map(|(_, what)| *what)
-}
-
-fn text_content(head: &[u8]) -> Content {
-    let has = |needle: &str| memmem::find(head, needle.as_bytes()).is_some();
-    let start = &head[head.iter().position(u8::is_ascii_graphic).unwrap_or(0)..];
-    let opens_json_with = |key: &str| {
-        start.strip_prefix(b"{").is_some_and(|rest| {
-            rest.trim_ascii_start()
-                .starts_with(format!("\"{key}\"").as_bytes())
-        })
-    };
-    match start.first() {
-        Some(b'<')
-            if start.starts_with(b"<Compute")
-                || ((start.starts_with(b"<?xml") || start.starts_with(b"<!"))
-                    && has("<ComputeSanitizerOutput")) =>
-        {
-            Content::Xml
-        }
-        Some(b'{') if opens_json_with("cells") || has("\"nbformat\"") || has("\"cell_type\"") => {
-            Content::Notebook
-        }
-        Some(b'{') if has("\"findings\"") && (has("\"schema\"") || has("\"verdict\"")) => {
-            Content::Report
-        }
-        _ if has("========= ") => Content::SanitizerLog,
-        _ => Content::Log,
-    }
-}
-
 impl Input {
-    /// `name` is for messages.
+    /// `name` is for messages. A format that cannot be read is an error that says what to do.
     pub fn new(name: &str, reader: Box<dyn Read>) -> Result<Input> {
-        let (mut head, mut reader) = peek(reader);
-        let unpacked = head.starts_with(b"\x1f\x8b\x08");
+        let mut file = Peeked::new(reader, HEAD);
+        let unpacked = file.head.starts_with(GZIP_MAGIC);
         if unpacked {
-            (head, reader) = peek(gunzip(reader));
+            file = Peeked::new(decode::gunzip(file.reader), HEAD);
         }
-        let content = if head.starts_with(b"\x7fELF") || name.ends_with(crate::rundir::DUMP_ENDING)
-        {
+        let content = if file.head.starts_with(ELF_MAGIC) || name.ends_with(rundir::DUMP_ENDING) {
             Content::CoreDump
-        } else if head.get(257..262) == Some(b"ustar") {
+        } else if file.head.get(TAR_MAGIC_AT) == Some(TAR_MAGIC) {
             Content::Archive
-        } else if let Some(what) = unreadable(&head) {
-            bail!("{name} {what}");
         } else {
-            if let Some(encoding) = utf16(&head) {
-                (head, reader) = peek(Box::new(
-                    DecodeReaderBytesBuilder::new()
-                        .encoding(Some(encoding))
-                        .strip_bom(true)
-                        .build(reader),
-                ));
-            }
-            if memmem::find(&head, "\u{a0}".as_bytes()).is_some() {
-                (head, reader) = peek(Box::new(PlainSpaces {
-                    input: io::BufReader::new(reader),
-                    line: Cursor::default(),
-                }));
-            }
-            text_content(&head)
+            file = as_text(name, file)?;
+            text_content(&file.head)
         };
         Ok(Input {
             content,
             name: name.into(),
             unpacked,
-            reader,
+            reader: file.reader,
         })
     }
 
@@ -226,15 +77,14 @@ impl Input {
                 self.name
             );
         }
-        Ok(String::from_utf8_lossy(&bytes)
-            .trim_start_matches('\u{feff}')
-            .to_owned())
+        let text = String::from_utf8_lossy(&bytes);
+        Ok(text.trim_start_matches('\u{feff}').to_owned())
     }
 
     /// The records of a file in a run folder, which is XML or a log whatever the job printed into it.
     pub fn evidence(name: &str, reader: Box<dyn Read>) -> Box<dyn Records> {
         if name.ends_with(".xml") {
-            Box::new(XmlReader::new(name, reader))
+            Box::new(XmlThenLog::new(name, reader))
         } else {
             Box::new(LogReader::new(name, reader))
         }
@@ -249,17 +99,136 @@ impl Input {
             "{} looks like a notebook, but is damaged. Save the failing cell's output as text",
             self.name
         );
-        Ok(Box::new(Cursor::new(
-            notebook::outputs(&self.json()?).context(damaged)?,
-        )))
+        let printed = notebook::outputs(&self.json()?).context(damaged)?;
+        Ok(Box::new(Cursor::new(printed)))
     }
 
     /// The records of an input that is XML, a notebook or any other text.
     pub fn records(self) -> Result<Box<dyn Records>> {
         let name = self.name.clone();
-        Ok(match self.content {
-            Content::Xml => Box::new(XmlReader::new(&name, self.reader)),
-            _ => Box::new(LogReader::new(&name, self.text()?)),
-        })
+        if self.content == Content::Xml {
+            return Ok(Box::new(XmlThenLog::new(&name, self.reader)));
+        }
+        Ok(Box::new(LogReader::new(&name, self.text()?)))
+    }
+}
+
+/// The file as UTF-8 with plain spaces, unless it is not text at all.
+fn as_text(name: &str, mut file: Peeked) -> Result<Peeked> {
+    if let Some(refusal) = unreadable::refusal(name, &file.head) {
+        bail!(refusal);
+    }
+    if let Some(encoding) = decode::utf16_encoding(&file.head) {
+        file = Peeked::new(decode::to_utf8(file.reader, encoding), HEAD);
+    }
+    if unreadable::looks_binary(&file.head) {
+        file = Peeked::new(file.reader, BINARY_HEAD);
+        if !log::is_error_line(&file.head) {
+            bail!(unreadable::binary_refusal(name));
+        }
+    }
+    if holds(&file.head, decode::NO_BREAK_SPACE) {
+        file = Peeked::new(decode::with_plain_spaces(file.reader), HEAD);
+    }
+    Ok(file)
+}
+
+fn holds(bytes: &[u8], phrase: &str) -> bool {
+    memmem::find(bytes, phrase.as_bytes()).is_some()
+}
+
+fn text_content(head: &[u8]) -> Content {
+    let first_visible = head.iter().position(u8::is_ascii_graphic).unwrap_or(0);
+    let text = &head[first_visible..];
+    if is_sanitizer_xml(text) {
+        Content::Xml
+    } else if is_notebook(text) {
+        Content::Notebook
+    } else if is_report(text) {
+        Content::Report
+    } else if holds(text, "========= ") {
+        Content::SanitizerLog
+    } else {
+        Content::Log
+    }
+}
+
+fn is_sanitizer_xml(text: &[u8]) -> bool {
+    let has_prologue = text.starts_with(b"<?xml") || text.starts_with(b"<!");
+    text.starts_with(b"<Compute") || (has_prologue && holds(text, "<ComputeSanitizerOutput"))
+}
+
+fn is_notebook(text: &[u8]) -> bool {
+    let Some(fields) = text.strip_prefix(b"{") else {
+        return false;
+    };
+    fields.trim_ascii_start().starts_with(b"\"cells\"")
+        || holds(fields, "\"nbformat\"")
+        || holds(fields, "\"cell_type\"")
+}
+
+fn is_report(text: &[u8]) -> bool {
+    text.starts_with(b"{")
+        && holds(text, "\"findings\"")
+        && (holds(text, "\"schema\"") || holds(text, "\"verdict\""))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn open(bytes: &[u8]) -> Result<Content, String> {
+        match Input::new("job.log", Box::new(Cursor::new(bytes.to_vec()))) {
+            Ok(input) => Ok(input.content),
+            Err(error) => Err(error.to_string()),
+        }
+    }
+
+    fn noise(length: u64) -> Vec<u8> {
+        (1..=length)
+            .map(|n| (n.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as u8)
+            .collect()
+    }
+
+    #[test]
+    fn a_format_that_cannot_be_read_is_refused_with_its_fix() {
+        let formats: [(&[u8], &str); 8] = [
+            (b"\xfd7zXZ\0", "`xz -dc job.log | cutriage report -`"),
+            (b"\x28\xb5\x2f\xfd", "`zstd -dc job.log"),
+            (b"BZh11AY&SY", "`bzip2 -dc job.log"),
+            (b"\x04\x22\x4d\x18", "`lz4 -dc job.log"),
+            (b"PK\x03\x04", "zip archive"),
+            (b"7z\xbc\xaf\x27\x1c", "Unpack it first"),
+            (b"\xff\xd8\xff\xe1", "as text"),
+            (b"%PDF-1.7", "as text"),
+        ];
+        for (start, fix) in formats {
+            assert!(open(start).unwrap_err().contains(fix), "{fix}");
+        }
+    }
+
+    #[test]
+    fn binary_data_is_not_taken_for_an_empty_log() {
+        assert!(open(&noise(4096)).unwrap_err().contains("binary data"));
+    }
+
+    #[test]
+    fn an_error_after_binary_data_is_still_read() {
+        let log = [
+            noise(200_000),
+            b"\nCUDA error: misaligned address\n".to_vec(),
+        ];
+        assert_eq!(open(&log.concat()), Ok(Content::Log));
+    }
+
+    #[test]
+    fn zeros_colours_and_other_encodings_are_not_binary_data() {
+        for piece in [
+            &b"\0"[..],
+            b"\x1b[1mstep\x1b[0m\x08\r",
+            b"\xb4\xed\xce\xf3\n",
+        ] {
+            assert_eq!(open(&piece.repeat(9000)), Ok(Content::Log));
+        }
     }
 }

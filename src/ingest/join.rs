@@ -1,6 +1,6 @@
 //! Joining a sanitizer's XML with its text log, record by record and in bounded memory.
 
-use super::{Facts, Records};
+use super::facts::{Facts, Records};
 use crate::model::{Frame, Kind, Origin, Record, Source};
 use crate::text::base_name;
 use std::collections::VecDeque;
@@ -11,8 +11,10 @@ const WINDOW: usize = 16;
 pub struct Joined {
     text: Box<dyn Records>,
     xml: Box<dyn Records>,
+    /// XML records that have not met their twins yet.
     ahead: VecDeque<Record>,
     ready: VecDeque<Record>,
+    /// The furthest place in the text so far. Records that are only in the XML are given places in the text.
     offset: u64,
 }
 
@@ -26,30 +28,42 @@ impl Joined {
             offset: 0,
         }
     }
+
+    fn read_ahead(&mut self) {
+        while self.ahead.len() < WINDOW
+            && let Some(record) = self.xml.next_record()
+        {
+            self.ahead.push_back(record);
+        }
+    }
+
+    /// Makes a record of the text ready, after any XML records that came before its twin.
+    fn join(&mut self, mut record: Record) {
+        self.offset = self.offset.max(record.offset);
+        if let Some(twin_at) = self.ahead.iter().position(|xml| are_twins(&record, xml)) {
+            for mut lone in self.ahead.drain(..twin_at) {
+                lone.offset = record.offset;
+                self.ready.push_back(lone);
+            }
+            if let Some(twin) = self.ahead.pop_front() {
+                merge(&mut record, twin);
+            }
+        }
+        self.ready.push_back(record);
+    }
 }
 
 impl Records for Joined {
     fn next_record(&mut self) -> Option<Record> {
         if self.ready.is_empty() {
-            let room = WINDOW - self.ahead.len();
-            self.ahead
-                .extend(std::iter::from_fn(|| self.xml.next_record()).take(room));
-            let Some(mut record) = self.text.next_record() else {
+            self.read_ahead();
+            let Some(record) = self.text.next_record() else {
+                let mut lone = self.ahead.pop_front()?;
                 self.offset += 1;
-                return self.ahead.pop_front().map(|record| Record {
-                    offset: self.offset,
-                    ..record
-                });
+                lone.offset = self.offset;
+                return Some(lone);
             };
-            self.offset = self.offset.max(record.offset);
-            if let Some(at) = self.ahead.iter().position(|xml| are_twins(&record, xml)) {
-                self.ready.extend(self.ahead.drain(..at).map(|lone| Record {
-                    offset: record.offset,
-                    ..lone
-                }));
-                record = merge(record, self.ahead.pop_front()?);
-            }
-            self.ready.push_back(record);
+            self.join(record);
         }
         self.ready.pop_front()
     }
@@ -61,21 +75,24 @@ impl Records for Joined {
     }
 }
 
+/// Two values disagree only when both are known.
+fn agree<T: PartialEq>(one: Option<T>, other: Option<T>) -> bool {
+    one.is_none() || other.is_none() || one == other
+}
+
+fn is_vague(kind: Kind) -> bool {
+    matches!(
+        kind,
+        Kind::Unknown | Kind::InvalidAccess | Kind::HardwareException
+    )
+}
+
 fn are_twins(text: &Record, xml: &Record) -> bool {
-    fn agree<T: PartialEq>(a: Option<T>, b: Option<T>) -> bool {
-        a.zip(b).is_none_or(|(a, b)| a == b)
-    }
-    let vague = |kind| {
-        matches!(
-            kind,
-            Kind::Unknown | Kind::InvalidAccess | Kind::HardwareException
-        )
-    };
     let code = |record: &Record| record.api.as_ref().and_then(|api| api.code);
     let line = |record: &Record| record.source.as_ref().map(|source| source.line);
     text.origin == Origin::SanitizerText
         && text.api.is_some() == xml.api.is_some()
-        && (text.kind == xml.kind || vague(text.kind) || vague(xml.kind))
+        && (text.kind == xml.kind || is_vague(text.kind) || is_vague(xml.kind))
         && agree(text.address, xml.address)
         && agree(text.thread, xml.thread)
         && agree(text.block, xml.block)
@@ -83,20 +100,52 @@ fn are_twins(text: &Record, xml: &Record) -> bool {
         && agree(line(text), line(xml))
 }
 
+fn has_folders(stack: &[Frame]) -> bool {
+    let mut sources = stack.iter().filter_map(|frame| frame.source.as_ref());
+    sources.any(|source| source.file.contains('/'))
+}
+
+fn is_fuller(xml: Option<&Source>, text: Option<&Source>) -> bool {
+    match (xml, text) {
+        (Some(xml), Some(text)) => text.file == base_name(&xml.file),
+        (Some(_), None) => true,
+        (None, _) => false,
+    }
+}
+
 /// The text has whole names and the nearest allocation; the XML has whole paths.
-fn merge(mut text: Record, xml: Record) -> Record {
-    let has_folders = |stack: &[Frame]| {
-        stack.iter().any(|frame| {
-            frame
-                .source
-                .as_ref()
-                .is_some_and(|source| source.file.contains('/'))
-        })
-    };
-    if text.host_stack.is_empty()
-        || (!has_folders(&text.host_stack) && has_folders(&xml.host_stack))
-    {
-        text.host_stack = xml.host_stack;
+fn merge(text: &mut Record, xml: Record) {
+    let Record {
+        kind,
+        kernel,
+        address,
+        access,
+        size,
+        space,
+        source,
+        thread,
+        block,
+        device_stack,
+        host_stack,
+        // The text always has these at least as fully.
+        allocation: _,
+        message: _,
+        details: _,
+        race: _,
+        api: _,
+        origin: _,
+        joined: _,
+        rank: _,
+        offset: _,
+        // The sanitizer gives none of these.
+        launch: _,
+        instruction: _,
+        pc: _,
+        xid: _,
+        pids: _,
+    } = xml;
+    if text.host_stack.is_empty() || (!has_folders(&text.host_stack) && has_folders(&host_stack)) {
+        text.host_stack = host_stack;
     }
     // The XML's bare names hide what the text may show: that a function is a member, and so no kernel.
     if text
@@ -104,26 +153,20 @@ fn merge(mut text: Record, xml: Record) -> Record {
         .iter()
         .all(|frame| frame.function.is_none())
     {
-        (text.device_stack, text.kernel) = (xml.device_stack, xml.kernel);
+        text.device_stack = device_stack;
+        text.kernel = kernel;
     }
-    let fuller = |short: &Source, full: &Source| short.file == base_name(&full.file);
-    if xml
-        .source
-        .as_ref()
-        .is_some_and(|full| text.source.as_ref().is_none_or(|short| fuller(short, full)))
-    {
-        text.source = xml.source;
+    if is_fuller(source.as_ref(), text.source.as_ref()) {
+        text.source = source;
     }
-    if matches!(text.kind, Kind::Unknown | Kind::InvalidAccess) && xml.kind != Kind::Unknown {
-        text.kind = xml.kind;
+    if matches!(text.kind, Kind::Unknown | Kind::InvalidAccess) && kind != Kind::Unknown {
+        text.kind = kind;
     }
-    Record {
-        address: text.address.or(xml.address),
-        access: text.access.or(xml.access),
-        size: text.size.or(xml.size),
-        thread: text.thread.or(xml.thread),
-        block: text.block.or(xml.block),
-        joined: true,
-        ..text
-    }
+    text.address = text.address.or(address);
+    text.access = text.access.or(access);
+    text.size = text.size.or(size);
+    text.space = text.space.take().or(space);
+    text.thread = text.thread.or(thread);
+    text.block = text.block.or(block);
+    text.joined = true;
 }

@@ -8,6 +8,8 @@ pub const XML_RECORD: usize = 4 << 20;
 /// XML that is pasted inside a log.
 pub const EMBEDDED_XML: usize = 16 << 20;
 pub const FRAMES: usize = 256;
+/// Further lines that are kept with one record.
+pub const DETAILS: usize = 8;
 pub const FINDINGS: usize = 1000;
 /// Notes, snapshots and the like from one file.
 pub const NOTES: usize = 100;

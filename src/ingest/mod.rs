@@ -1,14 +1,17 @@
 //! Readers that turn a file of any supported kind into a stream of records.
 
 pub mod core;
+mod decode;
 mod facts;
 mod input;
 mod join;
 pub mod limits;
 mod log;
 mod notebook;
+mod unreadable;
 mod wording;
 pub mod xml;
+mod xml_then_log;
 
 pub use facts::{Facts, Records, SeenSymptom};
 pub use input::{Content, Input};

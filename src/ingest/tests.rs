@@ -24,7 +24,7 @@ fn read(name: &str, bytes: &[u8], step: usize) -> (Vec<Record>, Facts) {
     )
 }
 
-fn fixtures() -> Vec<(String, Vec<u8>)> {
+pub fn fixtures() -> Vec<(String, Vec<u8>)> {
     let folders = ["logs", "xml", "fuzz"].map(|folder| {
         std::path::Path::new(env!("CARGO_MANIFEST_DIR"))
             .join("fixtures")
@@ -106,5 +106,71 @@ proptest! {
         }
         let as_json = |step| serde_json::to_string(&read(&name, &bytes, step).0).unwrap();
         prop_assert_eq!(as_json(step), as_json(usize::MAX));
+    }
+}
+
+fn xml_with(record: &str) -> (Vec<Record>, Facts) {
+    let xml = format!("<ComputeSanitizerOutput><record>{record}</record></ComputeSanitizerOutput>");
+    read("a.xml", xml.as_bytes(), usize::MAX)
+}
+
+#[test]
+fn a_tool_message_in_xml_is_a_note_when_its_level_is_warning() {
+    for kind in ["Sanitizer", "Advice"] {
+        let (records, facts) = xml_with(&format!(
+            "<kind>{kind}</kind><level>Warning</level><what><text>Slow path</text></what>"
+        ));
+        assert_eq!(
+            (records.len(), facts.warnings.len(), facts.problems.len()),
+            (0, 1, 0),
+            "{kind}"
+        );
+    }
+}
+
+#[test]
+fn a_tool_message_in_xml_is_a_gap_at_any_other_level() {
+    for level in ["<level>Error</level>", ""] {
+        let (_, facts) = xml_with(&format!(
+            "<kind>Sanitizer</kind>{level}<what><text>New trouble</text></what>"
+        ));
+        assert_eq!(facts.problems.len(), 1, "{level}");
+    }
+}
+
+#[test]
+fn a_warning_that_says_a_launch_went_unchecked_is_still_a_gap() {
+    let text = "<what><text>Errors might go undetected</text></what>";
+    let (_, facts) = xml_with(&format!(
+        "<kind>Sanitizer</kind><level>Warning</level>{text}"
+    ));
+    assert_eq!(facts.problems.len(), 1);
+}
+
+#[test]
+fn races_and_device_records_in_xml_are_faults_at_any_level() {
+    let place = "<where><func>step</func></where>";
+    for record in [
+        "<kind>Analysis</kind><what><text>Race condition</text></what>".to_owned(),
+        format!("<kind>Precise</kind>{place}"),
+        format!("<kind>Sanitizer</kind><what><text>Something new</text></what>{place}"),
+    ] {
+        assert_eq!(
+            xml_with(&format!("<level>Warning</level>{record}")).0.len(),
+            1,
+            "{record}"
+        );
+    }
+}
+
+#[test]
+fn error_721_kills_the_context_in_any_spelling() {
+    for line in [
+        "CUDA error: tensor memory not completely freed",
+        "CUDA_ERROR_TENSOR_MEMORY_LEAK",
+        "cuda error 721",
+    ] {
+        let records = read("log", line.as_bytes(), usize::MAX).0;
+        assert!(records[0].kind.kills_context(), "{line}");
     }
 }

@@ -2,20 +2,24 @@
 
 mod errors;
 mod gpus;
+mod harmless;
 mod launchers;
 mod option_syntax;
 mod sanitizer_flags;
 mod stacks;
+mod symptoms;
 mod table;
+mod tool_messages;
+mod xids;
 
 pub use errors::*;
 pub use gpus::*;
+pub use harmless::*;
 pub use launchers::*;
 pub use option_syntax::*;
 pub use sanitizer_flags::*;
 pub use stacks::*;
+pub use symptoms::*;
 pub(crate) use table::table;
-
-fn mentions(text: &str, phrases: &[String]) -> bool {
-    phrases.iter().any(|phrase| text.contains(phrase.as_str()))
-}
+pub use tool_messages::*;
+pub use xids::*;

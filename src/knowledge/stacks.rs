@@ -1,6 +1,6 @@
 //! Which frames of a stack are the user's own.
 
-use super::{mentions, table};
+use super::table::{mentions, starts_with_any, table};
 use crate::model::Frame;
 use crate::text::base_name;
 use serde::Deserialize;
@@ -22,35 +22,44 @@ struct StackAdvice {
     text: String,
 }
 
-fn starts_with_any(text: &str, starts: &[String]) -> bool {
-    starts.iter().any(|start| text.starts_with(start.as_str()))
+pub fn is_framework(frame: &Frame) -> bool {
+    if let Some(module) = &frame.module
+        && starts_with_any(base_name(module), &STACKS.modules)
+    {
+        return true;
+    }
+    if let Some(function) = &frame.function
+        && !is_python(frame)
+        && is_framework_function(function)
+    {
+        return true;
+    }
+    match &frame.source {
+        Some(source) => is_framework_path(&source.file) || STACKS.files.contains(&source.file),
+        None => frame.function.is_none() || frame.module.as_deref().is_some_and(is_framework_path),
+    }
 }
 
-pub fn is_framework(frame: &Frame) -> bool {
-    let foreign_path = |path: &str| {
-        mentions(path, &STACKS.paths)
-            || (path.contains('\\') && mentions(&path.replace('\\', "/"), &STACKS.paths))
-    };
-    let native = frame.module.is_some()
-        || frame
-            .source
-            .as_ref()
-            .is_none_or(|source| !source.file.ends_with(".py"));
-    let foreign_function = |name: &str| {
-        starts_with_any(
-            name.strip_prefix("void ").unwrap_or(name),
-            &STACKS.functions,
-        )
-    };
-    frame
-        .module
-        .as_deref()
-        .is_some_and(|module| starts_with_any(base_name(module), &STACKS.modules))
-        || (native && frame.function.as_deref().is_some_and(foreign_function))
-        || match &frame.source {
-            Some(source) => foreign_path(&source.file) || STACKS.files.contains(&source.file),
-            None => frame.function.is_none() || frame.module.as_deref().is_some_and(foreign_path),
-        }
+fn is_python(frame: &Frame) -> bool {
+    let in_python_file = frame
+        .source
+        .as_ref()
+        .is_some_and(|source| source.file.ends_with(".py"));
+    in_python_file && frame.module.is_none()
+}
+
+fn is_framework_function(name: &str) -> bool {
+    starts_with_any(
+        name.strip_prefix("void ").unwrap_or(name),
+        &STACKS.functions,
+    )
+}
+
+fn is_framework_path(path: &str) -> bool {
+    if path.contains('\\') {
+        return mentions(&path.replace('\\', "/"), &STACKS.paths);
+    }
+    mentions(path, &STACKS.paths)
 }
 
 /// The user's innermost frame, preferring one that has a line.

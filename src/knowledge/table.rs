@@ -1,3 +1,5 @@
+//! Embedding a file of `profiles/`, and matching text against its lists.
+
 /// Declares a static that holds a parsed file of `profiles/`.
 macro_rules! table {
     ($visibility:vis $name:ident: $type:ty = $file:literal) => {
@@ -8,3 +10,11 @@ macro_rules! table {
     };
 }
 pub(crate) use table;
+
+pub fn mentions(text: &str, phrases: &[String]) -> bool {
+    phrases.iter().any(|phrase| text.contains(phrase.as_str()))
+}
+
+pub fn starts_with_any(text: &str, starts: &[String]) -> bool {
+    starts.iter().any(|start| text.starts_with(start.as_str()))
+}

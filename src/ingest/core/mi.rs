@@ -5,13 +5,21 @@ use crate::model::{Dim3, Frame, Launch, Source};
 use crate::os;
 use crate::text::{self, regex};
 use anyhow::{Context, Result, bail};
+use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIME_LIMIT: Duration = Duration::from_secs(30);
+const INSTRUCTION_SIZE: u64 = 16;
+
+// Each answer starts with the number of its command.
+const LOAD: u32 = 1;
+const KERNELS: u32 = 2;
+const FRAMES: u32 = 3;
+const DISASSEMBLE: u32 = 4;
 
 #[derive(Debug, Default)]
-pub struct Seen {
+pub struct GdbAnswers {
     /// The function and line of the faulting instruction, which frame 0 is not.
     pub function: Option<String>,
     pub source: Option<Source>,
@@ -21,47 +29,25 @@ pub struct Seen {
     pub callers: Vec<Frame>,
 }
 
-pub fn inspect(cuda_gdb: &Path, dump: &Path, pc: Option<u64>) -> Result<Seen> {
+pub fn inspect(cuda_gdb: &Path, dump: &Path, pc: Option<u64>) -> Result<GdbAnswers> {
     // cuda-gdb takes a path literally and leaves folders behind when it crashes, so it gets a folder and a name of ours.
     let folder = tempfile::tempdir().context("there is no temporary folder for cuda-gdb")?;
     std::os::unix::fs::symlink(std::path::absolute(dump)?, folder.path().join("dump"))?;
-    let disassemble = pc
-        .map(|pc| {
-            format!(
-                "4-data-disassemble -s {pc:#x} -e {:#x} -- 0\n",
-                pc.saturating_add(16)
-            )
-        })
-        .unwrap_or_default();
-    let script = format!(
-        "1-target-select cudacore dump\n2-cuda-info-kernels\n3-stack-list-frames --no-frame-filters 0 64\n{disassemble}-gdb-exit\n"
-    );
-    std::fs::write(folder.path().join("commands"), script)?;
-    // Disassembly needs the cuobjdump and nvdisasm that belong to this cuda-gdb.
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let path = std::env::join_paths(
-        cuda_gdb
-            .parent()
-            .map(Path::to_owned)
-            .into_iter()
-            .chain(std::env::split_paths(&path)),
-    )
-    .unwrap_or(path);
+    std::fs::write(folder.path().join("commands"), commands(pc))?;
     let command = duct::cmd!(cuda_gdb, "-nx", "-q", "--interpreter=mi3")
-        .stdin_path(folder.path().join("commands"));
-    let command = command
+        .stdin_path(folder.path().join("commands"))
         .dir(folder.path())
         .env("TMPDIR", folder.path())
-        .env("PATH", path)
+        .env("PATH", search_path(cuda_gdb))
         .env_remove("DEBUGINFOD_URLS");
-    let Some(output) = os::capture(&command, PATIENCE).context("cuda-gdb cannot be run")? else {
+    let Some(output) = os::capture(&command, TIME_LIMIT).context("cuda-gdb cannot be run")? else {
         bail!(
             "cuda-gdb did not answer within {}",
-            text::duration(PATIENCE.as_secs_f64())
+            text::duration(TIME_LIMIT.as_secs_f64())
         );
     };
     let answers = String::from_utf8_lossy(&output.stdout);
-    match answers.lines().find_map(|line| line.strip_prefix("1^")) {
+    match answer_to(LOAD, &answers) {
         Some(refusal) if refusal.starts_with("error") => {
             bail!(
                 "cuda-gdb refused the dump ({})",
@@ -73,6 +59,31 @@ pub fn inspect(cuda_gdb: &Path, dump: &Path, pc: Option<u64>) -> Result<Seen> {
             "cuda-gdb crashed on the dump (13.1 and 13.2 do when the faulting warp has exited)"
         ),
     }
+}
+
+fn commands(pc: Option<u64>) -> String {
+    let mut script = format!("{LOAD}-target-select cudacore dump\n{KERNELS}-cuda-info-kernels\n");
+    script += &format!("{FRAMES}-stack-list-frames --no-frame-filters 0 64\n");
+    if let Some(pc) = pc {
+        let end = pc.saturating_add(INSTRUCTION_SIZE);
+        script += &format!("{DISASSEMBLE}-data-disassemble -s {pc:#x} -e {end:#x} -- 0\n");
+    }
+    script + "-gdb-exit\n"
+}
+
+/// Disassembly needs the cuobjdump and nvdisasm that belong to this cuda-gdb, so its folder comes first.
+fn search_path(cuda_gdb: &Path) -> OsString {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let mut folders: Vec<_> = std::env::split_paths(&path).collect();
+    if let Some(folder) = cuda_gdb.parent() {
+        folders.insert(0, folder.to_owned());
+    }
+    std::env::join_paths(folders).unwrap_or(path)
+}
+
+fn answer_to(command: u32, answers: &str) -> Option<&str> {
+    let start = format!("{command}^");
+    answers.lines().find_map(|line| line.strip_prefix(&start))
 }
 
 /// The first `name="value"` in an answer. Fields come in any order.
@@ -90,39 +101,37 @@ fn source(answer: &str, file: &str) -> Option<Source> {
     })
 }
 
-fn parse(answers: &str) -> Seen {
-    let answer = |token: &str| {
-        answers
-            .lines()
-            .find_map(|line| line.strip_prefix(token))
-            .unwrap_or_default()
-    };
-    let load = answer("1^").split("frame={").next().unwrap_or_default();
-    let current = answer("2^done")
+/// The shape of the kernel that is in focus.
+fn launch(kernels: &str) -> Option<Launch> {
+    let current = kernels
         .split("Row={")
-        .find(|row| row.contains(r#"current="*""#))
-        .unwrap_or_default();
-    let shape = |name: &str| Dim3::parse(&field(current, name)?);
-    let frames = answer("3^done")
-        .split("frame={")
-        .skip(2)
-        .take(limits::FRAMES);
-    Seen {
-        function: field(load, "function"),
-        source: source(load, "filename"),
-        instruction: field(answer("4^done"), "inst")
-            .filter(|instruction| !instruction.contains("Cannot disassemble")),
-        launch: shape("gridDim")
-            .zip(shape("blockDim"))
-            .map(|(grid, block)| Launch { grid, block }),
-        callers: frames
-            .map(|frame| {
-                Frame::new(
-                    &field(frame, "func").unwrap_or_default(),
-                    source(frame, "file"),
-                )
-            })
-            .collect(),
+        .find(|row| row.contains(r#"current="*""#))?;
+    Some(Launch {
+        grid: Dim3::parse(&field(current, "gridDim")?)?,
+        block: Dim3::parse(&field(current, "blockDim")?)?,
+    })
+}
+
+fn callers(frames: &str) -> Vec<Frame> {
+    let mut callers = Vec::new();
+    // The first piece is what comes before the list, and the second is frame 0.
+    for frame in frames.split("frame={").skip(2).take(limits::FRAMES) {
+        let function = field(frame, "func").unwrap_or_default();
+        callers.push(Frame::new(&function, source(frame, "file")));
+    }
+    callers
+}
+
+fn parse(answers: &str) -> GdbAnswers {
+    let answer = |command: u32| answer_to(command, answers).unwrap_or_default();
+    let exception = answer(LOAD).split("frame={").next().unwrap_or_default();
+    let instruction = field(answer(DISASSEMBLE), "inst");
+    GdbAnswers {
+        function: field(exception, "function"),
+        source: source(exception, "filename"),
+        instruction: instruction.filter(|text| !text.contains("Cannot disassemble")),
+        launch: launch(answer(KERNELS)),
+        callers: callers(answer(FRAMES)),
     }
 }
 

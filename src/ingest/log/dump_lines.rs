@@ -1,70 +1,80 @@
 //! The `coredump:` lines that the driver prints while it writes a dump.
 
-use super::Found;
-use super::line::{Line, Stream};
+use super::line::{Line, LineWriter, LinesAbove};
+use super::parser::{LineClaim, LineParser, ParsedLog};
 use crate::ingest::{limits, wording};
 use crate::model::{Frame, Kind, Origin, Record, symbol};
 use crate::text::regex;
 use std::collections::BTreeMap;
 
+const MARKER: &str = "coredump: ";
+
 #[derive(Default)]
-pub struct Parser {
-    open: BTreeMap<Stream, Record>,
+pub struct DumpLineParser {
+    open: BTreeMap<LineWriter, Record>,
 }
 
-impl Parser {
-    /// Returns whether the line was the driver's.
-    pub fn read(&mut self, line: &Line, found: &mut Found) -> bool {
-        let Some((_, text)) = line
-            .whole
-            .split_once("coredump: ")
-            .filter(|(before, _)| !before.ends_with("GPU "))
-        else {
-            return false;
-        };
-        if let Some((_, name)) = text.split_once("Detected an exception of type ") {
-            let name = name.split(' ').next().unwrap_or(name);
-            let kind = wording::exception_kind(name).unwrap_or(Kind::HardwareException);
-            let words = name
-                .trim_start_matches("CUDBG_EXCEPTION_")
-                .replace('_', " ")
-                .to_lowercase();
-            let record = Record {
-                rank: line.rank,
-                offset: line.offset,
-                ..Record::new(Origin::DumpLog, kind, &format!("GPU exception: {words}"))
-            };
-            if self.open.len() >= limits::NOTES {
-                self.end(found);
-            }
-            self.open
-                .insert(line.stream(), record)
-                .into_iter()
-                .for_each(|earlier| found.push(earlier));
-        } else if let Some(frame) = regex!(r"^\s*#([0-9]+)\s+0x[0-9a-fA-F]+\s+(.+)$").captures(text)
-        {
-            // A stack that starts again is another warp's.
-            let stack = self
-                .open
-                .get_mut(&line.stream())
-                .map(|record| &mut record.device_stack);
-            if let Some(stack) = stack
-                .filter(|stack| frame[1].parse() == Ok(stack.len()) && stack.len() < limits::FRAMES)
-            {
-                stack.push(Frame::new(&symbol::demangle(frame[2].trim()), None));
-            }
-        } else if let Some(path) = text
-            .strip_prefix("Writing ELF file to ")
-            .filter(|_| found.facts.dumps.len() < limits::NOTES)
-        {
-            found.facts.dumps.push(path.trim().to_owned());
+impl DumpLineParser {
+    /// `exception` starts with a name such as `CUDBG_EXCEPTION_WARP_ILLEGAL_ADDRESS`.
+    fn open_record(&mut self, line: &Line, exception: &str, parsed: &mut ParsedLog) {
+        let name = exception.split(' ').next().unwrap_or_default();
+        let kind = wording::exception_kind(name).unwrap_or(Kind::HardwareException);
+        let words = name
+            .trim_start_matches("CUDBG_EXCEPTION_")
+            .replace('_', " ")
+            .to_lowercase();
+        let mut record = Record::new(Origin::DumpLog, kind, &format!("GPU exception: {words}"));
+        record.rank = line.writer.rank;
+        record.offset = line.offset;
+        if self.open.len() >= limits::NOTES {
+            self.end(parsed);
         }
-        true
+        if let Some(earlier) = self.open.insert(line.writer, record) {
+            parsed.push(earlier);
+        }
     }
 
-    pub fn end(&mut self, found: &mut Found) {
-        std::mem::take(&mut self.open)
-            .into_values()
-            .for_each(|record| found.push(record));
+    fn add_frame(&mut self, line: &Line, number: &str, function: &str) {
+        let Some(record) = self.open.get_mut(&line.writer) else {
+            return;
+        };
+        let stack = &mut record.device_stack;
+        // A stack that starts again is another warp's.
+        if number.parse() == Ok(stack.len()) && stack.len() < limits::FRAMES {
+            stack.push(Frame::new(&symbol::demangle(function.trim()), None));
+        }
+    }
+}
+
+impl LineParser for DumpLineParser {
+    fn phrases(&self) -> Vec<&'static str> {
+        vec![MARKER]
+    }
+
+    fn read(&mut self, line: &Line, _: LinesAbove, parsed: &mut ParsedLog) -> LineClaim {
+        let Some((before, text)) = line.whole.split_once(MARKER) else {
+            return LineClaim::Passed;
+        };
+        // cuda-gdb says "Opening GPU coredump: ".
+        if before.ends_with("GPU ") {
+            return LineClaim::Passed;
+        }
+        if let Some((_, exception)) = text.split_once("Detected an exception of type ") {
+            self.open_record(line, exception, parsed);
+        } else if let Some(frame) = regex!(r"^\s*#([0-9]+)\s+0x[0-9a-fA-F]+\s+(.+)$").captures(text)
+        {
+            self.add_frame(line, &frame[1], &frame[2]);
+        } else if let Some(path) = text.strip_prefix("Writing ELF file to ")
+            && parsed.facts.dumps.len() < limits::NOTES
+        {
+            parsed.facts.dumps.push(path.trim().to_owned());
+        }
+        LineClaim::Taken
+    }
+
+    fn end(&mut self, parsed: &mut ParsedLog) {
+        for record in std::mem::take(&mut self.open).into_values() {
+            parsed.push(record);
+        }
     }
 }

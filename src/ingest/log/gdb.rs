@@ -1,304 +1,332 @@
 //! What cuda-gdb prints at a stop, live or from a core dump.
 
-use super::Found;
-use super::line::{Line, Stream};
+use super::gdb_frames;
+use super::line::{Line, LineWriter, LinesAbove};
+use super::parser::{LineClaim, LineParser, ParsedLog};
 use crate::ingest::{limits, wording};
-use crate::model::{Address, Dim3, Frame, Kind, Launch, Origin, Record, Snapshot, Source, symbol};
+use crate::model::{Address, Dim3, Frame, Kind, Launch, Origin, Record, Snapshot, symbol};
 use crate::text::regex;
 
 /// A stop's lines are followed until this many in a row were not the debugger's.
-const PATIENCE: u32 = 60;
+const LINES_FOLLOWED: u32 = 60;
 
+const ILLEGAL_ACCESS: &str = "Illegal access to address ";
+const EXCEPTION: &str = "CUDA Exception: ";
+const SIGNAL: &str = "received signal ";
+const FOCUS: &str = "to CUDA kernel ";
+const KERNEL_TABLE: &str = "Invocation";
+
+/// A line that can start a stop.
+enum StopHeading<'a> {
+    /// From the memory checker that cuda-gdb had before CUDA 12.
+    IllegalAccess(Option<Address>),
+    Exception(&'a str),
+    Signal {
+        name: &'a str,
+        description: &'a str,
+    },
+    Focus {
+        block: Option<Dim3>,
+        thread: Option<Dim3>,
+    },
+    KernelTable,
+}
+
+fn stop_heading(text: &str) -> Option<StopHeading<'_>> {
+    if let Some((_, rest)) = text.split_once(ILLEGAL_ACCESS) {
+        let address = regex!("0x[0-9a-fA-F]+").find(rest)?;
+        return Some(StopHeading::IllegalAccess(Address::parse(address.as_str())));
+    }
+    if let Some((_, name)) = text.split_once(EXCEPTION) {
+        return Some(StopHeading::Exception(name));
+    }
+    if text.contains(SIGNAL) {
+        let signal =
+            regex!(r#"(?:Program|Thread [0-9.]+(?: ".*")?) received signal ([A-Z_0-9]+), ([^.]*)"#);
+        let (_, [name, description]) = signal.captures(text)?.extract();
+        return Some(StopHeading::Signal { name, description });
+    }
+    if text.contains(FOCUS) {
+        let focus = regex!(
+            r"\[(?:Current focus set|Switching focus) to CUDA kernel .*block (\([0-9,]+\)), thread (\([0-9,]+\))"
+        );
+        let found = focus.captures(text)?;
+        return Some(StopHeading::Focus {
+            block: Dim3::parse(&found[1]),
+            thread: Dim3::parse(&found[2]),
+        });
+    }
+    if text.contains(KERNEL_TABLE) && text.contains("Kernel ") && text.contains("GridDim") {
+        return Some(StopHeading::KernelTable);
+    }
+    None
+}
+
+/// All that the debugger has said since the program stopped.
 #[derive(Default)]
-struct Stop {
+struct DebuggerStop {
     /// Set once there is a GPU exception.
     record: Option<Record>,
     /// The signal of a stop that is not one.
-    signal: Option<String>,
+    host_signal: Option<String>,
     said_exception: bool,
     said_signal: bool,
     /// The faulting instruction's function and line, then those that it is inlined into.
     trigger: Vec<Frame>,
     frames: Vec<Frame>,
-    focus: Option<(Dim3, Dim3)>,
+    block: Option<Dim3>,
+    thread: Option<Dim3>,
     launch: Option<Launch>,
-    /// From the memory checker that cuda-gdb had before CUDA 12.
     address: Option<Address>,
     running: Vec<Snapshot>,
 }
 
-#[derive(Default)]
-pub struct Parser {
-    stop: Stop,
-    stream: Stream,
-    /// A frame that the terminal may have wrapped.
-    pending: String,
-    /// The next line may be the frame of the stop, which has no number.
-    frame_follows: bool,
-    in_kernel_table: bool,
-    patience: u32,
+impl DebuggerStop {
+    /// Each of these is said once, so a second belongs to the next stop.
+    fn has_said(&self, heading: &StopHeading) -> bool {
+        match heading {
+            StopHeading::Exception(_) => self.said_exception,
+            StopHeading::Signal { .. } => self.said_signal,
+            _ => false,
+        }
+    }
+
+    fn add_heading(&mut self, heading: StopHeading, line: &Line) {
+        match heading {
+            StopHeading::IllegalAccess(address) => self.address = address,
+            StopHeading::Exception(name) => {
+                self.said_exception = true;
+                self.add_exception(name, line);
+            }
+            StopHeading::Signal { name, description } => {
+                self.said_signal = true;
+                if name.starts_with("CUDA_EXCEPTION") {
+                    self.add_exception(description, line);
+                } else {
+                    self.host_signal = Some(name.to_owned());
+                }
+            }
+            // A later focus, after frames, is the user looking around.
+            StopHeading::Focus { block, thread }
+                if self.thread.is_none() || self.frames.is_empty() =>
+            {
+                self.block = block;
+                self.thread = thread;
+            }
+            StopHeading::Focus { .. } | StopHeading::KernelTable => {}
+        }
+    }
+
+    fn add_exception(&mut self, name: &str, line: &Line) {
+        let kind = wording::exception_kind(name).unwrap_or(Kind::HardwareException);
+        let mut record = Record::new(Origin::CudaGdb, kind, name);
+        record.rank = line.writer.rank;
+        record.offset = line.offset;
+        self.record.get_or_insert(record);
+    }
+
+    fn add_frame(&mut self, text: &str) {
+        if let Some(trigger) = gdb_frames::trigger(text) {
+            self.trigger = trigger;
+        } else if let Some(line) = gdb_frames::backtrace_line(text) {
+            if line.is_innermost {
+                self.frames.clear();
+            }
+            self.launch = self.launch.or(line.launch);
+            self.frames.extend(line.frames);
+            self.frames.truncate(limits::FRAMES);
+        }
+    }
+
+    fn close(mut self, rank: Option<u32>, parsed: &mut ParsedLog) {
+        if let Some(record) = self.record.take() {
+            parsed.push(self.complete(record));
+            return;
+        }
+        if self.host_signal.is_some() {
+            parsed.facts.snapshot(Snapshot {
+                rank,
+                signal: self.host_signal,
+                stack: self.frames,
+                ..Snapshot::default()
+            });
+        }
+        for kernel in self.running {
+            parsed.facts.snapshot(Snapshot { rank, ..kernel });
+        }
+    }
+
+    fn complete(self, mut record: Record) -> Record {
+        record.block = self.block;
+        record.thread = self.thread;
+        record.launch = self.launch;
+        record.address = self.address;
+        // The warp runs on past the fault, so frame 0 counts only where the exception's own line says less.
+        record.source = self.trigger.first().and_then(|frame| frame.source.clone());
+        if record.source.is_none() && self.frames.iter().any(|frame| frame.source.is_some()) {
+            let caveat = "The line is where the warp stopped, which can be a little past the faulting instruction.";
+            record.details.push(caveat.into());
+        }
+        let mut callers = self.frames.iter().skip(1).rev();
+        let outermost_caller = callers.find_map(|frame| frame.function.clone());
+        let triggering_function = self.trigger.last().and_then(|frame| frame.function.clone());
+        let mut trigger_says_more = self.frames.is_empty();
+        if outermost_caller.is_some() {
+            record.kernel = outermost_caller;
+        } else if triggering_function.is_some() {
+            record.kernel = triggering_function;
+            trigger_says_more |= record.source.is_some();
+        } else if self.launch.is_none() {
+            // A lone frame with no launch shape may be any device function. An empty name keeps it from being blamed.
+            record.kernel = Some(String::new());
+        }
+        record.device_stack = if trigger_says_more {
+            self.trigger
+        } else {
+            self.frames
+        };
+        record
+    }
 }
 
-impl Parser {
-    pub fn is_following(&self) -> bool {
-        self.patience > 0
+/// What the line after a heading may be, besides a numbered frame.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum GdbExpects {
+    #[default]
+    Nothing,
+    /// The frame of the stop, which has no number.
+    BareFrame,
+    KernelRow,
+}
+
+#[derive(Default)]
+pub struct GdbParser {
+    stop: DebuggerStop,
+    writer: LineWriter,
+    /// A frame that the terminal may have wrapped.
+    pending_frame: String,
+    expects: GdbExpects,
+    lines_left: u32,
+}
+
+impl GdbParser {
+    fn read_heading(&mut self, heading: StopHeading, line: &Line, parsed: &mut ParsedLog) {
+        self.flush_frame();
+        if line.writer != self.writer || self.stop.has_said(&heading) {
+            self.end(parsed);
+        }
+        self.writer = line.writer;
+        self.expects = match heading {
+            StopHeading::IllegalAccess(_) | StopHeading::Exception(_) => GdbExpects::Nothing,
+            StopHeading::Signal { .. } | StopHeading::Focus { .. } => GdbExpects::BareFrame,
+            StopHeading::KernelTable => GdbExpects::KernelRow,
+        };
+        self.stop.add_heading(heading, line);
     }
 
-    /// Returns whether the line was cuda-gdb's.
-    pub fn read(&mut self, line: &Line, found: &mut Found) -> bool {
-        let is_ours = self.opening(line, found)
-            || (self.is_following()
-                && line.stream() == self.stream
-                && self.continuation(line.text()));
-        if is_ours {
-            self.patience = PATIENCE;
-        } else if self.is_following() {
-            self.patience -= 1;
-            if self.patience == 0 {
-                self.end(found);
+    fn read_continuation(&mut self, text: &str) -> LineClaim {
+        let trimmed = text.trim();
+        if self.expects == GdbExpects::KernelRow {
+            if let Some(kernel) = kernel_row(trimmed) {
+                self.stop.running.push(kernel);
+                self.stop.running.truncate(limits::NOTES);
+                return LineClaim::Taken;
             }
+            self.expects = GdbExpects::Nothing;
         }
-        is_ours
-    }
-
-    fn opening(&mut self, line: &Line, found: &mut Found) -> bool {
-        let text = line.text();
-        if let Some((_, rest)) = text.split_once("Illegal access to address ") {
-            self.stop.address = regex!("0x[0-9a-fA-F]+")
-                .find(rest)
-                .and_then(|address| Address::parse(address.as_str()));
-            self.stream = line.stream();
-            return true;
+        if self.starts_frame(trimmed) {
+            self.flush_frame();
+            self.pending_frame = trimmed.to_owned();
+            self.expects = GdbExpects::Nothing;
+            return LineClaim::Taken;
         }
-        if ![
-            "CUDA Exception",
-            "received signal ",
-            "CUDA kernel ",
-            "Invocation",
-        ]
-        .iter()
-        .any(|words| text.contains(words))
-        {
-            return false;
-        }
-        let exception = text.split_once("CUDA Exception: ").map(|(_, name)| name);
-        let signal =
-            regex!(r#"(?:Program|Thread [0-9.]+(?: ".*")?) received signal ([A-Z_0-9]+), ([^.]*)"#)
-                .captures(text);
-        let focus = regex!(
-            r"\[(?:Current focus set|Switching focus) to CUDA kernel .*block (\([0-9,]+\)), thread (\([0-9,]+\))"
-        )
-        .captures(text);
-        let is_table =
-            text.contains("Kernel ") && text.contains("GridDim") && text.contains("Invocation");
-        if exception.is_none() && signal.is_none() && focus.is_none() && !is_table {
-            return false;
+        if self.continues_frame(text) {
+            if text.starts_with(' ') || self.pending_frame.ends_with(',') {
+                self.pending_frame.push(' ');
+            }
+            self.pending_frame.push_str(trimmed);
+            return LineClaim::Taken;
         }
         self.flush_frame();
-        if line.stream() != self.stream
-            || (exception.is_some() && self.stop.said_exception)
-            || (signal.is_some() && self.stop.said_signal)
-        {
-            self.end(found);
+        // Notices in brackets come between a signal and its frame.
+        if !trimmed.starts_with('[') {
+            self.expects = GdbExpects::Nothing;
         }
-        let stop = &mut self.stop;
-        stop.said_exception |= exception.is_some();
-        stop.said_signal |= signal.is_some();
-        let gpu_signal = signal
-            .as_ref()
-            .filter(|signal| signal[1].starts_with("CUDA_EXCEPTION"))
-            .map(|signal| &signal[2]);
-        if let Some(name) = exception.or(gpu_signal) {
-            let record = Record::new(
-                Origin::CudaGdb,
-                wording::exception_kind(name).unwrap_or(Kind::HardwareException),
-                name,
-            );
-            stop.record.get_or_insert(Record {
-                rank: line.rank,
-                offset: line.offset,
-                ..record
-            });
-        } else if let Some(signal) = &signal {
-            stop.signal = Some(signal[1].to_owned());
-        }
-        // A later focus, after frames, is the user looking around.
-        if let Some(focus) = focus.filter(|_| stop.focus.is_none() || stop.frames.is_empty()) {
-            stop.focus = Dim3::parse(&focus[1]).zip(Dim3::parse(&focus[2]));
-        }
-        (self.stream, self.in_kernel_table, self.frame_follows) =
-            (line.stream(), is_table, !is_table && exception.is_none());
-        true
+        LineClaim::Passed
     }
 
-    fn continuation(&mut self, text: &str) -> bool {
-        let trimmed = text.trim();
-        if self.in_kernel_table {
-            let row = regex!(r"(\([0-9,]+\)) +(\([0-9,]+\)) +(.+)$").captures(trimmed);
-            self.in_kernel_table = row.is_some();
-            if let Some(row) = row {
-                let launch = Dim3::parse(&row[1])
-                    .zip(Dim3::parse(&row[2]))
-                    .map(|(grid, block)| Launch { grid, block });
-                self.stop
-                    .running
-                    .extend((self.stop.running.len() < limits::NOTES).then(|| Snapshot {
-                        kernel: symbol::kernel(&row[3]),
-                        launch,
-                        ..Snapshot::default()
-                    }));
-                return true;
-            }
-        }
-        let numbered = regex!(r"^#[0-9]+ ").is_match(trimmed);
-        let ends_frame = regex!(r"^(?:$|\(cuda-gdb\)|\[(?:New|Thread|Switching|Inferior|Detaching)|```|[0-9]+(?:\t| {2})|No |Warning|warning)").is_match(trimmed);
-        // A frame is whole once it has its arguments, unless its place is wrapped onto the next line.
-        let continues = !self.pending.is_empty()
-            && !ends_frame
-            && (text.starts_with("   ") || !is_whole(&self.pending));
-        if numbered
-            || trimmed.starts_with("The exception was triggered")
-            || (self.frame_follows && !ends_frame && trimmed.contains('(')
-                || trimmed.starts_with("0x") && self.frame_follows)
-        {
-            self.flush_frame();
-            self.pending = trimmed.to_owned();
-        } else if continues && self.pending.len() < limits::LINE {
-            self.pending.extend([
-                if text.starts_with(' ') || self.pending.ends_with(',') {
-                    " "
-                } else {
-                    ""
-                },
-                trimmed,
-            ]);
+    fn starts_frame(&self, text: &str) -> bool {
+        if regex!(r"^#[0-9]+ ").is_match(text) || text.starts_with("The exception was triggered") {
             return true;
-        } else {
-            self.flush_frame();
-            self.frame_follows &= trimmed.starts_with('[');
+        }
+        let looks_like_frame = text.starts_with("0x") || (text.contains('(') && !ends_frame(text));
+        self.expects == GdbExpects::BareFrame && looks_like_frame
+    }
+
+    /// A frame is whole once it has its arguments, unless its place is wrapped onto the next line.
+    fn continues_frame(&self, text: &str) -> bool {
+        let pending = &self.pending_frame;
+        if pending.is_empty() || pending.len() >= limits::LINE || ends_frame(text.trim()) {
             return false;
         }
-        self.frame_follows = false;
-        true
+        text.starts_with("   ") || !gdb_frames::is_whole(pending)
     }
 
     fn flush_frame(&mut self) {
-        let text = std::mem::take(&mut self.pending);
-        let stop = &mut self.stop;
-        if let Some(found) = regex!(r"^The exception was triggered at PC 0x[0-9a-fA-F]+ *(.*)$").captures(&text) {
-            let place = regex!(r"\(([^()]+?:[0-9]+)( in .* inlined from .*)?\)$").captures(&found[1]);
-            let function =
-                place.as_ref().and_then(|place| place.get(0)).map_or(&found[1], |place| &found[1][..place.start()]);
-            let inlined = place.as_ref().and_then(|place| place.get(2)).map_or("", |inlined| inlined.as_str());
-            stop.trigger = with_inlining(function, place.as_ref().and_then(|place| Source::parse(&place[1])), inlined);
-        } else if let Some(found) = regex!(
-            r"^(?:#([0-9]+) +)?(?:0x[0-9a-fA-F]+ in )?(.+?)(?: at ((?:[A-Z]:)?[^:]+:[0-9]+)( in .*)?| from (/\S+))?$"
-        )
-        .captures(&text)
-        {
-            if found.get(1).is_none_or(|number| number.as_str() == "0") {
-                stop.frames.clear();
+        if !self.pending_frame.is_empty() {
+            self.stop.add_frame(&self.pending_frame);
+            self.pending_frame.clear();
+        }
+    }
+}
+
+/// A blank line, a prompt, a notice or a line of source.
+fn ends_frame(text: &str) -> bool {
+    let other_line = regex!(
+        r"^(?:$|\(cuda-gdb\)|\[(?:New|Thread|Switching|Inferior|Detaching)|```|[0-9]+(?:\t| {2})|No |Warning|warning)"
+    );
+    other_line.is_match(text)
+}
+
+fn kernel_row(text: &str) -> Option<Snapshot> {
+    let row = regex!(r"(\([0-9,]+\)) +(\([0-9,]+\)) +(.+)$").captures(text)?;
+    Some(Snapshot {
+        kernel: symbol::kernel(&row[3]),
+        launch: gdb_frames::launch(&row[1], &row[2]),
+        ..Snapshot::default()
+    })
+}
+
+impl LineParser for GdbParser {
+    fn phrases(&self) -> Vec<&'static str> {
+        vec![ILLEGAL_ACCESS, EXCEPTION, SIGNAL, FOCUS, KERNEL_TABLE]
+    }
+
+    fn is_following(&self) -> bool {
+        self.lines_left > 0
+    }
+
+    fn read(&mut self, line: &Line, _: LinesAbove, parsed: &mut ParsedLog) -> LineClaim {
+        let mut claim = LineClaim::Passed;
+        if let Some(heading) = stop_heading(line.text()) {
+            self.read_heading(heading, line, parsed);
+            claim = LineClaim::Taken;
+        } else if self.is_following() && line.writer == self.writer {
+            claim = self.read_continuation(line.text());
+        }
+        if claim == LineClaim::Taken {
+            self.lines_left = LINES_FOLLOWED;
+        } else if self.is_following() {
+            self.lines_left -= 1;
+            if self.lines_left == 0 {
+                self.end(parsed);
             }
-            let shape = regex!(r"<<<(\([0-9,]+\)),(\([0-9,]+\))>>>").captures(&found[2]);
-            stop.launch = stop.launch.or(shape
-                .as_ref()
-                .and_then(|shape| Some(Launch { grid: Dim3::parse(&shape[1])?, block: Dim3::parse(&shape[2])? })));
-            let end =
-                shape.and_then(|shape| shape.get(0)).map(|shape| shape.start()).or_else(|| arguments_start(&found[2]));
-            let group = |index: usize| found.get(index).map_or("", |group| group.as_str());
-            let mut frames =
-                with_inlining(&found[2][..end.unwrap_or(found[2].len())], Source::parse(group(3)), group(4));
-            frames[0].module = found.get(5).map(|module| module.as_str().to_owned());
-            stop.frames.extend(frames.into_iter().take(limits::FRAMES.saturating_sub(stop.frames.len())));
         }
+        claim
     }
 
-    pub fn end(&mut self, found: &mut Found) {
+    fn end(&mut self, parsed: &mut ParsedLog) {
         self.flush_frame();
-        let Stop {
-            record,
-            signal,
-            trigger,
-            frames,
-            focus,
-            launch,
-            address,
-            running,
-            ..
-        } = std::mem::take(&mut self.stop);
-        let rank = self.stream.0;
-        let Some(mut record) = record else {
-            let host_stop = signal.map(|signal| Snapshot {
-                signal: Some(signal),
-                stack: frames,
-                ..Snapshot::default()
-            });
-            return host_stop
-                .into_iter()
-                .chain(running)
-                .for_each(|snapshot| found.facts.snapshot(Snapshot { rank, ..snapshot }));
-        };
-        (record.block, record.thread, record.launch) = (
-            focus.map(|focus| focus.0),
-            focus.map(|focus| focus.1),
-            launch,
-        );
-        record.address = address;
-        // The warp runs on past the fault, so frame 0 counts only where the exception's own line says less.
-        let named = trigger.last().is_some_and(|frame| frame.function.is_some());
-        record.source = trigger.first().and_then(|frame| frame.source.clone());
-        if record.source.is_none() && frames.iter().any(|frame| frame.source.is_some()) {
-            record.details.push(
-                "The line is where the warp stopped, which can be a little past the faulting instruction.".into(),
-            );
-        }
-        let outer = frames
-            .iter()
-            .rposition(|frame| frame.function.is_some())
-            .filter(|at| *at > 0);
-        record.kernel = match (outer, named) {
-            (Some(at), _) => frames[at].function.clone(),
-            (None, true) => trigger.last().and_then(|frame| frame.function.clone()),
-            // Only a kernel's frame has a launch shape; a lone frame without one may be any device function.
-            (None, false) => launch.is_none().then(String::new),
-        };
-        record.device_stack =
-            if frames.is_empty() || (named && outer.is_none() && record.source.is_some()) {
-                trigger
-            } else {
-                frames
-            };
-        found.push(record);
-    }
-}
-
-fn is_whole(frame: &str) -> bool {
-    let balanced =
-        |open: char, close: char| frame.matches(open).count() <= frame.matches(close).count();
-    let ends_well = frame.ends_with([')', '.'])
-        || regex!(r":[0-9]+$| from /\S+$|PC 0x[0-9a-f]+$").is_match(frame);
-    ends_well && balanced('(', ')') && balanced('<', '>') && balanced('{', '}')
-}
-
-/// Where the argument values of `name (a=1, b=2)` start.
-fn arguments_start(frame: &str) -> Option<usize> {
-    regex!(r" \((?:\)|\.\.\.\)|[A-Za-z_][A-Za-z0-9_#@]*=)")
-        .find(frame)
-        .map(|found| found.start())
-}
-
-/// gdb names the outer function, then ` in INLINED inlined from FILE:LINE`.
-fn with_inlining(function: &str, source: Option<Source>, inlined: &str) -> Vec<Frame> {
-    match inlined
-        .strip_prefix(" in ")
-        .and_then(|rest| rest.rsplit_once(" inlined from "))
-    {
-        Some((inner, call_site)) => {
-            vec![
-                Frame::new(&symbol::demangle(inner), source),
-                Frame::new(function, Source::parse(call_site)),
-            ]
-        }
-        None => vec![Frame::new(function, source)],
+        std::mem::take(&mut self.stop).close(self.writer.rank, parsed);
     }
 }

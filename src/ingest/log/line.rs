@@ -3,43 +3,44 @@
 use crate::text::{printable, regex};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-/// Tells apart the processes whose lines are interleaved: the rank, and a hash of what else the prefixes say of the writer.
-pub type Stream = (Option<u32>, Option<u64>);
+/// Tells apart the processes whose lines are interleaved.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LineWriter {
+    pub rank: Option<u32>,
+    /// A hash of what else the prefixes say of the process.
+    marks: Option<u64>,
+}
+
+impl LineWriter {
+    pub fn is_unknown(self) -> bool {
+        self == LineWriter::default()
+    }
+}
 
 #[derive(Clone)]
 pub struct Line {
     /// Printable, with its prefixes.
     pub whole: String,
-    start: usize,
+    prefix_length: usize,
     /// From the prefixes.
-    pub rank: Option<u32>,
-    writer: Option<u64>,
+    pub writer: LineWriter,
     pub offset: u64,
 }
 
 impl Line {
     fn new(whole: String, offset: u64) -> Line {
-        let mut line = Line {
+        let prefix_length = prefix_length(&whole);
+        Line {
+            writer: writer_of(&whole[..prefix_length]),
             whole,
-            start: 0,
-            rank: None,
-            writer: None,
+            prefix_length,
             offset,
-        };
-        if !line.whole.starts_with("========= ") {
-            line.start = prefix_length(&line.whole);
-            (line.rank, line.writer) = read_prefix(&line.whole[..line.start]);
         }
-        line
     }
 
     /// Without its prefixes.
     pub fn text(&self) -> &str {
-        &self.whole[self.start..]
-    }
-
-    pub fn stream(&self) -> Stream {
-        (self.rank, self.writer)
+        &self.whole[self.prefix_length..]
     }
 
     /// The rank of the prefixes, or else one that the line's own words give.
@@ -49,21 +50,27 @@ impl Line {
             r"\{[^{}]*\}|::[A-Za-z0-9_]+\[[^\]]*\]|(?i-u:(?:lora|local|node)[ -]|--)(?i-u:rank)[ =:_-]{0,2}[0-9]+|_[PD]P[1-9][A-Z0-9_]*",
             r"|(?:(?-u:\b)|global_)(?:[Rr]ank|RANK)[ =:_-]{0,2}([0-9]+)|[\[ _]TP([0-9]+)[\] _]"
         ));
-        self.rank.or_else(|| first_number(words, &self.whole))
+        self.writer
+            .rank
+            .or_else(|| first_number(words, &self.whole))
     }
 }
 
 /// From the first match that captures one.
 pub fn first_number(pattern: &regex::Regex, text: &str) -> Option<u32> {
-    pattern
-        .captures_iter(text)
-        .find_map(|found| found.iter().skip(1).flatten().next())?
-        .as_str()
-        .parse()
-        .ok()
+    for found in pattern.captures_iter(text) {
+        if let Some(number) = found.iter().skip(1).flatten().next() {
+            return number.as_str().parse().ok();
+        }
+    }
+    None
 }
 
 fn prefix_length(line: &str) -> usize {
+    // This spares the pattern nearly every line of a sanitizer's own log.
+    if line.starts_with("========= ") {
+        return 0;
+    }
     let prefixes = regex!(concat!(
         r"^(?:",
         // A Markdown quote; docker build; `gh run view --log`; docker compose; kubectl.
@@ -79,80 +86,117 @@ fn prefix_length(line: &str) -> usize {
     prefixes.find(line).map_or(0, |found| found.end())
 }
 
-/// An inner launcher's prefix comes later in the line and wins, but only torch's own gives the global rank for sure.
-fn read_prefix(prefix: &str) -> Stream {
+fn writer_of(prefix: &str) -> LineWriter {
     if prefix.is_empty() {
-        return (None, None);
+        return LineWriter::default();
+    }
+    LineWriter {
+        rank: rank_in(prefix),
+        marks: marks_in(prefix),
+    }
+}
+
+/// An inner launcher's prefix comes later in the line and wins, but only torch's own gives the global rank for sure.
+fn rank_in(prefix: &str) -> Option<u32> {
+    if let Some(rank) = first_number(regex!(r"\[rank([0-9]+)\]"), prefix) {
+        return Some(rank);
     }
     // torchrun's --tee counts within a node, and vLLM within a stage, so past the first of those the rank is not known.
-    let is_local = regex!(r"[1-9][0-9]*(?:: |\] |>: ?)\[default[0-9]|_[PD]P[1-9]").is_match(prefix);
+    if regex!(r"[1-9][0-9]*(?:: |\] |>: ?)\[default[0-9]|_[PD]P[1-9]").is_match(prefix) {
+        return None;
+    }
     let inner = regex!(r"rank=([0-9]+)|[ _]TP([0-9]+)|\[default([0-9]+)\]");
     let outer =
         regex!(r"[\[,]([0-9]+)\](?:\[[^\] ]+\])?<std|\[([0-9]+)\] |(?:^|[ >\]])([0-9]{1,6}): ");
-    let rank = first_number(regex!(r"\[rank([0-9]+)\]"), prefix).or_else(|| {
-        first_number(inner, prefix)
-            .or_else(|| first_number(outer, prefix))
-            .filter(|_| !is_local)
-    });
-    let writers = regex!(concat!(
+    first_number(inner, prefix).or_else(|| first_number(outer, prefix))
+}
+
+fn marks_in(prefix: &str) -> Option<u64> {
+    let mark = regex!(concat!(
         r"(?:pid|ip)=[0-9.]+|\[pod/[^\] ]+\]|\[[a-z_]+[0-9]+\]|[0-9]+\]<std|\[[0-9]+\] |[A-Za-z][A-Za-z0-9_.-]* +\|",
         r"|(?:^| )(?:[a-z][a-z0-9.-]*)?[0-9]+: "
     ));
-    let marks: Vec<&str> = writers
+    let marks: Vec<&str> = mark
         .find_iter(prefix)
         .map(|mark| mark.as_str().trim())
         .collect();
-    (
-        rank,
-        (!marks.is_empty()).then(|| BuildHasherDefault::<DefaultHasher>::default().hash_one(marks)),
-    )
+    if marks.is_empty() {
+        return None;
+    }
+    Some(BuildHasherDefault::<DefaultHasher>::default().hash_one(marks))
 }
 
 /// The lines in one line of the file: a carriage return starts another, and so does a rank's tag in mid-line.
 pub fn split(bytes: &[u8], offset: u64) -> Vec<Line> {
     let mut text = String::from_utf8_lossy(bytes);
-    if text.starts_with("{\"") {
-        text = from_json(&text).map_or(text.clone(), Into::into);
+    if text.starts_with("{\"")
+        && let Some(message) = from_json(&text)
+    {
+        text = message.into();
     }
     let mut lines: Vec<Line> = Vec::new();
     for update in text.trim_end_matches(['\r', '\n']).split(['\r', '\n']) {
-        let update = printable(update);
-        let tagged = update.contains("]<std") || update.contains("[rank");
-        let tags = tagged
-            .then(|| {
-                regex!(r"\[[^\]\[ ]*[0-9]\]<std(?:out|err)>:|\[rank[0-9]+\]:").find_iter(&update)
-            })
-            .into_iter()
-            .flatten();
-        let mut start = 0;
-        for end in tags.map(|tag| tag.start()).chain([update.len()]) {
-            if end < update.len() && start + prefix_length(&update[start..end]) == end {
-                continue;
-            }
-            let mut line = Line::new(update[start..end].to_owned(), offset + lines.len() as u64);
-            if let (Some(first), (None, None)) = (lines.first(), line.stream()) {
-                (line.rank, line.writer) = first.stream();
+        for piece in split_at_tags(&printable(update)) {
+            let mut line = Line::new(piece.to_owned(), offset + lines.len() as u64);
+            if let Some(first) = lines.first()
+                && line.writer.is_unknown()
+            {
+                line.writer = first.writer;
             }
             lines.push(line);
-            start = end;
         }
     }
     lines
 }
 
-/// What came before a line, nearest first: the rest of its own line of the file, then the lines in `before`.
-pub fn above<'a>(beside: &'a [Line], before: &'a [u8]) -> impl Iterator<Item = Line> + 'a {
-    let before = before.strip_suffix(b"\n").unwrap_or(before);
-    let earlier = before
-        .rsplit(|byte| *byte == b'\n')
-        .flat_map(|bytes| split(bytes, 0).into_iter().rev());
-    beside.iter().rev().cloned().chain(earlier)
+fn split_at_tags(text: &str) -> Vec<&str> {
+    let mut pieces = Vec::new();
+    let mut start = 0;
+    if text.contains("]<std") || text.contains("[rank") {
+        for tag in regex!(r"\[[^\]\[ ]*[0-9]\]<std(?:out|err)>:|\[rank[0-9]+\]:").find_iter(text) {
+            let piece = &text[start..tag.start()];
+            // A tag that follows only prefixes is one more of them.
+            if prefix_length(piece) < piece.len() {
+                pieces.push(piece);
+                start = tag.start();
+            }
+        }
+    }
+    pieces.push(&text[start..]);
+    pieces
+}
+
+/// What came before a line.
+#[derive(Clone, Copy)]
+pub struct LinesAbove<'a> {
+    /// The earlier lines in its own line of the file.
+    pub beside: &'a [Line],
+    /// The end of the file before that.
+    pub before: &'a [u8],
+}
+
+impl LinesAbove<'_> {
+    /// The nearest first. Each is parsed only when it is asked for.
+    pub fn upwards(self) -> impl Iterator<Item = Line> {
+        let before = self.before.strip_suffix(b"\n").unwrap_or(self.before);
+        let mut earlier = before.rsplit(|byte| *byte == b'\n');
+        let mut beside = self.beside.iter().rev();
+        let mut waiting = Vec::new();
+        std::iter::from_fn(move || {
+            if let Some(line) = beside.next() {
+                return Some(line.clone());
+            }
+            if waiting.is_empty() {
+                waiting = split(earlier.next()?, 0);
+            }
+            waiting.pop()
+        })
+    }
 }
 
 /// The message in a line of a JSON log, such as Docker's.
 fn from_json(line: &str) -> Option<String> {
-    let entry: serde_json::Value = serde_json::from_str(line).ok()?;
-    let parts: Vec<&str> = [
+    const KEYS: &[&str] = &[
         "log",
         "textPayload",
         "message",
@@ -160,9 +204,14 @@ fn from_json(line: &str) -> Option<String> {
         "exception",
         "exc_info",
         "error",
-    ]
-    .iter()
-    .filter_map(|key| entry.get(key)?.as_str())
-    .collect();
-    (!parts.is_empty()).then(|| parts.join("\n"))
+    ];
+    let entry: serde_json::Value = serde_json::from_str(line).ok()?;
+    let parts: Vec<&str> = KEYS
+        .iter()
+        .filter_map(|key| entry.get(key)?.as_str())
+        .collect();
+    if parts.is_empty() {
+        return None;
+    }
+    Some(parts.join("\n"))
 }

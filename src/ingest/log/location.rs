@@ -3,20 +3,36 @@
 use crate::model::{Frame, Source};
 use crate::text::regex;
 
-/// Splits off a trailing `(name : 0x40)` or `(name + 0x40)`, and gives the name.
-fn legacy_tail(text: &str, sign: &str) -> Option<(usize, String)> {
-    let (before, offset) = text.strip_suffix(')')?.rsplit_once(sign)?;
-    offset
+/// cuda-memcheck's `BEFORE (function + 0x40)` or `BEFORE (function : 0x40)`.
+struct BracketedFunction<'a> {
+    before: &'a str,
+    function: &'a str,
+}
+
+fn bracketed_function<'a>(text: &'a str, sign: &str) -> Option<BracketedFunction<'a>> {
+    let (head, offset) = text.strip_suffix(')')?.rsplit_once(sign)?;
+    if !offset
         .strip_prefix("0x")?
         .bytes()
-        .all(|b| b.is_ascii_hexdigit())
-        .then_some(())?;
+        .all(|byte| byte.is_ascii_hexdigit())
+    {
+        return None;
+    }
     let mut depth = 0;
-    let (open, _) = before.char_indices().rev().find(|(_, c)| {
-        depth += i32::from(*c == ')') - i32::from(*c == '(');
-        depth < 0
-    })?;
-    Some((open, before[open + 1..].to_owned()))
+    for (at, c) in head.char_indices().rev() {
+        match c {
+            ')' => depth += 1,
+            '(' if depth > 0 => depth -= 1,
+            '(' => {
+                return Some(BracketedFunction {
+                    before: head[..at].trim(),
+                    function: &head[at + 1..],
+                });
+            }
+            _ => {}
+        }
+    }
+    None
 }
 
 fn without_offset(function: &str) -> &str {
@@ -29,49 +45,66 @@ fn without_offset(function: &str) -> &str {
 
 /// Reads what follows `at`, `Device Frame:` or `Host Frame:`.
 pub fn frame(text: &str) -> Frame {
-    let (mut text, mut module) = (text.trim(), None);
+    let mut text = text.trim();
+    let mut module = None;
     if let Some((before, after)) = text.rsplit_once("[0x") {
-        module = after
-            .split_once("] in ")
-            .map(|(_, module)| module.trim().to_owned());
         text = before.trim();
+        module = after.split_once("] in ").map(|(_, module)| module.trim());
     }
-    if let Some((open, function)) = legacy_tail(text, " + ") {
-        return Frame {
-            module: Some(text[..open].trim().to_owned()),
-            ..Frame::new(&function, None)
-        };
+    if let Some(host) = bracketed_function(text, " + ") {
+        let mut frame = Frame::new(host.function, None);
+        frame.module = Some(host.before.to_owned());
+        return frame;
     }
-    if let Some((open, _)) = legacy_tail(text, " : ") {
-        text = text[..open].trim();
+    if let Some(device) = bracketed_function(text, " : ") {
+        text = device.before;
     }
     if text.starts_with("0x") {
         text = text.split_once(" in ").map_or("", |(_, rest)| rest);
     }
-    // `path:line:function` is the older order. The test for a colon spares the pattern most frames.
-    let older = text
-        .as_bytes()
-        .windows(2)
-        .any(|pair| pair[0].is_ascii_digit() && pair[1] == b':');
-    let frame = if let Some(found) = older
-        .then(|| regex!(r"^([^(<]+?:[0-9]+):([^:].*)$").captures(text))
-        .flatten()
-    {
-        Frame::new(without_offset(&found[2]), Source::parse(&found[1]))
-    } else if let Some((function, place)) = text
-        .split_once(" in ")
-        .or(text.strip_prefix("in ").map(|place| ("", place)))
-    {
-        let source = Source::parse(place);
-        module = module.or(source.is_none().then(|| place.to_owned()));
-        Frame::new(without_offset(function), source)
+    let mut frame = source_then_function(text).unwrap_or_else(|| function_then_place(text));
+    if let Some(module) = module {
+        frame.module = Some(module.to_owned());
+    }
+    frame
+}
+
+/// `path:line:function`, the older order.
+fn source_then_function(text: &str) -> Option<Frame> {
+    // This spares the pattern most frames.
+    let mut pairs = text.as_bytes().windows(2);
+    if !pairs.any(|pair| pair[0].is_ascii_digit() && pair[1] == b':') {
+        return None;
+    }
+    let found = regex!(r"^([^(<]+?:[0-9]+):([^:].*)$").captures(text)?;
+    Some(Frame::new(
+        without_offset(&found[2]),
+        Source::parse(&found[1]),
+    ))
+}
+
+/// `function in PLACE`, where either may be missing, and the place is a source line or a module.
+fn function_then_place(text: &str) -> Frame {
+    if let Some((function, place)) = text.split_once(" in ") {
+        function_in(function, place)
+    } else if let Some(place) = text.strip_prefix("in ") {
+        function_in("", place)
     } else if text.starts_with(['/', '.']) {
-        module = Some(text.to_owned());
-        Frame::default()
+        Frame {
+            module: Some(text.to_owned()),
+            ..Frame::default()
+        }
     } else {
         Frame::new(without_offset(text), None)
-    };
-    Frame { module, ..frame }
+    }
+}
+
+fn function_in(function: &str, place: &str) -> Frame {
+    let mut frame = Frame::new(without_offset(function), Source::parse(place));
+    if frame.source.is_none() {
+        frame.module = Some(place.to_owned());
+    }
+    frame
 }
 
 #[cfg(test)]

@@ -1,17 +1,25 @@
 //! Finding the few lines of a log that matter, without splitting the rest into lines.
 
-use super::needles;
+use super::search::PhraseSearch;
 use crate::ingest::limits;
 use memchr::{memchr, memrchr};
 use std::io::{ErrorKind, Read};
 
 /// How much stays in the buffer behind a line, for the traceback above an error.
 const HISTORY: usize = 32 << 10;
-const CHUNK: usize = 256 << 10;
+/// The buffer starts small, since a run folder has thousands of tiny logs.
+const SMALLEST_READ: usize = 4 << 10;
+const LARGEST_READ: usize = 256 << 10;
 /// The pieces of an overlong line overlap by this much, so that a cut splits no message.
 const OVERLAP: usize = 512;
 
-pub struct Hit<'a> {
+#[derive(Clone, Copy)]
+pub enum WantedLine<'a> {
+    Next,
+    WithPhrase(&'a PhraseSearch),
+}
+
+pub struct ScannedLine<'a> {
     pub line: &'a [u8],
     pub before: &'a [u8],
     pub offset: u64,
@@ -52,54 +60,54 @@ impl Scanner {
         self.base + self.position as u64
     }
 
-    /// The next line that holds a needle or, with `every_line`, simply the next line.
-    pub fn next_line(&mut self, every_line: bool) -> Option<Hit<'_>> {
+    pub fn next_line(&mut self, wanted: WantedLine) -> Option<ScannedLine<'_>> {
         loop {
             if self.position == self.whole && !self.refill() {
                 return None;
             }
-            let unread = &self.buffer[self.position..self.whole];
-            let Some(at) = (if every_line {
-                Some(0)
-            } else {
-                needles::find(unread)
-            }) else {
-                self.position = self.whole;
-                continue;
+            let found = match wanted {
+                WantedLine::Next => Some(0),
+                WantedLine::WithPhrase(search) => {
+                    search.find(&self.buffer[self.position..self.whole])
+                }
             };
-            let start =
-                self.position + memrchr(b'\n', &unread[..at]).map_or(0, |newline| newline + 1);
-            let end = memchr(b'\n', &unread[at..])
-                .map_or(self.whole, |newline| self.position + at + newline);
-            self.position = (end + 1).min(self.whole);
-            return Some(Hit {
-                line: &self.buffer[start..end],
-                before: &self.buffer[start.saturating_sub(HISTORY)..start],
-                offset: self.base + start as u64,
-            });
+            match found {
+                Some(at) => return Some(self.take_line_around(self.position + at)),
+                None => self.position = self.whole,
+            }
         }
     }
 
+    fn take_line_around(&mut self, at: usize) -> ScannedLine<'_> {
+        let start = match memrchr(b'\n', &self.buffer[self.position..at]) {
+            Some(newline) => self.position + newline + 1,
+            None => self.position,
+        };
+        let end = match memchr(b'\n', &self.buffer[at..self.whole]) {
+            Some(newline) => at + newline,
+            None => self.whole,
+        };
+        self.position = (end + 1).min(self.whole);
+        ScannedLine {
+            line: &self.buffer[start..end],
+            before: &self.buffer[start.saturating_sub(HISTORY)..start],
+            offset: self.base + start as u64,
+        }
+    }
+
+    /// Reads on until there is something to scan, and returns whether there is.
     fn refill(&mut self) -> bool {
         self.position -= std::mem::take(&mut self.overlap);
         while !self.at_end {
-            let read_from = self.make_room();
-            match self.input.read(&mut self.buffer[read_from..]) {
-                Ok(0) => self.at_end = true,
-                Ok(length) => self.filled += length,
-                Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                Err(error) => (self.at_end, self.error) = (true, Some(error)),
-            }
-            let pending = &self.buffer[self.position..self.filled];
-            if let Some(newline) = memrchr(b'\n', &self.buffer[read_from..self.filled]) {
-                self.whole = read_from + newline + 1;
+            self.make_room();
+            let new_bytes = self.filled;
+            self.read_more();
+            if let Some(newline) = memrchr(b'\n', &self.buffer[new_bytes..self.filled]) {
+                self.whole = new_bytes + newline + 1;
                 return true;
-            } else if pending.len() > limits::LINE {
-                // A progress bar is one endless line, but each of its updates ends in a carriage return.
-                let update = memrchr(b'\r', pending).map(|at| self.position + at + 1);
-                self.whole = update.unwrap_or(self.filled);
-                self.overlap = if update.is_some() { 0 } else { OVERLAP };
-                self.cut_lines |= update.is_none();
+            }
+            if self.filled - self.position > limits::LINE {
+                self.cut_long_line();
                 return true;
             }
         }
@@ -107,19 +115,39 @@ impl Scanner {
         self.position < self.whole
     }
 
-    /// Returns where the free space starts. The buffer starts small, since a run folder has thousands of tiny logs.
-    fn make_room(&mut self) -> usize {
-        if self.buffer.len() - self.filled < 4096 {
-            let dropped = self.position.saturating_sub(HISTORY);
-            self.buffer.copy_within(dropped..self.filled, 0);
-            (self.position, self.filled, self.base) = (
-                self.position - dropped,
-                self.filled - dropped,
-                self.base + dropped as u64,
-            );
-            self.buffer
-                .resize(self.filled + (self.buffer.len() * 4).clamp(8192, CHUNK), 0);
+    fn read_more(&mut self) {
+        match self.input.read(&mut self.buffer[self.filled..]) {
+            Ok(0) => self.at_end = true,
+            Ok(length) => self.filled += length,
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) => {
+                self.at_end = true;
+                self.error = Some(error);
+            }
         }
-        self.filled
+    }
+
+    /// A progress bar is one endless line, but each of its updates ends in a carriage return, where a cut loses nothing.
+    fn cut_long_line(&mut self) {
+        if let Some(update_end) = memrchr(b'\r', &self.buffer[self.position..self.filled]) {
+            self.whole = self.position + update_end + 1;
+        } else {
+            self.whole = self.filled;
+            self.overlap = OVERLAP;
+            self.cut_lines = true;
+        }
+    }
+
+    fn make_room(&mut self) {
+        if self.buffer.len() - self.filled >= SMALLEST_READ {
+            return;
+        }
+        let dropped = self.position.saturating_sub(HISTORY);
+        self.buffer.copy_within(dropped..self.filled, 0);
+        self.position -= dropped;
+        self.filled -= dropped;
+        self.base += dropped as u64;
+        let room = (self.buffer.len() * 4).clamp(2 * SMALLEST_READ, LARGEST_READ);
+        self.buffer.resize(self.filled + room, 0);
     }
 }

@@ -1,6 +1,6 @@
 //! The Python traceback above an error line.
 
-use super::line::Line;
+use super::line::{Line, LinesAbove};
 use crate::ingest::limits;
 use crate::model::{Frame, Source};
 use crate::text::regex;
@@ -12,38 +12,50 @@ const STANDARD_GAP: usize = 6;
 /// Other ranks' lines count too.
 const LINES_SEARCHED: usize = 2000;
 
-/// The frames, innermost first, and the rank that a logger put on the traceback's first line.
-/// `earlier` runs upwards from `error`.
-pub fn above(error: &Line, earlier: impl Iterator<Item = Line>) -> (Vec<Frame>, Option<u32>) {
-    let (mut frames, mut gap, mut arrow) = (Vec::new(), 0, None);
-    // A logger puts its prefix only on the first line of a message.
-    let is_header = |line: &Line| {
-        error.stream() == (None, None) && line.whole.contains("Traceback (most recent")
-    };
-    for line in earlier
-        .take(LINES_SEARCHED)
-        .filter(|line| line.stream() == error.stream() || is_header(line))
-    {
+const HEADING: &str = "Traceback (most recent";
+
+#[derive(Default)]
+pub struct Traceback {
+    /// Innermost first.
+    pub frames: Vec<Frame>,
+    /// The rank that a logger put on its first line.
+    pub rank: Option<u32>,
+}
+
+pub fn above(error: &Line, above: LinesAbove) -> Traceback {
+    let mut traceback = Traceback::default();
+    let mut lines_since_frame = 0;
+    let mut arrow = None;
+    for line in above.upwards().take(LINES_SEARCHED) {
+        let is_heading = line.whole.contains(HEADING);
+        // A logger puts its prefix only on the first line of a message.
+        if line.writer != error.writer && !(is_heading && error.writer.is_unknown()) {
+            continue;
+        }
         let text = line.text();
         if let Some(found) = regex!(r"^\s*-+> *([0-9]+) ").captures(text) {
             arrow = found[1].parse().ok();
         }
-        match frame(text, arrow) {
-            Some(_) if frames.is_empty() && gap > STANDARD_GAP && text.contains("File \"") => break,
-            Some(frame) => {
-                frames.push(frame);
-                (gap, arrow) = (0, None);
+        if let Some(frame) = frame(text, arrow) {
+            let is_far = traceback.frames.is_empty() && lines_since_frame > STANDARD_GAP;
+            if is_far && text.contains("File \"") {
+                break;
             }
-            None => gap += 1,
+            traceback.frames.push(frame);
+            lines_since_frame = 0;
+            arrow = None;
+        } else {
+            lines_since_frame += 1;
         }
-        if text.contains("Traceback (most recent") {
-            let rank = line.any_rank().filter(|_| !frames.is_empty());
-            return (frames, rank);
-        } else if gap > CODE_LINES || frames.len() == limits::FRAMES {
+        if is_heading && !traceback.frames.is_empty() {
+            traceback.rank = line.any_rank();
+        }
+        if is_heading || lines_since_frame > CODE_LINES || traceback.frames.len() == limits::FRAMES
+        {
             break;
         }
     }
-    (frames, None)
+    traceback
 }
 
 /// `arrow` is the marked line below it, which old IPython gives in place of a number.
@@ -58,17 +70,13 @@ fn frame(text: &str, arrow: Option<u32>) -> Option<Frame> {
         regex!(r"^(?P<file>[^ :]+\.py|<ipython-input[^>]*>) in (?P<function>[^ (]+)"),
     ];
     let found = forms.iter().find_map(|form| form.captures(text))?;
-    let line = found
-        .name("line")
-        .and_then(|line| line.as_str().parse().ok())
-        .or(arrow)?;
-    Some(Frame::new(
-        found
-            .name("function")
-            .map_or("", |function| function.as_str()),
-        Some(Source {
-            file: found["file"].to_owned(),
-            line,
-        }),
-    ))
+    let line = match found.name("line") {
+        Some(line) => line.as_str().parse().ok()?,
+        None => arrow?,
+    };
+    let function = found
+        .name("function")
+        .map_or("", |function| function.as_str());
+    let file = found["file"].to_owned();
+    Some(Frame::new(function, Some(Source { file, line })))
 }

@@ -1,17 +1,22 @@
 //! The driver's Xid lines in the kernel log.
 
-use super::Found;
-use super::line::Line;
+use super::line::{Line, LinesAbove};
+use super::parser::{LineClaim, LineParser, ParsedLog};
 use crate::ingest::wording;
 use crate::knowledge::{Suspect, Xid};
 use crate::model::{Access, Address, Kind, Origin, Record};
 use crate::text::{clip, regex};
 
+const XID: &str = "NVRM: Xid";
+
 /// The record for an Xid line.
 pub fn parse(line: &str) -> Option<Record> {
-    line.contains(": Xid").then_some(())?;
+    if !line.contains(XID) {
+        return None;
+    }
     let found = regex!(r"NVRM: Xid \((?:PCI:)?([^)]*)\): ([0-9]+),? ?(.*)").captures(line)?;
-    let (number, rest) = (found[2].parse().ok()?, &found[3]);
+    let number = found[2].parse().ok()?;
+    let rest = &found[3];
     let xid = Xid::get(number);
     let kind = match xid.suspect {
         Suspect::Hardware | Suspect::Recoverable => Kind::GpuHardware,
@@ -45,14 +50,19 @@ pub fn parse(line: &str) -> Option<Record> {
     Some(record)
 }
 
-/// Returns whether the line was an Xid.
-pub fn read(line: &Line, found: &mut Found) -> bool {
-    parse(&line.whole)
-        .map(|record| {
-            found.push(Record {
-                offset: line.offset,
-                ..record
-            })
-        })
-        .is_some()
+pub struct XidParser;
+
+impl LineParser for XidParser {
+    fn phrases(&self) -> Vec<&'static str> {
+        vec![XID]
+    }
+
+    fn read(&mut self, line: &Line, _: LinesAbove, parsed: &mut ParsedLog) -> LineClaim {
+        let Some(mut record) = parse(&line.whole) else {
+            return LineClaim::Passed;
+        };
+        record.offset = line.offset;
+        parsed.push(record);
+        LineClaim::Taken
+    }
 }

@@ -2,7 +2,7 @@
 
 use super::tree::{Node, Tree};
 use crate::ingest::limits;
-use quick_xml::events::Event;
+use quick_xml::events::{BytesRef, Event};
 use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Read};
 
@@ -13,18 +13,18 @@ const STACK_END: &[u8] = b"</hostStack>";
 const STACKS_KEPT: usize = 16;
 
 /// Stops quick-xml from buffering one endless tag or text.
-struct Rationed {
+struct RecordSizeLimit {
     input: Box<dyn Read>,
-    left: usize,
+    bytes_left: usize,
 }
 
-impl Read for Rationed {
+impl Read for RecordSizeLimit {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.input.read(buffer)?;
-        self.left = self
-            .left
-            .checked_sub(length)
-            .ok_or_else(|| io::Error::other("a record is past the limit of 4 MiB"))?;
+        if length > self.bytes_left {
+            return Err(io::Error::other("a record is past the limit of 4 MiB"));
+        }
+        self.bytes_left -= length;
         Ok(length)
     }
 }
@@ -36,18 +36,39 @@ struct KnownStack {
     frames: Tree,
 }
 
-pub struct Trees {
-    reader: quick_xml::Reader<BufReader<Rationed>>,
-    buffer: Vec<u8>,
-    tree: Tree,
-    /// The latest first.
-    stacks: VecDeque<KnownStack>,
-    in_root: bool,
-    /// Set at the end: whether the root was closed, or else what stopped us.
-    pub outcome: Option<Result<(), String>>,
+/// A host stack that is being parsed, and will be known once it is closed.
+struct NewStack {
+    element: usize,
+    bytes: Vec<u8>,
+    /// What `bytes_unparsed` will be at its end.
+    unparsed_at_end: usize,
 }
 
-impl Trees {
+#[derive(PartialEq, Eq)]
+pub enum XmlProgress {
+    Reading,
+    /// The root was closed.
+    Whole,
+    /// What stopped us.
+    Damaged(String),
+}
+
+pub struct TreeStream {
+    reader: quick_xml::Reader<BufReader<RecordSizeLimit>>,
+    event_buffer: Vec<u8>,
+    tree: Tree,
+    /// The elements of the tree that are not closed yet, the outermost first.
+    open: Vec<usize>,
+    /// Whether the innermost open element has no children so far. Only then is text kept.
+    in_leaf: bool,
+    in_root: bool,
+    /// The latest first.
+    known_stacks: VecDeque<KnownStack>,
+    new_stack: Option<NewStack>,
+    pub progress: XmlProgress,
+}
+
+impl TreeStream {
     pub fn new(input: Box<dyn Read>) -> Self {
         // Bytes that are not UTF-8 become replacement characters rather than an error.
         let decoded = encoding_rs_io::DecodeReaderBytesBuilder::new()
@@ -55,19 +76,22 @@ impl Trees {
             .strip_bom(true)
             .build_with_buffer(input, vec![0; BUFFER])
             .expect("the buffer holds a character");
-        let input = Rationed {
+        let input = RecordSizeLimit {
             input: Box::new(decoded),
-            left: limits::XML_RECORD,
+            bytes_left: limits::XML_RECORD,
         };
         let mut reader = quick_xml::Reader::from_reader(BufReader::with_capacity(BUFFER, input));
         reader.config_mut().allow_dangling_amp = true;
-        Trees {
+        TreeStream {
             reader,
-            buffer: Vec::new(),
+            event_buffer: Vec::new(),
             tree: Tree::default(),
-            stacks: VecDeque::new(),
+            open: Vec::new(),
+            in_leaf: false,
             in_root: false,
-            outcome: None,
+            known_stacks: VecDeque::new(),
+            new_stack: None,
+            progress: XmlProgress::Reading,
         }
     }
 
@@ -79,130 +103,145 @@ impl Trees {
 
     /// The next child of the root. One that is cut comes with the elements that were whole.
     pub fn next_tree(&mut self) -> Option<Node<'_>> {
-        if self.outcome.is_some() {
+        if self.progress != XmlProgress::Reading {
             return None;
         }
         self.tree.clear();
-        self.reader.get_mut().get_mut().left = limits::XML_RECORD;
-        let mut open = Vec::new();
-        if let Err(cause) = self.fill(&mut open) {
-            self.outcome = Some(Err(cause));
-            open.into_iter().for_each(|at| self.tree.close(at, false));
+        self.new_stack = None;
+        self.reader.get_mut().get_mut().bytes_left = limits::XML_RECORD;
+        let mut buffer = std::mem::take(&mut self.event_buffer);
+        if let Err(cause) = self.fill_tree(&mut buffer) {
+            self.progress = XmlProgress::Damaged(cause);
+            for element in self.open.drain(..) {
+                self.tree.close(element);
+            }
         }
+        self.event_buffer = buffer;
         self.tree.root()
     }
 
-    fn fill(&mut self, open: &mut Vec<usize>) -> Result<(), String> {
-        // Whether the innermost open element has no children so far. Only then is text kept.
-        let mut in_leaf = false;
-        // A host stack that is being parsed: its element, its bytes, and what `unread` will be at its end.
-        let mut new_stack = None;
-        loop {
-            self.buffer.clear();
-            if !in_leaf {
+    fn fill_tree(&mut self, buffer: &mut Vec<u8>) -> Result<(), String> {
+        while self.progress == XmlProgress::Reading {
+            buffer.clear();
+            if !self.in_leaf {
                 skip_indentation(self.reader.get_mut());
             }
-            let event =
-                self.reader
-                    .read_event_into(&mut self.buffer)
-                    .map_err(|error| match error {
-                        quick_xml::Error::Io(cause) => cause.to_string(),
-                        other => other.to_string(),
-                    })?;
-            let closes = matches!(event, Event::Empty(_) | Event::End(_));
-            let opens_stack =
-                open.len() == 1 && matches!(&event, Event::Start(tag) if tag.name().0 == STACK);
-            match event {
+            match self.reader.read_event_into(buffer).map_err(cause)? {
                 Event::Start(_) if !self.in_root => self.in_root = true,
-                Event::Empty(_) if !self.in_root => return self.outcome.insert(Ok(())).clone(),
-                Event::End(_) if open.is_empty() => return self.outcome.insert(Ok(())).clone(),
-                Event::Start(tag) | Event::Empty(tag) => {
-                    if open.len() == limits::XML_DEPTH {
-                        return Err(format!(
-                            "it is nested deeper than the limit of {}",
-                            limits::XML_DEPTH
-                        ));
-                    }
-                    open.push(self.tree.open(tag.name().0));
-                    in_leaf = true;
-                }
-                Event::Text(text) if in_leaf => self.tree.push_text(&text),
-                Event::CData(text) if in_leaf => self.tree.push_text(&text),
-                // Only the standard entities are expanded; any other stays as it was written.
-                Event::GeneralRef(name) if in_leaf => {
-                    match (
-                        name.resolve_char_ref(),
-                        quick_xml::escape::resolve_xml_entity(&name),
-                    ) {
-                        (Ok(Some(character)), _) => {
-                            self.tree.push_text(character.encode_utf8(&mut [0; 4]))
-                        }
-                        (_, Some(text)) => self.tree.push_text(text),
-                        _ => self.tree.push_text(&format!("&{};", &*name)),
+                Event::Empty(_) if !self.in_root => self.progress = XmlProgress::Whole,
+                Event::End(_) if self.open.is_empty() => self.progress = XmlProgress::Whole,
+                Event::Start(tag) => {
+                    self.open_element(tag.name().0)?;
+                    if self.open.len() == 2 && tag.name().0 == STACK {
+                        self.begin_stack();
                     }
                 }
+                Event::Empty(tag) => {
+                    self.open_element(tag.name().0)?;
+                    self.close_element();
+                }
+                Event::End(_) => self.close_element(),
+                Event::Text(text) if self.in_leaf => self.tree.push_text(&text),
+                Event::CData(text) if self.in_leaf => self.tree.push_text(&text),
+                Event::GeneralRef(entity) if self.in_leaf => self.push_entity(&entity),
                 Event::Eof => return Err("it ends in the middle".into()),
                 _ => {}
             }
-            if opens_stack {
-                in_leaf = false;
-                if !self.skip_known_stack() {
-                    new_stack = self
-                        .stack_ahead()
-                        .map(|bytes| (open[1], self.unread() - bytes.len(), bytes));
-                }
-            } else if let Some(at) = open.pop_if(|_| closes) {
-                self.tree.close(at, std::mem::take(&mut in_leaf));
-                // It may have ended elsewhere than it seemed to, as when a comment holds its closing tag.
-                if let Some((_, _, bytes)) =
-                    new_stack.take_if(|new| (new.0, new.1) == (at, self.unread()))
-                {
-                    self.stacks.truncate(STACKS_KEPT - 1);
-                    self.stacks.push_front(KnownStack {
-                        bytes,
-                        frames: self.tree.inside(at),
-                    });
-                }
-                if open.is_empty() {
-                    return Ok(());
-                }
+            if self.open.is_empty() && self.tree.root().is_some() {
+                break;
             }
+        }
+        Ok(())
+    }
+
+    fn open_element(&mut self, name: &str) -> Result<(), String> {
+        if self.open.len() == limits::XML_DEPTH {
+            return Err(format!(
+                "it is nested deeper than the limit of {}",
+                limits::XML_DEPTH
+            ));
+        }
+        self.open.push(self.tree.open(name));
+        self.in_leaf = true;
+        Ok(())
+    }
+
+    fn close_element(&mut self) {
+        let Some(element) = self.open.pop() else {
+            return;
+        };
+        if self.in_leaf {
+            self.tree.keep_text(element);
+            self.in_leaf = false;
+        }
+        self.tree.close(element);
+        if let Some(stack) = self.new_stack.take_if(|stack| stack.element == element) {
+            self.remember(stack);
         }
     }
 
-    /// What is left of this record's ration, which falls by one for each byte parsed.
-    fn unread(&self) -> usize {
-        let input = self.reader.get_ref();
-        input.get_ref().left + input.buffer().len()
+    /// Only the standard entities are expanded; any other stays as it was written.
+    fn push_entity(&mut self, entity: &BytesRef) {
+        if let Ok(Some(character)) = entity.resolve_char_ref() {
+            self.tree.push_text(character.encode_utf8(&mut [0; 4]));
+        } else if let Some(text) = quick_xml::escape::resolve_xml_entity(entity) {
+            self.tree.push_text(text);
+        } else {
+            self.tree.push_text(&format!("&{};", &**entity));
+        }
     }
 
-    fn stack_ahead(&self) -> Option<Vec<u8>> {
-        let ahead = self.reader.get_ref().buffer();
-        Some(ahead[..memchr::memmem::find(ahead, STACK_END)? + STACK_END.len()].to_vec())
-    }
-
-    /// Leaves the closing tag, for quick-xml to match.
-    fn skip_known_stack(&mut self) -> bool {
+    /// Copies in a stack that was seen before, and leaves only its closing tag for quick-xml to match.
+    fn begin_stack(&mut self) {
+        self.in_leaf = false;
+        let unparsed = self.bytes_unparsed();
         let input = self.reader.get_mut();
-        let Some(known) = self
-            .stacks
+        let ahead = input.buffer();
+        if let Some(known) = self
+            .known_stacks
             .iter()
-            .find(|known| input.buffer().starts_with(&known.bytes))
-        else {
-            return false;
-        };
-        input.consume(known.bytes.len() - STACK_END.len());
-        self.tree.append(&known.frames);
-        true
+            .find(|known| ahead.starts_with(&known.bytes))
+        {
+            input.consume(known.bytes.len() - STACK_END.len());
+            self.tree.append(&known.frames);
+        } else if let Some(end_tag_at) = memchr::memmem::find(ahead, STACK_END) {
+            let length = end_tag_at + STACK_END.len();
+            self.new_stack = Some(NewStack {
+                element: self.open[1],
+                bytes: ahead[..length].to_vec(),
+                unparsed_at_end: unparsed - length,
+            });
+        }
+    }
+
+    fn remember(&mut self, stack: NewStack) {
+        // It may have ended elsewhere than it seemed to, as when a comment holds its closing tag.
+        if stack.unparsed_at_end != self.bytes_unparsed() {
+            return;
+        }
+        self.known_stacks.truncate(STACKS_KEPT - 1);
+        self.known_stacks.push_front(KnownStack {
+            bytes: stack.bytes,
+            frames: self.tree.inside(stack.element),
+        });
+    }
+
+    /// What is left of this record's limit, which falls by one for each byte parsed.
+    fn bytes_unparsed(&self) -> usize {
+        let input = self.reader.get_ref();
+        input.get_ref().bytes_left + input.buffer().len()
+    }
+}
+
+fn cause(error: quick_xml::Error) -> String {
+    match error {
+        quick_xml::Error::Io(cause) => cause.to_string(),
+        other => other.to_string(),
     }
 }
 
 /// Half of the events would otherwise be white space between tags.
-fn skip_indentation(input: &mut BufReader<Rationed>) {
-    let blank = input
-        .buffer()
-        .iter()
-        .take_while(|byte| byte.is_ascii_whitespace())
-        .count();
-    input.consume(blank);
+fn skip_indentation(input: &mut BufReader<RecordSizeLimit>) {
+    let ahead = input.buffer();
+    input.consume(ahead.len() - ahead.trim_ascii_start().len());
 }

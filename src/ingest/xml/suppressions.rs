@@ -1,10 +1,10 @@
 //! NVIDIA's suppression files: sanitizer XML, edited by hand into patterns.
 
-use super::stream::Trees;
+use super::record::{direction, frames, race_sides};
+use super::stream::{TreeStream, XmlProgress};
 use super::tree::Node;
-use super::{frames, race_sides};
-use crate::ingest::{Content, Input};
-use crate::model::{Access, FramePattern, NvidiaRule, Suppression};
+use crate::ingest::input::{Content, Input};
+use crate::model::{FramePattern, NvidiaRule, Suppression};
 use crate::rundir;
 use anyhow::{Context, Result, bail};
 use std::path::Path;
@@ -22,8 +22,7 @@ fn rule(record: Node) -> Option<NvidiaRule> {
     let what = record.child("what").unwrap_or(record);
     let side = |side: Node| {
         (
-            side.field(&["direction"])
-                .and_then(|word| Access::parse(&word)),
+            direction(side),
             side.child("where").map(pattern).unwrap_or_default(),
         )
     };
@@ -52,7 +51,8 @@ pub fn read_suppressions(path: &Path) -> Result<Vec<Suppression>> {
             "{name} is not a sanitizer suppression file: it has no <ComputeSanitizerOutput>. Rules in TOML go in cutriage.toml"
         );
     }
-    let (mut trees, mut rules) = (Trees::new(input.reader), Vec::new());
+    let mut trees = TreeStream::new(input.reader);
+    let mut rules = Vec::new();
     while let Some(record) = trees.next_tree() {
         let reason = format!("record {} of {name}", rules.len() + 1);
         let nvidia = rule(record).with_context(|| {
@@ -64,13 +64,11 @@ pub fn read_suppressions(path: &Path) -> Result<Vec<Suppression>> {
             ..Suppression::default()
         });
     }
-    match trees.outcome {
-        Some(Err(cause)) => {
-            bail!(
-                "{name} is not well-formed XML near record {}: {cause}. Mend it, or leave it out",
-                rules.len().max(1)
-            )
-        }
-        _ => Ok(rules),
+    if let XmlProgress::Damaged(cause) = trees.progress {
+        bail!(
+            "{name} is not well-formed XML near record {}: {cause}. Mend it, or leave it out",
+            rules.len().max(1)
+        );
     }
+    Ok(rules)
 }

@@ -4,7 +4,7 @@ use crate::text::{number, printable};
 use std::borrow::Cow;
 use std::ops::Range;
 
-struct Entry {
+struct Element {
     name: Range<usize>,
     text: Range<usize>,
     /// One past its last descendant.
@@ -15,17 +15,20 @@ struct Entry {
 #[derive(Default)]
 pub struct Tree {
     strings: String,
-    entries: Vec<Entry>,
+    elements: Vec<Element>,
 }
 
 impl Tree {
     pub fn clear(&mut self) {
         self.strings.clear();
-        self.entries.clear();
+        self.elements.clear();
     }
 
     pub fn root(&self) -> Option<Node<'_>> {
-        (!self.entries.is_empty()).then_some(Node { tree: self, at: 0 })
+        if self.elements.is_empty() {
+            return None;
+        }
+        Some(Node { tree: self, at: 0 })
     }
 
     /// Starts an element, and returns the number to close it by.
@@ -33,24 +36,25 @@ impl Tree {
         let start = self.strings.len();
         self.strings.push_str(name);
         let end = self.strings.len();
-        self.entries.push(Entry {
+        self.elements.push(Element {
             name: start..end,
             text: end..end,
             end: 0,
         });
-        self.entries.len() - 1
+        self.elements.len() - 1
     }
 
     pub fn push_text(&mut self, text: &str) {
         self.strings.push_str(text);
     }
 
-    /// With `has_text`, all that was pushed since it was opened is its text.
-    pub fn close(&mut self, at: usize, has_text: bool) {
-        self.entries[at].end = self.entries.len();
-        if has_text {
-            self.entries[at].text.end = self.strings.len();
-        }
+    /// Makes all that was pushed since the element was opened its text.
+    pub fn keep_text(&mut self, at: usize) {
+        self.elements[at].text.end = self.strings.len();
+    }
+
+    pub fn close(&mut self, at: usize) {
+        self.elements[at].end = self.elements.len();
     }
 
     /// A copy of what is inside the element that was closed last.
@@ -65,18 +69,22 @@ impl Tree {
     }
 
     fn append_from(&mut self, other: &Tree, first: usize) {
-        let Some(from) = other.entries.get(first).map(|entry| entry.name.start) else {
+        let Some(first_element) = other.elements.get(first) else {
             return;
         };
-        let (to, before) = (self.strings.len(), self.entries.len());
-        let moved = |range: &Range<usize>| range.start - from + to..range.end - from + to;
-        self.strings.push_str(&other.strings[from..]);
-        self.entries
-            .extend(other.entries[first..].iter().map(|entry| Entry {
-                name: moved(&entry.name),
-                text: moved(&entry.text),
-                end: entry.end - first + before,
-            }));
+        let old_start = first_element.name.start;
+        let new_start = self.strings.len();
+        let new_first = self.elements.len();
+        let moved = |range: &Range<usize>| {
+            range.start - old_start + new_start..range.end - old_start + new_start
+        };
+        self.strings.push_str(&other.strings[old_start..]);
+        let copies = other.elements[first..].iter().map(|element| Element {
+            name: moved(&element.name),
+            text: moved(&element.text),
+            end: element.end - first + new_first,
+        });
+        self.elements.extend(copies);
     }
 }
 
@@ -88,18 +96,27 @@ pub struct Node<'a> {
 
 impl<'a> Node<'a> {
     pub fn name(self) -> &'a str {
-        &self.tree.strings[self.tree.entries[self.at].name.clone()]
+        &self.tree.strings[self.tree.elements[self.at].name.clone()]
     }
 
     pub fn text(self) -> Cow<'a, str> {
-        printable(self.tree.strings[self.tree.entries[self.at].text.clone()].trim())
+        printable(self.tree.strings[self.tree.elements[self.at].text.clone()].trim())
     }
 
-    pub fn children(self) -> impl Iterator<Item = Node<'a>> {
-        let (entries, end) = (&self.tree.entries, self.tree.entries[self.at].end);
-        let within = move |at: usize| (at < end).then_some(at);
-        std::iter::successors(within(self.at + 1), move |at| within(entries[*at].end))
-            .map(move |at| Node { at, ..self })
+    pub fn nonempty_text(self) -> Option<String> {
+        let text = self.text();
+        if text.is_empty() {
+            return None;
+        }
+        Some(text.into_owned())
+    }
+
+    pub fn children(self) -> ChildNodes<'a> {
+        ChildNodes {
+            tree: self.tree,
+            next: self.at + 1,
+            end: self.tree.elements[self.at].end,
+        }
     }
 
     pub fn child(self, name: &str) -> Option<Node<'a>> {
@@ -110,13 +127,32 @@ impl<'a> Node<'a> {
     pub fn field(self, names: &[&str]) -> Option<String> {
         names
             .iter()
-            .filter_map(|name| self.child(name))
-            .map(Node::text)
-            .find(|text| !text.is_empty())
-            .map(Cow::into_owned)
+            .find_map(|name| self.child(name)?.nonempty_text())
     }
 
     pub fn number(self, names: &[&str]) -> Option<u64> {
         number(&self.field(names)?)
+    }
+}
+
+pub struct ChildNodes<'a> {
+    tree: &'a Tree,
+    next: usize,
+    end: usize,
+}
+
+impl<'a> Iterator for ChildNodes<'a> {
+    type Item = Node<'a>;
+
+    fn next(&mut self) -> Option<Node<'a>> {
+        if self.next >= self.end {
+            return None;
+        }
+        let at = self.next;
+        self.next = self.tree.elements[at].end;
+        Some(Node {
+            tree: self.tree,
+            at,
+        })
     }
 }

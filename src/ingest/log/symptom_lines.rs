@@ -1,0 +1,56 @@
+//! Lines that are no GPU fault, but may follow one or explain a failure.
+
+use super::line::{Line, LinesAbove};
+use super::parser::{LineClaim, LineParser, ParsedLog};
+use super::prose;
+use crate::ingest::facts::SeenSymptom;
+use crate::ingest::limits;
+use crate::knowledge::{SYMPTOMS, Symptom};
+use crate::model::{CountedError, NoteCode, extend_unique};
+use crate::text::clip;
+
+pub struct SymptomParser;
+
+fn first_sighting(symptom: &'static Symptom, line: &Line) -> SeenSymptom {
+    let mut lines = CountedError {
+        summary: symptom.summary.clone(),
+        count: 1,
+        ranks: Vec::new(),
+        example: clip(line.text().trim(), 300).into_owned(),
+    };
+    // A rank in the launcher's words is one that it stopped, not one that spoke.
+    if symptom.code != NoteCode::Launcher {
+        lines.ranks.extend(line.any_rank());
+    }
+    SeenSymptom { symptom, lines }
+}
+
+impl LineParser for SymptomParser {
+    fn phrases(&self) -> Vec<&'static str> {
+        let phrases = SYMPTOMS.symptom.iter().flat_map(|symptom| &symptom.phrases);
+        phrases.map(String::as_str).collect()
+    }
+
+    fn read(&mut self, line: &Line, _: LinesAbove, parsed: &mut ParsedLog) -> LineClaim {
+        let Some(symptom) = Symptom::in_line(line.text()) else {
+            return LineClaim::Passed;
+        };
+        if prose::is_source_code(line.text()) {
+            return LineClaim::Passed;
+        }
+        let symptoms = &mut parsed.facts.symptoms;
+        match symptoms
+            .iter_mut()
+            .find(|seen| seen.symptom.code == symptom.code)
+        {
+            Some(seen) => {
+                seen.lines.count += 1;
+                if seen.lines.ranks.len() < limits::WRITERS {
+                    extend_unique(&mut seen.lines.ranks, line.writer.rank);
+                }
+            }
+            None => symptoms.push(first_sighting(symptom, line)),
+        }
+        LineClaim::Passed
+    }
+}
