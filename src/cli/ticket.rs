@@ -2,10 +2,12 @@
 
 use super::shared::{self, Known, Tools};
 use crate::text::{and_list, printable, quote};
-use crate::ticket::{self, Wishes};
+use crate::ticket::{self, CoreDumps, SourceCode, Ticket, TicketRequest};
 use crate::{console, exit, rundir};
 use anyhow::{Context, Result};
-use std::path::PathBuf;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use tempfile::NamedTempFile;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,83 +33,99 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result<i32> {
+    let config = args.known.config()?;
     let options = args
         .known
-        .analysis(&args.tools, args.known.rules(&args.known.config()?)?)?;
-    let (mut paths, mut copies) = (shared::or_last_run(args.paths)?, Vec::new());
+        .analysis(&args.tools, args.known.rules(&config)?)?;
+    let mut paths = shared::or_last_run(args.paths)?;
     // A pipe can be read only once, and the bundle needs it again.
-    for path in paths
-        .iter_mut()
-        .filter(|path| *path == "-" || (path.exists() && !path.is_file() && !path.is_dir()))
-    {
-        let mut copy = tempfile::NamedTempFile::new()
-            .context("cannot make a temporary file. Point TMPDIR at a writable folder")?;
-        let mut input: Box<dyn std::io::Read> = if path.as_os_str() == "-" {
-            Box::new(std::io::stdin())
-        } else {
-            Box::new(std::fs::File::open(&path)?)
-        };
-        std::io::copy(&mut input, &mut copy).context("cannot read the pipe")?;
-        *path = copy.path().to_owned();
-        copies.push(copy);
+    let mut copies = Vec::new();
+    for path in &mut paths {
+        if is_pipe(path) {
+            let copy = copy_of_pipe(path)?;
+            *path = copy.path().to_owned();
+            copies.push(copy);
+        }
     }
-    let ticket = ticket::write(
-        &paths,
-        args.out.as_deref(),
-        &Wishes {
-            finding: args.finding,
-            no_source: args.no_source,
-            include_cores: args.include_cores,
-        },
-        &options,
-    )?;
-    let file = |name: &str| quote(rundir::shown(&ticket.folder.join(name)));
-    let mut rows = vec![
-        ("Wrote", file("ticket.md")),
-        ("", file("ticket.html")),
-        ("", file("bundle.tar.gz")),
-    ];
-    rows.push((
-        "Redacted",
-        if ticket.redacted.is_empty() {
-            "nothing: no secret or name was recognised".into()
+    let request = TicketRequest {
+        paths,
+        out: args.out,
+        finding: args.finding,
+        source_code: if args.no_source {
+            SourceCode::LeftOut
         } else {
-            and_list(&ticket.redacted)
+            SourceCode::Quoted
         },
-    ));
-    rows.extend(
-        ticket
-            .trimmed
-            .iter()
-            .take(8)
-            .map(|what| ("Trimmed", what.clone())),
-    );
-    rows.extend((ticket.trimmed.len() > 8).then(|| {
-        (
-            "Trimmed",
-            "more, which the bundle's manifest.json lists".into(),
-        )
-    }));
-    rows.extend(args.include_cores.then(|| {
-        (
+        core_dumps: if args.include_cores {
+            CoreDumps::Included
+        } else {
+            CoreDumps::LeftOut
+        },
+        private_words: Vec::new(),
+    };
+    let ticket = ticket::write(&request, &options)?;
+    console::to_stdout(&summary(&ticket, request.core_dumps))?;
+    Ok(exit::CLEAN)
+}
+
+fn is_pipe(path: &Path) -> bool {
+    path == "-" || (path.exists() && !path.is_file() && !path.is_dir())
+}
+
+fn copy_of_pipe(path: &Path) -> Result<NamedTempFile> {
+    let mut copy = NamedTempFile::new()
+        .context("cannot make a temporary file. Point TMPDIR at a writable folder")?;
+    let mut pipe: Box<dyn Read> = if path == "-" {
+        Box::new(std::io::stdin())
+    } else {
+        Box::new(std::fs::File::open(path)?)
+    };
+    std::io::copy(&mut pipe, &mut copy).context("cannot read the pipe")?;
+    Ok(copy)
+}
+
+fn row(label: &str, value: &str) -> String {
+    format!("{0}{label:10}{0:#}{1}\n", console::BOLD, printable(value))
+}
+
+fn rows_of_omissions(label: &str, omissions: &[String]) -> String {
+    const MOST: usize = 8;
+    let mut rows = String::new();
+    for omission in omissions.iter().take(MOST) {
+        rows += &row(label, omission);
+    }
+    if omissions.len() > MOST {
+        rows += &row(label, "more, which the bundle's manifest.json lists");
+    }
+    rows
+}
+
+fn summary(ticket: &Ticket, core_dumps: CoreDumps) -> String {
+    let file = |name: &str| quote(rundir::shown(&ticket.folder.join(name)));
+    let mut rows = row("Wrote", &file(ticket::MARKDOWN));
+    rows += &row("", &file(ticket::HTML));
+    rows += &row("", &file(ticket::BUNDLE));
+    if ticket.redacted.is_empty() {
+        rows += &row("Redacted", "nothing: no secret or name was recognised");
+    } else {
+        rows += &row("Redacted", &and_list(&ticket.redacted));
+    }
+    rows += &rows_of_omissions("Trimmed", &ticket.omissions.trimmed);
+    rows += &rows_of_omissions("Missing", &ticket.omissions.unreadable);
+    if core_dumps == CoreDumps::Included {
+        rows += &row(
             "Careful",
-            "core dumps are not redacted, and can hold model data".into(),
-        )
-    }));
-    rows.push((
+            "core dumps are not redacted, and can hold model data",
+        );
+    }
+    rows += &row(
         "Before",
-        "you post it, read ticket.md and add a reproducer. Nothing was uploaded.".into(),
-    ));
-    rows.push((
+        "you post it, read ticket.md and add a reproducer. Nothing was uploaded.",
+    );
+    let title = quote(&ticket.title);
+    let body = file(ticket::MARKDOWN);
+    rows + &row(
         "Next",
-        format!(
-            "gh issue create --title {} --body-file {}",
-            quote(&ticket.title),
-            file("ticket.md")
-        ),
-    ));
-    let lines = rows
-        .iter()
-        .map(|(label, value)| format!("{0}{label:10}{0:#}{1}\n", console::BOLD, printable(value)));
-    console::to_stdout(&lines.collect::<String>()).map(|()| exit::CLEAN)
+        &format!("gh issue create --title {title} --body-file {body}"),
+    )
 }

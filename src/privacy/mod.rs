@@ -1,7 +1,24 @@
-//! Keeps secrets out of what we save, and secrets and people out of tickets. `profiles/privacy.toml` says what they look like.
+//! Keeps secrets out of what we save, and secrets and people out of tickets.
+//!
+//! `profiles/privacy.toml` says what they look like. `Secrets` masks the values that a job was
+//! given, as its output is saved. `Redactor` goes further for a ticket, and searches the text itself.
 
+mod addresses;
+mod command;
+mod literal;
+mod names;
+mod people;
+mod redactor;
 mod rules;
 mod secrets;
+mod settings;
+mod shapes;
+mod values;
 
-pub use rules::PRIVACY;
-pub use secrets::{MASK, Secrets};
+#[cfg(test)]
+mod tests;
+
+pub use people::People;
+pub use redactor::{Redactor, Survey};
+pub use rules::{MASK, PRIVACY};
+pub use secrets::Secrets;

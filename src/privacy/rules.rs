@@ -1,44 +1,76 @@
-//! Which names may be recorded, and which hold secrets.
+//! The table in `profiles/privacy.toml`.
 
+use super::names::{NameRules, Secrecy};
 use crate::knowledge::table;
+use regex::Regex;
 use serde::Deserialize;
+
+/// What stands in a secret's place.
+pub const MASK: &str = "[redacted]";
 
 table!(pub PRIVACY: Privacy = "privacy.toml");
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Privacy {
     recorded: Vec<String>,
-    secret_words: Vec<String>,
-    secret_parts: Vec<String>,
-    harmless_endings: Vec<String>,
-    pub tokens: Vec<String>,
     pub packages: Vec<String>,
+    pub(super) names: NameRules,
+    pub(super) values: ValueRules,
+    pub(super) shapes: ShapeRules,
+    pub(super) people: PeopleRules,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ValueRules {
+    pub shortest: usize,
+    pub harmless: Vec<String>,
+    pub evidence_lines: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ShapeRules {
+    pub tokens: Vec<String>,
+    pub in_urls: Vec<String>,
+    pub unnamed: Vec<String>,
+    pub key_starts: String,
+    pub key_ends: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct PeopleRules {
+    pub users: Vec<String>,
+    pub likely_users: Vec<String>,
+    pub hosts: Vec<String>,
+    pub common: Vec<String>,
+    pub mail_endings: Vec<String>,
+    pub version_words: Vec<String>,
 }
 
 impl Privacy {
-    /// Whether a variable or option of this name probably holds a secret.
+    /// Whether a variable or option of this name may hold a secret.
     pub fn looks_secret(&self, name: &str) -> bool {
-        let name = name.to_ascii_uppercase().replace(['-', '.'], "_");
-        let mut words = name
-            .split('_')
-            .map(|word| word.trim_end_matches(|c: char| c.is_ascii_digit()));
-        let ending = name.rsplit('_').next().unwrap_or_default();
-        !self
-            .harmless_endings
-            .iter()
-            .any(|harmless| harmless == ending)
-            && (self
-                .secret_parts
-                .iter()
-                .any(|part| name.contains(part.as_str()))
-                || name.ends_with("TOKEN")
-                || words.any(|word| self.secret_words.iter().any(|secret| secret == word)))
+        self.names.secrecy(name) != Secrecy::Ordinary
+    }
+
+    pub(super) fn is_package(&self, name: &str) -> bool {
+        self.packages.iter().any(|start| name.starts_with(start))
     }
 
     pub fn is_recorded(&self, name: &str) -> bool {
-        self.recorded
-            .iter()
-            .any(|start| name.starts_with(start.as_str()))
-            && !self.looks_secret(name)
+        let is_listed = self.recorded.iter().any(|start| name.starts_with(start));
+        is_listed && !self.looks_secret(name)
     }
+}
+
+pub(super) fn compile(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("the patterns in privacy.toml compile")
+}
+
+/// One pattern that matches wherever any of `patterns` does.
+pub(super) fn any_of(patterns: &[String]) -> Regex {
+    compile(&patterns.join("|"))
 }

@@ -1,104 +1,94 @@
-//! Finding the secrets in an environment and a command line, and masking them in what we save.
+//! The secrets that a job was given, and masking them without changing what the evidence means.
+//!
+//! A secret such as `backward` or `200000` can also be a part of a kernel's name or of an address.
+//! Such a value is masked where it stands as a secret would, and stays where it is evidence.
+//! Any other value is masked wherever it appears.
 
-use super::rules::PRIVACY;
+use super::command::{secret_arguments, url_password, without_secret_arguments};
+use super::names::{Secrecy, is_name_character};
+use super::rules::{MASK, PRIVACY, any_of};
+use super::values::{Threshold, could_be_evidence};
+use crate::ingest;
 use aho_corasick::{AhoCorasick, MatchKind};
+use regex::Regex;
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
+use std::io::Read;
+use std::ops::Range;
+use std::sync::LazyLock;
 
-pub const MASK: &str = "[redacted]";
-
-/// Masking a shorter value everywhere would mangle ordinary words, and with them the evidence.
-const SHORTEST: usize = 6;
+/// How much of a line, on each side of a value, is searched for what the value is there.
+const CONTEXT: usize = 4096;
 
 #[derive(Clone, Default)]
 pub struct Secrets {
-    values: Option<AhoCorasick>,
+    finder: Option<AhoCorasick>,
+    /// For each of the finder's patterns, whether evidence could hold it by chance.
+    could_be_evidence: Vec<bool>,
 }
 
 impl Secrets {
     /// The secrets in our own environment, in `command` and in `more` variables.
     pub fn of_this_process<S: AsRef<OsStr>>(command: &[S], more: &[(String, String)]) -> Self {
-        let lossy = |text: &OsStr| text.to_string_lossy().into_owned();
-        let variables = std::env::vars_os().map(|(name, value)| (lossy(&name), lossy(&value)));
-        Self::find(
-            variables.chain(more.iter().cloned()),
-            &command
-                .iter()
-                .map(|word| lossy(word.as_ref()))
-                .collect::<Vec<_>>(),
-        )
+        let mut variables = more.to_vec();
+        for (name, value) in std::env::vars_os() {
+            variables.push((lossy(&name), lossy(&value)));
+        }
+        Self::find(variables, &lossy_words(command))
     }
 
     pub fn find(variables: impl IntoIterator<Item = (String, String)>, command: &[String]) -> Self {
-        let mut found: Vec<String> = secret_arguments(command)
-            .into_iter()
-            .map(|(_, value)| value)
-            .collect();
+        let mut values = Vec::new();
+        for argument in secret_arguments(command) {
+            values.push(argument.value);
+        }
         for (name, value) in variables {
-            found.extend(url_password(&value).map(String::from));
-            if PRIVACY.looks_secret(&name) {
-                // A program prints the one key of a list that it picked.
-                found.extend(
-                    value
-                        .split(',')
-                        .filter(|_| name.ends_with('S'))
-                        .map(String::from),
-                );
-                found.push(value);
+            values.extend(secrets_in_variable(&name, &value));
+        }
+        Self::with_values(&values)
+    }
+
+    pub(super) fn with_values(values: &[String]) -> Self {
+        let mut patterns = BTreeSet::new();
+        // Output is masked line by line.
+        for line in values.iter().flat_map(|value| value.lines()) {
+            let line = line.trim();
+            if line.len() >= PRIVACY.values.shortest && Threshold::AnyValue.is_met_by(line) {
+                patterns.extend(spellings(line));
             }
         }
-        // Output is masked line by line, and XML and JSON escape some characters.
-        let lines = found.iter().flat_map(|value| value.lines()).map(str::trim);
-        let lines = lines.filter(|line| {
-            line.len() >= SHORTEST
-                && !matches!(
-                    line.to_lowercase().as_str(),
-                    "disabled" | "enabled" | "default"
-                )
-        });
-        let spellings = lines.flat_map(|line| {
-            let json = line.replace('\\', r"\\").replace('"', "\\\"");
-            [
-                line.to_owned(),
-                json,
-                quick_xml::escape::escape(line).into_owned(),
-                quick_xml::escape::partial_escape(line).into_owned(),
-            ]
-        });
-        let mut spellings: Vec<String> = spellings.collect();
-        spellings.dedup();
-        let build = || {
-            AhoCorasick::builder()
-                .match_kind(MatchKind::LeftmostLongest)
-                .build(&spellings)
-                .ok()
-        };
+        if patterns.is_empty() {
+            return Secrets::default();
+        }
+        let mut builder = AhoCorasick::builder();
+        builder.match_kind(MatchKind::LeftmostLongest);
         Secrets {
-            values: if spellings.is_empty() { None } else { build() },
+            finder: builder.build(&patterns).ok(),
+            could_be_evidence: patterns
+                .iter()
+                .map(|text| could_be_evidence(text))
+                .collect(),
         }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.values.is_none()
+        self.finder.is_none()
     }
 
+    /// The length of the longest secret, in bytes.
     pub fn longest(&self) -> usize {
-        self.values.as_ref().map_or(0, AhoCorasick::max_pattern_len)
+        self.finder.as_ref().map_or(0, AhoCorasick::max_pattern_len)
     }
 
-    pub fn occur_in(&self, mut input: impl std::io::Read) -> bool {
-        use std::io::Read;
-        let Some(values) = &self.values else {
+    /// Whether masking could change anything in `input`.
+    pub fn occur_in(&self, mut input: impl Read) -> bool {
+        let Some(finder) = &self.finder else {
             return false;
         };
         let mut window = Vec::new();
-        while input
-            .by_ref()
-            .take(1 << 20)
-            .read_to_end(&mut window)
-            .is_ok_and(|length| length > 0)
-        {
-            if values.is_match(&window) {
+        while let Ok(1..) = input.by_ref().take(1 << 20).read_to_end(&mut window) {
+            if finder.is_match(&window) {
                 return true;
             }
             window.drain(..window.len().saturating_sub(self.longest()));
@@ -106,16 +96,26 @@ impl Secrets {
         false
     }
 
+    /// Masks whole lines, since the rest of its line says what a value is.
     pub fn mask<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
-        let Some(values) = self.values.as_ref().filter(|values| values.is_match(bytes)) else {
+        let Some(finder) = &self.finder else {
             return Cow::Borrowed(bytes);
         };
-        let mut out = Vec::with_capacity(bytes.len());
-        values.replace_all_with_bytes(bytes, &mut out, |_, _, out| {
-            out.extend_from_slice(MASK.as_bytes());
-            true
-        });
-        Cow::Owned(out)
+        let mut masked = Vec::new();
+        let mut copied = 0;
+        for found in finder.find_iter(bytes) {
+            if self.could_be_evidence[found.pattern()] && is_evidence(bytes, found.range()) {
+                continue;
+            }
+            masked.extend_from_slice(&bytes[copied..found.start()]);
+            masked.extend_from_slice(MASK.as_bytes());
+            copied = found.end();
+        }
+        if copied == 0 {
+            return Cow::Borrowed(bytes);
+        }
+        masked.extend_from_slice(&bytes[copied..]);
+        Cow::Owned(masked)
     }
 
     pub fn mask_text(&self, text: &str) -> String {
@@ -124,106 +124,139 @@ impl Secrets {
 
     /// A command that is safe to save. A secret argument goes however short it is.
     pub fn mask_command<S: AsRef<OsStr>>(&self, command: &[S]) -> Vec<String> {
-        let mut words: Vec<String> = command
-            .iter()
-            .map(|word| word.as_ref().to_string_lossy().into_owned())
-            .collect();
-        for (at, value) in secret_arguments(&words) {
-            if let Some(start) = words[at].rfind(&value) {
-                words[at].replace_range(start..start + value.len(), MASK);
-            }
-        }
+        let words = without_secret_arguments(lossy_words(command));
         words.iter().map(|word| self.mask_text(word)).collect()
     }
 }
 
-/// Each secret value in a command, with the index of the word that holds it.
-fn secret_arguments(words: &[String]) -> Vec<(usize, String)> {
-    let is_secret = |name: &str| {
-        name.chars()
-            .all(|c| c.is_ascii_alphanumeric() || "_-.+".contains(c))
-            && PRIVACY.looks_secret(name)
-    };
-    let mut found = Vec::new();
-    for (at, word) in words.iter().enumerate() {
-        let after_option = at > 0 && words[at - 1].starts_with('-') && is_secret(&words[at - 1]);
-        // `--token=X`, `TOKEN=X`, and `--env=TOKEN=X`.
-        let assigned = word
-            .match_indices('=')
-            .find(|(end, _)| is_secret(word[..*end].rsplit('=').next().unwrap_or_default()));
-        if after_option && !word.starts_with("--") {
-            found.push((at, word.clone()));
-        } else if let Some((end, _)) = assigned {
-            found.push((at, word[end + 1..].to_owned()));
-        } else if let Some(inner) = word
-            .contains(' ')
-            .then(|| shlex::split(word))
-            .flatten()
-            .filter(|inner| inner.len() > 1)
-        {
-            // The script of `sh -c`.
-            found.extend(
-                secret_arguments(&inner)
-                    .into_iter()
-                    .map(|(_, value)| (at, value)),
-            );
-        } else {
-            found.extend(url_password(word).map(|password| (at, password.to_owned())));
+fn lossy(text: &OsStr) -> String {
+    text.to_string_lossy().into_owned()
+}
+
+fn lossy_words<S: AsRef<OsStr>>(command: &[S]) -> Vec<String> {
+    command.iter().map(|word| lossy(word.as_ref())).collect()
+}
+
+fn secrets_in_variable(name: &str, value: &str) -> Vec<String> {
+    let mut secrets = Vec::new();
+    secrets.extend(url_password(value).map(String::from));
+    let threshold = Threshold::for_argument(PRIVACY.names.secrecy(name));
+    if threshold.is_some_and(|threshold| threshold.is_met_by(value)) {
+        secrets.push(value.to_owned());
+        // A program prints the one key of a list that it picked.
+        if name.ends_with('S') {
+            secrets.extend(value.split(',').map(String::from));
         }
     }
-    found.retain(|(_, value)| !value.is_empty());
-    found
+    secrets
 }
 
-fn url_password(text: &str) -> Option<&str> {
-    let authority = text.split_once("://")?.1.split(['/', ' ']).next()?;
-    Some(authority.rsplit_once('@')?.0.split_once(':')?.1)
+/// The value as it is, and as JSON, Python, a shell, XML and a URL escape it.
+fn spellings(value: &str) -> [String; 7] {
+    let doubled = value.replace('\\', r"\\");
+    let mut in_url = String::new();
+    for byte in value.bytes() {
+        if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
+            in_url.push(byte as char);
+        } else {
+            in_url += &format!("%{byte:02X}");
+        }
+    }
+    [
+        value.to_owned(),
+        doubled.replace('"', "\\\""),
+        doubled.replace('\'', r"\'"),
+        value.replace('\'', r"'\''"),
+        quick_xml::escape::escape(value).into_owned(),
+        quick_xml::escape::partial_escape(value).into_owned(),
+        in_url,
+    ]
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn secret_arguments_go_and_lookalikes_stay() {
-        let command = [
-            "train",
-            "--password",
-            "abc",
-            "--hf-token=t0ps3cret",
-            "--tokenizer",
-            "gpt2-large",
-            "--max-tokens",
-            "100000",
-            "a.api_key=zz",
-            "x --token 'p q'",
-        ];
-        let masked = Secrets::find([], &command.map(String::from))
-            .mask_command(&command)
-            .join(" ");
-        assert_eq!(
-            masked,
-            "train --password [redacted] --hf-token=[redacted] --tokenizer gpt2-large --max-tokens 100000 a.api_key=[redacted] x --token '[redacted]'"
-        );
+/// Whether the ordinary word or number at `place` is there in its own right, and not as the secret.
+fn is_evidence(bytes: &[u8], place: Range<usize>) -> bool {
+    let earliest = place.start.saturating_sub(CONTEXT);
+    let latest = bytes.len().min(place.end + CONTEXT);
+    let start = match memchr::memrchr2(b'\n', b'\r', &bytes[earliest..place.start]) {
+        Some(at) => earliest + at + 1,
+        None => earliest,
+    };
+    let end = match memchr::memchr2(b'\n', b'\r', &bytes[place.end..latest]) {
+        Some(at) => place.end + at,
+        None => latest,
+    };
+    let before = String::from_utf8_lossy(&bytes[start..place.start]);
+    let before = without_colour_at_end(&before);
+    let after = String::from_utf8_lossy(&bytes[place.end..end]);
+    if is_inside_a_word(before, &after) {
+        return true;
     }
-
-    #[test]
-    fn values_of_secret_variables_are_masked_wherever_they_appear() {
-        let variables = [
-            ("PGPASSWORD", "a&b<hunter2"),
-            ("TOKENIZERS_PARALLELISM", "falsely"),
-            ("DB", "pg://me:swordfish@db/x"),
-            ("PWD", "/some/dir"),
-            ("OPENAI_API_KEYS", "first-one,second-one"),
-            ("SSHPASS", "letmein"),
-        ];
-        let secrets = Secrets::find(
-            variables.map(|(name, value)| (name.into(), value.into())),
-            &[],
-        );
-        assert_eq!(
-            secrets.mask_text("a&amp;b&lt;hunter2 falsely swordfish /some/dir second-one letmein"),
-            "[redacted] falsely [redacted] /some/dir [redacted] [redacted]"
-        );
+    if is_labelled_as_secret(before, &after) {
+        return false;
     }
+    is_part_of_code_or_path(before, &after)
+        || is_evidence_line(&String::from_utf8_lossy(&bytes[start..end]))
+}
+
+/// A colour code or a written `\n` ends in a letter that belongs to no word.
+fn without_colour_at_end(before: &str) -> &str {
+    if let Some(start) = before.rfind("\x1b[")
+        && let Some(numbers) = before[start + 2..].strip_suffix('m')
+        && numbers.chars().all(|c| c.is_ascii_digit() || c == ';')
+    {
+        return &before[..start + 1];
+    }
+    if before.ends_with("\\n") || before.ends_with("\\t") {
+        return &before[..before.len() - 1];
+    }
+    before
+}
+
+fn is_word_character(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_'
+}
+
+fn is_inside_a_word(before: &str, after: &str) -> bool {
+    // mysql and sshpass take their password joined to its option.
+    let continues_a_word = before.ends_with(is_word_character) && !before.ends_with(" -p");
+    continues_a_word || after.starts_with(is_word_character)
+}
+
+/// `--password X`, `"password": "X"`, `<password>X` or `://me:X@`.
+fn is_labelled_as_secret(before: &str, after: &str) -> bool {
+    if before.ends_with(':') && after.starts_with('@') {
+        return true;
+    }
+    let label = before.trim_end_matches([' ', '=', ':', ',', '>', '"', '\'', '\\']);
+    let link = &before[label.len()..];
+    let name = label.rsplit(|c| !is_name_character(c)).next().unwrap_or("");
+    match PRIVACY.names.secrecy(name) {
+        Secrecy::Certain => !link.contains("::"),
+        Secrecy::Probable => name.starts_with('-') || link == "=",
+        Secrecy::Possible | Secrecy::Ordinary => false,
+    }
+}
+
+/// `loss.backward()`, `attn::backward`, `backward<float>`, `src/backward.cu` or `0.200000`.
+fn is_part_of_code_or_path(before: &str, after: &str) -> bool {
+    let follows_a_dot = before
+        .strip_suffix('.')
+        .is_some_and(|front| front.ends_with(is_word_character));
+    let has_an_ending = after
+        .strip_prefix('.')
+        .is_some_and(|rest| rest.starts_with(is_word_character));
+    let opens_a_template = after.starts_with('<') && !after.starts_with("</");
+    follows_a_dot
+        || has_an_ending
+        || opens_a_template
+        || before.ends_with('/')
+        || before.ends_with("::")
+        || after.starts_with("::")
+        || after.starts_with(['(', '/'])
+}
+
+/// Whether a line is part of a tool's account of a fault.
+pub(super) fn is_evidence_line(line: &str) -> bool {
+    static LISTED: LazyLock<Regex> = LazyLock::new(|| any_of(&PRIVACY.values.evidence_lines));
+    ingest::is_error_line(line.as_bytes()) || LISTED.is_match(line)
 }

@@ -1,242 +1,269 @@
 //! `bundle.tar.gz`: the report and its evidence, redacted and small enough to attach.
 
-use super::redact::Redactor;
+use super::evidence::{EVIDENCE_FOLDER, Packing, TicketFile};
 use super::trim::{Allowance, trim};
-use crate::analysis::Inputs;
-use crate::ingest::{Content, Input};
-use crate::model::{Report, map_json_strings};
+use crate::model::Report;
+use crate::privacy::Redactor;
 use crate::rundir::{self, FolderKind, Manifest};
-use crate::text;
+use crate::{os, text};
 use anyhow::{Context, Result};
+use flate2::write::GzEncoder;
 use std::fs::File;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 /// GitHub's limit for an attachment is 25 MB.
 const LIMIT: u64 = 24_000_000;
-const TOP: &str = "cutriage-bundle";
+const TOP_FOLDER: &str = "cutriage-bundle";
 
-pub struct Evidence {
-    pub path: PathBuf,
-    name: PathBuf,
-    pub is_dump: bool,
+/// Text smaller than this is first tried whole, since logs compress well.
+const MOST_BYTES_UNTRIMMED: usize = 64 << 20;
+/// Then ever less is kept until the bundle fits. Here `bytes` is for all of the files together.
+const TRIMMING_STEPS: [Allowance; 3] = [
+    Allowance {
+        repeats: 100,
+        bytes: 48 << 20,
+    },
+    Allowance {
+        repeats: 10,
+        bytes: 20_000_000,
+    },
+    Allowance {
+        repeats: 2,
+        bytes: 4 << 20,
+    },
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CoreDumps {
+    LeftOut,
+    Included,
 }
 
-impl Evidence {
-    fn input(&self) -> Result<Input> {
-        Input::new(
-            &rundir::shown(&self.path),
-            Box::new(File::open(&self.path)?),
-        )
-    }
-
-    /// As plain text, since compressed or UTF-16 text would hide a secret from the redaction.
-    pub fn open(&self) -> Result<Box<dyn Read>> {
-        self.input()
-            .and_then(Input::text)
-            .or_else(|_| Ok(Box::new(std::io::empty()) as Box<dyn Read>))
-    }
+/// What the bundle lacks, in words.
+#[derive(Default)]
+pub struct Omissions {
+    pub trimmed: Vec<String>,
+    pub unreadable: Vec<String>,
 }
 
-fn walk(folder: &Path, name: &Path, found: &mut Vec<Evidence>) {
-    const OURS: &[&str] = &[
-        rundir::MANIFEST,
-        rundir::PLAN,
-        rundir::OUTCOME,
-        rundir::ENVIRONMENT,
-        rundir::STATUS,
-        rundir::BATCH,
-        rundir::JOB_RESULT,
-    ];
-    const FOLDERS: &[&str] = &[
-        rundir::PARTS,
-        rundir::RANKS,
-        rundir::JOBS,
-        rundir::ATTEMPTS,
-        rundir::RERUNS,
-        "evidence",
-    ];
-    // A run's folder may be one that also holds the user's own files.
-    let is_top = folder.join(rundir::MANIFEST).exists();
-    for path in rundir::list(folder)
-        .into_iter()
-        .filter(|path| !path.is_symlink())
-    {
-        let file = rundir::name_of(&path);
-        if path.is_dir() && (!is_top || FOLDERS.contains(&file.as_str())) {
-            walk(&path, &name.join(&file), found);
-        } else if path.is_file() && (!is_top || OURS.contains(&file.as_str())) {
-            found.push(Evidence {
-                is_dump: rundir::EvidenceFile::called(&file)
-                    .is_some_and(|evidence| evidence.masking == rundir::Masking::Impossible),
-                name: name.join(&file),
-                path,
+pub struct Bundle<'a> {
+    /// Redacted already.
+    pub report: &'a Report,
+    pub files: &'a [TicketFile],
+    pub core_dumps: CoreDumps,
+}
+
+impl Bundle<'_> {
+    pub fn write(&self, path: &Path, redactor: &mut Redactor) -> Result<Omissions> {
+        let mut omissions = Omissions::default();
+        for allowance in self.allowances() {
+            let attempt = self.write_within(allowance, path, redactor);
+            let attempt = attempt.with_context(|| rundir::cannot_write(path))?;
+            omissions = attempt.omissions;
+            if attempt.fits {
+                break;
+            }
+        }
+        Ok(omissions)
+    }
+
+    /// What one file may keep at each attempt.
+    fn allowances(&self) -> Vec<Allowance> {
+        let mut sizes = Vec::new();
+        for file in self.files.iter().filter(|file| file.is_text()) {
+            sizes.push(file.path.metadata().map_or(0, |about| about.len() as usize));
+        }
+        let mut allowances = Vec::new();
+        if sizes.iter().sum::<usize>() < MOST_BYTES_UNTRIMMED {
+            allowances.push(Allowance {
+                repeats: u32::MAX,
+                bytes: 4 * MOST_BYTES_UNTRIMMED,
             });
         }
+        for step in TRIMMING_STEPS {
+            let bytes = largest_share(&sizes, step.bytes);
+            allowances.push(Allowance { bytes, ..step });
+        }
+        allowances
     }
-}
 
-pub fn evidence(inputs: &Inputs) -> Vec<Evidence> {
-    let mut found = Vec::new();
-    for (at, (_, folder)) in inputs.folders.iter().enumerate() {
-        walk(folder, Path::new(&format!("run-{}", at + 1)), &mut found);
+    fn write_within(
+        &self,
+        allowance: Allowance,
+        path: &Path,
+        redactor: &mut Redactor,
+    ) -> Result<WrittenBundle> {
+        let mut packer = Packer::create(path, redactor)?;
+        packer.add_bytes(
+            rundir::REPORT.as_ref(),
+            &serde_json::to_vec_pretty(self.report)?,
+        )?;
+        for file in self.files.iter().filter(|file| file.is_text()) {
+            packer.add_text(file, allowance)?;
+        }
+        packer.omissions.trimmed.extend(self.left_out());
+        // Core dumps come on top of the limit.
+        let fits = packer.size()? <= LIMIT;
+        if fits && self.core_dumps == CoreDumps::Included {
+            for dump in self.files_of_kind(Packing::CoreDump) {
+                packer.add_unredacted(dump)?;
+            }
+        }
+        let omissions = packer.finish()?;
+        Ok(WrittenBundle { fits, omissions })
     }
-    for (at, path) in inputs.files().enumerate() {
-        let mut file = Evidence {
-            path: path.to_owned(),
-            name: PathBuf::new(),
-            is_dump: false,
-        };
-        let content = file.input().map_or(Content::Log, |input| input.content);
-        // The file's own name may give away a host or a person.
-        let ending = if content == Content::Xml {
-            "xml"
-        } else if content == Content::CoreDump {
-            "nvcudmp"
-        } else {
-            "log"
-        };
-        (file.name, file.is_dump) = (
-            format!("input-{}.{ending}", at + 1).into(),
-            content == Content::CoreDump,
-        );
-        found.push(file);
+
+    fn files_of_kind(&self, packing: Packing) -> impl Iterator<Item = &TicketFile> {
+        self.files
+            .iter()
+            .filter(move |file| file.packing == packing)
     }
-    found
-}
 
-type Archive = tar::Builder<flate2::write::GzEncoder<File>>;
-
-fn add(archive: &mut Archive, name: &Path, size: u64, data: impl Read) -> std::io::Result<()> {
-    let mut header = tar::Header::new_gnu();
-    header.set_size(size);
-    header.set_mode(0o600);
-    header.set_mtime(crate::os::epoch_seconds(std::time::SystemTime::now()) as u64);
-    archive.append_data(&mut header, Path::new(TOP).join(name), data)
-}
-
-fn redacted(
-    file: &Evidence,
-    allowance: Allowance,
-    redactor: &mut Redactor,
-) -> Result<(String, u64)> {
-    if let Some(mut value) = file
-        .name
-        .extension()
-        .is_some_and(|ending| ending == "json")
-        .then(|| rundir::read_json::<serde_json::Value>(&file.path).ok())
-        .flatten()
-    {
-        map_json_strings("", &mut value, &mut |field, text| {
-            redactor.field(field, text)
-        });
-        return Ok((serde_json::to_string_pretty(&value)?, 0));
-    }
-    let (kept, dropped) = trim(file.open()?, allowance)
-        .with_context(|| format!("cannot read {}", file.path.display()))?;
-    let text = String::from_utf8_lossy(&kept);
-    // Colour codes in the middle of a secret would hide it.
-    let lines = text.split_inclusive(['\n', '\r']).map(|line| {
-        let body = line.trim_end_matches(['\n', '\r']);
-        redactor.line(&text::printable(body)) + &line[body.len()..]
-    });
-    Ok((lines.collect(), dropped))
-}
-
-/// Returns what was trimmed or left out, in words.
-pub fn write(
-    path: &Path,
-    report: &Report,
-    evidence: &[Evidence],
-    include_cores: bool,
-    redactor: &mut Redactor,
-) -> Result<Vec<String>> {
-    let (dumps, logs): (Vec<_>, Vec<_>) = evidence.iter().partition(|file| file.is_dump);
-    let sizes: Vec<usize> = logs
-        .iter()
-        .map(|file| file.path.metadata().map_or(0, |about| about.len() as usize))
-        .collect();
-    // The most that any one file may have, if the small ones stay whole and all together have `total`.
-    let share = |total: usize| {
-        std::iter::successors(Some(total), |cap| (*cap > 1024).then_some(cap / 8 * 7))
-            .find(|cap| sizes.iter().map(|size| size.min(cap)).sum::<usize>() <= total)
-            .unwrap_or(1024)
-    };
-    let whole = (sizes.iter().sum::<usize>() < 64 << 20).then_some(Allowance {
-        repeats: u32::MAX,
-        bytes: 256 << 20,
-    });
-    let allowances =
-        whole
-            .into_iter()
-            .chain(
-                [(100, 48 << 20), (10, 20_000_000), (2, 4 << 20)].map(|(repeats, total)| {
-                    Allowance {
-                        repeats,
-                        bytes: share(total),
-                    }
-                }),
-            );
-    let mut notes = Vec::new();
-    for allowance in allowances {
-        let mut attempt = || -> Result<u64> {
-            let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(
-                File::create(path)?,
-                flate2::Compression::default(),
+    fn left_out(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        let dumps = self.files_of_kind(Packing::CoreDump).count();
+        if dumps > 0 && self.core_dumps == CoreDumps::LeftOut {
+            let dumps = text::count(dumps, "core dump");
+            notes.push(format!(
+                "{dumps}, which can hold model data (--include-cores adds them)"
             ));
-            let report = serde_json::to_vec_pretty(report)?;
-            add(
-                &mut archive,
-                rundir::REPORT.as_ref(),
-                report.len() as u64,
-                &report[..],
-            )?;
-            let mut trimmed = Vec::new();
-            for file in &logs {
-                let (text, dropped) = redacted(file, allowance, redactor)?;
-                let name = Path::new("evidence").join(&file.name);
-                trimmed.extend((dropped > 0).then(|| {
-                    format!(
-                        "{}: {} of repeats or middle",
-                        name.display(),
-                        text::count(dropped, "byte")
-                    )
-                }));
-                add(&mut archive, &name, text.len() as u64, text.as_bytes())?;
+        }
+        let data = self.files_of_kind(Packing::JobData).count();
+        if data > 0 {
+            let files = text::count(data, "file");
+            notes.push(format!(
+                "{files} of the job's own data, which a ticket never holds"
+            ));
+        }
+        notes
+    }
+}
+
+struct WrittenBundle {
+    fits: bool,
+    omissions: Omissions,
+}
+
+/// The most that any one file may have, if the small ones stay whole and all together have `total`.
+fn largest_share(sizes: &[usize], total: usize) -> usize {
+    const SMALLEST: usize = 1024;
+    let mut share = total;
+    while share > SMALLEST && sizes.iter().map(|size| share.min(*size)).sum::<usize>() > total {
+        share = share / 8 * 7;
+    }
+    share.max(SMALLEST)
+}
+
+struct Packer<'a> {
+    archive: tar::Builder<GzEncoder<File>>,
+    redactor: &'a mut Redactor,
+    omissions: Omissions,
+}
+
+impl<'a> Packer<'a> {
+    fn create(path: &Path, redactor: &'a mut Redactor) -> Result<Self> {
+        let compressed = GzEncoder::new(File::create(path)?, flate2::Compression::default());
+        Ok(Packer {
+            archive: tar::Builder::new(compressed),
+            redactor,
+            omissions: Omissions::default(),
+        })
+    }
+
+    /// A batch's folders are named after its jobs, whose names are redacted in its records.
+    fn name_for(&mut self, file: &TicketFile) -> PathBuf {
+        let mut name = PathBuf::from(EVIDENCE_FOLDER);
+        for part in &file.name {
+            if name.ends_with(rundir::JOBS) {
+                name.push(self.redactor.text(&part.to_string_lossy()));
+            } else {
+                name.push(part);
             }
-            notes = trimmed;
-            notes.extend((!include_cores && !dumps.is_empty()).then(|| {
-                format!(
-                    "{}, which can hold model data (--include-cores adds them)",
-                    text::count(dumps.len(), "core dump")
-                )
-            }));
-            let mut manifest = serde_json::to_value(Manifest::new(FolderKind::Bundle, None))?;
-            manifest["trimmed"] = notes.clone().into();
-            let manifest = serde_json::to_vec_pretty(&manifest)?;
-            add(
-                &mut archive,
-                rundir::MANIFEST.as_ref(),
-                manifest.len() as u64,
-                &manifest[..],
-            )?;
-            std::io::Write::flush(archive.get_mut())?;
-            let size = archive.get_ref().get_ref().metadata()?.len();
-            for dump in dumps.iter().filter(|_| include_cores && size <= LIMIT) {
-                let file = File::open(&dump.path)?;
-                add(
-                    &mut archive,
-                    &Path::new("evidence").join(&dump.name),
-                    file.metadata()?.len(),
-                    file,
-                )?;
+        }
+        name
+    }
+
+    fn add_text(&mut self, file: &TicketFile, allowance: Allowance) -> Result<()> {
+        let name = self.name_for(file);
+        if let Some(mut document) = file.json() {
+            self.redactor.json(&mut document);
+            return self.add_bytes(&name, &serde_json::to_vec_pretty(&document)?);
+        }
+        let trimmed = match file.open() {
+            Ok(reader) => trim(reader, allowance),
+            Err(error) => {
+                self.note_unreadable(&name, "is left out", &format!("{error:#}"));
+                return Ok(());
             }
-            archive.into_inner()?.finish()?;
-            Ok(size)
         };
-        if attempt().with_context(|| rundir::cannot_write(path))? <= LIMIT {
-            break;
+        if let Some(error) = trimmed.failure {
+            if trimmed.kept.is_empty() {
+                self.note_unreadable(&name, "is left out", &error.to_string());
+                return Ok(());
+            }
+            self.note_unreadable(&name, "lacks its end", &error.to_string());
+        }
+        if trimmed.dropped_bytes > 0 {
+            let bytes = text::count(trimmed.dropped_bytes, "byte");
+            let note = format!("{}: {bytes} of repeats or middle", name.display());
+            self.omissions.trimmed.push(note);
+        }
+        let redacted = self.redactor.text(&String::from_utf8_lossy(&trimmed.kept));
+        self.add_bytes(&name, redacted.as_bytes())
+    }
+
+    fn add_unredacted(&mut self, file: &TicketFile) -> Result<()> {
+        let name = self.name_for(file);
+        match File::open(&file.path) {
+            Ok(opened) => self.add(&name, opened.metadata()?.len(), opened),
+            Err(error) => {
+                self.note_unreadable(&name, "is left out", &error.to_string());
+                Ok(())
+            }
         }
     }
-    Ok(notes)
+
+    fn note_unreadable(&mut self, name: &Path, outcome: &str, error: &str) {
+        let error = self.redactor.text(error);
+        let note = format!(
+            "{} {outcome}, because it could not be read: {error}",
+            name.display()
+        );
+        self.omissions.unreadable.push(note);
+    }
+
+    fn add_bytes(&mut self, name: &Path, bytes: &[u8]) -> Result<()> {
+        self.add(name, bytes.len() as u64, bytes)
+    }
+
+    fn add(&mut self, name: &Path, size: u64, data: impl Read) -> Result<()> {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(size);
+        header.set_mode(0o600);
+        header.set_mtime(os::epoch_seconds(SystemTime::now()) as u64);
+        let path = Path::new(TOP_FOLDER).join(name);
+        Ok(self.archive.append_data(&mut header, path, data)?)
+    }
+
+    /// Of the file so far.
+    fn size(&mut self) -> Result<u64> {
+        let compressed = self.archive.get_mut();
+        compressed.flush()?;
+        Ok(compressed.get_ref().metadata()?.len())
+    }
+
+    /// Adds the manifest, which lists what is missing.
+    fn finish(mut self) -> Result<Omissions> {
+        let mut manifest = serde_json::to_value(Manifest::new(FolderKind::Bundle, None))?;
+        manifest["trimmed"] = self.omissions.trimmed.clone().into();
+        manifest["unreadable"] = self.omissions.unreadable.clone().into();
+        self.add_bytes(
+            rundir::MANIFEST.as_ref(),
+            &serde_json::to_vec_pretty(&manifest)?,
+        )?;
+        self.archive.into_inner()?.finish()?;
+        Ok(self.omissions)
+    }
 }

@@ -66,10 +66,14 @@ fn as_many_as_fit(parts: impl ExactSizeIterator<Item = String>, room: usize, nou
     out
 }
 
+pub fn title(report: &Report) -> String {
+    text::clip(&facts::title(report), 200).into_owned()
+}
+
 pub fn render(report: &Report) -> String {
     let head = format!(
         "**Title**\n\n{}## What happened\n\n",
-        fenced("text", &text::clip(&facts::title(report), 200))
+        fenced("text", &title(report))
     );
     let mut sections = vec![format!(
         "## What was checked, and what was not\n\n{}",

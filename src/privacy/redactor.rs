@@ -1,0 +1,338 @@
+//! Taking secrets and people out of everything that goes into a ticket.
+//!
+//! It takes two passes. A `Survey` reads all of the text first, because a name or a secret that
+//! one line gives away must also go from the lines that do not.
+
+use super::addresses::{ip_addresses_in, mail_addresses_in};
+use super::command::without_secret_arguments;
+use super::people::{NameFinder, NameKind, People};
+use super::rules::{MASK, PRIVACY};
+use super::secrets::Secrets;
+use super::settings::SettingScanner;
+use super::shapes::{self, PrivateKeyScanner};
+use super::values::looks_generated;
+use crate::model::map_json_strings;
+use crate::text::printable;
+use anyhow::Result;
+use regex::{Regex, RegexBuilder};
+use serde_json::Value;
+use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
+
+/// A text with more secrets than this still loses each where it is named.
+const MOST_LEARNED_SECRETS: usize = 1000;
+
+/// The kinds of things that are taken out, in the order in which they are listed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Redacted {
+    SecretVariables,
+    SecretSettings,
+    Tokens,
+    PrivateKeys,
+    UrlCredentials,
+    HomeFolders,
+    UserNames,
+    HostNames,
+    MailAddresses,
+    IpAddresses,
+    OwnWords,
+}
+
+impl Redacted {
+    fn phrase(self) -> &'static str {
+        match self {
+            Redacted::SecretVariables => "values of secret variables",
+            Redacted::SecretSettings => "secret arguments",
+            Redacted::Tokens => "tokens",
+            Redacted::PrivateKeys => "private keys",
+            Redacted::UrlCredentials => "credentials in URLs",
+            Redacted::HomeFolders => "home folders",
+            Redacted::UserNames => "user names",
+            Redacted::HostNames => "host names",
+            Redacted::MailAddresses => "e-mail addresses",
+            Redacted::IpAddresses => "IP addresses",
+            Redacted::OwnWords => "your own words",
+        }
+    }
+}
+
+struct Replacement {
+    place: Range<usize>,
+    with: String,
+    kind: Redacted,
+}
+
+/// Finds the secrets in the lines of one text, which it must be given in order.
+#[derive(Default)]
+struct SecretScanner {
+    settings: SettingScanner,
+    private_keys: PrivateKeyScanner,
+}
+
+impl SecretScanner {
+    fn secrets_in(&mut self, line: &str) -> Vec<Replacement> {
+        let mut found = Vec::new();
+        let mut add = |kind: Redacted, places: Vec<Range<usize>>| {
+            for place in places {
+                let with = MASK.to_owned();
+                found.push(Replacement { place, with, kind });
+            }
+        };
+        add(Redacted::PrivateKeys, self.private_keys.secrets_in(line));
+        add(Redacted::Tokens, shapes::tokens_in(line));
+        add(Redacted::UrlCredentials, shapes::url_credentials_in(line));
+        add(Redacted::SecretSettings, shapes::unnamed_secrets_in(line));
+        add(Redacted::SecretSettings, self.settings.secrets_in(line));
+        found
+    }
+}
+
+/// What must go from a ticket, gathered before any of it is written.
+#[derive(Default)]
+pub struct Survey {
+    pub people: People,
+    /// Kernels' names, which stay whole even if a person's name is a part of them.
+    pub kernels: Vec<String>,
+    /// The user's own words to take out, from `cutriage.toml`.
+    pub words: Vec<String>,
+    secrets: BTreeSet<String>,
+}
+
+impl Survey {
+    pub fn read(&mut self, text: &str) {
+        let mut scanner = SecretScanner::default();
+        let mut plain = String::with_capacity(text.len());
+        for line in text.split(['\n', '\r']) {
+            let line = printable(line);
+            for secret in scanner.secrets_in(&line) {
+                let value = &line[secret.place];
+                if looks_generated(value) && self.secrets.len() < MOST_LEARNED_SECRETS {
+                    self.secrets.insert(value.to_owned());
+                }
+            }
+            plain += &line;
+            plain.push('\n');
+        }
+        self.people.learn(&plain);
+    }
+
+    pub fn read_json(&mut self, value: &Value) {
+        let mut text = String::new();
+        map_json_strings("", &mut value.clone(), &mut |field, string| {
+            text += string;
+            // An option and its value are two strings.
+            text.push(if is_command(field) { ' ' } else { '\n' });
+            String::new()
+        });
+        self.read(&text);
+    }
+
+    /// `secrets` are those that no text needs to give away, such as our own environment's.
+    pub fn into_redactor(self, secrets: Secrets) -> Result<Redactor> {
+        let learned: Vec<String> = self.secrets.into_iter().collect();
+        Ok(Redactor {
+            given_secrets: secrets,
+            learned_secrets: Secrets::with_values(&learned),
+            own_words: pattern_for(&self.words)?,
+            names: NameFinder::new(self.people, self.kernels)?,
+            mail_numbers: HashMap::new(),
+            ip_numbers: HashMap::new(),
+            taken: BTreeSet::new(),
+        })
+    }
+}
+
+fn is_command(field: &str) -> bool {
+    matches!(field, "command" | "options")
+}
+
+/// Matches each word in any case, also inside a longer name, and however its parts are joined.
+fn pattern_for(words: &[String]) -> Result<Option<Regex>> {
+    let mut longest_first = words.to_vec();
+    longest_first.sort_by_key(|word| std::cmp::Reverse(word.len()));
+    let mut patterns = Vec::new();
+    for word in longest_first {
+        let parts: Vec<String> = word.split_whitespace().map(regex::escape).collect();
+        patterns.push(parts.join("[ _.-]?"));
+    }
+    if patterns.is_empty() {
+        return Ok(None);
+    }
+    let mut builder = RegexBuilder::new(&patterns.join("|"));
+    Ok(Some(builder.case_insensitive(true).build()?))
+}
+
+pub struct Redactor {
+    given_secrets: Secrets,
+    learned_secrets: Secrets,
+    own_words: Option<Regex>,
+    names: NameFinder,
+    mail_numbers: HashMap<String, usize>,
+    ip_numbers: HashMap<String, usize>,
+    taken: BTreeSet<Redacted>,
+}
+
+impl Redactor {
+    /// A log or a file, with its line ends as they were.
+    pub fn text(&mut self, text: &str) -> String {
+        let mut scanner = SecretScanner::default();
+        let mut redacted = String::with_capacity(text.len());
+        for piece in text.split_inclusive(['\n', '\r']) {
+            let line = piece.trim_end_matches(['\n', '\r']);
+            // Colour codes in the middle of a secret would hide it.
+            let without_secrets = self.without_secrets(&printable(line), &mut scanner);
+            redacted += &self.without_people(&without_secrets);
+            redacted += &piece[line.len()..];
+        }
+        redacted
+    }
+
+    /// One of our own JSON files.
+    pub fn json(&mut self, value: &mut Value) {
+        mask_commands(value);
+        let mut scanner = SecretScanner::default();
+        let mut last_field = String::new();
+        map_json_strings("", value, &mut |field, text| {
+            // The strings of one list, such as a snippet's lines, are read as one text.
+            if field != last_field {
+                scanner = SecretScanner::default();
+                last_field = field.to_owned();
+            }
+            self.field(field, text, &mut scanner)
+        });
+    }
+
+    fn field(&mut self, field: &str, text: &str, scanner: &mut SecretScanner) -> String {
+        if field == "id" {
+            return text.to_owned();
+        }
+        let names_code = matches!(field, "kernel" | "function" | "variant");
+        // A package's name is the field of its version, which can look like an IP address.
+        let is_version = PRIVACY.is_package(field) || field.ends_with("version");
+        let mut lines = Vec::new();
+        for line in text.split('\n') {
+            let line = self.without_secrets(line, scanner);
+            if names_code || is_version {
+                lines.push(line);
+            } else {
+                lines.push(self.without_people(&line));
+            }
+        }
+        lines.join("\n")
+    }
+
+    fn without_secrets(&mut self, line: &str, scanner: &mut SecretScanner) -> String {
+        let masked = self.given_secrets.mask_text(line);
+        // The run masked these as it saved its output.
+        if masked.contains(MASK) {
+            self.taken.insert(Redacted::SecretVariables);
+        }
+        let found = scanner.secrets_in(&masked);
+        let masked = self.replace(&masked, found);
+        let masked = self.learned_secrets.mask_text(&masked);
+        let found = self.own_words_in(&masked);
+        self.replace(&masked, found)
+    }
+
+    fn own_words_in(&self, line: &str) -> Vec<Replacement> {
+        let mut found = Vec::new();
+        let Some(pattern) = &self.own_words else {
+            return found;
+        };
+        for word in pattern.find_iter(line) {
+            // A short word, such as "ada", is inside too many others.
+            let is_inside_a_word = line[..word.start()].ends_with(char::is_lowercase)
+                || line[word.end()..].starts_with(char::is_lowercase);
+            if word.len() >= 6 || !is_inside_a_word {
+                found.push(Replacement {
+                    place: word.range(),
+                    with: MASK.to_owned(),
+                    kind: Redacted::OwnWords,
+                });
+            }
+        }
+        found
+    }
+
+    fn without_people(&mut self, line: &str) -> String {
+        let mut found = Vec::new();
+        for place in mail_addresses_in(line) {
+            let with = numbered("EMAIL", &line[place.clone()], &mut self.mail_numbers);
+            let kind = Redacted::MailAddresses;
+            found.push(Replacement { place, with, kind });
+        }
+        for place in ip_addresses_in(line) {
+            let with = numbered("IP", &line[place.clone()], &mut self.ip_numbers);
+            let kind = Redacted::IpAddresses;
+            found.push(Replacement { place, with, kind });
+        }
+        for name in self.names.names_in(line) {
+            found.push(Replacement {
+                place: name.place,
+                with: name.placeholder.text.clone(),
+                kind: match name.placeholder.kind {
+                    NameKind::Home => Redacted::HomeFolders,
+                    NameKind::User | NameKind::LikelyUser => Redacted::UserNames,
+                    NameKind::Host => Redacted::HostNames,
+                },
+            });
+        }
+        self.replace(line, found)
+    }
+
+    /// Of replacements that overlap, the first and longest is made, and it covers the others.
+    fn replace(&mut self, line: &str, mut replacements: Vec<Replacement>) -> String {
+        replacements.sort_by_key(|one| (one.place.start, std::cmp::Reverse(one.place.end)));
+        let mut replaced = String::with_capacity(line.len());
+        let mut copied = 0;
+        for Replacement { place, with, kind } in replacements {
+            if place.start >= copied {
+                replaced += &line[copied..place.start];
+                replaced += &with;
+                self.taken.insert(kind);
+            }
+            copied = copied.max(place.end);
+        }
+        replaced + &line[copied..]
+    }
+
+    /// The kinds of things that were taken out.
+    pub fn summary(&self) -> Vec<String> {
+        self.taken
+            .iter()
+            .map(|kind| kind.phrase().to_owned())
+            .collect()
+    }
+}
+
+/// One address has one placeholder, so that a reader can still tell two machines apart.
+fn numbered(label: &str, address: &str, numbers: &mut HashMap<String, usize>) -> String {
+    let next = numbers.len() + 1;
+    format!(
+        "{label}{}",
+        numbers.entry(address.to_owned()).or_insert(next)
+    )
+}
+
+/// An earlier version, which knew fewer forms, may have saved the command.
+fn mask_commands(value: &mut Value) {
+    match value {
+        Value::Array(items) => {
+            for item in items {
+                mask_commands(item);
+            }
+        }
+        Value::Object(fields) => {
+            for (field, item) in fields {
+                if is_command(field)
+                    && let Ok(words) = serde_json::from_value(item.clone())
+                {
+                    *item = without_secret_arguments(words).into();
+                } else {
+                    mask_commands(item);
+                }
+            }
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,324 @@
+//! Tokens are put together at run time, so that no scanner takes this file for a leak.
+
+use super::{Secrets, Survey};
+use proptest::prelude::*;
+
+/// As random as a real key.
+fn generated() -> String {
+    ["q7Zk", "2Rw9", "Lx4T", "b8Vn", "3Hs6"].concat()
+}
+
+fn secrets_of(command: &str) -> Secrets {
+    Secrets::find([], &shlex::split(command).unwrap())
+}
+
+fn masked_command(command: &str) -> String {
+    let words = shlex::split(command).unwrap();
+    Secrets::find([], &words).mask_command(&words).join(" ")
+}
+
+fn redacted(text: &str) -> String {
+    let mut survey = Survey::default();
+    survey.read(text);
+    survey.into_redactor(Secrets::default()).unwrap().text(text)
+}
+
+const EVIDENCE: &str = "\
+========= Invalid __global__ write of size 4 bytes
+=========     at void attn::backward<float>(float *)+0x1b0 in /src/backward/backward.cu:200000
+=========     Access to 0x7f3a1c200000 is out of bounds
+=========     and is 200000 bytes after the nearest allocation
+=========         Host Frame: gradient in attention.py:14
+========= ERROR SUMMARY: 200000 errors
+    <where><func>gradient</func><line>200000</line></where>
+  <record>
+#0  0x00007f3a1c200000 in gradient<<<(200000,1,1),(32,1,1)>>> () at attention.cu:3
+  File \"attention.py\", line 200000, in gradient
+    loss.gradient()
+RuntimeError: CUDA error: an illegal memory access was encountered
+attention.cu:9: gradient: block: [200000,0,0], thread: [0,0,0] Assertion `memory` failed.
+launching attn_gradient_kernel at 0x7f3a1c200000
+";
+
+#[test]
+fn masking_leaves_the_evidence_whichever_of_its_words_is_the_secret() {
+    let mut words: Vec<&str> = EVIDENCE.split(|c: char| !c.is_alphanumeric()).collect();
+    words.extend([
+        "7f3a1c200000",
+        "attention.cu",
+        "illegal memory",
+        "__global__",
+        "ERROR SUMMARY",
+    ]);
+    // On the last line, which no tool wrote, these two stand alone as a printed secret would.
+    words.retain(|word| !["launching", "0x7f3a1c200000"].contains(word));
+    for word in words {
+        let secrets = Secrets::find([("DB_PASSWORD".into(), word.into())], &[]);
+        assert_eq!(secrets.mask_text(EVIDENCE), EVIDENCE, "{word}");
+    }
+}
+
+#[test]
+fn a_secret_that_is_an_ordinary_word_goes_where_it_is_printed() {
+    let secrets = secrets_of("job --password gradient");
+    for line in [
+        "X",
+        "logging in with X.",
+        "\x1b[1mX\x1b[0m",
+        "{'pw': 'X'}",
+        "pg://me:X@db/x",
+        "mysql -pX",
+        "<password>X</password>",
+        "========= Command: job --password X",
+        "CUDA error with password=X",
+    ] {
+        let masked = secrets.mask_text(&line.replace('X', "gradient"));
+        assert_eq!(masked, line.replace('X', "[redacted]"));
+    }
+}
+
+#[test]
+fn a_generated_secret_goes_even_from_the_evidence() {
+    let secrets = secrets_of(&format!("job --token-for-ci {}", generated()));
+    let line = format!("========= at k_{}_v2()", generated());
+    assert_eq!(secrets.mask_text(&line), "========= at k_[redacted]_v2()");
+}
+
+#[test]
+fn secret_arguments_go_from_a_command_however_short() {
+    assert_eq!(
+        masked_command(
+            "t --password abc --hf-token=t0p a.api_key=zz \"x --token 'p q'\" --api-key first1 second train.py"
+        ),
+        "t --password [redacted] --hf-token=[redacted] a.api_key=[redacted] x --token '[redacted]' --api-key [redacted] [redacted] train.py"
+    );
+}
+
+#[test]
+fn ordinary_arguments_stay_in_a_command() {
+    let command = "t --tokenizer gpt2-large --max-tokens 100000 --token-budget 200000 --pass backward \
+                   --pad-token <|endoftext|> --key-file /a/b.pem --sort-key length --use-auth-token true";
+    assert_eq!(masked_command(command), command);
+}
+
+#[test]
+fn values_of_secret_variables_are_masked_in_each_spelling() {
+    let variables = [
+        ("PGPASSWORD", "a&b<hunter2"),
+        ("TOKENIZERS_PARALLELISM", "falsely"),
+        ("DB", "pg://me:swordfish@db/x"),
+        ("PWD", "/some/dir"),
+        ("OPENAI_API_KEYS", "first-one,second-one"),
+        ("SSHPASS", "letmein"),
+    ];
+    let secrets = Secrets::find(
+        variables.map(|(name, value)| (name.into(), value.into())),
+        &[],
+    );
+    assert_eq!(
+        secrets.mask_text(
+            "a&amp;b&lt;hunter2 a%26b%3Chunter2 falsely swordfish /some/dir second-one letmein"
+        ),
+        "[redacted] [redacted] falsely [redacted] /some/dir [redacted] [redacted]"
+    );
+}
+
+/// Each § is a secret.
+const CERTAIN_FORMS: &[&str] = &[
+    "{'api_key': ['§', '§'], 'lr': 3}",
+    "api_key=b'§'",
+    "serve --api-key § § --port 8000",
+    r#"{"args": "{\"api_key\": \"§\", \"lr\": 3}"}"#,
+    "- name: HF_TOKEN\n  value: §\n- name: LR\n  value: 3",
+    r#"[{"name": "HF_TOKEN", "value": "§"}]"#,
+    "{\n \"name\": \"DB_PASSWORD\",\n \"value\": \"§\"\n}",
+    "Using API key: §",
+    "wandb login --relogin §",
+    "aws configure set aws_secret_access_key §",
+    "AccountName=store;AccountKey=§;EndpointSuffix=core",
+    "wandbKey=§",
+    "ENV WANDB_API_KEY §",
+    "machine api.wandb.ai\n  login user\n  password §",
+    "machine x login user password §",
+    "<password>§</password>",
+    r#"<add key="ApiKey" value="§"/>"#,
+    "api_keys:\n  - §\n  - \"§\"\nlr: 3",
+    "api_keys: [§, §]",
+    "\"api_key\": [\n  \"§\",\n  \"§\"\n],\n\"lr\": 3",
+    "password: |\n  §\nlr: 3",
+    "t.py --wandb-key \\\r\n  § --lr 3",
+    "args:\n  - --token\n  - §\n  - --lr",
+    "['--token', '§']",
+    "env[\"HF_TOKEN\"] = \"§\"; env.setdefault('WANDB_API_KEY', '§')",
+    "API_KEY: Optional[str] = \"§\"",
+    "const char password[] = \"§\";",
+    "#define API_KEY \"§\"",
+    "Client(api_key=SecretStr('§'), timeout=3)",
+    "Config(password=§, lr=3)",
+    "  wandb_api_key ........ §",
+    "│ hf_token │ § │",
+    "export MY_TOKEN=§",
+    "HF_TOKEN=${HF_TOKEN:-§}",
+    "<text>api_key=&quot;§&quot;</text>",
+    "curl -u root:§ -H 'Authorization: Basic §' https://x/y?api_key=§&page=2",
+    "docker login -u root -p §",
+    "https://§@example.com/x?sv=1&sig=§",
+];
+
+#[test]
+fn a_value_goes_after_a_secret_name_however_it_is_quoted() {
+    for secret in ["swordfish", "Tr0ub4dor", &generated()] {
+        for form in CERTAIN_FORMS {
+            assert_eq!(
+                redacted(&form.replace('§', secret)),
+                form.replace('§', "[redacted]")
+            );
+        }
+    }
+}
+
+#[test]
+fn a_generated_value_goes_after_an_ambiguous_name() {
+    for form in [
+        "token = \"§\"",
+        "wandb.login(key='§')",
+        "key: §",
+        "TOKEN_FOR_CI=§",
+        "Incorrect API key provided: §.",
+        "api_key = os.environ.get(\"MINE\") or \"§\"",
+        "token: §\nand later, alone: §",
+    ] {
+        assert_eq!(
+            redacted(&form.replace('§', &generated())),
+            form.replace('§', "[redacted]")
+        );
+    }
+}
+
+#[test]
+fn tokens_go_by_their_shape() {
+    let body = generated().repeat(2);
+    for start in [
+        "hf_",
+        "ghp_",
+        "sk-ant-",
+        "glpat-",
+        "nvapi-",
+        "gsk_",
+        "hvs.",
+        "xoxb-",
+        "dckr_pat_",
+    ] {
+        assert_eq!(
+            redacted(&format!("got {start}{body} here")),
+            "got [redacted] here"
+        );
+    }
+}
+
+#[test]
+fn a_private_key_goes_to_its_last_line() {
+    let [begin, end] = ["BEGIN", "END"].map(|word| format!("-----{word} RSA PRIVATE KEY-----"));
+    let key = format!(
+        "{begin}\n{}\nAb==\n{end}\nAcceleratorConfiguration",
+        generated()
+    );
+    let masked = format!("{begin}\n[redacted]\n[redacted]\n{end}\nAcceleratorConfiguration");
+    assert_eq!(redacted(&key), masked);
+}
+
+#[test]
+fn ordinary_code_and_settings_stay() {
+    let text = "\
+    int token = blockIdx.x;
+pad_token_id=50257, num_key_value_heads=8, eos_token='<|endoftext|>', max_tokens=4096
+float *key_cache = out + key_idx;
+key_states = self.k_proj(x)
+key = \"layers.0.self_attn.q_proj.weight\"
+token=token, api_key=args.api_key, password=password, hf_token: str | None = None
+api_key = os.environ[\"OPENAI_API_KEY\"]
+hub_token=<HUB_TOKEN>, HF_TOKEN=$HF_TOKEN
+Assertion `key == 3` failed.
+the key to a pass: keep this
+the API key is missing, so set one
+scores = query@key.transpose(-1, -2) + x@self.wq + y[2048::2]
+nvidia-curand-cu12 10.3.5.147, cudnn==9.1.0.70, libcublas.so.12.4.5.8, blocks.0.1.2.3.weight
+tcp://127.0.0.1:29500 and 0.0.0.0 in /scratch/data/x and /home/user/x";
+    assert_eq!(redacted(text), text);
+}
+
+#[test]
+fn a_person_goes_from_each_place_that_names_one() {
+    for name in ["jdoe", "j.doe42", "zoë"] {
+        for form in [
+            "/scratch/§/run",
+            "/gpfs/projects/lab/users/§/a.py",
+            "/global/homes/k/§",
+            "/n/home12/§/x",
+            "/home/CORP/§/x",
+            r"C:\Users\§\x",
+            "/tmp/torchinductor_§/ab/c.py",
+            "wandb: Currently logged in as: §. Use `wandb login --relogin` to force relogin",
+            "SLURM_JOB_USER=§",
+            "/home/§/x was made by § in /data/§_runs/3",
+        ] {
+            assert_eq!(
+                redacted(&form.replace('§', name)),
+                form.replace('§', "USER1")
+            );
+        }
+    }
+}
+
+#[test]
+fn a_name_with_a_space_goes_whole() {
+    assert_eq!(
+        redacted("/Users/José García/x, by García"),
+        "/Users/USER1/x, by USER1"
+    );
+}
+
+#[test]
+fn a_machine_goes_from_each_place_that_names_one() {
+    for form in [
+        "HOSTNAME=§",
+        "The client socket has failed to connect to [§]:29500 (errno: 97)",
+        "§:123:456 [0] NCCL INFO",
+        "root@§:~/p$ ls",
+        "main_process_ip: §",
+    ] {
+        let line = form.replace('§', "big-box-7.example.com") + "\nbig-box-7";
+        assert_eq!(redacted(&line), form.replace('§', "HOST1") + "\nHOST1");
+    }
+}
+
+#[test]
+fn each_address_keeps_one_placeholder() {
+    assert_eq!(
+        redacted(
+            "10.1.2.3:29500 to 10.1.2.4, 10.1.2.3. [fe80::1ff:fe23:4567]:22 <a.b@example.ac.uk>"
+        ),
+        "IP1:29500 to IP2, IP1. [IP3]:22 <EMAIL1>"
+    );
+}
+
+#[test]
+fn the_users_own_words_go_in_any_case_and_inside_names() {
+    let mut survey = Survey::default();
+    survey.words = vec!["Blue Heron".into(), "ada".into()];
+    let mut redactor = survey.into_redactor(Secrets::default()).unwrap();
+    assert_eq!(
+        redactor.text("BlueHeronModel blue_heron_kernel Ada adam"),
+        "[redacted]Model [redacted]_kernel [redacted] adam"
+    );
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+    #[test]
+    fn redaction_keeps_every_line_of_any_text(
+        text in r#"(password|--api-key|name: HF_TOKEN|value|/home/|é|漢|[=:"'\\\[\](<>,@ \n]|- |a1|\.){0,24}"#,
+    ) {
+        prop_assert_eq!(redacted(&text).split('\n').count(), text.split('\n').count());
+    }
+}

@@ -1,0 +1,142 @@
+//! From the inputs to a ticket's three files.
+
+use super::bundle::{Bundle, CoreDumps, Omissions};
+use super::{evidence, markdown, survey};
+use crate::analysis::{Inputs, ReadOptions};
+use crate::model::Report;
+use crate::privacy::{Redactor, Secrets};
+use crate::render::{self, Format, View};
+use crate::rundir;
+use anyhow::{Result, bail};
+use std::path::{Path, PathBuf};
+
+pub const MARKDOWN: &str = "ticket.md";
+pub const HTML: &str = "ticket.html";
+pub const BUNDLE: &str = "bundle.tar.gz";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SourceCode {
+    Quoted,
+    LeftOut,
+}
+
+pub struct TicketRequest {
+    pub paths: Vec<PathBuf>,
+    pub out: Option<PathBuf>,
+    /// The start of one finding's id.
+    pub finding: Option<String>,
+    pub source_code: SourceCode,
+    pub core_dumps: CoreDumps,
+    /// The user's own words to take out.
+    pub private_words: Vec<String>,
+}
+
+pub struct Ticket {
+    pub folder: PathBuf,
+    pub title: String,
+    /// What was taken out, in words.
+    pub redacted: Vec<String>,
+    pub omissions: Omissions,
+}
+
+pub fn write(request: &TicketRequest, options: &ReadOptions) -> Result<Ticket> {
+    let mut inputs = Inputs::gather(&request.paths, options)?;
+    let mut report = inputs.analyse(options)?;
+    if let Some(id) = &request.finding {
+        keep_only_finding(&mut report, id)?;
+    }
+    if let Some(out) = &request.out {
+        check_out_folder(out, &request.paths)?;
+    }
+    report.next = None;
+    if request.source_code == SourceCode::LeftOut {
+        remove_snippets(&mut report);
+    }
+
+    let files = evidence::files_of(&inputs);
+    let mut survey = survey::of(&report, &files)?;
+    survey.words = request.private_words.clone();
+    let mut redactor = survey.into_redactor(Secrets::of_this_process::<&str>(&[], &[]))?;
+    let report = redacted(&report, &mut redactor)?;
+
+    let folder = make_folder(request.out.as_deref())?;
+    let bundle = Bundle {
+        report: &report,
+        files: &files,
+        core_dumps: request.core_dumps,
+    };
+    let omissions = bundle.write(&folder.join(BUNDLE), &mut redactor)?;
+    let page = render::render(&report, Format::Html, View::default())?;
+    rundir::write(&folder.join(HTML), page)?;
+    let report = render::cleaned(&report)?;
+    rundir::write(&folder.join(MARKDOWN), markdown::render(&report))?;
+    Ok(Ticket {
+        folder,
+        title: markdown::title(&report),
+        redacted: redactor.summary(),
+        omissions,
+    })
+}
+
+fn keep_only_finding(report: &mut Report, id: &str) -> Result<()> {
+    if report.findings.is_empty() {
+        bail!("there is no finding {id}: this report has none");
+    }
+    let mut choices = String::new();
+    for finding in report.findings.iter().take(20) {
+        choices += &format!("\n    {}  {}", finding.id, finding.title());
+    }
+    let start = id.to_lowercase();
+    report
+        .findings
+        .retain(|finding| finding.id.starts_with(&start));
+    let Some(first) = report.findings.first() else {
+        bail!("there is no finding {id}. The findings are:{choices}");
+    };
+    if report.findings.iter().any(|other| other.id != first.id) {
+        bail!("{id} starts more than one id. The findings are:{choices}");
+    }
+    Ok(())
+}
+
+fn check_out_folder(out: &Path, inputs: &[PathBuf]) -> Result<()> {
+    let shown = out.display();
+    let is_out = |input: &PathBuf| input.canonicalize().ok() == out.canonicalize().ok();
+    if out.join(rundir::MANIFEST).exists() && !inputs.iter().any(is_out) {
+        bail!("{shown} holds another run. Choose another folder with --out");
+    }
+    if out.join(MARKDOWN).exists() {
+        bail!(
+            "{shown} already has a ticket, which you may have edited. Remove it, or choose another folder with --out"
+        );
+    }
+    Ok(())
+}
+
+fn make_folder(out: Option<&Path>) -> Result<PathBuf> {
+    let Some(out) = out else {
+        return rundir::new_folder("-ticket");
+    };
+    rundir::make_private(out)?;
+    Ok(out.to_owned())
+}
+
+fn remove_snippets(report: &mut Report) {
+    let lists = [
+        &mut report.findings,
+        &mut report.suppressed,
+        &mut report.gone,
+        &mut report.not_rechecked,
+    ];
+    for findings in lists {
+        for finding in findings {
+            finding.snippet = None;
+        }
+    }
+}
+
+fn redacted(report: &Report, redactor: &mut Redactor) -> Result<Report> {
+    let mut document = serde_json::to_value(report)?;
+    redactor.json(&mut document);
+    Ok(serde_json::from_value(document)?)
+}
