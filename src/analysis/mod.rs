@@ -10,7 +10,7 @@ mod ranks;
 mod run;
 
 pub use hunt::guilty_kernel;
-pub use run::{RunFolder, read_part};
+pub use run::read_part;
 
 use crate::ingest::{self, Content, Input};
 use crate::model::{Report, SCHEMA, Suppression};
@@ -178,6 +178,9 @@ impl Inputs {
                 Err(_) if depth > 0 => return Ok(()),
                 input => input?,
             };
+            if input.content != Content::Archive {
+                bundle::refuse_if_damaged(path)?;
+            }
             match input.content {
                 Content::Report => self.reports.push(parse_report(input)?),
                 Content::Archive if depth > 0 => {}

@@ -114,10 +114,6 @@ impl RunFolder {
         run
     }
 
-    pub fn hosts(&self) -> impl Iterator<Item = String> {
-        self.starts.iter().map(|start| start.status.host.clone())
-    }
-
     /// By the name of their part.
     pub(super) fn plans(&self) -> std::collections::HashMap<String, &Plan> {
         self.parts
