@@ -2,6 +2,8 @@
 
 use crate::run::RANK_1_FAULTS;
 use crate::support::*;
+use std::sync::Mutex;
+use std::time::Duration;
 
 /// Runs a line with this machine's own environment, so that cargo, pip and conda find their settings.
 fn on_this_machine(sandbox: &Sandbox, line: &str) -> Done {
@@ -11,65 +13,146 @@ fn on_this_machine(sandbox: &Sandbox, line: &str) -> Done {
     finish(sandbox.spawn(&mut command))
 }
 
-#[test]
-#[ignore = "needs the real tools"]
-fn doctor_installs_a_sanitizer_that_run_then_finds() {
-    for (with, release) in [("pip", "CUDA 13.5"), ("conda", "CUDA 13.2")] {
-        let driver = tool("driver/cuda-compat");
-        let sandbox = Sandbox::new().env("LD_LIBRARY_PATH", &driver);
-        sandbox
-            .sh("cutriage doctor; ! ls ~/.local")
-            .exits(0)
-            .says("compute-sanitizer was not found");
-        let line = format!(
-            "XDG_DATA_HOME=$PWD/../home/.local/share LD_LIBRARY_PATH={driver} {CUTRIAGE} doctor --install --with {with}"
-        );
-        on_this_machine(&sandbox, &line)
-            .says("NVIDIA's licence")
-            .says("where cutriage will find it");
-        sandbox.sh("cutriage --out o true").exits(98).says(release);
-        assert_eq!(sandbox.json("o/report.json")["ranks"][0]["injected"], true);
-    }
+fn doctor_installs(installer: &str, release: &str) {
+    let driver = tool("driver/cuda-compat");
+    let sandbox = Sandbox::new().env("LD_LIBRARY_PATH", &driver);
+    sandbox
+        .sh("cutriage doctor; ! ls ~/.local")
+        .exits(0)
+        .says("compute-sanitizer was not found");
+    let settings = format!("XDG_DATA_HOME=$PWD/../home/.local/share LD_LIBRARY_PATH={driver}");
+    let line = format!("{settings} {CUTRIAGE} doctor --install --with {installer}");
+    on_this_machine(&sandbox, &line)
+        .says("NVIDIA's licence")
+        .says("where cutriage will find it");
+    sandbox.sh("cutriage --out o true").exits(98).says(release);
+    assert_eq!(sandbox.json("o/report.json")["ranks"][0]["injected"], true);
 }
 
 #[test]
 #[ignore = "needs the real tools"]
-fn each_of_the_three_installs_works_from_another_folder() {
-    let sandbox = Sandbox::with_stand_in().time_limit(std::time::Duration::from_secs(1800));
-    // One build folder and the dev profile spare three release builds; what is packaged is the same.
-    let build = format!(
-        "export CARGO_TARGET_DIR={}/installs",
+fn doctor_installs_a_sanitizer_with_pip_that_run_then_finds() {
+    doctor_installs("pip", "CUDA 13.5");
+}
+
+#[test]
+#[ignore = "needs the real tools, and a conda"]
+fn doctor_installs_a_sanitizer_with_conda_that_run_then_finds() {
+    doctor_installs("conda", "CUDA 13.2");
+}
+
+/// A sandbox with this checkout's files in `repo`, as a fresh clone would have them.
+fn with_checkout() -> Sandbox {
+    let sandbox = Sandbox::with_stand_in().time_limit(Duration::from_secs(1800));
+    let script = format!(
+        "set -e
+         mkdir repo
+         git -C {ROOT} ls-files --cached --others --exclude-standard -z > files
+         tar -C {ROOT} --null --ignore-failed-read -T files -c | tar -C repo -x
+         cd repo
+         git init -q
+         git add .
+         git -c user.name=test -c user.email=test@example.com commit -qm test"
+    );
+    on_this_machine(&sandbox, &script).exits(0);
+    sandbox
+}
+
+/// Runs the commands that a user would, then removes the source, which the installed program must not need.
+/// The release profile's optimisation is turned off: it takes minutes, and changes nothing of what is packaged
+/// or linked. The builds share one folder, so they take turns.
+fn build(sandbox: &Sandbox, commands: &str) {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock();
+    let script = format!(
+        "set -e
+         export CARGO_TARGET_DIR={}/installs CARGO_PROFILE_RELEASE_OPT_LEVEL=0 CARGO_PROFILE_RELEASE_LTO=off
+         {commands}
+         rm -rf repo cutriage-*",
         env!("CARGO_TARGET_TMPDIR")
     );
-    let checkout = format!(
-        "mkdir repo && git -C {ROOT} ls-files -co --exclude-standard -z | tar -C {ROOT} --null --ignore-failed-read -T - -c | tar -C repo -x"
-    );
-    let commit = "git -C repo init -q && git -C repo add . && git -C repo -c user.name=t -c user.email=t@example.com commit -qm t";
-    let installs = [
-        "cargo install -q --debug --locked --git file://$PWD/repo --root git cutriage",
-        "(cd repo && cargo package -q --no-verify) && tar -xzf $CARGO_TARGET_DIR/package/cutriage-*.crate && cargo install -q --debug --locked --path cutriage-* --root crate",
-        "(cd repo && maturin build -q --profile dev --out ../wheels) && python -m venv wheel && wheel/bin/pip install -q --no-index wheels/*.whl",
-    ];
-    on_this_machine(
-        &sandbox,
-        &format!(
-            "{build}; {checkout} && {commit} && {} && rm -rf repo cutriage-*",
-            installs.join(" && ")
-        ),
-    )
-    .exits(0);
+    on_this_machine(sandbox, &script).exits(0);
+}
+
+#[track_caller]
+fn assert_works(sandbox: &Sandbox, prefix: &str) {
+    let cutriage = format!("cd elsewhere; ../{prefix}/bin/cutriage");
     sandbox.write("elsewhere/job.py", RANK_1_FAULTS);
-    for prefix in ["git", "crate", "wheel"] {
-        sandbox
-            .sh(&format!("cd elsewhere; ../{prefix}/bin/cutriage demo"))
-            .exits(0)
-            .says("FAULT");
-        sandbox
-            .sh(&format!(
-                "cd elsewhere; ../{prefix}/bin/cutriage {} job.py",
-                torchrun(2)
-            ))
-            .exits(99)
-            .says("2 of 2 ranks");
+    sandbox
+        .sh(&format!("{cutriage} demo"))
+        .exits(0)
+        .says("FAULT");
+    sandbox
+        .sh(&format!("{cutriage} {} job.py", torchrun(2)))
+        .exits(99)
+        .says("2 of 2 ranks");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn cargo_installs_it_from_a_git_repository() {
+    let sandbox = with_checkout();
+    build(
+        &sandbox,
+        "cargo install -q --locked --git file://$PWD/repo --root git cutriage",
+    );
+    assert_works(&sandbox, "git");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn cargo_and_pip_install_it_from_the_packaged_source() {
+    let sandbox = with_checkout();
+    build(
+        &sandbox,
+        "(cd repo && cargo package -q --no-verify --target-dir ../packaged)
+         tar -xzf packaged/package/cutriage-*.crate
+         cargo install -q --locked --path cutriage-* --root cargo
+         cp repo/pyproject.toml cutriage-*/
+         python -m venv pip
+         pip/bin/pip install -q ./cutriage-*",
+    );
+    assert_works(&sandbox, "cargo");
+    assert_works(&sandbox, "pip");
+}
+
+/// The newest glibc that a symbol of this program needs, as a list of numbers.
+fn glibc_needed(sandbox: &Sandbox, program: &str) -> Vec<u32> {
+    let line = format!("readelf --version-info --wide {program} | grep -oP 'Name: GLIBC_\\K\\S+'");
+    let mut newest = Vec::new();
+    for version in sandbox.sh(&line).exits(0).stdout.lines() {
+        let numbers: Vec<u32> = version
+            .split('.')
+            .map(|part| part.parse().unwrap())
+            .collect();
+        newest = newest.max(numbers);
     }
+    newest
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn the_wheel_is_for_manylinux2014_and_runs_on_glibc_2_17() {
+    let sandbox = with_checkout();
+    build(
+        &sandbox,
+        "(cd repo && maturin build -q --release --zig --out ../wheels)
+         python -m venv wheel
+         wheel/bin/pip install -q --no-index wheels/*.whl",
+    );
+    let tag = format!("py3-none-manylinux2014_{}", std::env::consts::ARCH);
+    sandbox
+        .sh("cat wheel/lib/python*/site-packages/cutriage-*.dist-info/WHEEL")
+        .says(&format!("Tag: {tag}\n"));
+    let needed = glibc_needed(&sandbox, "wheel/bin/cutriage");
+    assert!(needed <= vec![2, 17], "it needs glibc {needed:?}");
+
+    let old = tool("glibc-2.17/x86_64-conda-linux-gnu/sysroot/lib64");
+    sandbox
+        .sh(&format!(
+            "{old}/ld-linux-x86-64.so.2 --library-path {old} wheel/bin/cutriage demo"
+        ))
+        .exits(0)
+        .says("FAULT");
+    assert_works(&sandbox, "wheel");
 }
