@@ -16,6 +16,14 @@ use std::time::Duration;
 const TIME_LIMIT: Duration = Duration::from_secs(300);
 const OFFLINE: &str = include_str!("../../support/offline.env");
 
+fn sanitizer_folder(version: &str) -> String {
+    if version == "13.5" {
+        tool("wheel-13.5/nvidia/cu13/bin")
+    } else {
+        tool(&format!("sanitizer-{version}/bin"))
+    }
+}
+
 /// A folder and an environment of its own, in which shell lines run. Its processes end with it.
 pub struct Sandbox {
     root: tempfile::TempDir,
@@ -59,29 +67,26 @@ impl Sandbox {
 
     /// With the driver library, PyTorch and a real sanitizer.
     pub fn with_sanitizer(version: &str) -> Self {
-        let sanitizer = if version == "13.5" {
-            tool("wheel-13.5/nvidia/cu13/bin")
-        } else {
-            tool(&format!("sanitizer-{version}/bin"))
-        };
         Sandbox::new()
             .on_path(&tool("torch/bin"))
-            .on_path(&sanitizer)
+            .on_path(&sanitizer_folder(version))
             .env("LD_LIBRARY_PATH", &tool("driver/cuda-compat"))
             .env("GLOO_SOCKET_IFNAME", "lo")
     }
 
-    /// The same, with the stand-in supplying a GPU's records.
+    /// The same, with the stand-in supplying a GPU's records. The real sanitizer under it is the oldest.
     pub fn with_stand_in() -> Self {
-        Sandbox::with_sanitizer("12.1")
-            .env(
-                "REAL_SANITIZER",
-                &tool("sanitizer-12.1/bin/compute-sanitizer"),
-            )
-            .env(
-                "CUTRIAGE_SANITIZER",
-                &format!("{ROOT}/tests/support/sanitizer"),
-            )
+        Sandbox::with_stand_in_over("12.1")
+    }
+
+    /// Sanitizers up to CUDA 12.6 can spin for ever when several bash scripts of one process tree start programs at
+    /// once. `gpu` is such a script, so a job that calls it from several processes of one tree needs "13.2".
+    pub fn with_stand_in_over(version: &str) -> Self {
+        let real = format!("{}/compute-sanitizer", sanitizer_folder(version));
+        let stand_in = format!("{ROOT}/tests/support/sanitizer");
+        Sandbox::with_sanitizer(version)
+            .env("REAL_SANITIZER", &real)
+            .env("CUTRIAGE_SANITIZER", &stand_in)
     }
 
     pub fn env(mut self, name: &str, value: &str) -> Self {
