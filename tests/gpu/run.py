@@ -1,102 +1,99 @@
 #!/usr/bin/env python3
-"""The GPU suite: every planted bug, through every profile that should see it.
+"""The GPU suite: planted bugs, healthy jobs, and questions that only a GPU can answer.
 
-`build` needs nvcc but no GPU. `check` needs a GPU, a prebuilt cutriage and those programs, but no cargo or network.
-Each run folder, with the tools' raw output, is kept under SAVED, ready to become a fixture.
+It needs a GPU, a built cutriage and nvcc, but no cargo or network. Run it with the Python that has PyTorch and the
+other frameworks; a case whose package is missing is skipped. It leaves summary.txt, and one archive of all that the
+tools wrote. To add a case, see tests/gpu/driver/case.py.
 """
 
 import argparse
-import json
-import re
-import shutil
-import subprocess
+import os
+import signal
 import sys
+import tempfile
+import time
 from pathlib import Path
 
-SOURCES = Path(__file__).resolve().parents[2] / "fixtures/gpu"
-SANITIZERS = ["memcheck", "leaks", "racecheck", "initcheck", "synccheck"]
-# Program, profile, and the kind of the first finding.
-CASES = [
-    *[("clean", profile, None) for profile in [*SANITIZERS, "coredump", "gdb"]],
-    ("out_of_bounds", "memcheck", "out-of-bounds"),
-    ("misaligned", "memcheck", "misaligned"),
-    ("wild_write", "memcheck", "out-of-bounds"),
-    ("wild_write", "coredump", "illegal-address"),
-    ("wild_write", "gdb", "illegal-address"),
-    ("race", "racecheck", "race"),
-    ("uninitialized", "initcheck", "uninitialized"),
-    ("barrier", "synccheck", "barrier"),
-    ("leak", "leaks", "leak"),
-    ("failed_assert", "memcheck", "assert"),
-    ("failed_assert", "coredump", "assert"),
-    ("hang", "coredump", None),
-    *[("torch_job", profile, "any") for profile in [*SANITIZERS, "coredump", "gdb"]],
-]
+from driver import archive, schedule
+from driver.budget import Budget
+from driver.case import CannotStart, all_cases, chosen_cases
+from driver.machine import find_machine
+from driver.programs import Programs
+from driver.summary import Summary
+
+CASES = Path(__file__).resolve().parent / "cases"
 
 
-def build(args):
-    args.programs.mkdir(parents=True, exist_ok=True)
-    for source in sorted(SOURCES.glob("*.cu")):
-        command = [args.nvcc, "-lineinfo", f"-arch={args.arch}", "-o", args.programs / source.stem, source]
-        subprocess.run(command, check=True)
-    return 0
+def parse_arguments():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add = parser.add_argument
+    add(
+        "only", nargs="*", metavar="CASE", help="run only these: a name, a group such as `healthy`, or a pattern with *"
+    )
+    add("--list", action="store_true", help="print the cases' names, and run nothing")
+    add("--cutriage", help="the binary to test (default: the one on PATH, or else this checkout's release build)")
+    add("--out", type=Path, help="a new folder for the results (default: gpu-suite-DATE-TIME)")
+    add("--budget", type=float, default=470, metavar="SECONDS", help="the time for everything (default: %(default)s)")
+    add("--workers", type=int, help="cases that run at once (default: from the cores and the GPU's memory)")
+    add("--programs", type=Path, metavar="FOLDER", help="where the CUDA programs are built, or already were")
+    add("--build-only", action="store_true", help="only build them there, for a GPU machine that has no nvcc")
+    add("--cpu", action="store_true", help="rehearse with no GPU: the Python jobs use the CPU")
+    add("--cases", type=Path, default=CASES, metavar="FOLDER", help="read the cases from this folder")
+    arguments = parser.parse_args()
+    if arguments.build_only and not arguments.programs:
+        parser.error("--build-only needs --programs FOLDER")
+    if arguments.budget <= 0 or (arguments.workers is not None and arguments.workers < 1):
+        parser.error("--budget and --workers must be more than 0")
+    return arguments
 
 
-def mistakes(name, profile, kind, report, output):
-    first = next(iter(report["findings"]), {})
-    planted = re.search(r"address (0x\w+)", output)
-    if name == "hang":
-        if not any("hang_kernel" in (snapshot["kernel"] or "") for snapshot in report["snapshots"]):
-            yield "the running kernel is not named"
-    elif kind is None:
-        wanted = "clean" if profile in SANITIZERS else "inconclusive"
-        if report["verdict"] != wanted:
-            yield f"the verdict is {report['verdict']}, not {wanted}"
-    elif kind not in ("any", first.get("kind")) or not first:
-        yield f"the first finding is {first.get('kind')}, not {kind}"
-    elif name == "torch_job":
-        if first["ranks"][:1] != [1] or (profile == "memcheck" and not first["kernel"]):
-            yield f"it blames {first['kernel']} on ranks {first['ranks']}"
-    elif kind != "leak" and f"{name}_kernel" not in (first["kernel"] or ""):
-        yield f"the kernel is {first['kernel']}"
-    elif planted and profile in SANITIZERS and first["address"] != planted[1]:
-        yield f"the address is {first['address']}, not {planted[1]}"
+def claim_folder(wanted):
+    out = (wanted or Path(time.strftime("gpu-suite-%Y-%m-%d-%H%M%S"))).resolve()
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        if any(out.iterdir()):
+            raise CannotStart(f"{out} is not empty. Give --out a new folder")
+    except OSError as error:
+        raise CannotStart(f"cannot use {out}: {error.strerror}. Give --out another folder") from error
+    return out
 
 
-def check(args):
-    results = []
-    for name, profile, kind in [case for case in CASES if args.only in (None, case[0])]:
-        command = [args.programs.resolve() / name]
-        if name == "torch_job":
-            if not shutil.which("torchrun"):
-                print(f"skipped {name} {profile}: there is no torchrun")
-                continue
-            command = ["torchrun", "--nproc-per-node=2", "--master-addr=127.0.0.1", SOURCES / "torch_job.py"]
-        out = args.saved / f"{name}.{profile}"
-        options = ["--profile", profile, "--out", out, "--timeout", "10s" if name == "hang" else "5m"]
-        done = subprocess.run([args.cutriage, *options, *command], capture_output=True, text=True, check=False)
-        if (out / "report.json").exists():
-            wrong = list(mistakes(name, profile, kind, json.loads((out / "report.json").read_text()), done.stdout))
-        else:
-            wrong = [done.stderr.strip()]
-        print("FAILED" if wrong else "ok", name, profile, *wrong)
-        results.append(not wrong)
-    print(f"{sum(results)} passed, {len(results) - sum(results)} failed")
-    return 0 if results and all(results) else 1
+def run_suite(arguments, cases, scratch):
+    budget = Budget(arguments.budget)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        # Under nohup, a hang-up must stay ignored.
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda *_: budget.interrupt())
+
+    machine = find_machine(arguments.cutriage, arguments.programs or scratch / "programs", scratch, arguments.cpu)
+    out = claim_folder(arguments.out)
+    workers = arguments.workers or machine.workers()
+    summary = Summary(out, f"{machine.describe()}; {workers} at once", cases)
+    schedule.run_all(cases, machine, budget, summary, workers)
+
+    contents = archive.choose(out, budget.packing_ends)
+    summary.finish(budget.elapsed(), contents.left_out)
+    packed = archive.write(out, contents)
+    print(f"The summary is {out / 'summary.txt'}, and all the raw output is in {packed}.")
+    return 0 if summary.passed() else 1
 
 
-parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-commands = parser.add_subparsers(required=True)
-building = commands.add_parser("build")
-building.add_argument("programs", type=Path)
-building.add_argument("--nvcc", default="nvcc")
-building.add_argument("--arch", default="sm_75", help="newer GPUs compile its PTX when the program starts")
-building.set_defaults(run=build)
-checking = commands.add_parser("check")
-checking.add_argument("cutriage")
-checking.add_argument("programs", type=Path)
-checking.add_argument("saved", type=Path)
-checking.add_argument("--only", help="one program's name")
-checking.set_defaults(run=check)
-arguments = parser.parse_args()
-sys.exit(arguments.run(arguments))
+def main():
+    arguments = parse_arguments()
+    if arguments.build_only:
+        Programs(arguments.programs, dict(os.environ), capability=None).build_all()
+        return 0
+    cases = chosen_cases(all_cases(arguments.cases), arguments.only)
+    if arguments.list:
+        print("\n".join(case.name for case in cases))
+        return 0
+    with tempfile.TemporaryDirectory(prefix="gpu-suite-") as scratch:
+        return run_suite(arguments, cases, Path(scratch))
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except CannotStart as error:
+        print(f"gpu suite: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,69 @@
+"""A planted bug of each kind, through every profile that should see it."""
+
+import re
+from functools import partial
+
+from driver.case import Case, expect
+
+SANITIZERS = ["memcheck", "leaks", "racecheck", "initcheck", "synccheck"]
+PROFILES = [*SANITIZERS, "coredump", "gdb"]
+# For each program, the kind of finding that each profile should give.
+KINDS = {
+    "out_of_bounds": {"memcheck": "out-of-bounds"},
+    "misaligned": {"memcheck": "misaligned"},
+    "wild_write": {"memcheck": "out-of-bounds", "coredump": "illegal-address", "gdb": "illegal-address"},
+    "race": {"racecheck": "race"},
+    "uninitialized": {"initcheck": "uninitialized"},
+    "barrier": {"synccheck": "barrier"},
+    "leak": {"leaks": "leak"},
+    "failed_assert": {"memcheck": "assert", "coredump": "assert"},
+}
+
+
+def nothing_is_found(work, profile):
+    run = work.cutriage("--profile", profile, work.program("clean"))
+    # The other profiles check no memory, so they never say clean.
+    wanted = "clean" if profile in SANITIZERS else "inconclusive"
+    expect(run.report()["verdict"] == wanted and run.exit_code == 0, f"it should be {wanted}, but is {run.verdict()}")
+
+
+def bug_is_found(work, profile, program, kind):
+    run = work.cutriage("--profile", profile, work.program(program))
+    found = run.first_finding()
+    expect(found["kind"] == kind, f"the first finding is {found['kind']}, not {kind}")
+    expect(run.exit_code == 99, f"the exit code is {run.exit_code}")
+    if kind != "leak":
+        expect(f"{program}_kernel" in (found["kernel"] or ""), f"the kernel is {found['kernel']}")
+    planted = re.search(r"^address (0x\w+)$", run.output(), re.MULTILINE)
+    if planted and profile in SANITIZERS:
+        expect(found["address"] == planted[1], f"the address is {found['address']}, not {planted[1]}")
+
+
+def running_kernel_is_named(work):
+    run = work.cutriage("--profile", "coredump", "--timeout", "6s", work.program("hang"))
+    kernels = [snapshot["kernel"] or "" for snapshot in run.report()["snapshots"]]
+    expect(any("hang_kernel" in kernel for kernel in kernels), f"the running kernels are {kernels}: {run.verdict()}")
+
+
+def rank_1_is_blamed(work, profile):
+    run = work.cutriage("--profile", profile, *work.torchrun(2), work.fixture("torch_job.py"))
+    found = run.first_finding()
+    expect(found["ranks"][:1] == [1], f"it blames ranks {found['ranks']}")
+    if profile == "memcheck":
+        expect(found["kernel"] and found["address"], f"the kernel is {found['kernel']}, at {found['address']}")
+
+
+def planted_case(name, profile, check, **options):
+    commands = ["cuda-gdb"] if profile == "gdb" else []
+    return Case(f"planted.{name}.{profile}", partial(check, profile=profile), commands=commands, **options)
+
+
+# A spinning kernel takes the GPU's time from every other process.
+CASES = [Case("planted.hang.coredump", running_kernel_is_named, seconds=45, alone=True)]
+for program, kinds in KINDS.items():
+    for profile, kind in kinds.items():
+        CASES.append(planted_case(program, profile, partial(bug_is_found, program=program, kind=kind), seconds=60))
+for profile in PROFILES:
+    CASES.append(planted_case("clean", profile, nothing_is_found, seconds=60))
+for profile in PROFILES:
+    CASES.append(planted_case("torch", profile, rank_1_is_blamed, packages=["torch"]))
