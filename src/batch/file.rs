@@ -1,40 +1,103 @@
 //! The batch file. Every mistake in it is reported, with its line, before anything runs.
 
-use super::{Task, collect};
-use crate::model::JobRef;
+use crate::model::extend_unique;
 use crate::plan::{self, Blocking, Request};
 use crate::profile::{self, Config, Profile};
-use crate::rundir::{Expected, RosterEntry};
-use crate::text;
+use crate::text::{self, regex};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 use toml::Spanned;
+
+/// A `[[job]]` that has been checked, with the defaults filled in.
+#[derive(Clone, Debug, Default)]
+pub struct JobSpec {
+    pub name: String,
+    /// `file:line`, for messages.
+    pub position: String,
+    pub suite: Option<Suite>,
+    /// For a suite this is the runner, and may be empty.
+    pub command: Vec<String>,
+    pub args: Vec<String>,
+    pub profiles: Vec<String>,
+    pub cwd: PathBuf,
+    pub cwd_as_written: PathBuf,
+    pub env: BTreeMap<String, String>,
+    pub timeout: Option<Duration>,
+    /// Multiplies each ctest `TIMEOUT`.
+    pub timeout_factor: u32,
+    pub gpus: Option<u32>,
+    pub nodes: Option<u32>,
+    pub sanitizer_args: Vec<String>,
+    pub blocking: Blocking,
+}
+
+#[derive(Clone, Debug, serde::Serialize)]
+pub enum Suite {
+    Pytest { paths: Vec<String> },
+    Ctest { build: PathBuf },
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct File {
-    defaults: Option<Spanned<Entry>>,
+struct BatchToml {
+    defaults: Option<Spanned<JobTable>>,
     #[serde(default)]
-    job: Vec<Spanned<Entry>>,
+    job: Vec<Spanned<JobTable>>,
 }
 
+/// A `[[job]]` or `[defaults]`, as it is written.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Entry {
+struct JobTable {
     name: Option<Spanned<String>>,
-    command: Option<Spanned<Words>>,
-    pytest: Option<Words>,
+    command: Option<Spanned<ListOrLine>>,
+    pytest: Option<Spanned<ListOrLine>>,
     ctest: Option<PathBuf>,
-    args: Option<Words>,
-    profiles: Option<Spanned<Words>>,
-    timeout: Option<Spanned<Scalar>>,
+    args: Option<Spanned<ListOrLine>>,
+    profiles: Option<Spanned<ListOrLine>>,
+    timeout: Option<Spanned<TextOrNumber>>,
+    timeout_factor: Option<NonZeroU32>,
     cwd: Option<Spanned<PathBuf>>,
-    env: BTreeMap<String, Scalar>,
+    env: BTreeMap<String, TextOrNumber>,
     gpus: Option<u32>,
-    sanitizer_args: Option<Words>,
+    nodes: Option<NonZeroU32>,
+    sanitizer_args: Option<Spanned<ListOrLine>>,
     launch_blocking: Option<Blocking>,
+}
+
+impl JobTable {
+    fn has_keys_of_one_job(&self) -> bool {
+        self.name.is_some()
+            || self.command.is_some()
+            || self.pytest.is_some()
+            || self.ctest.is_some()
+    }
+
+    fn with_defaults(self, defaults: JobTable) -> JobTable {
+        let mut env = defaults.env;
+        env.extend(self.env);
+        JobTable {
+            name: self.name,
+            command: self.command,
+            pytest: self.pytest,
+            ctest: self.ctest,
+            args: self.args,
+            profiles: self.profiles.or(defaults.profiles),
+            timeout: self.timeout.or(defaults.timeout),
+            timeout_factor: self.timeout_factor.or(defaults.timeout_factor),
+            cwd: self.cwd.or(defaults.cwd),
+            env,
+            gpus: self.gpus.or(defaults.gpus),
+            nodes: self.nodes.or(defaults.nodes),
+            sanitizer_args: self.sanitizer_args.or(defaults.sanitizer_args),
+            launch_blocking: self.launch_blocking.or(defaults.launch_blocking),
+        }
+    }
 }
 
 #[derive(Clone, Deserialize)]
@@ -42,309 +105,295 @@ struct Entry {
     untagged,
     expecting = "expected a string, or a list of strings (numbers need quotes here)"
 )]
-enum Words {
+enum ListOrLine {
     List(Vec<String>),
     Line(String),
 }
 
 #[derive(Clone, Deserialize)]
 #[serde(untagged, expecting = "expected a string or a whole number")]
-enum Scalar {
+enum TextOrNumber {
     Text(String),
     Number(i64),
 }
 
-impl Scalar {
+impl TextOrNumber {
     fn text(&self) -> String {
         match self {
-            Scalar::Text(text) => text.clone(),
-            Scalar::Number(number) => number.to_string(),
+            TextOrNumber::Text(text) => text.clone(),
+            TextOrNumber::Number(number) => number.to_string(),
         }
     }
 }
 
-impl Words {
-    fn split(&self) -> Result<Vec<String>> {
-        let line = match self {
-            Words::List(words) => return Ok(words.clone()),
-            Words::Line(line) => line,
-        };
-        let words = shlex::split(line).context("a quote is not closed in this string")?;
-        let is_operator = |word: &&str| {
-            ["|", "||", "&&", ";", "&", "<"].contains(word)
-                || word.trim_start_matches(['1', '2']).starts_with('>')
-        };
-        if let Some(operator) = line
-            .split_whitespace()
-            .filter(is_operator)
-            .find(|operator| words.iter().any(|word| word == operator))
-        {
+/// Splits a line as a shell would, and refuses what only a shell could do.
+fn split_line(line: &str) -> Result<Vec<String>> {
+    let words = shlex::split(line).context("a quote is not closed in this string")?;
+    for piece in line.split_whitespace() {
+        let is_redirection = piece.trim_start_matches(['1', '2']).starts_with('>');
+        let is_operator = is_redirection || ["|", "||", "&&", ";", "&", "<"].contains(&piece);
+        let is_unquoted = words.iter().any(|word| word == piece);
+        if is_operator && is_unquoted {
             bail!(
-                "no shell runs this command, so `{operator}` would be a plain argument. Write command = [\"bash\", \"-c\", \"...\"]"
+                "no shell runs this command, so `{piece}` would be a plain argument. Write command = [\"bash\", \"-c\", \"...\"]"
             );
         }
-        Ok(words)
+    }
+    Ok(words)
+}
+
+/// Moves each `NAME=value` at the start of a command into `env`, as a shell would.
+fn take_assignments(command: &mut Vec<String>, env: &mut BTreeMap<String, String>) {
+    while let Some(first) = command.first()
+        && let Some((name, value)) = first.split_once('=')
+        && regex!(r"^[A-Za-z_][A-Za-z0-9_]*$").is_match(name)
+    {
+        env.insert(name.into(), value.into());
+        command.remove(0);
     }
 }
 
-/// What a job runs, whether it was written out or collected from a test suite.
-#[derive(Default)]
-pub(super) struct Unit {
-    pub name: String,
-    pub command: Vec<String>,
-    pub cwd: Option<PathBuf>,
-    pub env: BTreeMap<String, String>,
-    pub expected: Expected,
-}
-
-/// One task for each job and profile.
-pub fn read(path: &Path, config: &Config) -> Result<Vec<Task>> {
-    let (file, place): (File, _) = profile::parse_toml(path)?;
+pub fn read_jobs(path: &Path, config: &Config) -> Result<Vec<JobSpec>> {
+    let (file, position_of): (BatchToml, _) = profile::parse_toml(path)?;
     ensure!(
         !file.job.is_empty(),
         "{}: there are no jobs. Add a [[job]] with a name and a command",
-        place(0)
+        position_of(0)
     );
-    let folder = std::path::absolute(path)?
-        .parent()
-        .map(Path::to_owned)
-        .unwrap_or_default();
-    let reader = Reader {
+    let mut folder = std::path::absolute(path)?;
+    folder.pop();
+    let mut checker = JobChecker {
         config,
-        place: &place,
+        position_of: &position_of,
         folder,
-        defaults: file
-            .defaults
-            .clone()
-            .map(Spanned::into_inner)
-            .unwrap_or_default(),
+        defaults: JobTable::default(),
     };
-    let ours = &reader.defaults;
-    if let Some(defaults) = file.defaults.filter(|_| {
-        ours.name.is_some()
-            || ours.command.is_some()
-            || ours.pytest.is_some()
-            || ours.ctest.is_some()
-    }) {
-        bail!(
+    if let Some(defaults) = file.defaults {
+        ensure!(
+            !defaults.get_ref().has_keys_of_one_job(),
             "{}: name, command, pytest and ctest belong in a [[job]], not in [defaults]",
-            place(defaults.span().start)
+            checker.position(&defaults)
         );
+        checker.defaults = defaults.into_inner();
     }
-    // Everything is checked before the first suite is collected, since that runs the suite's code.
-    let (mut templates, mut names) = (Vec::new(), HashSet::new());
-    for job in &file.job {
-        let template = reader.template(job)?;
-        let at = job
-            .get_ref()
-            .name
-            .as_ref()
-            .map_or(job.span(), Spanned::span)
-            .start;
-        ensure!(
-            names.insert(template.0.entry.id.name.clone()),
-            "{}: a second job is named `{}`. Give each its own name",
-            place(at),
-            template.0.entry.id.name
-        );
-        templates.push(template);
-    }
-    let mut tasks = Vec::new();
-    for (job, (template, profiles)) in file.job.iter().zip(templates) {
-        for unit in units(job.get_ref(), &template).with_context(|| place(job.span().start))? {
-            tasks.extend(profiles.iter().map(|profile| template.with(&unit, profile)));
-        }
-    }
-    Ok(tasks)
-}
-
-fn units(job: &Entry, template: &Task) -> Result<Vec<Unit>> {
-    let args = job
-        .args
-        .as_ref()
-        .map(Words::split)
-        .transpose()?
-        .unwrap_or_default();
-    let mut units = match (&job.pytest, &job.ctest) {
-        (Some(paths), _) => collect::pytest(template, &paths.split()?, &args)?,
-        (_, Some(build)) => collect::ctest(template, build, &args)?,
-        _ => {
-            return Ok(vec![Unit {
-                name: template.entry.id.name.clone(),
-                command: [template.command.clone(), args].concat(),
-                ..Unit::default()
-            }]);
-        }
-    };
-    units
-        .iter_mut()
-        .for_each(|unit| unit.name = format!("{}/{}", template.entry.id.name, unit.name));
-    Ok(units)
-}
-
-struct Reader<'a> {
-    config: &'a Config,
-    place: &'a dyn Fn(usize) -> String,
-    folder: PathBuf,
-    defaults: Entry,
-}
-
-impl Reader<'_> {
-    fn checked<T, U>(
-        &self,
-        value: Option<&Spanned<T>>,
-        check: impl FnOnce(&T) -> Result<U>,
-    ) -> Result<Option<U>> {
-        value
-            .map(|value| check(value.get_ref()).with_context(|| (self.place)(value.span().start)))
-            .transpose()
-    }
-
-    /// The job with its defaults filled in, and its profiles.
-    fn template(&self, spanned: &Spanned<Entry>) -> Result<(Task, Vec<String>)> {
-        let (job, defaults, here) = (
-            spanned.get_ref(),
-            &self.defaults,
-            (self.place)(spanned.span().start),
-        );
-        let suite = job
-            .pytest
-            .as_ref()
-            .map(|_| "pytest")
-            .or(job.ctest.as_ref().map(|_| "ctest"));
-        let name = job
-            .name
-            .as_ref()
-            .map(|name| name.get_ref().as_str())
-            .or(suite)
-            .filter(|name| !name.trim().is_empty());
-        let name =
-            name.with_context(|| format!("{here}: this job has no name. Add name = \"...\""))?;
-        ensure!(
-            job.pytest.is_none() || job.ctest.is_none(),
-            "{here}: a job has pytest or ctest, not both. Make it two jobs"
-        );
-        let mut env: BTreeMap<String, String> = defaults
-            .env
-            .iter()
-            .chain(&job.env)
-            .map(|(name, value)| (name.clone(), value.text()))
-            .collect();
-        let sanitizer_args = job
-            .sanitizer_args
-            .as_ref()
-            .or(defaults.sanitizer_args.as_ref())
-            .map(Words::split)
-            .transpose()
-            .context(here.clone())?
-            .unwrap_or_default();
-        let command = self.checked(job.command.as_ref(), |words| {
-            let mut command = words.split()?;
-            let assignments = command
-                .iter()
-                .take_while(|word| text::regex!(r"^[A-Za-z_][A-Za-z0-9_]*=").is_match(word))
-                .count();
-            env.extend(command.drain(..assignments).filter_map(|word| {
-                word.split_once('=')
-                    .map(|(name, value)| (name.into(), value.into()))
-            }));
-            let request = Request {
-                command: command.iter().map(Into::into).collect(),
-                sanitizer_args: sanitizer_args.clone(),
-                ..Request::default()
+    let mut jobs = Vec::<JobSpec>::new();
+    let mut names = std::collections::HashSet::new();
+    for table in &file.job {
+        let job = checker.check(table)?;
+        if !names.insert(job.name.clone()) {
+            let position = match &table.get_ref().name {
+                Some(name) => checker.position(name),
+                None => job.position,
             };
-            plan::make(&request, self.config).map(|_| command)
-        })?;
-        ensure!(
-            command.is_some() || suite.is_some(),
-            "{here}: job `{name}` has nothing to run. Add command = \"...\", pytest = \"tests\" or ctest = \"build\""
-        );
-        let profiles = self.checked(
-            job.profiles.as_ref().or(defaults.profiles.as_ref()),
-            |profiles| {
-                let mut unique = Vec::new();
-                crate::model::extend_unique(&mut unique, profiles.split()?);
-                ensure!(
-                    !unique.is_empty(),
-                    "the list of profiles is empty. Name one, or leave the key out for memcheck"
-                );
-                unique
-                    .iter()
-                    .try_for_each(|name| Profile::load(name, self.config).map(drop))
-                    .map(|()| unique)
-            },
-        )?;
-        let timeout = self.checked(
-            job.timeout.as_ref().or(defaults.timeout.as_ref()),
-            |length| text::parse_duration(&length.text()).map_err(|error| anyhow!(error)),
-        )?;
-        let cwd = self.checked(job.cwd.as_ref().or(defaults.cwd.as_ref()), |cwd| {
-            Some(self.folder.join(cwd))
-                .filter(|cwd| cwd.is_dir())
-                .with_context(|| {
-                    format!(
-                        "there is no folder {}. cwd is relative to the batch file",
-                        cwd.display()
-                    )
-                })
-        })?;
-        let task = Task {
-            entry: RosterEntry {
-                id: JobRef {
-                    name: name.into(),
-                    profile: String::new(),
-                },
-                collected: suite.is_some(),
-                ..RosterEntry::default()
-            },
-            command: command.unwrap_or_default(),
-            cwd: cwd.unwrap_or_else(|| self.folder.clone()),
-            env,
-            timeout,
-            gpus: job.gpus.or(defaults.gpus),
-            sanitizer_args,
-            blocking: job
-                .launch_blocking
-                .or(defaults.launch_blocking)
-                .unwrap_or_default(),
+            bail!(
+                "{position}: a second job is named `{}`. Give each its own name",
+                job.name
+            );
+        }
+        jobs.push(job);
+    }
+    Ok(jobs)
+}
+
+struct JobChecker<'a> {
+    config: &'a Config,
+    /// Turns a byte offset into `file:line`.
+    position_of: &'a dyn Fn(usize) -> String,
+    /// The folder of the batch file.
+    folder: PathBuf,
+    defaults: JobTable,
+}
+
+impl JobChecker<'_> {
+    fn position<T>(&self, value: &Spanned<T>) -> String {
+        (self.position_of)(value.span().start)
+    }
+
+    fn check(&self, written: &Spanned<JobTable>) -> Result<JobSpec> {
+        let position = self.position(written);
+        let table = written.get_ref().clone();
+        let table = table.with_defaults(self.defaults.clone());
+        let suite = self.suite(&table, &position)?;
+        let mut job = JobSpec {
+            name: name_of(&table, suite.as_ref())
+                .with_context(|| format!("{position}: this job has no name. Add name = \"...\""))?,
+            position,
+            suite,
+            command: self.words(table.command.as_ref())?,
+            args: self.words(table.args.as_ref())?,
+            profiles: self.profiles(table.profiles.as_ref())?,
+            cwd: self.folder.clone(),
+            cwd_as_written: PathBuf::new(),
+            env: BTreeMap::new(),
+            timeout: self.timeout(table.timeout.as_ref())?,
+            timeout_factor: table.timeout_factor.map_or(1, NonZeroU32::get),
+            gpus: table.gpus,
+            nodes: table.nodes.map(NonZeroU32::get),
+            sanitizer_args: self.words(table.sanitizer_args.as_ref())?,
+            blocking: table.launch_blocking.unwrap_or_default(),
         };
-        Ok((task, profiles.unwrap_or_else(|| vec!["memcheck".into()])))
+        for (name, value) in &table.env {
+            job.env.insert(name.clone(), value.text());
+        }
+        take_assignments(&mut job.command, &mut job.env);
+        match &table.command {
+            Some(command) => self.try_plan(&job).context(self.position(command))?,
+            None if job.suite.is_some() => {}
+            None => bail!(
+                "{}: job `{}` has nothing to run. Add command = \"...\", pytest = \"tests\" or ctest = \"build\"",
+                job.position,
+                job.name
+            ),
+        }
+        if let Some(cwd) = &table.cwd {
+            job.cwd_as_written = cwd.get_ref().clone();
+            job.cwd.push(&job.cwd_as_written);
+            ensure!(
+                job.cwd.is_dir(),
+                "{}: there is no folder {}. cwd is relative to the batch file",
+                self.position(cwd),
+                job.cwd_as_written.display()
+            );
+        }
+        Ok(job)
+    }
+
+    fn suite(&self, table: &JobTable, position: &str) -> Result<Option<Suite>> {
+        match (&table.pytest, &table.ctest) {
+            (Some(_), Some(_)) => {
+                bail!("{position}: a job has pytest or ctest, not both. Make it two jobs")
+            }
+            (Some(paths), None) => Ok(Some(Suite::Pytest {
+                paths: self.words(Some(paths))?,
+            })),
+            (None, Some(build)) => Ok(Some(Suite::Ctest {
+                build: build.clone(),
+            })),
+            (None, None) => Ok(None),
+        }
+    }
+
+    fn words(&self, value: Option<&Spanned<ListOrLine>>) -> Result<Vec<String>> {
+        let Some(value) = value else {
+            return Ok(Vec::new());
+        };
+        match value.get_ref() {
+            ListOrLine::List(words) => Ok(words.clone()),
+            ListOrLine::Line(line) => split_line(line).with_context(|| self.position(value)),
+        }
+    }
+
+    fn profiles(&self, value: Option<&Spanned<ListOrLine>>) -> Result<Vec<String>> {
+        let Some(value) = value else {
+            return Ok(vec!["memcheck".into()]);
+        };
+        let mut names = Vec::new();
+        extend_unique(&mut names, self.words(Some(value))?);
+        ensure!(
+            !names.is_empty(),
+            "{}: the list of profiles is empty. Name one, or leave the key out for memcheck",
+            self.position(value)
+        );
+        for name in &names {
+            Profile::load(name, self.config).with_context(|| self.position(value))?;
+        }
+        Ok(names)
+    }
+
+    fn timeout(&self, value: Option<&Spanned<TextOrNumber>>) -> Result<Option<Duration>> {
+        let Some(value) = value else {
+            return Ok(None);
+        };
+        match text::parse_duration(&value.get_ref().text()) {
+            Ok(length) => Ok(Some(length)),
+            Err(problem) => Err(anyhow!(problem).context(self.position(value))),
+        }
+    }
+
+    /// Finds what `cutriage run` would refuse in the command.
+    fn try_plan(&self, job: &JobSpec) -> Result<()> {
+        let request = Request {
+            command: job.command.iter().map(OsString::from).collect(),
+            sanitizer_args: job.sanitizer_args.clone(),
+            ..Request::default()
+        };
+        plan::make(&request, self.config)?;
+        Ok(())
     }
 }
 
-impl Task {
-    fn with(&self, unit: &Unit, profile: &str) -> Task {
-        let mut task = Task {
-            command: unit.command.clone(),
-            cwd: unit.cwd.clone().unwrap_or_else(|| self.cwd.clone()),
-            ..self.clone()
-        };
-        task.env.extend(unit.env.clone());
-        // A secret changes from night to night without changing the job, and its hash would help to guess it.
-        let env: Vec<_> = task
-            .env
-            .iter()
-            .filter(|(name, _)| !crate::privacy::PRIVACY.looks_secret(name))
-            .collect();
-        let digest = text::digest([serde_json::json!([
-            task.command,
-            task.cwd.to_string_lossy(),
-            env,
-            task.sanitizer_args
-        ])
-        .to_string()]);
-        let id = JobRef {
-            name: unit.name.clone(),
-            profile: profile.into(),
-        };
-        let folder = crate::rundir::file_name(&format!("{}.{profile}", unit.name));
-        task.entry = RosterEntry {
-            id,
-            folder,
-            digest,
-            collected: self.entry.collected,
-            expected: unit.expected.clone(),
-        };
-        task
+fn name_of(table: &JobTable, suite: Option<&Suite>) -> Option<String> {
+    match (&table.name, suite) {
+        (Some(name), _) if name.get_ref().trim().is_empty() => None,
+        (Some(name), _) => Some(name.get_ref().clone()),
+        (None, Some(Suite::Pytest { .. })) => Some("pytest".into()),
+        (None, Some(Suite::Ctest { .. })) => Some("ctest".into()),
+        (None, None) => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str) -> Result<Vec<JobSpec>> {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("n.toml");
+        std::fs::write(&path, text).unwrap();
+        read_jobs(&path, &Config::default())
+    }
+
+    #[test]
+    fn a_jobs_own_keys_win_over_the_defaults() {
+        let defaults = "[defaults]\ngpus = 2\ntimeout = 5\nenv = {A = 1, B = 1}";
+        let jobs = read(&format!(
+            "{defaults}\n[[job]]\nname = 'a'\ncommand = 'x'\ngpus = 0\nenv.B = 2"
+        ));
+        let job = &jobs.unwrap()[0];
+        assert_eq!(job.gpus, Some(0));
+        assert_eq!(job.timeout, Some(Duration::from_secs(5)));
+        assert_eq!([&job.env["A"], &job.env["B"]], ["1", "2"]);
+    }
+
+    #[test]
+    fn assignments_in_front_of_a_command_are_variables() {
+        let jobs = read("[[job]]\nname = 'a'\ncommand = 'A=b=c x D=e'").unwrap();
+        assert_eq!(jobs[0].env["A"], "b=c");
+        assert_eq!(jobs[0].command, ["x", "D=e"]);
+    }
+
+    #[test]
+    fn an_operator_is_allowed_inside_quotes() {
+        assert_eq!(split_line("sh -c 'a | b'").unwrap(), ["sh", "-c", "a | b"]);
+    }
+
+    #[test]
+    fn each_mistake_is_reported_with_its_line() {
+        let mistakes = [
+            ("comand = 'x'", "6: unknown key `comand`. Did you mean"),
+            ("command = 'x | y'", "6: no shell runs this command"),
+            ("command = []", "6: the command ends before it names"),
+            ("", "4: job `b` has nothing to run"),
+            ("pytest = 'x'\nctest = 'y'", "4: a job has pytest or ctest"),
+            ("pytest = 'x'\nprofiles = ['no']", "7: there is no profile"),
+            ("pytest = 'x'\nprofiles = []", "7: the list of profiles"),
+            (
+                "pytest = 'x'\ntimeout = 'long'",
+                "7: `long` is not a length",
+            ),
+            ("pytest = 'x'\ncwd = 'gone'", "7: there is no folder gone"),
+            ("pytest = 'x'\nargs = '\"'", "7: a quote is not closed"),
+            ("pytest = 'x'\nnodes = 0", "7: invalid value"),
+            (
+                "pytest = 'x'\n[[job]]\nname = 'a'\npytest = 'x'",
+                "8: a second job",
+            ),
+        ];
+        for (mistake, message) in mistakes {
+            let text =
+                format!("[[job]]\nname = 'a'\ncommand = 'x'\n[[job]]\nname = 'b'\n{mistake}");
+            let error = format!("{:#}", read(&text).unwrap_err());
+            assert!(error.contains(&format!("n.toml:{message}")), "{error}");
+        }
     }
 }

@@ -1,7 +1,9 @@
 //! A batch as it goes: bars on a terminal, a line per event elsewhere, and results saved along the way.
 
-use super::Task;
-use crate::{analysis, console, text};
+use super::results;
+use super::task::Task;
+use crate::analysis::{self, ReadOptions};
+use crate::{console, text};
 use anyhow::Result;
 use indicatif::{MultiProgress, ProgressBar};
 use std::collections::HashMap;
@@ -9,37 +11,42 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 const REDRAW: Duration = Duration::from_millis(200);
+/// The combined report reads every job, so after each save we wait this many times as long as it took.
+const REST_AFTER_SAVING: u32 = 50;
 
 pub struct Progress<'a> {
     folder: &'a Path,
-    options: &'a analysis::ReadOptions,
+    options: &'a ReadOptions,
     /// Only on a terminal.
     bars: Option<MultiProgress>,
     overall: ProgressBar,
-    running: HashMap<String, (ProgressBar, Instant)>,
-    unsaved: bool,
+    /// By the name of the job's folder.
+    running: HashMap<String, JobSpinner>,
+    has_unsaved_results: bool,
     next_save: Instant,
 }
 
+struct JobSpinner {
+    bar: ProgressBar,
+    since: Instant,
+}
+
 impl<'a> Progress<'a> {
-    pub fn new(
-        folder: &'a Path,
-        options: &'a analysis::ReadOptions,
-        total: usize,
-        done: usize,
-    ) -> Self {
-        let bars = console::is_watched().then(MultiProgress::new);
-        let overall = console::bar("[{bar:30}] {pos}/{len} jobs, {elapsed}", total as u64)
-            .with_position(done as u64);
-        let overall = bars.iter().fold(overall, |overall, bars| bars.add(overall));
-        bars.iter().for_each(|_| overall.enable_steady_tick(REDRAW));
+    pub fn new(folder: &'a Path, options: &'a ReadOptions, total: usize, done: usize) -> Self {
+        let template = "[{bar:30}] {pos}/{len} jobs, {elapsed}";
+        let mut overall = console::bar(template, total as u64).with_position(done as u64);
+        let mut bars = None;
+        if console::is_watched() {
+            overall = bars.insert(MultiProgress::new()).add(overall);
+            overall.enable_steady_tick(REDRAW);
+        }
         Progress {
             folder,
             options,
             bars,
             overall,
             running: HashMap::new(),
-            unsaved: false,
+            has_unsaved_results: false,
             next_save: Instant::now(),
         }
     }
@@ -51,59 +58,57 @@ impl<'a> Progress<'a> {
         }
     }
 
+    /// Does nothing if the task is already shown as running.
     pub fn started(&mut self, task: &Task, gpus: &[String]) {
-        let on = if gpus.is_empty() {
-            String::new()
+        if self.running.contains_key(&task.entry.folder) {
+            return;
+        }
+        let mut label = text::printable(&task.entry.id.to_string()).into_owned();
+        if !gpus.is_empty() {
+            label += &format!(" on GPU {}", gpus.join(","));
+        }
+        let mut bar = ProgressBar::hidden();
+        if let Some(bars) = &self.bars {
+            let spinner = console::bar("{spinner} {elapsed:>4} {wide_msg}", 0);
+            bar = bars.insert_from_back(1, spinner.with_message(label));
+            bar.enable_steady_tick(REDRAW);
         } else {
-            format!(" on GPU {}", gpus.join(","))
-        };
-        let label = text::printable(&format!("{}{on}", task.entry.id)).into_owned();
-        let bar = match &self.bars {
-            Some(bars) => bars.insert_from_back(
-                1,
-                console::bar("{spinner} {elapsed:>4} {wide_msg}", 0).with_message(label),
-            ),
-            None => {
-                console::say(format!("started {label}"));
-                ProgressBar::hidden()
-            }
-        };
-        self.bars
-            .iter()
-            .for_each(|_| bar.enable_steady_tick(REDRAW));
+            console::say(format!("started {label}"));
+        }
+        let since = Instant::now();
         self.running
-            .insert(task.entry.folder.clone(), (bar, Instant::now()));
+            .insert(task.entry.folder.clone(), JobSpinner { bar, since });
     }
 
     pub fn finished(&mut self, task: &Task) -> Result<()> {
-        let time = self.running.remove(&task.entry.folder).map(|(bar, since)| {
-            bar.finish_and_clear();
-            self.bars.iter().for_each(|bars| bars.remove(&bar));
-            format!(" in {}", text::duration(since.elapsed().as_secs_f64()))
-        });
+        let mut time = String::new();
+        if let Some(spinner) = self.running.remove(&task.entry.folder) {
+            spinner.bar.finish_and_clear();
+            if let Some(bars) = &self.bars {
+                bars.remove(&spinner.bar);
+            }
+            let seconds = spinner.since.elapsed().as_secs_f64();
+            time = format!(" in {}", text::duration(seconds));
+        }
         self.overall.inc(1);
         let state = analysis::job_state(&task.folder(self.folder), &task.entry, self.options)?;
-        let count = format!(
-            "[{}/{}]",
-            self.overall.position(),
-            self.overall.length().unwrap_or(0)
-        );
         self.say(format!(
-            "{count} {}: {}{}",
+            "[{}/{}] {}: {}{time}",
+            self.overall.position(),
+            self.overall.length().unwrap_or(0),
             task.entry.id,
             state.word(),
-            time.unwrap_or_default()
         ));
-        self.unsaved = true;
+        self.has_unsaved_results = true;
         self.save_if_due()
     }
 
-    /// Each job's own result is saved as it ends. The combined report reads them all, so it gets at most 2% of the time.
     pub fn save_if_due(&mut self) -> Result<()> {
-        if self.unsaved && Instant::now() >= self.next_save {
-            let since = Instant::now();
-            super::save(self.folder, self.options)?;
-            (self.unsaved, self.next_save) = (false, Instant::now() + since.elapsed() * 50);
+        let now = Instant::now();
+        if self.has_unsaved_results && now >= self.next_save {
+            results::save_progress(self.folder, self.options)?;
+            self.has_unsaved_results = false;
+            self.next_save = Instant::now() + now.elapsed() * REST_AFTER_SAVING;
         }
         Ok(())
     }
@@ -111,10 +116,9 @@ impl<'a> Progress<'a> {
 
 impl Drop for Progress<'_> {
     fn drop(&mut self) {
-        self.running
-            .values()
-            .map(|(bar, _)| bar)
-            .chain([&self.overall])
-            .for_each(ProgressBar::finish_and_clear);
+        for spinner in self.running.values() {
+            spinner.bar.finish_and_clear();
+        }
+        self.overall.finish_and_clear();
     }
 }

@@ -2,7 +2,7 @@
 
 use super::dry_run;
 use super::shared::{self, Known, Tools};
-use crate::batch::{self, Batch, Place, Task, slurm};
+use crate::batch::{self, Batch, BatchStart, Scheduler, Task, TaskList, slurm};
 use crate::model::Shard;
 use crate::plan::{Planned, Request};
 use crate::profile::Config;
@@ -10,10 +10,15 @@ use crate::python::PythonHook;
 use crate::rundir::{self, Roster};
 use crate::{console, exit, runner, text};
 use anyhow::{Context, Result};
+use std::collections::HashSet;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+/// A job that sets one of these may bring its own sanitizer.
+const TOOL_VARIABLES: [&str; 3] = ["PATH", "LD_LIBRARY_PATH", "CUDA_HOME"];
+
 #[derive(clap::Args)]
-pub struct Args {
+pub struct BatchArgs {
     /// The batch file
     file: PathBuf,
     /// Run only the jobs with these names, in which * stands for anything
@@ -55,51 +60,95 @@ pub struct Args {
 }
 
 fn parse_shard(text: &str) -> Result<Shard, String> {
-    let shard = text.split_once('/').and_then(|(index, count)| {
-        Some(Shard {
-            index: index.parse().ok()?,
-            count: count.parse().ok()?,
+    if let Some((index, count)) = text.split_once('/')
+        && let Ok(index) = index.parse()
+        && let Ok(count) = count.parse()
+        && (1..=count).contains(&index)
+    {
+        return Ok(Shard {
+            index,
+            count,
             file: None,
             batch: None,
-        })
-    });
-    shard
-        .filter(|shard| (1..=shard.count).contains(&shard.index))
-        .ok_or_else(|| "write it like 2/4, where the first number counts from 1".into())
+        });
+    }
+    Err("write it like 2/4, where the first number counts from 1".into())
 }
 
-impl Args {
-    /// The options for each job's `cutriage run`, which has another working folder.
-    fn shared(&self, config: &Config) -> Result<Vec<String>> {
-        let no_config = PathBuf::from("/dev/null");
-        let tools = [
-            ("--sanitizer", &self.tools.sanitizer),
-            ("--cuda-gdb", &self.tools.cuda_gdb),
-        ]
-        .into_iter()
-        .filter_map(|(flag, path)| Some((flag, path.as_ref()?)));
-        let files = self
-            .known
-            .suppressions
-            .iter()
-            .map(|file| ("--suppressions", file))
-            .chain([("--config", config.path.as_ref().unwrap_or(&no_config))]);
-        let option = |(flag, path): (&str, &PathBuf)| {
-            Ok(format!(
-                "{flag}={}",
-                if path.exists() {
-                    std::path::absolute(path)?
-                } else {
-                    path.clone()
-                }
-                .display()
-            ))
-        };
-        let mut options = tools.chain(files).map(option).collect::<Result<Vec<_>>>()?;
+/// `flag=path`, for a process that has another working folder.
+fn path_option(flag: &str, path: &Path) -> Result<OsString> {
+    let mut option = OsString::from(format!("{flag}="));
+    // What is no file here may be a program's name, to be found on PATH.
+    if path.exists() {
+        option.push(std::path::absolute(path)?);
+    } else {
+        option.push(path);
+    }
+    Ok(option)
+}
+
+impl BatchArgs {
+    /// The one nearest to the batch file, or else to the working folder.
+    fn config(&self) -> Result<Config> {
+        let mut folder = std::path::absolute(&self.file)?;
+        folder.pop();
+        let config = Config::find(self.known.config.as_deref(), &folder)?;
+        if config.path.is_some() {
+            return Ok(config);
+        }
+        self.known.config()
+    }
+
+    /// The options for each job's `cutriage run`.
+    fn run_options(&self, config: &Config) -> Result<Vec<OsString>> {
+        let mut options = Vec::new();
+        if let Some(path) = &self.tools.sanitizer {
+            options.push(path_option("--sanitizer", path)?);
+        }
+        if let Some(path) = &self.tools.cuda_gdb {
+            options.push(path_option("--cuda-gdb", path)?);
+        }
+        for path in &self.known.suppressions {
+            options.push(path_option("--suppressions", path)?);
+        }
+        // With no file named, a job would find one near its own working folder.
+        let config_path = config.path.as_deref().unwrap_or("/dev/null".as_ref());
+        options.push(path_option("--config", config_path)?);
         if self.python_hook == PythonHook::Off {
             options.push("--python-hook=off".into());
         }
         Ok(options)
+    }
+
+    fn sbatch_options(&self) -> Vec<String> {
+        let mut options = Vec::new();
+        for given in &self.sbatch_arg {
+            options.extend(shlex::split(given).unwrap_or_else(|| vec![given.clone()]));
+        }
+        options
+    }
+
+    fn scheduler(&self) -> Scheduler {
+        if self.slurm {
+            Scheduler::Slurm {
+                sbatch_options: self.sbatch_options(),
+            }
+        } else {
+            Scheduler::ThisMachine {
+                most_at_once: self.jobs.map(usize::from),
+            }
+        }
+    }
+
+    fn roster(&self, list: &TaskList, config: &Config) -> Result<Roster> {
+        tracing::debug!(batch = list.digest, "read the batch file");
+        let shard = self.shard.clone();
+        Ok(Roster {
+            file: rundir::shown(&self.file),
+            shard,
+            suppressions: self.known.rules(config)?.unwrap_or_default(),
+            jobs: Vec::new(),
+        })
     }
 
     fn plan(&self, task: &Task, config: &Config) -> Result<Planned> {
@@ -112,111 +161,83 @@ impl Args {
         runner::plan(&request, config).with_context(|| format!("job {}", task.entry.id))
     }
 
-    fn dry_run(&self, tasks: &[Task], config: &Config, sbatch: &[String]) -> Result<String> {
-        let mut out = String::new();
+    /// A missing sanitizer should stop the night at once.
+    fn prove_tools(&self, tasks: &[Task], config: &Config) -> Result<()> {
+        let mut tried = HashSet::new();
         for task in tasks {
-            let timeout = task.timeout.map_or("no time-out".into(), |limit| {
-                format!("time-out {}", text::duration(limit.as_secs_f64()))
-            });
-            let folder = self
-                .out
-                .as_deref()
-                .unwrap_or("cutriage-runs/NEW".as_ref())
-                .join(rundir::JOBS)
-                .join(&task.entry.folder);
-            out += &format!(
-                "{}\n",
-                text::printable(&format!(
-                    "== Job {}: in {}, {}, {timeout}",
-                    task.entry.id,
-                    task.cwd.display(),
-                    text::count(task.gpus_wanted(), "GPU")
-                ))
-            );
-            out += &dry_run::describe(
-                &self.plan(task, config)?,
-                Some(&folder),
-                &task.env.clone().into_iter().collect::<Vec<_>>(),
-            )?;
+            let has_own_tools = TOOL_VARIABLES
+                .iter()
+                .any(|name| task.env.contains_key(*name));
+            if !has_own_tools && tried.insert((&task.entry.id.profile, &task.sanitizer_args)) {
+                runner::prove_tool(&mut self.plan(task, config)?)?;
+            }
         }
-        let arrays = slurm::arrays(tasks, sbatch)
-            .into_iter()
-            .filter(|_| self.slurm);
-        Ok(out
-            + &arrays
-                .map(|(options, tasks)| {
-                    format!(
-                        "sbatch {}  # {}\n",
-                        text::shell_line(options),
-                        text::count(tasks.len(), "job")
-                    )
-                })
-                .collect::<String>())
+        Ok(())
+    }
+
+    fn describe_task(&self, task: &Task, config: &Config) -> Result<String> {
+        let timeout = match task.timeout {
+            Some(limit) => format!("time-out {}", text::duration(limit.as_secs_f64())),
+            None => "no time-out".into(),
+        };
+        let heading = format!(
+            "== Job {}: in {}, {}, {timeout}",
+            task.entry.id,
+            task.cwd.display(),
+            text::count(task.gpus_wanted(), "GPU")
+        );
+        let folder = task.folder(self.out.as_deref().unwrap_or("cutriage-runs/NEW".as_ref()));
+        let planned = self.plan(task, config)?;
+        let details = dry_run::describe(&planned, Some(&folder), &task.variables())?;
+        Ok(format!("{}\n{details}", text::printable(&heading)))
+    }
+
+    fn describe(&self, tasks: &[Task], config: &Config) -> Result<String> {
+        let mut description = String::new();
+        for task in tasks {
+            description += &self.describe_task(task, config)?;
+        }
+        if self.slurm {
+            for array in slurm::plan_arrays(tasks, &self.sbatch_options()) {
+                let options = text::shell_line(&array.sbatch_options);
+                let jobs = text::count(array.task_count(), "job");
+                description += &format!("sbatch {options}  # {jobs}\n");
+            }
+        }
+        Ok(description)
     }
 }
 
-pub fn main(args: Args) -> Result<i32> {
-    let beside = std::path::absolute(&args.file)?
-        .parent()
-        .map(Path::to_owned)
-        .unwrap_or_default();
-    let config = Config::find(args.known.config.as_deref(), &beside)?;
-    let config = if config.path.is_some() {
-        config
-    } else {
-        args.known.config()?
-    };
-    let suppressions = args.known.rules(&config)?.unwrap_or_default();
-    let options = args.known.analysis(&args.tools, None)?;
-    let mut tasks = batch::file::read(&args.file, &config)?;
-    let not_picked = batch::pick(&mut tasks, &args.names)?;
-    tasks.retain(|task| {
-        args.shard
-            .as_ref()
-            .is_none_or(|shard| batch::is_in_shard(task, shard))
-    });
-    let sbatch: Vec<String> = args
-        .sbatch_arg
-        .iter()
-        .flat_map(|option| shlex::split(option).unwrap_or_else(|| vec![option.clone()]))
-        .collect();
+pub fn main(args: BatchArgs) -> Result<i32> {
+    let config = args.config()?;
+    let read_options = args.known.analysis(&args.tools, None)?;
+    let mut list = batch::read_tasks(&args.file, &config)?;
+    let roster = args.roster(&list, &config)?;
+    let not_picked = batch::pick(&mut list.tasks, &args.names)?;
+    if let Some(shard) = &args.shard {
+        batch::keep_shard(&mut list.tasks, shard);
+    }
     if args.dry_run {
-        return console::to_stdout(&args.dry_run(&tasks, &config, &sbatch)?).map(|()| exit::CLEAN);
+        console::to_stdout(&args.describe(&list.tasks, &config)?)?;
+        return Ok(exit::CLEAN);
     }
-    // A missing sanitizer should stop the night at once. A job with a PATH of its own may bring one.
-    let mut tried = std::collections::HashSet::new();
-    let is_plain = |task: &&Task| {
-        !args.slurm
-            && !["PATH", "LD_LIBRARY_PATH", "CUDA_HOME"]
-                .iter()
-                .any(|name| task.env.contains_key(*name))
-    };
-    for task in tasks
-        .iter()
-        .filter(is_plain)
-        .filter(|task| tried.insert((&task.entry.id.profile, &task.sanitizer_args)))
-    {
-        runner::prove_tool(&mut args.plan(task, &config)?)?;
+    if !args.slurm {
+        args.prove_tools(&list.tasks, &config)?;
     }
-    let roster = Roster {
-        file: rundir::shown(&args.file),
-        shard: args.shard.clone(),
-        suppressions,
-        jobs: Vec::new(),
-    };
-    let place = if args.slurm {
-        Place::Slurm(sbatch)
-    } else {
-        Place::Here(args.jobs.map(usize::from))
-    };
-    let (folder, report, signal) = Batch {
-        tasks,
+    let batch = Batch {
+        list,
         not_picked,
         roster,
-        shared: args.shared(&config)?,
-        options: &options,
-    }
-    .run(args.out.as_deref(), args.resume, place)?;
-    shared::print_report(&report, false, &folder)?;
-    Ok(exit::after_running(&report, signal))
+        run_options: args.run_options(&config)?,
+        config: &config,
+        read_options: &read_options,
+    };
+    let start = if args.resume {
+        BatchStart::Resume
+    } else {
+        BatchStart::Afresh
+    };
+    let finished = batch.run(args.out.as_deref(), start, &args.scheduler())?;
+    shared::print_report(&finished.report, false, &finished.folder)?;
+    Ok(exit::after_running(&finished.report, finished.signal))
 }

@@ -55,7 +55,7 @@ enum Command {
     /// Repeat a job cheaply until it faults, then pin the fault down
     Hunt(hunt::Args),
     /// Run many jobs, and tell new findings from known ones
-    Batch(batch::Args),
+    Batch(batch::BatchArgs),
     /// Write what a bug ticket needs, safe to post in public
     Ticket(ticket::Args),
     /// Say whether this machine can check a job, and what to do if not

@@ -51,6 +51,21 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result<i32> {
+    let mut error_file = None;
+    if args.batch_job {
+        error_file = args.out.as_ref().map(|out| out.join(rundir::JOB_ERROR));
+    }
+    let result = run(args);
+    if let Err(error) = &result
+        && let Some(file) = error_file
+    {
+        // The batch reads it from there. Without the file it still has our exit code.
+        let _ = rundir::write(&file, format!("{error:#}"));
+    }
+    result
+}
+
+fn run(args: Args) -> Result<i32> {
     let config = args.known.config()?;
     let options = args.known.analysis(&args.tools, None)?;
     let request = Request {

@@ -78,6 +78,7 @@ pub struct OptionMeanings {
     pub ranks: OptionNames,
     pub ranks_per_node: OptionNames,
     pub nodes: OptionNames,
+    pub cpus_per_rank: OptionNames,
     pub hosts: OptionNames,
     pub host_file: OptionNames,
     /// With one of these, ranks may start on other machines.
@@ -314,6 +315,7 @@ mod tests {
                 &meanings.ranks,
                 &meanings.ranks_per_node,
                 &meanings.nodes,
+                &meanings.cpus_per_rank,
                 &meanings.hosts,
                 &meanings.host_file,
                 &meanings.remote,

@@ -1,6 +1,7 @@
 //! What a command says about its job.
 
 use super::line::Word;
+use crate::knowledge::HookStyle;
 use crate::model::Note;
 use crate::rundir::Flag;
 use std::ffi::OsString;
@@ -12,6 +13,16 @@ pub struct Assignment {
     pub value: String,
 }
 
+/// What the options of one launcher, or of one of its `:` segments, ask for.
+#[derive(Clone, Copy, Debug)]
+pub struct LauncherSize {
+    pub launcher_hook: HookStyle,
+    pub ranks: Option<u32>,
+    pub ranks_per_node: Option<u32>,
+    pub nodes: Option<u32>,
+    pub cpus_per_rank: Option<u32>,
+}
+
 #[derive(Debug, Default)]
 pub struct Recognised {
     pub words: Vec<Word>,
@@ -20,6 +31,8 @@ pub struct Recognised {
     /// The sets of rank variables to believe, most specific first.
     pub rank_sources: Vec<String>,
     pub ranks_asked: Option<u32>,
+    /// Outermost first. A scheduler's allocation must fit them.
+    pub sizes: Vec<LauncherSize>,
     /// The command line itself asks for several nodes.
     pub several_nodes: bool,
     /// The launcher may start ranks on other machines.

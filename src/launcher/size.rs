@@ -1,7 +1,7 @@
 //! How many ranks a launcher's options ask for, and on which machines.
 
 use super::options::LauncherOptions;
-use super::recognised::Recognised;
+use super::recognised::{LauncherSize, Recognised};
 use crate::knowledge::{Launcher, NodeReach};
 use crate::os;
 use std::collections::BTreeSet;
@@ -15,6 +15,13 @@ pub fn read(launcher: &Launcher, options: &LauncherOptions, found: &mut Recognis
         launcher.default_ranks
     };
     let mut nodes = options.number(&meanings.nodes);
+    found.sizes.push(LauncherSize {
+        launcher_hook: launcher.hook,
+        ranks,
+        ranks_per_node: options.number(&meanings.ranks_per_node),
+        nodes,
+        cpus_per_rank: options.number(&meanings.cpus_per_rank),
+    });
     found.spans_nodes |= options.has(&meanings.remote);
     found.other_environment |= options.has(&meanings.environment);
     match launcher.reach {

@@ -88,6 +88,11 @@ impl Config {
         })
     }
 
+    /// Whether it defines a profile, or changes a built-in one.
+    pub fn has_profiles(&self) -> bool {
+        !self.profiles.is_empty()
+    }
+
     pub(super) fn shown(&self) -> String {
         self.path
             .as_deref()

@@ -3,6 +3,9 @@
 use crate::model::{JobRef, Shard, Suppression};
 use serde::{Deserialize, Serialize};
 
+/// In a job's folder, for a moment: the error with which its `cutriage run` ended.
+pub const JOB_ERROR: &str = "error.txt";
+
 /// `batch.json`: the jobs that this folder is to hold.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]

@@ -1,165 +1,168 @@
-//! Jobs from the tests that ctest lists.
+//! A job for each test that ctest lists.
 
-use super::{Task, ask};
-use crate::batch::file::Unit;
-use crate::rundir::Expected;
-use anyhow::{Result, bail, ensure};
+use super::ask::{JobCommand, RunnerQuestion, os_words};
+use super::ctest_order::tie_and_sort;
+use super::ctest_test::CtestTest;
+use crate::batch::file::JobSpec;
+use crate::{console, os};
+use anyhow::{Result, ensure};
 use serde::Deserialize;
-use serde_json::Value;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
 #[derive(Deserialize)]
-struct Listing {
-    tests: Vec<Test>,
+struct CtestListing {
+    tests: Vec<CtestTest>,
 }
 
-#[derive(Deserialize)]
-struct Test {
-    name: String,
-    /// Missing if the test's program is not built.
-    command: Option<Vec<String>>,
-    #[serde(default)]
-    properties: Vec<Property>,
-}
-
-#[derive(Deserialize)]
-struct Property {
-    name: String,
-    value: Value,
-}
-
-impl Test {
-    fn property(&self, name: &str) -> &Value {
-        self.properties
-            .iter()
-            .find(|property| property.name == name)
-            .map_or(&Value::Null, |property| &property.value)
-    }
-
-    fn list(&self, name: &str) -> Vec<String> {
-        self.property(name)
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(Value::as_str)
-            .map(String::from)
-            .collect()
-    }
-
-    /// Each variable that the test changes, with no value if it is unset.
-    fn environment(&self, job: &Task) -> BTreeMap<String, Option<String>> {
-        let given: BTreeMap<String, Option<String>> = self
-            .list("ENVIRONMENT")
-            .iter()
-            .filter_map(|item| {
-                item.split_once('=')
-                    .map(|(name, value)| (name.into(), Some(value.into())))
-            })
-            .collect();
-        let mut changed = given.clone();
-        for item in self.list("ENVIRONMENT_MODIFICATION") {
-            let Some((name, (operation, value))) = item
-                .split_once('=')
-                .and_then(|(name, rest)| Some((name, rest.split_once(':')?)))
-            else {
-                continue;
-            };
-            let value_in = |set: &BTreeMap<String, Option<String>>| {
-                set.get(name)
-                    .cloned()
-                    .unwrap_or_else(|| job.env.get(name).cloned().or(crate::os::variable(name)))
-            };
-            let old = value_in(&changed).unwrap_or_default();
-            let separator = match operation.split('_').next() {
-                Some("path") if !old.is_empty() => ":",
-                Some("cmake") if !old.is_empty() => ";",
-                _ => "",
-            };
-            let new = match operation.rsplit('_').next() {
-                Some("reset") => value_in(&given),
-                Some("unset") => None,
-                Some("append") => Some([&old, value].join(separator)),
-                Some("prepend") => Some([value, &old].join(separator)),
-                _ => Some(value.into()),
-            };
-            changed.insert(name.into(), new);
-        }
-        changed
-    }
-
-    fn unit(&self, name: String, job: &Task, build: &Path) -> Unit {
-        let environment = self.environment(job);
-        let unset = environment
-            .iter()
-            .filter(|(_, value)| value.is_none())
-            .flat_map(|(name, _)| ["env", "-u", name]);
-        let command = self.command.clone().filter(|command| !command.is_empty());
-        Unit {
-            name,
-            command: unset
-                .map(String::from)
-                .chain(command.unwrap_or_else(|| vec![format!("{}_NOT_BUILT", self.name)]))
-                .collect(),
-            cwd: Some(
-                self.property("WORKING_DIRECTORY")
-                    .as_str()
-                    .map_or(build.into(), Into::into),
-            ),
-            env: environment
-                .into_iter()
-                .filter_map(|(name, value)| Some((name, value?)))
-                .collect(),
-            expected: Expected {
-                will_fail: *self.property("WILL_FAIL") == true,
-                skip_code: self
-                    .property("SKIP_RETURN_CODE")
-                    .as_i64()
-                    .map(|code| code as i32),
-                pass_patterns: self.list("PASS_REGULAR_EXPRESSION"),
-                fail_patterns: self.list("FAIL_REGULAR_EXPRESSION"),
-                skip_patterns: self.list("SKIP_REGULAR_EXPRESSION"),
-            },
-        }
-    }
-}
-
-pub fn ctest(job: &Task, build: &Path, args: &[String]) -> Result<Vec<Unit>> {
+pub fn ctest(job: &JobSpec, build: &Path) -> Result<Vec<JobCommand>> {
     let build = job.cwd.join(build);
     ensure!(
         build.is_dir(),
         "there is no build folder {}. Configure and build the project first",
         build.display()
     );
-    let runner = if job.command.is_empty() {
-        vec!["ctest".into()]
+    let configurations = configurations_of(&build);
+    let mut tests = if configurations.is_empty() || names_a_configuration(job) {
+        list_tests(job, &build, None)?
     } else {
-        job.command.clone()
+        list_best_built(job, &build, &configurations)?
     };
-    let (_, listed, complaint) = ask(
+    let mut commands = Vec::new();
+    let mut taken = HashSet::new();
+    for test in &tests {
+        let name = format!("{}/{}", job.name, unique_name(&test.name, &mut taken));
+        if !test.is_disabled() {
+            commands.push(test.to_command(name, job, &build));
+        }
+    }
+    tests.retain(|test| !test.is_disabled());
+    tie_and_sort(&tests, commands)
+}
+
+/// Tests in different folders may share a name.
+fn unique_name(name: &str, taken: &mut HashSet<String>) -> String {
+    let mut unique = name.to_owned();
+    let mut count = 1;
+    while !taken.insert(unique.clone()) {
+        count += 1;
+        unique = format!("{name}-{count}");
+    }
+    unique
+}
+
+fn list_tests(job: &JobSpec, build: &Path, configuration: Option<&str>) -> Result<Vec<CtestTest>> {
+    let mut words = os_words(&job.command);
+    if words.is_empty() {
+        words.push("ctest".into());
+    }
+    words.extend(os_words(&job.args));
+    if let Some(configuration) = configuration {
+        words.extend(["-C".into(), configuration.into()]);
+    }
+    words.push("--show-only=json-v1".into());
+    let question = RunnerQuestion {
         job,
-        &[&runner, args, &["--show-only=json-v1".into()]].concat(),
-        &build,
-    )?;
-    let Some(listing) = serde_json::from_str::<Listing>(&listed)
-        .ok()
-        .filter(|listing| !listing.tests.is_empty())
-    else {
-        bail!(complaint)
+        words,
+        cwd: build,
+        variables: BTreeMap::new(),
     };
-    let mut names = std::collections::HashSet::new();
-    let unit = |test: Test| {
-        // Tests in different folders may share a name.
-        let name = (1..)
-            .map(|count| {
-                if count == 1 {
-                    test.name.clone()
-                } else {
-                    format!("{}-{count}", test.name)
-                }
-            })
-            .find(|name| names.insert(name.clone()))?;
-        (*test.property("DISABLED") != true).then(|| test.unit(name, job, &build))
+    let answer = question.ask()?;
+    match serde_json::from_str::<CtestListing>(&answer.stdout) {
+        Ok(listing) if !listing.tests.is_empty() => Ok(listing.tests),
+        _ => Err(answer.no_tests_error()),
+    }
+}
+
+/// The configurations of a multi-config build, in which ctest hides most tests unless it is given one.
+fn configurations_of(build: &Path) -> Vec<String> {
+    for folder in build.ancestors() {
+        if let Ok(cache) = std::fs::read(folder.join("CMakeCache.txt")) {
+            return configurations_in(&String::from_utf8_lossy(&cache));
+        }
+    }
+    Vec::new()
+}
+
+fn configurations_in(cache: &str) -> Vec<String> {
+    let value_of = |name: &str| {
+        let line = cache
+            .lines()
+            .find(|line| line.split(':').next() == Some(name))?;
+        Some(line.split_once('=')?.1)
     };
-    Ok(listing.tests.into_iter().filter_map(unit).collect())
+    // Some projects set the list whatever their generator is.
+    let generator = value_of("CMAKE_GENERATOR").unwrap_or_default();
+    let mut names = Vec::new();
+    if generator == "Ninja Multi-Config" {
+        for name in value_of("CMAKE_CONFIGURATION_TYPES")
+            .unwrap_or_default()
+            .split(';')
+        {
+            names.push(name.to_owned());
+        }
+    }
+    names.retain(|name| !name.is_empty());
+    names
+}
+
+fn names_a_configuration(job: &JobSpec) -> bool {
+    const VARIABLE: &str = "CMAKE_CONFIG_TYPE";
+    let words = [job.command.as_slice(), &job.args].concat();
+    let is_option = |word: &String| word.starts_with("-C") || word.starts_with("--build-config");
+    words.iter().any(is_option)
+        || job.env.contains_key(VARIABLE)
+        || os::variable(VARIABLE).is_some()
+}
+
+/// The tests of the configuration in which most are built. Among equals, that is the first.
+fn list_best_built(
+    job: &JobSpec,
+    build: &Path,
+    configurations: &[String],
+) -> Result<Vec<CtestTest>> {
+    let built = |tests: &[CtestTest]| tests.iter().filter(|test| !test.command.is_empty()).count();
+    let mut chosen = &configurations[0];
+    let mut best = list_tests(job, build, Some(chosen));
+    for configuration in &configurations[1..] {
+        let Ok(tests) = list_tests(job, build, Some(configuration)) else {
+            continue;
+        };
+        if !best.as_ref().is_ok_and(|best| built(best) >= built(&tests)) {
+            chosen = configuration;
+            best = Ok(tests);
+        }
+    }
+    let tests = best?;
+    console::say(format!(
+        "{}: testing the {chosen} configuration. Choose another with args = [\"-C\", \"NAME\"]",
+        job.position
+    ));
+    Ok(tests)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_multi_config_generator_has_configurations() {
+        let cache = |generator| {
+            format!(
+                "CMAKE_CONFIGURATION_TYPES:STRING=Debug;Release\nCMAKE_GENERATOR:INTERNAL={generator}\n"
+            )
+        };
+        assert_eq!(
+            configurations_in(&cache("Ninja Multi-Config")),
+            ["Debug", "Release"]
+        );
+        assert!(configurations_in(&cache("Ninja")).is_empty());
+    }
+
+    #[test]
+    fn tests_that_share_a_name_are_numbered() {
+        let mut taken = HashSet::new();
+        let names = ["a", "a", "a-2"].map(|name| unique_name(name, &mut taken));
+        assert_eq!(names, ["a", "a-2", "a-2-2"]);
+    }
 }

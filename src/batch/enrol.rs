@@ -1,0 +1,146 @@
+//! Giving each task a folder, and telling which of them an earlier try of the batch has finished.
+
+use super::digests::{self, Sources};
+use super::select::add_fixtures;
+use super::task::Task;
+use crate::model::{JobRef, Shard};
+use crate::profile::Config;
+use crate::rundir::{self, JobResult, Manifest, Roster, RosterEntry};
+use anyhow::{Result, ensure};
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+pub struct Enrolment<'a> {
+    pub folder: &'a Path,
+    /// Jobs of the file that were not picked. A resumed folder keeps what it has of them.
+    pub not_picked: &'a [JobRef],
+    pub sources: Sources,
+    pub config: &'a Config,
+}
+
+impl Enrolment<'_> {
+    /// Writes `roster` with its jobs, and returns the tasks that are still to run.
+    pub fn enrol(&self, tasks: &[Task], mut roster: Roster) -> Result<Vec<Task>> {
+        let earlier = self.earlier_roster(&roster)?;
+        let mut finished = self.finished_entries(tasks, &earlier, &roster);
+        repeat_fixtures(tasks, &mut finished);
+
+        for entry in &earlier.jobs {
+            if self.not_picked.contains(&entry.id) {
+                roster.jobs.push(entry.clone());
+            }
+        }
+        let jobs_folder = self.folder.join(rundir::JOBS);
+        rundir::make_private(&jobs_folder)?;
+        let mut pending = Vec::new();
+        for (index, task) in tasks.iter().enumerate() {
+            let mut task = task.clone();
+            if let Some(entry) = finished.remove(&index) {
+                task.entry.folder = entry.folder;
+                task.entry.digest = entry.digest;
+                roster.jobs.push(task.entry);
+            } else {
+                // An earlier try keeps its folder: it is evidence, and may still be being written.
+                let fresh = rundir::make_fresh(&jobs_folder, &task.entry.folder)?;
+                task.entry.folder = rundir::name_of(&fresh);
+                roster.jobs.push(task.entry.clone());
+                pending.push(task);
+            }
+        }
+        rundir::write_json(&self.folder.join(rundir::BATCH), &roster)?;
+        Ok(pending)
+    }
+
+    fn earlier_roster(&self, now: &Roster) -> Result<Roster> {
+        let path = self.folder.join(rundir::BATCH);
+        if !path.exists() {
+            return Ok(Roster::default());
+        }
+        let earlier: Roster = rundir::read_json(&path)?;
+        let is_same_shard = match (&earlier.shard, &now.shard) {
+            (Some(one), Some(other)) => is_same_part(one, other),
+            (one, other) => one.is_none() && other.is_none(),
+        };
+        ensure!(
+            is_same_shard || earlier.jobs.is_empty(),
+            "{} holds another shard. Give the same --shard as before, or another --out",
+            self.folder.display()
+        );
+        Ok(earlier)
+    }
+
+    /// The earlier entry of each task that need not run again, by the task's index.
+    fn finished_entries(
+        &self,
+        tasks: &[Task],
+        earlier: &Roster,
+        now: &Roster,
+    ) -> HashMap<usize, RosterEntry> {
+        let is_file_untouched = earlier.file == now.file && self.is_file_older_than_folder();
+        let mut finished = HashMap::new();
+        for (index, task) in tasks.iter().enumerate() {
+            let Some(entry) = earlier.jobs.iter().find(|old| old.id == task.entry.id) else {
+                continue;
+            };
+            let folder = self.folder.join(rundir::JOBS).join(&entry.folder);
+            let Ok(result) = rundir::read_json::<JobResult>(&folder.join(rundir::JOB_RESULT))
+            else {
+                continue;
+            };
+            let is_unedited = result.digest == task.entry.digest
+                || (is_file_untouched && self.first_release_ran(task, &result, &folder));
+            if is_unedited && result.digest == entry.digest && result.error.is_none() {
+                finished.insert(index, entry.clone());
+            }
+        }
+        finished
+    }
+
+    fn is_file_older_than_folder(&self) -> bool {
+        let Ok(manifest) = Manifest::read(self.folder) else {
+            return false;
+        };
+        let created = manifest.created.parse::<jiff::Timestamp>();
+        created.is_ok_and(|created| self.sources.batch_file < created)
+    }
+
+    /// cutriage 0.1.0 hashed neither time-outs, GPUs, secrets nor profiles. Its result stands only if
+    /// the batch file is untouched, which the caller checks, and no profile of the user's is involved.
+    fn first_release_ran(&self, task: &Task, result: &JobResult, folder: &Path) -> bool {
+        result.digest == digests::of_task_in_first_release(task)
+            && !self.config.has_profiles()
+            && !first_release_used_own_profile(folder)
+    }
+}
+
+fn is_same_part(one: &Shard, other: &Shard) -> bool {
+    one.index == other.index && one.count == other.count
+}
+
+fn first_release_used_own_profile(job_folder: &Path) -> bool {
+    /// In that release's plan.json, this is the only mark of a setting from `cutriage.toml`.
+    const MARK: &str = "from [profile.";
+    for part in rundir::list(&job_folder.join(rundir::PARTS)) {
+        let plan = std::fs::read_to_string(part.join(rundir::PLAN));
+        if !plan.is_ok_and(|plan| !plan.contains(MARK)) {
+            return true;
+        }
+    }
+    false
+}
+
+/// A test that runs again needs its fixtures set up and cleaned up again, under its profile.
+fn repeat_fixtures(tasks: &[Task], finished: &mut HashMap<usize, RosterEntry>) {
+    let mut pending_by_profile = HashMap::<&str, HashSet<String>>::new();
+    for (index, task) in tasks.iter().enumerate() {
+        if !finished.contains_key(&index) {
+            let id = &task.entry.id;
+            let names = pending_by_profile.entry(&id.profile).or_default();
+            names.insert(id.name.clone());
+        }
+    }
+    for (profile, mut names) in pending_by_profile {
+        add_fixtures(&mut names, tasks);
+        finished.retain(|_, entry| entry.id.profile != profile || !names.contains(&entry.id.name));
+    }
+}

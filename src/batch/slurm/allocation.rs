@@ -1,0 +1,200 @@
+//! What to ask Slurm for, so that a task's launcher finds the slots, CPUs and GPUs that it needs.
+
+use crate::batch::task::Task;
+use crate::knowledge::HookStyle;
+use crate::launcher::LauncherSize;
+
+/// Our own time-out must fire first, so that there is a report.
+const SPARE_MINUTES: u64 = 2;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SlurmRequest {
+    gpus_per_node: u32,
+    minutes: Option<u64>,
+    nodes: u32,
+    /// Slurm's tasks, which are the slots of mpirun and srun.
+    slots: u32,
+    cpus_per_slot: u32,
+}
+
+impl SlurmRequest {
+    /// For tasks that run one after another.
+    pub fn for_sequence(tasks: &[Task]) -> SlurmRequest {
+        let mut all = SlurmRequest::for_task(&tasks[0]);
+        for task in &tasks[1..] {
+            let next = SlurmRequest::for_task(task);
+            all = SlurmRequest {
+                gpus_per_node: all.gpus_per_node.max(next.gpus_per_node),
+                minutes: match (all.minutes, next.minutes) {
+                    (Some(before), Some(more)) => Some(before + more),
+                    _ => None,
+                },
+                nodes: all.nodes.max(next.nodes),
+                slots: all.slots.max(next.slots),
+                cpus_per_slot: all.cpus_per_slot.max(next.cpus_per_slot),
+            };
+        }
+        all
+    }
+
+    fn for_task(task: &Task) -> SlurmRequest {
+        // mpirun and srun take a slot for each program that they start. torchrun and its like are
+        // one such program, and start their ranks inside that slot.
+        let mut segments = task.launchers().sizes;
+        let inner = segments.pop_if(|size| size.launcher_hook != HookStyle::BeforeProgram);
+
+        let nodes = task.nodes.unwrap_or_else(|| nodes_asked(&segments, inner));
+        let mut slots = 0u32;
+        let mut cpus_per_slot = 1;
+        for segment in &segments {
+            let on_each_node = segment.ranks_per_node.unwrap_or(1);
+            let by_nodes = on_each_node.saturating_mul(segment.nodes.unwrap_or(nodes));
+            slots = slots.saturating_add(segment.ranks.unwrap_or(by_nodes));
+            cpus_per_slot = cpus_per_slot.max(segment.cpus_per_rank.unwrap_or(1));
+        }
+        let slots = slots.max(nodes);
+        let ranks_per_slot = match inner {
+            None => 1,
+            Some(size) => ranks_on_one_node(size)
+                .or(task.gpus.map(|gpus| gpus.div_ceil(slots)))
+                .unwrap_or(1),
+        };
+        let gpus_per_node = match task.gpus {
+            Some(gpus) => gpus.div_ceil(nodes),
+            None => slots.div_ceil(nodes).saturating_mul(ranks_per_slot),
+        };
+        SlurmRequest {
+            gpus_per_node,
+            minutes: task.timeout.map(|limit| limit.as_secs().div_ceil(60)),
+            nodes,
+            slots,
+            cpus_per_slot: cpus_per_slot.max(ranks_per_slot),
+        }
+    }
+
+    pub fn sbatch_options(&self) -> Vec<String> {
+        let mut options = Vec::new();
+        // Lightning takes any SLURM_NTASKS, even 1, to mean that srun starts its ranks.
+        if self.slots > 1 {
+            options.push(format!("--nodes={}", self.nodes));
+            options.push(format!("--ntasks={}", self.slots));
+        }
+        // --gres gives every node the same number, so the ranks must be spread evenly.
+        if self.nodes > 1 {
+            let most = self.slots.div_ceil(self.nodes);
+            options.push(format!("--ntasks-per-node={most}"));
+        }
+        if self.cpus_per_slot > 1 {
+            options.push(format!("--cpus-per-task={}", self.cpus_per_slot));
+        }
+        if self.gpus_per_node > 0 {
+            options.push(format!("--gres=gpu:{}", self.gpus_per_node));
+        }
+        if let Some(minutes) = self.minutes {
+            options.push(format!("--time={}", minutes + SPARE_MINUTES));
+        }
+        options
+    }
+}
+
+fn nodes_asked(segments: &[LauncherSize], inner: Option<LauncherSize>) -> u32 {
+    let mut nodes = 0u32;
+    for segment in segments {
+        let implied = match (segment.ranks, segment.ranks_per_node) {
+            (Some(ranks), Some(on_each)) => ranks.div_ceil(on_each.max(1)),
+            _ => 0,
+        };
+        nodes = nodes.saturating_add(segment.nodes.unwrap_or(implied));
+    }
+    // torchrun's --nnodes counts copies of itself, which only an outer launcher can start.
+    if let Some(inner) = inner
+        && (!segments.is_empty() || inner.launcher_hook != HookStyle::PythonExec)
+    {
+        nodes = nodes.max(inner.nodes.unwrap_or(1));
+    }
+    nodes.max(1)
+}
+
+fn ranks_on_one_node(size: LauncherSize) -> Option<u32> {
+    if size.ranks_per_node.is_some() {
+        return size.ranks_per_node;
+    }
+    // torchrun is told the ranks of its own node, and accelerate those of all nodes.
+    if size.launcher_hook == HookStyle::PythonExec {
+        return size.ranks;
+    }
+    Some(size.ranks?.div_ceil(size.nodes.unwrap_or(1).max(1)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::time::Duration;
+
+    fn options(tasks: &[Task]) -> String {
+        SlurmRequest::for_sequence(tasks).sbatch_options().join(" ")
+    }
+
+    #[test]
+    fn each_launcher_gets_what_its_options_ask_for() {
+        let two_by_four = "--nodes=2 --ntasks=8 --ntasks-per-node=4 --gres=gpu:4";
+        let nested = "--nodes=2 --ntasks=2 --ntasks-per-node=1 --cpus-per-task=4 --gres=gpu:4";
+        let in_one_slot = "--cpus-per-task=4 --gres=gpu:4";
+        let cases = [
+            ("./app", "--gres=gpu:1"),
+            ("mpirun -n 2 ./a", "--nodes=1 --ntasks=2 --gres=gpu:2"),
+            (
+                "mpirun -n 1 ./a : -n 2 ./b",
+                "--nodes=1 --ntasks=3 --gres=gpu:3",
+            ),
+            ("horovodrun -np 2 ./a", "--nodes=1 --ntasks=2 --gres=gpu:2"),
+            ("srun -c 8 ./a", "--cpus-per-task=8 --gres=gpu:1"),
+            ("mpirun -n 8 -N 4 ./a", two_by_four),
+            ("srun -N 2 -n 8 ./a", two_by_four),
+            ("srun -N 2 --ntasks-per-node 4 ./a", two_by_four),
+            ("torchrun --nproc-per-node 4 a.py", in_one_slot),
+            ("accelerate launch --num_processes 4 a.py", in_one_slot),
+            ("deepspeed --num_gpus 4 a.py", in_one_slot),
+            (
+                "srun -N 2 torchrun --nnodes 2 --nproc-per-node 4 a.py",
+                nested,
+            ),
+            ("srun torchrun --nnodes 2 --nproc-per-node 4 a.py", nested),
+            (
+                "srun accelerate launch --num_machines 2 --num_processes 8 a.py",
+                nested,
+            ),
+        ];
+        for (command, expected) in cases {
+            assert_eq!(
+                options(&[Task::example("a", command)]),
+                expected,
+                "{command}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_jobs_gpus_are_spread_over_its_nodes() {
+        let mut task = Task::example("a", "mpirun -n 16 ./a");
+        task.nodes = Some(2);
+        task.gpus = Some(8);
+        let expected = "--nodes=2 --ntasks=16 --ntasks-per-node=8 --gres=gpu:4";
+        assert_eq!(options(&[task]), expected);
+    }
+
+    #[test]
+    fn a_launcher_with_a_rank_for_each_gpu_gets_a_cpu_for_each() {
+        let mut task = Task::example("a", "torchrun --nproc-per-node gpu a.py");
+        task.gpus = Some(8);
+        assert_eq!(options(&[task]), "--cpus-per-task=8 --gres=gpu:8");
+    }
+
+    #[test]
+    fn a_sequence_gets_the_time_of_all_its_tasks() {
+        let mut task = Task::example("a", "x");
+        task.gpus = Some(0);
+        task.timeout = Some(Duration::from_secs(600));
+        assert_eq!(options(&[task.clone(), task]), "--time=22");
+    }
+}

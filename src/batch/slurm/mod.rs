@@ -1,0 +1,10 @@
+//! Running a batch's tasks as Slurm job arrays.
+
+mod allocation;
+mod array;
+mod commands;
+mod reasons;
+mod wait;
+
+pub use array::{COMMAND, plan_arrays, run_task};
+pub(super) use wait::run;

@@ -1,0 +1,52 @@
+"""Lists a suite's test files for `cutriage batch`, which runs `pytest --collect-only -p` with this.
+
+The file that CUTRIAGE_PYTEST_LISTING names is made as soon as the plugin loads. When collection ends
+it gets each path, ended by a zero byte: the files that have tests, and whatever could not be collected.
+"""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from collections.abc import Generator
+
+# Taken out of the environment, so that a pytest which a conftest.py starts does not write there too.
+_listing = os.environ.pop("CUTRIAGE_PYTEST_LISTING")
+_broken: list[str] = []
+
+with open(_listing, "wb"):
+    pass
+
+
+def _path_of(node: Any) -> str:
+    # pytest 6 has only fspath.
+    return str(getattr(node, "path", None) or node.fspath)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_configure(config: pytest.Config) -> None:
+    # With -x or --maxfail, collection would stop at the first file that fails to import.
+    config.option.maxfail = 0
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, Any, None]:
+    outcome = yield
+    if outcome.excinfo is not None or not outcome.get_result().failed:
+        return
+    if collector is collector.session:
+        # Before pytest 8 a broken conftest.py ends the whole collection, and no path is given.
+        _broken.append(os.sep)
+    else:
+        _broken.append(_path_of(collector))
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    paths = [_path_of(item) for item in session.items] + _broken
+    with open(_listing, "wb") as file:
+        for path in dict.fromkeys(paths):
+            file.write(os.fsencode(path) + b"\0")

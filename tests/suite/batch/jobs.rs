@@ -1,0 +1,241 @@
+//! Jobs that are written out, on this machine.
+
+use super::{job, of_jobs};
+use crate::support::*;
+use serde_json::json;
+
+/// The folders `one` and `two`, and the second night's summary in `step`.
+fn two_nights() -> Sandbox {
+    let sandbox = Sandbox::with_stand_in();
+    let first = [
+        job("a", "gpu fault stays"),
+        job("c", "gpu fault fixed"),
+        job("d", "gpu fault hidden"),
+    ];
+    let second = [
+        job("a", "gpu fault stays"),
+        job("b", "gpu fault fresh"),
+        job("c", "gpu ok"),
+        job("d", "true"),
+    ];
+    sandbox.write("n.toml", first.concat());
+    sandbox.sh("cutriage batch n.toml --out one").exits(99);
+    sandbox.write("n.toml", second.concat());
+    sandbox
+        .sh("GITHUB_STEP_SUMMARY=step cutriage batch n.toml --out two --baseline one/report.json")
+        .exits(99);
+    sandbox
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_second_night_tells_new_known_fixed_and_unchecked_apart() {
+    let sandbox = two_nights();
+    let report = sandbox.json("two/report.json");
+    assert_eq!(each(&report["findings"], "known"), json!([false, true]));
+    assert_eq!(
+        each(&report["jobs"], "state"),
+        json!(["known-fault", "new-fault", "passed", "unchecked"])
+    );
+    let kernels = |list: &str| each(&report[list], "kernel");
+    assert_eq!(kernels("gone"), json!(["void fixed<float>(T1 *, int)"]));
+    assert_eq!(
+        kernels("not_rechecked"),
+        json!(["void hidden<float>(T1 *, int)"])
+    );
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_ci_system_can_read_what_a_night_leaves() {
+    let sandbox = two_nights();
+    let read_back = "import junitparser, sarif_pydantic
+cases = [case for suite in junitparser.JUnitXml.fromfile('two/junit.xml') for case in suite]
+print([[type(result).__name__ for result in case.result] for case in cases])
+def results(night):
+    return sarif_pydantic.Sarif.model_validate_json(open(night + '/report.sarif').read()).runs[0].results
+print([(result.rule_id, result.locations[0].physical_location.region.start_line) for result in results('two')])
+print('same', results('two')[1].partial_fingerprints in [result.partial_fingerprints for result in results('one')])";
+    sandbox
+        .write("read.py", read_back)
+        .sh("python read.py && cat step")
+        .exits(0)
+        .says("[[], ['Failure'], [], ['Error']]")
+        .says("[('out-of-bounds', 3), ('out-of-bounds', 3)]")
+        .says("same True")
+        .says("### New: Out-of-bounds write of 4 bytes in fresh");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn one_bug_in_two_jobs_is_one_finding() {
+    let sandbox = Sandbox::with_stand_in();
+    sandbox
+        .write("n.toml", job("a", "gpu fault") + &job("b", "gpu fault"))
+        .sh("cutriage batch n.toml --out o")
+        .exits(99)
+        .says("[2/2] b (memcheck): new fault");
+    assert_eq!(
+        each(&sandbox.json("o/report.json")["findings"], "count"),
+        json!([2])
+    );
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_night_with_only_known_faults_passes() {
+    let sandbox = Sandbox::with_stand_in();
+    sandbox.write("n.toml", job("a", "gpu fault") + &job("b", "gpu ok"));
+    sandbox.sh("cutriage batch n.toml --out one").exits(99);
+    sandbox
+        .sh("cutriage batch n.toml --baseline one/report.json")
+        .exits(0);
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn one_jobs_crash_or_hang_does_not_stop_the_rest() {
+    let sandbox = Sandbox::with_stand_in();
+    let file = [
+        job("crash", "sh -c 'gpu ok; kill -SEGV $$'"),
+        job("missing", "no-such-program"),
+        job("hang", "sleep 99") + "timeout = '1s'\n",
+        job("last", "gpu ok"),
+    ];
+    sandbox
+        .write("n.toml", file.concat())
+        .sh("cutriage batch n.toml --out o")
+        .exits(124);
+    assert_eq!(
+        of_jobs(&sandbox, "o", "state"),
+        json!(["failed", "failed", "timed-out", "passed"])
+    );
+    let codes = of_jobs(&sandbox, "o", "exit_code");
+    assert_eq!([&codes[0], &codes[1]], [139, 127]);
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_failed_or_an_unchecked_job_fails_the_night() {
+    let sandbox = Sandbox::with_stand_in();
+    sandbox.write(
+        "n.toml",
+        job("fails", "sh -c 'gpu ok; exit 3'") + &job("idle", "true"),
+    );
+    sandbox.sh("cutriage batch n.toml fails").exits(1);
+    sandbox.sh("cutriage batch n.toml 'i*'").exits(98);
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_job_runs_in_its_folder_with_its_variables_under_each_profile() {
+    let sandbox = Sandbox::with_stand_in();
+    let keys = "cwd = 'sub'\nprofiles = ['memcheck', 'racecheck']\n[defaults]\nenv.A = 1";
+    sandbox
+        .write("sub/.keep", "")
+        .write(
+            "n.toml",
+            job("a", "B=b sh -c 'gpu ok; echo $A$B >> seen'") + keys,
+        )
+        .sh("cutriage batch n.toml")
+        .exits(0);
+    assert_eq!(sandbox.read("sub/seen"), "1b\n1b\n");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_jobs_error_reaches_the_report_when_colour_is_forced() {
+    let sandbox = Sandbox::with_stand_in().env("CLICOLOR_FORCE", "1");
+    sandbox
+        .write("n.toml", job("a", "no-such-program"))
+        .sh("cutriage batch n.toml --out o")
+        .exits(1);
+    let reason = of_jobs(&sandbox, "o", "reason")[0].to_string();
+    assert!(
+        reason.starts_with("\"no-such-program: command not found"),
+        "{reason}"
+    );
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_batch_runs_in_a_folder_whose_name_is_not_utf_8() {
+    let sandbox = Sandbox::with_stand_in();
+    let suite = "[[job]]\nname = 'unit'\npytest = 'test_a.py'";
+    sandbox
+        .write(
+            "p/cutriage.toml",
+            "[profile.memcheck]\nenv.FROM_CONFIG = 'yes'",
+        )
+        .write(
+            "p/check",
+            "#!/bin/sh\ngpu ok; test \"$FROM_CONFIG\" && test -e \"$PWD/check\"",
+        )
+        .write(
+            "p/test_a.py",
+            "import os\ndef test_a(): os.system('gpu ok')",
+        )
+        .write("p/n.toml", job("a", "./check") + suite)
+        .sh("mv p $'caf\\xe9' && cd caf* && cutriage batch n.toml")
+        .exits(0)
+        .says("2 of 2 jobs");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn jobs_share_out_the_gpus_that_the_batch_was_given() {
+    let sandbox = Sandbox::with_stand_in().env("CUDA_VISIBLE_DEVICES", "4,6");
+    // The first two finish only if they run together, and `mkdir` fails on a GPU that is taken.
+    let body = "gpu ok; gpus=${CUDA_VISIBLE_DEVICES/,/ }
+mkdir $gpus && echo $gpus >>used && until [[ $(wc -l <used) -ge 2 ]]; do sleep 0.1; done && rmdir $gpus";
+    let jobs = [job("a", "job"), job("b", "job"), job("c", "job")].concat();
+    sandbox
+        .program("job", body)
+        .write("n.toml", jobs + "gpus = 2\n[defaults]\ntimeout = 30")
+        .sh("cutriage batch n.toml && sort used")
+        .exits(0)
+        .says("4\n4 6\n6\n");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_job_that_needs_more_gpus_than_there_are_is_unchecked() {
+    Sandbox::with_stand_in()
+        .env("CUDA_VISIBLE_DEVICES", "4,6")
+        .write("n.toml", job("a", "gpu ok") + "gpus = 3")
+        .sh("cutriage batch n.toml")
+        .exits(98)
+        .says("needs 3 GPUs");
+}
+
+#[test]
+fn a_missing_sanitizer_stops_the_night_at_once() {
+    Sandbox::new()
+        .write("n.toml", job("a", "true"))
+        .sh("cutriage batch n.toml")
+        .exits(125)
+        .omits("started");
+}
+
+#[test]
+fn a_mistake_in_the_file_is_reported_before_anything_runs() {
+    let sandbox = Sandbox::new();
+    let suite = "[[job]]\nname = 'a'\npytest = '.'\ncommand = 'touch ran --'\n";
+    sandbox
+        .write("n.toml", format!("{suite}[[job]]\ncomand = 'x'"))
+        .sh("cutriage batch n.toml")
+        .exits(125)
+        .says("n.toml:6: unknown key `comand`. Did you mean `command`?");
+    assert!(!sandbox.cwd.join("ran").exists());
+}
+
+#[test]
+fn a_dry_run_describes_each_job_and_leaves_nothing() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("n.toml", job("attention", "touch ran"))
+        .sh("cutriage batch n.toml --dry-run")
+        .exits(0)
+        .says("== Job attention (memcheck)");
+    assert_eq!(sandbox.sh("ls -A").stdout, "n.toml\n");
+}

@@ -1,0 +1,138 @@
+//! `--resume`.
+
+use super::{job, of_jobs};
+use crate::support::*;
+use serde_json::json;
+
+/// `job NAME` notes in `ran` that it ran. The first `job stuck` never ends.
+fn with_counting_job() -> Sandbox {
+    let sandbox = Sandbox::with_stand_in();
+    let body = "echo $1 >>ran; gpu ok; if [[ $1 == stuck ]] && mkdir stuck; then sleep 99; fi";
+    sandbox.program("job", body);
+    sandbox
+}
+
+/// A batch of three in `o`, whose second job is running.
+fn start_stuck_batch(sandbox: &Sandbox) -> Running {
+    let file = [job("a", "job a"), job("b", "job stuck"), job("c", "job c")];
+    sandbox.write("n.toml", file.concat());
+    let running = sandbox.start("exec cutriage batch n.toml --out o");
+    sandbox.wait_for(&["stuck"]);
+    running
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_killed_batch_resumes_without_repeating_a_finished_job() {
+    let sandbox = with_counting_job();
+    let running = start_stuck_batch(&sandbox);
+    kill("KILL", running.id());
+    finish(running);
+    assert_eq!(
+        of_jobs(&sandbox, "o", "verdict"),
+        json!(["clean", "inconclusive", "inconclusive"])
+    );
+    sandbox
+        .sh("cutriage batch n.toml b --resume")
+        .says("2 of 3 jobs");
+    sandbox
+        .sh("cutriage batch n.toml --resume")
+        .exits(0)
+        .says("3 of 3 jobs");
+    assert_eq!(sandbox.read("ran"), "a\nstuck\nstuck\nc\n");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_signal_ends_the_running_job_and_starts_no_other() {
+    let sandbox = with_counting_job();
+    let running = start_stuck_batch(&sandbox);
+    kill("TERM", running.id());
+    finish(running).exits(143);
+    assert_eq!(sandbox.read("ran"), "a\nstuck\n");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_folder_that_is_in_use_is_refused() {
+    let sandbox = with_counting_job();
+    let running = start_stuck_batch(&sandbox);
+    let again = "cutriage batch n.toml --out o";
+    sandbox.sh(again).exits(125).says("--resume");
+    sandbox
+        .sh(&format!("{again} --resume"))
+        .exits(125)
+        .says("another batch is running");
+    kill("TERM", running.id());
+    finish(running);
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn exactly_the_edited_jobs_run_again() {
+    let sandbox = with_counting_job();
+    let write = |number: u32, blocking: &str| {
+        let file = [
+            job("same", "job same"),
+            job("timeout", "job timeout") + &format!("timeout = '{number}h'\n"),
+            job("gpus", "job gpus") + &format!("gpus = {number}\n"),
+            job("blocking", "job blocking") + &format!("launch_blocking = '{blocking}'\n"),
+            job("profile", "job profile") + "profiles = ['own']\n",
+            job("secret", "job secret") + &format!("env.HF_TOKEN = 'Xk29fjq0Lm{number}'\n"),
+            job("hidden", "job hidden") + "profiles = ['keyed']\n",
+        ];
+        let profiles = format!(
+            "profile.own.flags.padding = {number}\nprofile.keyed.env.API_KEY = 'p7Rw3nZc81{number}'"
+        );
+        sandbox
+            .write("n.toml", file.concat())
+            .write("cutriage.toml", profiles);
+    };
+    write(1, "on");
+    sandbox
+        .sh("cutriage batch n.toml --out o && rm ran")
+        .exits(0);
+    sandbox
+        .sh("cutriage batch n.toml --resume")
+        .says("7 of 7 jobs finished");
+    write(2, "off");
+    sandbox.sh("cutriage batch n.toml --resume").exits(0);
+    assert_eq!(
+        sandbox.read("ran"),
+        "timeout\ngpus\nblocking\nprofile\nsecret\nhidden\n"
+    );
+}
+
+/// A finished batch in `o`, with the digest that cutriage 0.1.0 gave its one job.
+fn with_first_release_folder() -> Sandbox {
+    let sandbox = with_counting_job();
+    let script = "cutriage batch n.toml --out o && rm ran || exit
+digest=$(printf '[[\"job\",\"a\"],\"%s\",[],[]]\\0' \"$PWD\" | sha256sum | cut -c -12)
+sed -i -E \"s/(\\\"digest\\\": )\\\"[0-9a-f]+/\\1\\\"$digest/\" o/batch.json o/jobs/*/result.json";
+    sandbox
+        .write("n.toml", job("a", "job a"))
+        .sh(script)
+        .exits(0);
+    sandbox
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_result_of_the_first_release_stands_while_its_file_is_untouched() {
+    let sandbox = with_first_release_folder();
+    sandbox
+        .sh("cutriage batch n.toml --resume")
+        .exits(0)
+        .says("1 of 1 job");
+    assert_eq!(sandbox.read("ran"), "");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_result_of_the_first_release_does_not_outlive_an_edit_that_its_digest_misses() {
+    let sandbox = with_first_release_folder();
+    sandbox
+        .sh("echo 'gpus = 2' >>n.toml; cutriage batch n.toml --resume")
+        .exits(0);
+    assert_eq!(sandbox.read("ran"), "a\n");
+}
