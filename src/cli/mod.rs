@@ -57,7 +57,7 @@ enum Command {
     /// Run many jobs, and tell new findings from known ones
     Batch(batch::BatchArgs),
     /// Write what a bug ticket needs, safe to post in public
-    Ticket(ticket::Args),
+    Ticket(ticket::TicketArgs),
     /// Say whether this machine can check a job, and what to do if not
     Doctor(doctor::Args),
     /// See it work: on your GPU, or else on a sample

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct TicketArgs {
     /// A run, hunt or batch folder, or logs; - is standard input [default: the last run]
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
@@ -32,7 +32,7 @@ pub struct Args {
     tools: Tools,
 }
 
-pub fn main(args: Args) -> Result<i32> {
+pub fn main(args: TicketArgs) -> Result<i32> {
     let config = args.known.config()?;
     let options = args
         .known
