@@ -60,7 +60,6 @@ fn ctrl_c_cancels_the_arrays() {
 }
 
 /// Open MPI refuses to be limited to loopback, so the whole cluster runs where there is nothing else.
-/// As on a real cluster, the node on which mpirun starts has the name of its host.
 #[test]
 #[ignore = "needs the real tools"]
 fn launchers_get_the_slots_cpus_and_gpus_that_they_need() {
@@ -68,14 +67,16 @@ fn launchers_get_the_slots_cpus_and_gpus_that_they_need() {
         .on_path(&tool("openmpi/bin"))
         .env("OMPI_ALLOW_RUN_AS_ROOT", "1")
         .env("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1");
+    // On a real cluster, a node has its host's name. The slots still come from Slurm.
+    let as_this_host = "env = { SLURM_NODELIST = 'localhost', SLURM_JOB_NODELIST = 'localhost' }\n";
     let file = [
-        job("mpi", "mpirun -n 2 --bind-to none note mpi"),
+        job("mpi", "mpirun -n 2 --bind-to none note mpi") + as_this_host,
         job("srun", "srun -N 2 -n 4 note srun"),
     ];
     let in_own_cluster = format!(
         "# With no address but 127.0.0.1, the C library resolves nothing for Slurm.
 ip link set lo up && ip address add 127.0.0.2 dev lo && hostname localhost && mkdir cluster || exit
-coproc {ROOT}/tests/support/slurm $PWD/cluster 20000 localhost other
+coproc {ROOT}/tests/support/slurm $PWD/cluster 20000
 read -r <&${{COPROC[0]}} && SLURM_CONF=$PWD/cluster/slurm.conf cutriage batch n.toml --slurm"
     );
     sandbox
