@@ -5,6 +5,9 @@ use crate::text::printable;
 use anstyle::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use std::io::{IsTerminal, Write};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, TryRecvError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 pub const GOOD: Style = AnsiColor::Green.on_default().bold();
@@ -12,9 +15,75 @@ pub const DOUBT: Style = AnsiColor::Yellow.on_default().bold();
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
 
-/// Styled text for stderr. A closed stream is no reason to stop reporting to disk.
+/// How long a message waits for a stalled reader when we must be on our way.
+const SHORT_WAIT: Duration = Duration::from_millis(500);
+
+/// How long the reader of stderr may keep us waiting. Until something limits it, for ever.
+struct ReaderPatience {
+    deadline: Option<Instant>,
+    was_signalled: bool,
+    /// Disconnects when the message that we last gave up on has been written.
+    stalled_write: Option<Receiver<()>>,
+}
+
+static PATIENCE: Mutex<ReaderPatience> = Mutex::new(ReaderPatience {
+    deadline: None,
+    was_signalled: false,
+    stalled_write: None,
+});
+
+fn patience() -> MutexGuard<'static, ReaderPatience> {
+    PATIENCE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// After `deadline`, a reader that has stalled misses our messages rather than hold us up.
+pub fn wait_for_reader_until(deadline: Option<Instant>) {
+    patience().deadline = deadline;
+}
+
+/// The same from now on, because a signal has asked us to end.
+pub fn stop_waiting_for_reader() {
+    patience().was_signalled = true;
+}
+
+impl ReaderPatience {
+    fn has_run_out(&self) -> bool {
+        self.was_signalled || self.deadline.is_some_and(|at| Instant::now() >= at)
+    }
+
+    fn reader_is_still_stalled(&self) -> bool {
+        match &self.stalled_write {
+            Some(write) => write.try_recv() == Err(TryRecvError::Empty),
+            None => false,
+        }
+    }
+}
+
+/// Styled text for stderr. A closed or stalled stream is no reason to stop reporting to disk.
 pub fn to_stderr(styled: &str) {
-    let _ = anstream::stderr().lock().write_all(styled.as_bytes());
+    if patience().reader_is_still_stalled() {
+        return;
+    }
+    let write = |text: &str| {
+        let _ = anstream::stderr().lock().write_all(text.as_bytes());
+    };
+    // A write cannot be given up, but a thread that is stuck in one can be left behind.
+    let (writing, written) = mpsc::channel::<()>();
+    let text = styled.to_owned();
+    let thread = std::thread::Builder::new().spawn(move || {
+        write(&text);
+        drop(writing);
+    });
+    if thread.is_err() {
+        return write(styled);
+    }
+    while written.recv_timeout(SHORT_WAIT) == Err(RecvTimeoutError::Timeout) {
+        let mut patience = patience();
+        if patience.has_run_out() {
+            patience.stalled_write = Some(written);
+            return;
+        }
+    }
 }
 
 /// Styled text for stdout. A reader that has seen enough, such as `head`, is no error.
@@ -79,18 +148,16 @@ pub fn bar(template: &str, length: u64) -> ProgressBar {
 pub fn with_reading_bar<T>(work: impl FnOnce(ProgressBar) -> T) -> T {
     let progress = ProgressBar::with_draw_target(Some(0), ProgressDrawTarget::hidden())
         .with_style(style("reading [{bar:30}] {bytes} of {total_bytes}"));
-    let (done, wait) = std::sync::mpsc::channel::<()>();
+    let (working, finished) = mpsc::channel::<()>();
     let result = std::thread::scope(|scope| {
         let shown = progress.clone();
         scope.spawn(move || {
-            if is_watched()
-                && wait.recv_timeout(std::time::Duration::from_millis(250))
-                    == Err(std::sync::mpsc::RecvTimeoutError::Timeout)
-            {
+            let delay = Duration::from_millis(250);
+            if is_watched() && finished.recv_timeout(delay) == Err(RecvTimeoutError::Timeout) {
                 shown.set_draw_target(ProgressDrawTarget::stderr_with_hz(10));
             }
         });
-        let _done = done;
+        let _working = working;
         work(progress.clone())
     });
     progress.finish_and_clear();
@@ -99,8 +166,9 @@ pub fn with_reading_bar<T>(work: impl FnOnce(ProgressBar) -> T) -> T {
 
 /// The width to wrap prose at, for a stream that is a terminal.
 pub fn width(stream: impl std::os::fd::AsFd) -> Option<usize> {
-    rustix::termios::tcgetwinsize(stream)
-        .ok()
-        .map(|size| usize::from(size.ws_col).min(120))
-        .filter(|columns| *columns >= 40)
+    let columns = usize::from(rustix::termios::tcgetwinsize(stream).ok()?.ws_col);
+    if columns < 40 {
+        return None;
+    }
+    Some(columns.min(120))
 }

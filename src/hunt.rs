@@ -11,7 +11,7 @@ use anyhow::Result;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-pub struct Hunt<'a> {
+pub struct Hunter<'a> {
     pub request: &'a Request,
     pub config: &'a Config,
     pub attempts: u32,
@@ -19,8 +19,28 @@ pub struct Hunt<'a> {
     pub reruns: Option<u32>,
 }
 
-impl Hunt<'_> {
-    pub fn cheap_run(&self) -> Result<Planned> {
+pub struct HuntEnd {
+    pub report: Report,
+    /// The signal that stopped the hunt.
+    pub signal: Option<i32>,
+}
+
+/// The cheap run that faulted.
+struct CaughtFault {
+    attempt: u32,
+    report: Report,
+}
+
+impl CaughtFault {
+    /// No sanitizer has anything to add about those.
+    fn is_hardware_or_driver(&self) -> bool {
+        let kind = &self.report.findings[0].record.kind;
+        matches!(kind, Kind::GpuHardware | Kind::GpuDriver)
+    }
+}
+
+impl Hunter<'_> {
+    pub fn plan_cheap_run(&self) -> Result<Planned> {
         let request = Request {
             profile: Some("coredump".into()),
             sanitizer_args: Vec::new(),
@@ -29,143 +49,141 @@ impl Hunt<'_> {
         runner::plan(&request, self.config)
     }
 
-    pub fn rerun(&self, kernel: Option<String>) -> Result<Planned> {
-        runner::plan(
-            &Request {
-                profile: None,
-                kernels: kernel.into_iter().collect(),
-                ..self.request.clone()
-            },
-            self.config,
-        )
+    pub fn plan_rerun(&self, kernel: Option<String>) -> Result<Planned> {
+        let request = Request {
+            profile: None,
+            kernels: Vec::from_iter(kernel),
+            ..self.request.clone()
+        };
+        runner::plan(&request, self.config)
     }
 
-    /// Returns the hunt's report, and the signal that stopped it.
-    pub fn run(
-        &self,
-        mut cheap: Planned,
-        folder: &Path,
-        runner: &Runner,
-    ) -> Result<(Report, Option<i32>)> {
-        let most = text::count(self.attempts, "attempt");
+    pub fn run(&self, mut cheap: Planned, folder: &Path, runner: &Runner) -> Result<HuntEnd> {
         console::say(format!(
-            "hunting for up to {most}. Each one reruns the job, and so may overwrite its checkpoints and other files."
+            "hunting for up to {}. Each one reruns the job, and so may overwrite its checkpoints and other files.",
+            text::count(self.attempts, "attempt")
         ));
-        let mut series = Series {
+        let mut series = RunSeries {
             folder,
             runner,
             signal: None,
-            broken: false,
+            is_broken: false,
         };
-        let (since, mut failed) = (Instant::now(), 0);
-        let mut caught = None;
-        for attempt in 1..=self.attempts {
-            let report = series.run(&mut cheap, rundir::ATTEMPTS, attempt)?;
-            let code = report
-                .run
-                .as_ref()
-                .and_then(|run| run.exit_code)
-                .unwrap_or(0);
-            failed += u32::from(code != 0 || !report.findings.is_empty());
-            let result = report.findings.first().map_or_else(
-                || format!("no GPU fault (exit code {code})"),
-                |finding| finding.title(),
-            );
-            let each = text::duration(since.elapsed().as_secs_f64() / f64::from(attempt));
-            console::say(format!(
-                "attempt {attempt} of {}: {result}. Failure rate {failed}/{attempt}, {each} each.",
-                self.attempts
-            ));
-            caught = Some(attempt).zip(Some(report).filter(|report| !report.findings.is_empty()));
-            if caught.is_some() || series.is_over() {
-                break;
-            }
-        }
-        let mut problem = None;
-        // No sanitizer has anything to add about failing hardware.
-        let is_the_codes = |report: &Report| {
-            !matches!(
-                report.findings[0].record.kind,
-                Kind::GpuHardware | Kind::GpuDriver
-            )
-        };
-        if let Some((attempt, report)) =
-            caught.filter(|(_, report)| is_the_codes(report) && !series.is_over())
+        let mut not_confirmed = None;
+        if let Some(caught) = self.catch(&mut cheap, &mut series)?
+            && !caught.is_hardware_or_driver()
+            && !series.is_over()
         {
-            let reruns = self
-                .reruns
-                .unwrap_or((3 * attempt).max(self.attempts.min(10)));
-            problem = self
-                .confirm(&mut series, analysis::guilty_kernel(&report), reruns)?
-                .err();
+            let kernel = analysis::guilty_kernel(&caught.report);
+            match self.plan_proven_rerun(kernel.clone()) {
+                Ok(mut rerun) => {
+                    let most = self.most_reruns(caught.attempt);
+                    confirm(&mut rerun, kernel.as_deref(), most, &mut series)?;
+                }
+                // The dump's finding is still worth reporting.
+                Err(error) => not_confirmed = Some(error),
+            }
         }
         let mut report = series.save()?;
-        if let Some(error) = problem {
-            report.warnings.push(Note::new(
-                NoteCode::NotConfirmed,
-                format!("the fault could not be rerun under memcheck: {error:#}"),
-            ));
+        if let Some(error) = not_confirmed {
+            let message = format!("the fault could not be rerun under memcheck: {error:#}");
+            report
+                .warnings
+                .push(Note::new(NoteCode::NotConfirmed, message));
             rundir::write_json(&folder.join(rundir::REPORT), &report)?;
         }
-        Ok((report, series.signal))
+        Ok(HuntEnd {
+            report,
+            signal: series.signal,
+        })
     }
 
-    /// The inner error is one that still leaves the dump's finding worth reporting.
-    fn confirm(
-        &self,
-        series: &mut Series,
-        kernel: Option<String>,
-        reruns: u32,
-    ) -> Result<Result<()>> {
-        let scope = kernel
-            .as_ref()
-            .map_or("every kernel, since the dump names none".into(), |kernel| {
-                format!("only {kernel}")
-            });
-        let mut planned = match self
-            .rerun(kernel)
-            .and_then(|mut planned| runner::prove_tool(&mut planned).map(|()| planned))
-        {
-            Ok(planned) => planned,
-            Err(error) => return Ok(Err(error)),
-        };
-        for rerun in 1..=reruns {
+    /// Repeats the cheap run until it faults.
+    fn catch(&self, cheap: &mut Planned, series: &mut RunSeries) -> Result<Option<CaughtFault>> {
+        let started = Instant::now();
+        let mut failures = 0;
+        for attempt in 1..=self.attempts {
+            let report = series.run(cheap, rundir::ATTEMPTS, attempt)?;
+            let code = report.run.as_ref().and_then(|run| run.exit_code);
+            let code = code.unwrap_or(0);
+            if code != 0 || !report.findings.is_empty() {
+                failures += 1;
+            }
+            let result = match report.findings.first() {
+                Some(finding) => finding.title(),
+                None => format!("no GPU fault (exit code {code})"),
+            };
+            let each = text::duration(started.elapsed().as_secs_f64() / f64::from(attempt));
             console::say(format!(
-                "rerun {rerun} of {reruns} under memcheck, checking {scope}"
+                "attempt {attempt} of {}: {result}. Failure rate {failures}/{attempt}, {each} each.",
+                self.attempts
             ));
-            let found_any = !series
-                .run(&mut planned, rundir::RERUNS, rerun)?
-                .findings
-                .is_empty();
-            if (found_any && series.save()?.hunt.is_some_and(|hunt| hunt.confirmed))
-                || series.is_over()
-            {
+            if !report.findings.is_empty() {
+                return Ok(Some(CaughtFault { attempt, report }));
+            }
+            if series.is_over() {
                 break;
             }
         }
-        Ok(Ok(()))
+        Ok(None)
+    }
+
+    fn plan_proven_rerun(&self, kernel: Option<String>) -> Result<Planned> {
+        let mut planned = self.plan_rerun(kernel)?;
+        runner::prove_tool(&mut planned)?;
+        Ok(planned)
+    }
+
+    fn most_reruns(&self, attempts_taken: u32) -> u32 {
+        let at_least = self.attempts.min(10);
+        self.reruns.unwrap_or(at_least.max(3 * attempts_taken))
     }
 }
 
-struct Series<'a> {
+/// Repeats the run under memcheck until it shows the dump's fault.
+fn confirm(
+    rerun: &mut Planned,
+    kernel: Option<&str>,
+    most: u32,
+    series: &mut RunSeries,
+) -> Result<()> {
+    let scope = match kernel {
+        Some(kernel) => format!("only {kernel}"),
+        None => "every kernel, since the dump names none".into(),
+    };
+    for number in 1..=most {
+        console::say(format!(
+            "rerun {number} of {most} under memcheck, checking {scope}"
+        ));
+        let report = series.run(rerun, rundir::RERUNS, number)?;
+        if !report.findings.is_empty() && series.save()?.hunt.is_some_and(|hunt| hunt.confirmed) {
+            break;
+        }
+        if series.is_over() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// The runs of one hunt, each in a folder of its own.
+struct RunSeries<'a> {
     folder: &'a Path,
     runner: &'a Runner<'a>,
     signal: Option<i32>,
     /// A run failed in a way that the next would too.
-    broken: bool,
+    is_broken: bool,
 }
 
-impl Series<'_> {
+impl RunSeries<'_> {
     fn run(&mut self, planned: &mut Planned, stage: &str, number: u32) -> Result<Report> {
-        rundir::make_private(&self.folder.join(stage))?;
-        let folder = rundir::claim(
-            Some(&self.folder.join(stage).join(number.to_string())),
-            FolderKind::Run,
-            None,
-        )?;
+        let stage_folder = self.folder.join(stage);
+        rundir::make_private(&stage_folder)?;
+        let out = stage_folder.join(number.to_string());
+        let folder = rundir::claim(Some(&out), FolderKind::Run, None)?;
         let report = self.runner.run(planned, &folder)?;
         self.signal = report.run.as_ref().and_then(|run| run.signal);
-        self.broken = report
+        self.is_broken = report
             .gaps
             .iter()
             .any(|gap| matches!(gap.code, NoteCode::WrapperError | NoteCode::NotStarted));
@@ -175,17 +193,18 @@ impl Series<'_> {
     /// Also notices a signal that came between two runs.
     fn is_over(&mut self) -> bool {
         while let Some(event) = self.runner.events.next(Duration::ZERO) {
-            if let Event::Signal { number, .. } = event {
-                self.signal = self
-                    .signal
-                    .or(Some(number).filter(|number| ENDING.contains(number)));
+            if let Event::Signal { number, .. } = event
+                && ENDING.contains(&number)
+            {
+                self.signal.get_or_insert(number);
             }
         }
-        self.signal.is_some() || self.broken
+        self.signal.is_some() || self.is_broken
     }
 
     fn save(&self) -> Result<Report> {
         let report = analysis::read(&[self.folder.to_owned()], self.runner.options)?;
-        rundir::write_json(&self.folder.join(rundir::REPORT), &report).map(|()| report)
+        rundir::write_json(&self.folder.join(rundir::REPORT), &report)?;
+        Ok(report)
     }
 }

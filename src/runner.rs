@@ -7,17 +7,25 @@ use crate::plan::{self, Planned, Request};
 use crate::profile::Config;
 use crate::rundir::{self, CommandEnd};
 use crate::supervise::job::{self, JobEvents, Limits};
-use crate::supervise::{Part, rank};
-use crate::toolkit;
+use crate::supervise::{PartFolder, rank};
 use crate::toolkit::environment::Recorder;
-use crate::{analysis, console, ingest, os};
+use crate::{analysis, console, ingest, os, python, text, toolkit};
 use anyhow::{Context, Result, bail};
+use std::ffi::OsStr;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 /// The rules in `config`, in its NVIDIA files and in `files`.
 pub fn suppressions(config: &Config, files: &[PathBuf]) -> Result<Vec<Suppression>> {
     let mut rules = config.suppressions.clone();
-    for file in config.suppression_files.iter().chain(files) {
+    rules.extend(rules_in(&config.suppression_files)?);
+    rules.extend(rules_in(files)?);
+    Ok(rules)
+}
+
+fn rules_in(files: &[PathBuf]) -> Result<Vec<Suppression>> {
+    let mut rules = Vec::new();
+    for file in files {
         rules.extend(ingest::xml::read_suppressions(file)?);
     }
     Ok(rules)
@@ -25,10 +33,8 @@ pub fn suppressions(config: &Config, files: &[PathBuf]) -> Result<Vec<Suppressio
 
 pub fn plan(request: &Request, config: &Config) -> Result<Planned> {
     let mut planned = plan::make(request, config)?;
-    planned.plan.suppressions.extend(suppressions(
-        &Config::default(),
-        &planned.suppression_files,
-    )?);
+    let rules = rules_in(&planned.suppression_files)?;
+    planned.plan.suppressions.extend(rules);
     Ok(planned)
 }
 
@@ -39,44 +45,38 @@ pub fn prove_tool(planned: &mut Planned) -> Result<()> {
 
 /// Everything that can be found wrong before a folder is made or a process started.
 pub fn preflight(planned: &mut Planned) -> Result<()> {
-    if os::variable(rank::INSIDE).is_some() {
+    if os::variable(rank::FOLDER_VARIABLE).is_some() {
         bail!(
-            "this job already runs under cutriage, and sanitizers do not nest. Keep one cutriage, directly in front of the launcher"
+            "this job already runs under cutriage, and sanitizers do not nest. \
+             Keep one cutriage, directly in front of the launcher"
         );
     }
     prove_tool(planned)?;
-    if let Some(program) = planned
-        .program()
-        .filter(|program| which::which(program).is_err())
+    if let Some(program) = planned.program()
+        && which::which(program).is_err()
     {
-        let exists = program.as_encoded_bytes().contains(&b'/') && Path::new(program).exists();
-        let kind = if exists {
-            std::io::ErrorKind::PermissionDenied
-        } else {
-            std::io::ErrorKind::NotFound
-        };
-        let mut not_started = NotStarted::new(program, &kind.into());
-        let close = crate::text::suggestion(
-            &program.to_string_lossy(),
-            plan::SUBCOMMANDS.into_iter().filter(|_| !exists),
-        );
-        not_started.message += &if close.is_empty() {
-            close
-        } else {
-            format!(".{close}")
-        };
-        return Err(not_started.into());
+        return Err(why_not_runnable(program).into());
     }
     Ok(())
 }
 
+fn why_not_runnable(program: &OsStr) -> NotStarted {
+    let is_a_path = program.as_encoded_bytes().contains(&b'/');
+    if is_a_path && Path::new(program).exists() {
+        return NotStarted::new(program, &ErrorKind::PermissionDenied.into());
+    }
+    let mut not_started = NotStarted::new(program, &ErrorKind::NotFound.into());
+    let suggestion = text::suggestion(&program.to_string_lossy(), plan::SUBCOMMANDS);
+    if !suggestion.is_empty() {
+        not_started.message += &format!(".{suggestion}");
+    }
+    not_started
+}
+
 pub fn print_warnings(planned: &Planned) {
     for note in planned.warnings_before_launch() {
-        console::warn(format!(
-            "{}. {}",
-            note.message,
-            note.fix.as_deref().unwrap_or_default()
-        ));
+        let fix = note.fix.as_deref().unwrap_or_default();
+        console::warn(format!("{}. {fix}", note.message));
     }
     if planned.runs_here && !toolkit::gpu::any_visible() {
         console::warn("no GPU is visible here, so there may be nothing to check");
@@ -93,42 +93,34 @@ pub struct Runner<'a> {
     pub interactive: bool,
 }
 
+/// A job that has run to its end, whatever that was.
+struct EndedJob {
+    part: PartFolder,
+    /// Whether its end could be written down.
+    recorded: Result<()>,
+}
+
 impl Runner<'_> {
-    /// Runs the job in a claimed `folder`. The inner result is whether its end could be recorded.
-    pub fn supervise(&self, planned: &mut Planned, folder: &Path) -> Result<(Part, Result<()>)> {
-        planned.plan.supervisor = Identity::own();
-        let part = Part::create(folder, &planned.plan)?;
-        planned.write_files(&part.folder)?;
-        let recorder = self
-            .records_machine
-            .then(|| Recorder::start(&planned.secrets, &part.folder));
-        let outcome = match planned.bare_command().filter(|_| self.interactive) {
-            Some(command) => CommandEnd {
-                exit_code: rank::run_interactively(&part, &planned.plan, &command)?,
-                ..CommandEnd::default()
-            },
-            None => job::run(planned, &part, self.limits, self.options, self.events)?,
-        };
-        recorder.into_iter().for_each(Recorder::finish);
-        let recorded = rundir::write_json(&part.folder.join(rundir::OUTCOME), &outcome);
-        Ok((part, recorded))
+    /// Runs the job in a claimed `folder`, and leaves the report to someone else.
+    pub fn run_without_report(&self, planned: &mut Planned, folder: &Path) -> Result<()> {
+        self.supervise(planned, folder)?.recorded
     }
 
     /// Runs the job, writes its `report.json`, and returns the report on our own ranks.
     /// If that cannot be written, the report says so in `run.error`.
     pub fn run(&self, planned: &mut Planned, folder: &Path) -> Result<Report> {
-        let (part, recorded) = self.supervise(planned, folder)?;
+        let ended = self.supervise(planned, folder)?;
         let mut own = console::with_reading_bar(|progress| {
-            analysis::read_part(
-                folder,
-                &part.name(),
-                &analysis::ReadOptions {
-                    progress,
-                    ..self.options.clone()
-                },
-            )
+            let options = analysis::ReadOptions {
+                progress,
+                ..self.options.clone()
+            };
+            analysis::read_part(folder, &ended.part.name(), &options)
         })?;
-        if let Err(error) = recorded.and_then(|()| self.write_report(folder, &own)) {
+        let written = ended
+            .recorded
+            .and_then(|()| self.write_report(folder, &own));
+        if let Err(error) = written {
             own.run.get_or_insert_default().error = Some(format!("{error:#}"));
             own.gaps.retain(|gap| gap.code != NoteCode::Interrupted);
             own.gaps
@@ -138,16 +130,41 @@ impl Runner<'_> {
         Ok(own)
     }
 
+    fn supervise(&self, planned: &mut Planned, folder: &Path) -> Result<EndedJob> {
+        planned.plan.supervisor = Identity::own();
+        let part = PartFolder::create(folder, &planned.plan)?;
+        planned.write_files(&part.folder)?;
+        if planned.plan.python_hook {
+            // Each rank would otherwise race to write it.
+            python::install(folder)?;
+        }
+        let mut recorder = None;
+        if self.records_machine {
+            recorder = Some(Recorder::start(&planned.secrets, &part.folder));
+        }
+        let end = match planned.bare_command() {
+            Some(command) if self.interactive => CommandEnd {
+                exit_code: rank::run_interactively(&part, &planned.plan, &command)?,
+                ..CommandEnd::default()
+            },
+            _ => job::run(planned, &part, self.limits, self.options, self.events)?,
+        };
+        if let Some(recorder) = recorder {
+            recorder.finish();
+        }
+        let recorded = rundir::write_json(&part.folder.join(rundir::OUTCOME), &end);
+        Ok(EndedJob { part, recorded })
+    }
+
     /// `report.json` is always about the whole job, as `cutriage report` would give it.
     fn write_report(&self, folder: &Path, own: &Report) -> Result<()> {
         let path = folder.join(rundir::REPORT);
         let is_shared = rundir::Manifest::read(folder)?.id.is_some();
-        if !is_shared
-            && !own
-                .warnings
-                .iter()
-                .any(|note| note.code == NoteCode::OtherNodes)
-        {
+        let has_other_nodes = own
+            .warnings
+            .iter()
+            .any(|note| note.code == NoteCode::OtherNodes);
+        if !is_shared && !has_other_nodes {
             return rundir::write_json(&path, own);
         }
         // Without the lock, a node that read the folder early could overwrite a later, fuller report.

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 use std::ffi::OsStr;
+use std::iter::Peekable;
+use std::str::Chars;
 use std::time::Duration;
 
 /// Characters that could drive a terminal or reorder what it shows.
@@ -12,38 +14,47 @@ fn is_unsafe(c: char) -> bool {
 
 /// Drops escape sequences, control characters and what was left of invalid bytes.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    if text
-        .bytes()
-        .fold(true, |plain, b| plain & (b' '..=b'~').contains(&b))
-        || !text.chars().any(is_unsafe)
-    {
+    if is_plain_ascii(text) || !text.chars().any(is_unsafe) {
         return Cow::Borrowed(text);
     }
     let mut out = String::with_capacity(text.len());
     let mut chars = text.chars().peekable();
     while let Some(c) = chars.next() {
         match c {
-            '\x1b' if chars.next_if_eq(&'[').is_some() => {
-                while chars.next_if(|c| (' '..='?').contains(c)).is_some() {}
-                chars.next_if(|c| ('@'..='~').contains(c));
-            }
-            '\x1b' if chars.next_if_eq(&']').is_some() => {
-                // An unterminated title or link must not swallow the rest of the line.
-                if let Some(length) = chars
-                    .clone()
-                    .take(2048)
-                    .position(|c| c == '\x07' || c == '\x1b')
-                {
-                    chars.by_ref().take(length).for_each(drop);
-                }
-            }
-            '\x1b' => drop(chars.next_if_eq(&'\\')),
+            '\x1b' => skip_escape_sequence(&mut chars),
             '\n' => out.push(' '),
             c if is_unsafe(c) => {}
             c => out.push(c),
         }
     }
     Cow::Owned(out)
+}
+
+fn is_plain_ascii(text: &str) -> bool {
+    // With no early exit, the compiler checks many bytes at once.
+    let mut plain = true;
+    for byte in text.bytes() {
+        plain &= (b' '..=b'~').contains(&byte);
+    }
+    plain
+}
+
+/// Skips what follows an escape character.
+fn skip_escape_sequence(chars: &mut Peekable<Chars>) {
+    const LONGEST_TITLE: usize = 2048;
+    if chars.next_if_eq(&'[').is_some() {
+        while chars.next_if(|c| (' '..='?').contains(c)).is_some() {}
+        chars.next_if(|c| ('@'..='~').contains(c));
+    } else if chars.next_if_eq(&']').is_some() {
+        // An unterminated title or link must not swallow the rest of the line.
+        let mut ahead = chars.clone().take(LONGEST_TITLE);
+        let length = ahead.position(|c| c == '\x07' || c == '\x1b');
+        for _ in 0..length.unwrap_or(0) {
+            chars.next();
+        }
+    } else {
+        chars.next_if_eq(&'\\');
+    }
 }
 
 /// At most `limit` characters, with an ellipsis if any were cut.
@@ -61,19 +72,28 @@ pub fn quote(word: impl AsRef<OsStr>) -> String {
     if !word.is_empty() && !word.starts_with('=') && word.chars().all(plain) {
         word.into_owned()
     } else if word.chars().any(char::is_control) {
-        let escape = |c: char| match c {
-            '\\' | '\'' => format!("\\{c}"),
-            c if c.is_control() => c
-                .to_string()
-                .bytes()
-                .map(|b| format!("\\x{b:02x}"))
-                .collect(),
-            c => c.to_string(),
-        };
-        format!("$'{}'", word.chars().map(escape).collect::<String>())
+        quote_with_escapes(&word)
     } else {
         format!("'{}'", word.replace('\'', r"'\''"))
     }
+}
+
+/// bash's `$'...'`, the only way to write a control character without typing it.
+fn quote_with_escapes(word: &str) -> String {
+    let mut quoted = String::from("$'");
+    for c in word.chars() {
+        if c.is_control() {
+            for byte in c.to_string().bytes() {
+                quoted += &format!("\\x{byte:02x}");
+            }
+            continue;
+        }
+        if c == '\\' || c == '\'' {
+            quoted.push('\\');
+        }
+        quoted.push(c);
+    }
+    quoted + "'"
 }
 
 /// A command line that can be pasted.
@@ -110,29 +130,28 @@ pub fn rank_list(ranks: &[u32]) -> String {
     let mut sorted = ranks.to_vec();
     sorted.sort_unstable();
     sorted.dedup();
-    let runs = sorted.chunk_by(|a, b| a + 1 == *b);
-    let spans = runs.flat_map(|run| {
+    let mut spans: Vec<&[u32]> = Vec::new();
+    for run in sorted.chunk_by(|a, b| a + 1 == *b) {
         if run.len() > 2 {
-            vec![run]
+            spans.push(run);
         } else {
-            run.chunks(1).collect()
+            spans.extend(run.chunks(1));
         }
-    });
-    let spans: Vec<&[u32]> = spans.collect();
-    let spell = |span: &&[u32]| match span {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => span[0].to_string(),
-    };
-    let mut items: Vec<String> = spans.iter().take(MOST).map(spell).collect();
-    let more: usize = spans.iter().skip(MOST).map(|span| span.len()).sum();
+    }
+    let mut items = Vec::new();
+    let mut more = 0;
+    for span in spans {
+        match span {
+            _ if items.len() == MOST => more += span.len(),
+            [first, .., last] => items.push(format!("{first}-{last}")),
+            _ => items.push(span[0].to_string()),
+        }
+    }
     if more > 0 {
         items.push(format!("{more} more"));
     }
-    format!(
-        "rank{} {}",
-        if sorted.len() == 1 { "" } else { "s" },
-        and_list(&items)
-    )
+    let noun = if sorted.len() == 1 { "rank" } else { "ranks" };
+    format!("{noun} {}", and_list(&items))
 }
 
 pub fn duration(seconds: f64) -> String {
@@ -147,19 +166,21 @@ pub fn duration(seconds: f64) -> String {
 /// Reads `90s`, `30m`, `1h30m`, `2d` or a bare number of seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     const LONGEST: Duration = Duration::from_secs(365 * 86_400);
-    let from_span = || {
-        let span: jiff::Span = text.trim().parse().ok()?;
-        Duration::try_from(
-            span.to_duration(jiff::SpanRelativeTo::days_are_24_hours())
-                .ok()?,
-        )
-        .ok()
-    };
-    let from_number = || Duration::try_from_secs_f64(text.trim().parse().ok()?).ok();
-    from_number()
-        .or_else(from_span)
-        .filter(|length| !length.is_zero() && *length <= LONGEST)
-        .ok_or_else(|| format!("`{text}` is not a length of time; write it like 90s, 30m or 2h"))
+    match read_duration(text.trim()) {
+        Some(length) if !length.is_zero() && length <= LONGEST => Ok(length),
+        _ => Err(format!(
+            "`{text}` is not a length of time; write it like 90s, 30m or 2h"
+        )),
+    }
+}
+
+fn read_duration(text: &str) -> Option<Duration> {
+    if let Ok(seconds) = text.parse() {
+        return Duration::try_from_secs_f64(seconds).ok();
+    }
+    let span: jiff::Span = text.parse().ok()?;
+    let length = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours());
+    Duration::try_from(length.ok()?).ok()
 }
 
 /// `0x` means hex and anything else decimal; the sanitizer writes both, and groups digits as the locale does.
@@ -181,14 +202,16 @@ pub fn base_name(path: &str) -> &str {
 
 /// ` Did you mean `x`?` when one of `known` is close to `typed`, else nothing.
 pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let scored = known
-        .into_iter()
-        .map(|name| (strsim::jaro_winkler(typed, name), name));
-    let best = scored
-        .filter(|(score, _)| *score > 0.8)
-        .max_by(|a, b| a.0.total_cmp(&b.0));
-    best.map(|(_, name)| format!(" Did you mean `{name}`?"))
-        .unwrap_or_default()
+    let mut best_score = 0.8;
+    let mut suggestion = String::new();
+    for name in known {
+        let score = strsim::jaro_winkler(typed, name);
+        if score > best_score {
+            best_score = score;
+            suggestion = format!(" Did you mean `{name}`?");
+        }
+    }
+    suggestion
 }
 
 /// A short, stable hash of some words.

@@ -44,7 +44,7 @@ fn tool_rows(planned: &Planned, rank_folder: &Path) -> Vec<(String, String)> {
                 &gdb,
                 &rundir::shown(&rank_folder.join(rundir::GDB_LOG)),
                 &["/bin/sh".into()],
-                false,
+                debugger::DebuggerMode::Batch,
             );
             vec![(
                 shell_line(&words[..words.len() - 1]),

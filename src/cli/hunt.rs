@@ -2,7 +2,7 @@
 
 use super::dry_run;
 use super::shared::{self, Check, Known, Tools};
-use crate::hunt::Hunt;
+use crate::hunt::Hunter;
 use crate::rundir::{self, FolderKind};
 use crate::runner::{self, Runner};
 use crate::supervise::job::{self, Limits};
@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct HuntArgs {
     /// The most cheap runs to make
     #[arg(long, value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..100_000))]
     attempts: u32,
@@ -36,29 +36,28 @@ pub struct Args {
     tools: Tools,
 }
 
-pub fn main(args: Args) -> Result<i32> {
+pub fn main(args: HuntArgs) -> Result<i32> {
     let config = args.known.config()?;
     let options = args.known.analysis(&args.tools, None)?;
     let request = args
         .check
         .request(None, &args.tools, args.known.rules(&config)?);
-    let hunt = Hunt {
+    let hunter = Hunter {
         request: &request,
         config: &config,
         attempts: args.attempts,
         reruns: args.reruns,
     };
-    let (mut cheap, mut rerun) = (hunt.cheap_run()?, hunt.rerun(Some("GUILTY_KERNEL".into()))?);
+    let mut cheap = hunter.plan_cheap_run()?;
+    let mut rerun = hunter.plan_rerun(Some("GUILTY_KERNEL".into()))?;
     if args.dry_run {
-        let (first, then) = (
-            dry_run::describe(&cheap, args.out.as_deref(), &[])?,
-            dry_run::describe(&rerun, args.out.as_deref(), &[])?,
-        );
-        return console::to_stdout(&format!(
-            "First, up to {}:\n\n{first}Then, after a fault:\n\n{then}",
-            text::count(args.attempts, "time")
-        ))
-        .map(|()| exit::CLEAN);
+        let times = text::count(args.attempts, "time");
+        let first = dry_run::describe(&cheap, args.out.as_deref(), &[])?;
+        let then = dry_run::describe(&rerun, args.out.as_deref(), &[])?;
+        console::to_stdout(&format!(
+            "First, up to {times}:\n\n{first}Then, after a fault:\n\n{then}"
+        ))?;
+        return Ok(exit::CLEAN);
     }
     runner::preflight(&mut cheap)?;
     match runner::prove_tool(&mut rerun) {
@@ -76,17 +75,14 @@ pub fn main(args: Args) -> Result<i32> {
         timeout: args.timeout,
         ..Limits::default()
     };
-    let (report, signal) = hunt.run(
-        cheap,
-        &folder,
-        &Runner {
-            options: &options,
-            events: &events,
-            limits,
-            records_machine: true,
-            interactive: false,
-        },
-    )?;
-    shared::print_report(&report, false, &folder)?;
-    Ok(exit::after_running(&report, signal))
+    let runner = Runner {
+        options: &options,
+        events: &events,
+        limits,
+        records_machine: true,
+        interactive: false,
+    };
+    let end = hunter.run(cheap, &folder, &runner)?;
+    shared::print_report(&end.report, false, &folder)?;
+    Ok(exit::after_running(&end.report, end.signal))
 }

@@ -3,6 +3,7 @@
 mod batch;
 mod doctor;
 mod dry_run;
+mod hidden;
 mod hunt;
 mod rank;
 mod report;
@@ -10,13 +11,12 @@ mod run;
 mod shared;
 mod ticket;
 
-use crate::plan::{PART_VARIABLE, RANK_COMMAND, SUBCOMMANDS};
-use crate::supervise::keeper;
-use crate::{console, exit, toolkit};
+use crate::plan::SUBCOMMANDS;
+use crate::supervise::debug_log::{self, ProcessRole};
+use crate::{console, exit};
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use std::ffi::OsString;
-use std::path::Path;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -49,11 +49,11 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Check a launch command, taken unchanged (the default)
-    Run(run::Args),
+    Run(run::RunArgs),
     /// Analyse run folders, sanitizer XML, logs, notebooks, core dumps or bundles
     Report(report::Args),
     /// Repeat a job cheaply until it faults, then pin the fault down
-    Hunt(hunt::Args),
+    Hunt(hunt::HuntArgs),
     /// Run many jobs, and tell new findings from known ones
     Batch(batch::BatchArgs),
     /// Write what a bug ticket needs, safe to post in public
@@ -63,7 +63,7 @@ enum Command {
     /// See it work: on your GPU, or else on a sample
     Demo(doctor::DemoArgs),
     /// Check one rank, for a launcher in which you place cutriage by hand
-    Rank(rank::Args),
+    Rank(rank::RankArgs),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
     /// Print the man page
@@ -73,104 +73,109 @@ enum Command {
 }
 
 fn man_page() -> Result<String> {
-    let (mut page, mut cli) = (Vec::new(), Cli::command());
+    let mut cli = Cli::command();
     cli.build();
-    clap_mangen::Man::new(
-        cli.clone()
-            .after_help(format!("{EXAMPLES}\n\n{EXIT_CODES}")),
-    )
-    .render(&mut page)?;
-    for subcommand in cli
-        .get_subcommands()
-        .filter(|subcommand| subcommand.get_arguments().count() > 1)
-    {
-        let mut options = Vec::new();
-        clap_mangen::Man::new(subcommand.clone()).render_options_section(&mut options)?;
-        page.extend(
-            String::from_utf8(options)?
-                .replace(
-                    ".SH OPTIONS",
-                    &format!(
-                        ".SH \"OPTIONS OF {}\"",
-                        subcommand.get_name().to_uppercase()
-                    ),
-                )
-                .bytes(),
-        );
+    let with_examples = cli
+        .clone()
+        .after_help(format!("{EXAMPLES}\n\n{EXIT_CODES}"));
+    let mut page = Vec::new();
+    clap_mangen::Man::new(with_examples).render(&mut page)?;
+    let mut page = String::from_utf8(page)?;
+    for subcommand in cli.get_subcommands() {
+        // Every subcommand has --help.
+        if subcommand.get_arguments().count() > 1 {
+            page += &options_section(subcommand)?;
+        }
     }
-    Ok(String::from_utf8(page)?)
+    Ok(page)
+}
+
+fn options_section(subcommand: &clap::Command) -> Result<String> {
+    let mut section = Vec::new();
+    clap_mangen::Man::new(subcommand.clone()).render_options_section(&mut section)?;
+    let name = subcommand.get_name().to_uppercase();
+    let heading = format!(".SH \"OPTIONS OF {name}\"");
+    Ok(String::from_utf8(section)?.replace(".SH OPTIONS", &heading))
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<String> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "cutriage", &mut script);
+    Ok(String::from_utf8(script)?)
+}
+
+fn report_schema() -> Result<String> {
+    let settings = schemars::generate::SchemaSettings::draft2020_12().for_serialize();
+    let schema = settings
+        .into_generator()
+        .into_root_schema_for::<crate::model::Report>();
+    Ok(serde_json::to_string_pretty(&schema)? + "\n")
+}
+
+fn print(text: &str) -> Result<i32> {
+    console::to_stdout(text)?;
+    Ok(exit::CLEAN)
+}
+
+/// Whether the first word starts a launch command or one of `run`'s options, with `run` left out.
+fn implies_run(first: &OsString) -> bool {
+    let first = first.to_string_lossy();
+    let is_own_flag = ["-h", "--help", "-V", "--version"].contains(&&*first);
+    !is_own_flag && !SUBCOMMANDS.contains(&&*first)
+}
+
+fn run_command(command: Command) -> Result<i32> {
+    debug_log::start(match command {
+        Command::Rank(_) => ProcessRole::Wrapper,
+        _ => ProcessRole::Supervisor,
+    });
+    match command {
+        Command::Run(args) => run::main(args),
+        Command::Report(args) => report::main(args),
+        Command::Hunt(args) => hunt::main(args),
+        Command::Batch(args) => batch::main(args),
+        Command::Ticket(args) => ticket::main(args),
+        Command::Doctor(args) => doctor::main(args),
+        Command::Demo(args) => doctor::demo(args),
+        Command::Rank(args) => rank::by_hand(args),
+        Command::Completions { shell } => print(&completions(shell)?),
+        Command::Man => print(&man_page()?),
+        Command::Schema => print(&report_schema()?),
+    }
 }
 
 fn dispatch(mut words: Vec<OsString>) -> Result<i32> {
-    let first = words.get(1).map(|word| word.to_string_lossy().into_owned());
-    // The commands that cutriage starts itself are read by hand: a launcher's own parser would take a `--` from them.
-    match (first.as_deref(), words.get(2..).unwrap_or_default()) {
-        (Some(RANK_COMMAND), [part, mode, program @ ..]) => {
-            return rank::from_launcher(part.as_ref(), mode == "python", false, program);
-        }
-        (Some(keeper::COMMAND), rest) => return keeper::run(rest),
-        (Some(toolkit::PROBE), [answer]) => {
-            return toolkit::report_probe(answer.as_ref()).map(|()| 0);
-        }
-        (Some(crate::batch::slurm::COMMAND), [file]) => {
-            return crate::batch::slurm::run_task(file.as_ref());
-        }
-        (Some(crate::doctor::selftest::COMMAND), []) => return crate::doctor::selftest::overrun(),
-        _ => {}
+    if let Some(result) = hidden::run(words.get(1..).unwrap_or_default()) {
+        return result;
     }
-    if let Some(part) = std::env::var_os(PART_VARIABLE).filter(|_| first.as_deref() == Some("-u")) {
-        return rank::from_launcher(Path::new(&part), true, true, &words[1..]);
-    }
-    if first.is_some_and(|first| {
-        !SUBCOMMANDS.contains(&first.as_str())
-            && !["-h", "--help", "-V", "--version"].contains(&first.as_str())
-    }) {
+    if words.get(1).is_some_and(implies_run) {
         words.insert(1, "run".into());
     }
-    let print = |text: String| console::to_stdout(&text).map(|()| exit::CLEAN);
-    match Cli::try_parse_from(words).map(|cli| cli.command) {
-        Ok(Command::Run(args)) => run::main(args),
-        Ok(Command::Report(args)) => report::main(args),
-        Ok(Command::Hunt(args)) => hunt::main(args),
-        Ok(Command::Batch(args)) => batch::main(args),
-        Ok(Command::Ticket(args)) => ticket::main(args),
-        Ok(Command::Doctor(args)) => doctor::main(args),
-        Ok(Command::Demo(args)) => doctor::demo(args),
-        Ok(Command::Rank(args)) => rank::by_hand(args),
-        Ok(Command::Completions { shell }) => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "cutriage", &mut script);
-            print(String::from_utf8(script)?)
-        }
-        Ok(Command::Man) => print(man_page()?),
-        Ok(Command::Schema) => {
-            let generator = schemars::generate::SchemaSettings::draft2020_12()
-                .for_serialize()
-                .into_generator();
-            print(
-                serde_json::to_string_pretty(
-                    &generator.into_root_schema_for::<crate::model::Report>(),
-                )? + "\n",
-            )
-        }
+    match Cli::try_parse_from(words) {
+        Ok(cli) => run_command(cli.command),
         Err(usage) => {
             let _ = usage.print();
-            Ok(if usage.use_stderr() {
-                exit::OUR_ERROR
+            // clap also gives help and the version as an error, though for stdout.
+            if usage.use_stderr() {
+                Ok(exit::OUR_ERROR)
             } else {
-                exit::CLEAN
-            })
+                Ok(exit::CLEAN)
+            }
         }
     }
 }
 
 pub fn main() -> i32 {
-    dispatch(std::env::args_os().collect()).unwrap_or_else(|error| {
-        console::error(&error);
-        error
-            .downcast_ref::<exit::NotStarted>()
-            .map_or(exit::OUR_ERROR, |not_started| not_started.code)
-    })
+    match dispatch(std::env::args_os().collect()) {
+        Ok(code) => code,
+        Err(error) => {
+            console::error(&error);
+            match error.downcast_ref::<exit::NotStarted>() {
+                Some(not_started) => not_started.code,
+                None => exit::OUR_ERROR,
+            }
+        }
+    }
 }
 
 #[cfg(test)]

@@ -1,16 +1,15 @@
 //! The rank wrapper's two ways in: from a launcher that cutriage started, and placed by hand.
 
 use super::shared::{Check, Known, Scope, Tools};
-use crate::plan::Request;
 use crate::rundir::{self, FolderKind, Plan};
-use crate::supervise::{Part, rank};
-use crate::{os, runner};
+use crate::supervise::{PartFolder, rank};
+use crate::{os, runner, text};
 use anyhow::{Context, Result, ensure};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct RankArgs {
     /// The folder that every rank writes to; read it afterwards with `cutriage report`
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
@@ -27,78 +26,85 @@ pub struct Args {
     tools: Tools,
 }
 
-/// With `python`, `words` are arguments for the launcher's Python.
-pub fn from_launcher(
-    part: &Path,
-    python: bool,
-    as_python_exec: bool,
-    words: &[OsString],
-) -> Result<i32> {
-    let unseen = || {
+/// What the words after the wrapper are.
+#[derive(Clone, Copy)]
+pub enum WrappedWords {
+    Program,
+    /// Arguments for the launcher's Python.
+    PythonArguments,
+    /// The same, from a launcher that took us for its PYTHON_EXEC, in place of any that the user had set.
+    PythonExecArguments,
+}
+
+pub fn from_launcher(part: &Path, kind: WrappedWords, words: &[OsString]) -> Result<i32> {
+    let plan: Plan = rundir::read_json(&part.join(rundir::PLAN)).with_context(|| {
         format!(
             "the run folder is not visible on {}. cutriage and its --out must be on a file system that every node shares",
             os::host_name()
         )
-    };
-    let plan: Plan = rundir::read_json(&part.join(rundir::PLAN)).with_context(unseen)?;
-    let program: Vec<OsString> = python
-        .then(|| rank::python_for(&plan, as_python_exec))
-        .into_iter()
-        .chain(words.iter().cloned())
-        .collect();
+    })?;
+    let mut program = Vec::new();
+    match (kind, &plan.python_exec) {
+        (WrappedWords::Program, _) => {}
+        (WrappedWords::PythonExecArguments, Some(users)) => program.push(users.into()),
+        _ => program.push(rank::python_for(&plan)),
+    }
+    program.extend_from_slice(words);
     ensure!(
         !program.is_empty(),
         "the launcher gave cutriage no program to run"
     );
-    rank::run(
-        &Part {
-            folder: part.to_owned(),
-        },
-        &plan,
-        program,
-    )
+    let part = PartFolder {
+        folder: part.to_owned(),
+    };
+    rank::run(&part, &plan, program)
 }
 
 /// What every rank of this launch has in common, and no other launch.
-fn job_id() -> String {
-    let slurm = || {
-        Some(format!(
-            "{}.{}",
-            os::variable("SLURM_JOB_ID")?,
-            os::variable("SLURM_STEP_ID")?
-        ))
-    };
-    let torch = || os::variable("TORCHELASTIC_RUN_ID").filter(|id| id != "none");
-    torch()
-        .or_else(|| os::variable("PMIX_NAMESPACE"))
-        .or_else(slurm)
-        .map_or("by-hand".into(), |id| crate::text::digest([id]))
+fn launchers_job_id() -> Option<String> {
+    if let Some(id) = os::variable("TORCHELASTIC_RUN_ID")
+        && id != "none"
+    {
+        return Some(id);
+    }
+    if let Some(namespace) = os::variable("PMIX_NAMESPACE") {
+        return Some(namespace);
+    }
+    let job = os::variable("SLURM_JOB_ID")?;
+    let step = os::variable("SLURM_STEP_ID")?;
+    Some(format!("{job}.{step}"))
 }
 
-pub fn by_hand(args: Args) -> Result<i32> {
+fn default_run_id() -> String {
+    match launchers_job_id() {
+        Some(id) => text::digest([id]),
+        None => "by-hand".into(),
+    }
+}
+
+pub fn by_hand(args: RankArgs) -> Result<i32> {
     rank::step_aside_if_inside(&args.check.command)?;
     let config = args.known.config()?;
-    let request = Request {
-        is_a_rank: true,
-        ..args
-            .check
-            .request(Some(args.scope), &args.tools, args.known.rules(&config)?)
-    };
+    let rules = args.known.rules(&config)?;
+    let mut request = args.check.request(Some(args.scope), &args.tools, rules);
+    request.is_a_rank = true;
     let planned = runner::plan(&request, &config)?;
-    let program = planned.bare_command().context("`cutriage rank` goes after the launcher, in front of one rank's program. In front of the launcher, use plain `cutriage`")?;
-    let folder = rundir::claim(
-        Some(&args.out),
-        FolderKind::Run,
-        Some(&args.run_id.unwrap_or_else(job_id)),
+    let command = planned.bare_command().context(
+        "`cutriage rank` goes after the launcher, in front of one rank's program. \
+         In front of the launcher, use plain `cutriage`",
     )?;
-    let assignments = planned
-        .private_variables()
-        .iter()
-        .map(|(name, value)| format!("{name}={value}").into());
-    let env = (!planned.private_variables().is_empty()).then(|| OsString::from("/usr/bin/env"));
-    rank::run(
-        &Part::create(&folder, &planned.plan)?,
-        &planned.plan,
-        env.into_iter().chain(assignments).chain(program).collect(),
-    )
+    let run_id = args.run_id.unwrap_or_else(default_run_id);
+    let folder = rundir::claim(Some(&args.out), FolderKind::Run, Some(&run_id))?;
+
+    let mut program: Vec<OsString> = Vec::new();
+    // Secret variables are not in the saved plan, and there is no launcher to pass them on.
+    if !planned.private_variables().is_empty() {
+        program.push("/usr/bin/env".into());
+        for (name, value) in planned.private_variables() {
+            program.push(format!("{name}={value}").into());
+        }
+    }
+    program.extend(command);
+    let part = PartFolder::create(&folder, &planned.plan)?;
+    rank::run(&part, &planned.plan, program)
 }

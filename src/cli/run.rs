@@ -2,7 +2,6 @@
 
 use super::dry_run;
 use super::shared::{self, Check, Known, Scope, Tools};
-use crate::plan::Request;
 use crate::rundir::{self, Engine, FolderKind};
 use crate::runner::{self, Runner};
 use crate::supervise::job::{self, Limits};
@@ -12,7 +11,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct RunArgs {
     #[command(flatten)]
     scope: Scope,
     /// Where results go [default: a new folder under ./cutriage-runs]
@@ -50,7 +49,7 @@ pub struct Args {
     tools: Tools,
 }
 
-pub fn main(args: Args) -> Result<i32> {
+pub fn main(args: RunArgs) -> Result<i32> {
     let mut error_file = None;
     if args.batch_job {
         error_file = args.out.as_ref().map(|out| out.join(rundir::JOB_ERROR));
@@ -65,15 +64,12 @@ pub fn main(args: Args) -> Result<i32> {
     result
 }
 
-fn run(args: Args) -> Result<i32> {
+fn run(args: RunArgs) -> Result<i32> {
     let config = args.known.config()?;
     let options = args.known.analysis(&args.tools, None)?;
-    let request = Request {
-        is_a_rank: args.run_id.is_some(),
-        ..args
-            .check
-            .request(Some(args.scope), &args.tools, args.known.rules(&config)?)
-    };
+    let rules = args.known.rules(&config)?;
+    let mut request = args.check.request(Some(args.scope), &args.tools, rules);
+    request.is_a_rank = args.run_id.is_some();
     let mut planned = runner::plan(&request, &config)?;
     let is_single_gdb = planned.plan.engine == Engine::Gdb && planned.plan.launchers.is_empty();
     ensure!(
@@ -81,8 +77,8 @@ fn run(args: Args) -> Result<i32> {
         "--interactive needs --profile gdb and a single process. Run the script without its launcher, or drop --interactive"
     );
     if args.dry_run {
-        return console::to_stdout(&dry_run::describe(&planned, args.out.as_deref(), &[])?)
-            .map(|()| exit::CLEAN);
+        console::to_stdout(&dry_run::describe(&planned, args.out.as_deref(), &[])?)?;
+        return Ok(exit::CLEAN);
     }
     runner::preflight(&mut planned)?;
     let events = job::catch_signals()?;
@@ -101,14 +97,12 @@ fn run(args: Args) -> Result<i32> {
         interactive: args.interactive,
     };
     if args.batch_job {
-        return runner
-            .supervise(&mut planned, &folder)?
-            .1
-            .map(|()| exit::CLEAN);
+        runner.run_without_report(&mut planned, &folder)?;
+        return Ok(exit::CLEAN);
     }
-    args.out
-        .iter()
-        .for_each(|_| rundir::remember_as_last(&folder));
+    if args.out.is_some() {
+        rundir::remember_as_last(&folder);
+    }
     runner::print_warnings(&planned);
     let report = runner.run(&mut planned, &folder)?;
     shared::print_report(&report, args.all, &folder)?;

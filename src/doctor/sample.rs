@@ -3,7 +3,7 @@
 use crate::analysis;
 use crate::model::Report;
 use crate::rundir::{self, CommandEnd, FolderKind, Place, Plan, Status};
-use crate::supervise::Part;
+use crate::supervise::PartFolder;
 use anyhow::{Context, Result};
 
 macro_rules! sample {
@@ -28,7 +28,7 @@ pub fn report() -> Result<Report> {
         COMMAND.split(' ').map(String::from).collect(),
         folder.to_string_lossy().into_owned(),
     );
-    let part = Part::create(
+    let part = PartFolder::create(
         &folder,
         &Plan {
             command,

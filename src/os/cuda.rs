@@ -44,9 +44,11 @@ impl Driver {
         if let Err(error) = call!(self, "cuInit", 0 => c_uint) {
             bail!("the driver finds no usable GPU ({error})");
         }
-        let (mut device, mut buffer): (c_int, u64) = (0, 0);
-        let (mut context, mut module, mut function): (Handle, Handle, Handle) =
-            (null_mut(), null_mut(), null_mut());
+        let mut device: c_int = 0;
+        let mut buffer: u64 = 0;
+        let mut context: Handle = null_mut();
+        let mut module: Handle = null_mut();
+        let mut function: Handle = null_mut();
         call!(self, "cuDeviceGet", &mut device => *mut c_int, 0 => c_int)?;
         call!(self, "cuDevicePrimaryCtxRetain", &mut context => *mut Handle, device => c_int)?;
         call!(self, "cuCtxSetCurrent", context => Handle)?;

@@ -1,6 +1,7 @@
 //! The operating system: processes, signals, terminals and the CUDA driver library.
 
 pub mod cuda;
+pub mod opens;
 pub mod process;
 pub mod raw;
 pub mod terminal;
@@ -32,9 +33,10 @@ pub fn variable(name: &str) -> Option<String> {
 }
 
 fn user_folder(xdg: &str, under_home: &str) -> Option<PathBuf> {
-    let base = variable(xdg)
-        .map(PathBuf::from)
-        .or_else(|| Some(std::env::home_dir()?.join(under_home)))?;
+    let base = match variable(xdg) {
+        Some(folder) => PathBuf::from(folder),
+        None => std::env::home_dir()?.join(under_home),
+    };
     Some(base.join("cutriage"))
 }
 
@@ -62,8 +64,10 @@ pub fn shell_code(status: ExitStatus) -> i32 {
 }
 
 pub fn signal_name(signal: i32) -> String {
-    signal_hook::low_level::signal_name(signal)
-        .map_or_else(|| format!("signal {signal}"), String::from)
+    match signal_hook::low_level::signal_name(signal) {
+        Some(name) => name.into(),
+        None => format!("signal {signal}"),
+    }
 }
 
 /// Gives a command its own process group, out of reach of the terminal's signals.
@@ -77,17 +81,17 @@ pub fn in_own_group(command: &duct::Expression) -> duct::Expression {
 /// Runs a helper program and returns its output, or nothing if it had to be ended at `limit`.
 pub fn capture(command: &duct::Expression, limit: Duration) -> std::io::Result<Option<Output>> {
     // Files, not pipes: a daemon that the helper leaves behind would keep a pipe open.
-    let (mut stdout, mut stderr) = (scratch_file()?, scratch_file()?);
+    let mut stdout = scratch_file()?;
+    let mut stderr = scratch_file()?;
     let command = command
         .stdin_null()
         .stdout_file(stdout.try_clone()?)
         .stderr_file(stderr.try_clone()?);
     let handle = in_own_group(&command).unchecked().start()?;
     let Some(status) = handle.wait_timeout(limit)?.map(|output| output.status) else {
-        handle
-            .pids()
-            .iter()
-            .for_each(|pid| process::signal_group(*pid, libc::SIGKILL));
+        for pid in handle.pids() {
+            process::signal_group(pid, libc::SIGKILL);
+        }
         handle.wait_timeout(Duration::from_secs(1))?;
         return Ok(None);
     };
@@ -101,10 +105,10 @@ pub fn capture(command: &duct::Expression, limit: Duration) -> std::io::Result<O
 /// The standard output of a helper that succeeded within `limit`.
 pub fn output_of(command: &duct::Expression, limit: Duration) -> Option<String> {
     let output = capture(command, limit).ok()??;
-    output
-        .status
-        .success()
-        .then(|| String::from_utf8_lossy(&output.stdout).into_owned())
+    if !output.status.success() {
+        return None;
+    }
+    Some(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 /// A file in memory, which needs no temporary folder.

@@ -17,10 +17,8 @@ pub struct Process {
 
 impl Process {
     pub fn read(pid: u32) -> Option<Self> {
-        let stat = procfs::process::Process::new(pid as i32)
-            .ok()?
-            .stat()
-            .ok()?;
+        let process = procfs::process::Process::new(pid as i32).ok()?;
+        let stat = process.stat().ok()?;
         // A leader that has exited shows as a zombie while its other threads run on.
         let zombie = stat.state == 'Z' && stat.num_threads <= 1;
         Some(Process {
@@ -33,12 +31,27 @@ impl Process {
         })
     }
 
-    pub fn open_files(&self) -> impl Iterator<Item = PathBuf> {
-        let links = fs::read_dir(format!("/proc/{}/fd", self.pid))
-            .into_iter()
-            .flatten()
-            .flatten();
-        links.filter_map(|link| fs::read_link(link.path()).ok())
+    pub fn open_files(&self) -> Vec<PathBuf> {
+        let mut files = Vec::new();
+        for link in entries(&format!("/proc/{}/fd", self.pid)) {
+            if let Ok(file) = fs::read_link(link) {
+                files.push(file);
+            }
+        }
+        files
+    }
+
+    /// Empty once the process has begun to exit.
+    pub fn command_line(&self) -> Vec<String> {
+        let bytes = fs::read(format!("/proc/{}/cmdline", self.pid)).unwrap_or_default();
+        let line = String::from_utf8_lossy(&bytes);
+        line.split_terminator('\0').map(String::from).collect()
+    }
+
+    /// Whether it runs the same program as we do.
+    pub fn is_cutriage(&self) -> bool {
+        let program = fs::read_link(format!("/proc/{}/exe", self.pid)).ok();
+        program.is_some() && program == std::env::current_exe().ok()
     }
 
     pub fn has_ended(&self) -> bool {
@@ -50,16 +63,35 @@ impl Process {
     }
 }
 
+pub fn labels(processes: &[Process]) -> Vec<String> {
+    processes.iter().map(Process::label).collect()
+}
+
+pub fn own_group() -> u32 {
+    process::getpgrp().as_raw_nonzero().get() as u32
+}
+
+/// A folder under /proc may vanish at any time, and then has no entries.
+fn entries(folder: &str) -> Vec<PathBuf> {
+    match fs::read_dir(folder) {
+        Ok(entries) => entries.flatten().map(|entry| entry.path()).collect(),
+        Err(_) => Vec::new(),
+    }
+}
+
 /// The files mapped into a process; nothing if it has gone or is not ours to read.
 pub fn mapped_files(pid: u32) -> Option<Vec<PathBuf>> {
-    let maps = fs::read(format!("/proc/{pid}/maps"))
-        .ok()
-        .filter(|maps| !maps.is_empty())?;
+    let maps = fs::read(format!("/proc/{pid}/maps")).ok()?;
+    if maps.is_empty() {
+        return None;
+    }
     let maps = String::from_utf8_lossy(&maps);
-    let mut paths: Vec<&str> = maps
-        .lines()
-        .filter_map(|line| Some(&line[line.find('/')?..]))
-        .collect();
+    let mut paths = Vec::new();
+    for line in maps.lines() {
+        if let Some(start) = line.find('/') {
+            paths.push(&line[start..]);
+        }
+    }
     paths.dedup();
     Some(paths.into_iter().map(PathBuf::from).collect())
 }
@@ -76,40 +108,48 @@ pub fn is_injected(pid: u32) -> Option<bool> {
     Some(find_library(&mapped_files(pid)?, "libsanitizer-collection").is_some())
 }
 
-fn family(root: u32) -> Vec<Process> {
-    // Not every kernel lists children, and reading all of /proc is slow on a busy node.
-    let everyone: Option<Vec<Process>> =
-        (!Path::new("/proc/thread-self/children").exists()).then(|| {
-            let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-            entries
-                .filter_map(|entry| Process::read(entry.file_name().to_str()?.parse().ok()?))
-                .collect()
-        });
-    let children = |parent: u32| -> Vec<Process> {
-        if let Some(everyone) = &everyone {
-            return everyone
-                .iter()
-                .filter(|process| process.parent == parent)
-                .cloned()
-                .collect();
+fn every_process() -> Vec<Process> {
+    let mut processes = Vec::new();
+    for entry in entries("/proc") {
+        let name = entry.file_name().unwrap_or_default().to_string_lossy();
+        if let Ok(pid) = name.parse() {
+            processes.extend(Process::read(pid));
         }
-        let threads = fs::read_dir(format!("/proc/{parent}/task"))
-            .into_iter()
-            .flatten()
-            .flatten();
-        let lists: Vec<String> = threads
-            .filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok())
-            .collect();
-        lists
-            .iter()
-            .flat_map(|list| list.split_whitespace())
-            .filter_map(|pid| Process::read(pid.parse().ok()?))
-            .collect()
-    };
-    let mut found = children(root);
+    }
+    processes
+}
+
+fn listed_children(parent: u32) -> Vec<Process> {
+    let mut children = Vec::new();
+    for thread in entries(&format!("/proc/{parent}/task")) {
+        let list = fs::read_to_string(thread.join("children")).unwrap_or_default();
+        for word in list.split_whitespace() {
+            if let Ok(pid) = word.parse() {
+                children.extend(Process::read(pid));
+            }
+        }
+    }
+    children
+}
+
+/// The descendants of `root`, parents first, with those that have ended and are not yet collected.
+pub fn family(root: u32) -> Vec<Process> {
+    // Reading all of /proc is slow on a busy node, but not every kernel lists children.
+    if Path::new("/proc/thread-self/children").exists() {
+        return walk_family(root, listed_children);
+    }
+    let everyone = every_process();
+    walk_family(root, |parent| {
+        let children = everyone.iter().filter(|process| process.parent == parent);
+        children.cloned().collect()
+    })
+}
+
+fn walk_family(root: u32, children_of: impl Fn(u32) -> Vec<Process>) -> Vec<Process> {
+    let mut found = children_of(root);
     let mut next = 0;
     while let Some(parent) = found.get(next) {
-        found.extend(children(parent.pid));
+        found.extend(children_of(parent.pid));
         next += 1;
     }
     found
@@ -117,10 +157,9 @@ fn family(root: u32) -> Vec<Process> {
 
 /// The living descendants of `root`, parents first.
 pub fn descendants(root: u32) -> Vec<Process> {
-    family(root)
-        .into_iter()
-        .filter(|process| !process.zombie)
-        .collect()
+    let mut processes = family(root);
+    processes.retain(|process| !process.zombie);
+    processes
 }
 
 /// Makes orphans of the job our children, so that none can slip away.
@@ -130,44 +169,46 @@ pub fn adopt_orphans() {
 
 /// Collects adopted orphans that have ended, and returns the descendants that have not.
 /// `spare` is a child whose status someone else waits for.
-pub fn reap_orphans(spare: u32) -> Vec<Process> {
+pub fn reap_orphans(spare: Option<u32>) -> Vec<Process> {
     let me = std::process::id();
     loop {
-        let (ended, living): (Vec<_>, Vec<_>) =
-            family(me).into_iter().partition(|process| process.zombie);
-        let ours = ended
-            .iter()
-            .filter(|process| process.parent == me && process.pid != spare);
-        let reaped = ours
-            .filter(|orphan| {
-                process::waitpid(Pid::from_raw(orphan.pid as i32), WaitOptions::NOHANG).is_ok()
-            })
-            .count();
+        let mut living = Vec::new();
+        let mut reaped_any = false;
+        for found in family(me) {
+            if !found.zombie {
+                living.push(found);
+            } else if found.parent == me && Some(found.pid) != spare {
+                let pid = Pid::from_raw(found.pid as i32);
+                reaped_any |= process::waitpid(pid, WaitOptions::NOHANG).is_ok();
+            }
+        }
         // One that died during the walk has handed us children that the walk missed.
-        if reaped == 0 || !living.is_empty() {
+        if !reaped_any || !living.is_empty() {
             return living;
         }
     }
 }
 
 pub fn signal(pid: u32, signal: i32) {
-    if let (Some(pid), Some(signal)) = (Pid::from_raw(pid as i32), Signal::from_named_raw(signal)) {
+    if let Some(pid) = Pid::from_raw(pid as i32)
+        && let Some(signal) = Signal::from_named_raw(signal)
+    {
         let _ = process::kill_process(pid, signal);
     }
 }
 
 pub fn signal_group(group: u32, signal: i32) {
-    if let (Some(group), Some(signal)) =
-        (Pid::from_raw(group as i32), Signal::from_named_raw(signal))
+    if let Some(group) = Pid::from_raw(group as i32)
+        && let Some(signal) = Signal::from_named_raw(signal)
     {
         let _ = process::kill_process_group(group, signal);
     }
 }
 
 pub fn signal_all<'a>(processes: impl IntoIterator<Item = &'a Process>, number: i32) {
-    processes
-        .into_iter()
-        .for_each(|process| signal(process.pid, number));
+    for process in processes {
+        signal(process.pid, number);
+    }
 }
 
 /// Names one process for good: a pid alone is reused, and means another process on another machine.

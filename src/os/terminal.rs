@@ -5,8 +5,13 @@ use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{self, OptionalActions, OutputModes};
 use std::os::fd::{AsFd, OwnedFd};
 
-/// The reading and writing ends of a new terminal that is set up like `real`.
-pub fn open_like(real: impl AsFd) -> std::io::Result<(OwnedFd, OwnedFd)> {
+pub struct PseudoTerminal {
+    pub reader: OwnedFd,
+    pub writer: OwnedFd,
+}
+
+/// A new terminal that is set up like `real`.
+pub fn open_like(real: impl AsFd) -> std::io::Result<PseudoTerminal> {
     let reader = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
     pty::unlockpt(&reader)?;
     let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
@@ -16,7 +21,7 @@ pub fn open_like(real: impl AsFd) -> std::io::Result<(OwnedFd, OwnedFd)> {
     modes.output_modes.remove(OutputModes::OPOST);
     termios::tcsetattr(&writer, OptionalActions::Now, &modes)?;
     copy_size(&real, &reader);
-    Ok((reader, writer))
+    Ok(PseudoTerminal { reader, writer })
 }
 
 pub fn copy_size(from: impl AsFd, to: impl AsFd) {

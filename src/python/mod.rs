@@ -3,6 +3,8 @@
 //! Every file in this folder is embedded (see `build.rs`), written into the run folder, and put in
 //! front of each rank's PYTHONPATH, where Python finds `sitecustomize.py`.
 
+pub mod notes;
+
 use crate::model::Setting;
 use crate::rundir::{self, Plan};
 use anyhow::{Context, Result};

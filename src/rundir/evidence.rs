@@ -4,7 +4,9 @@
 //! of evidence is one entry, and one `Reader` if none of these can read it.
 
 use super::disk::{list, name_of};
-use super::names::{DUMP_ENDING, GDB_LOG, KERNEL_LOG, OUTPUT, SANITIZER_LOG, SANITIZER_XML};
+use super::names::{
+    DEBUG_LOG, DUMP_ENDING, GDB_LOG, KERNEL_LOG, OUTPUT, PYTHON_NOTES, SANITIZER_LOG, SANITIZER_XML,
+};
 use std::path::{Path, PathBuf};
 
 pub struct EvidenceFile {
@@ -28,6 +30,8 @@ pub enum EvidenceReader {
     /// Any text that may show a fault.
     Log,
     CoreDump,
+    /// It shows no fault, but helps a person who looks into the run.
+    None,
 }
 
 /// How secrets are kept out of a file.
@@ -69,6 +73,16 @@ pub const EVIDENCE_FILES: &[EvidenceFile] = &[
         name: FileName::Containing(DUMP_ENDING),
         reader: EvidenceReader::CoreDump,
         masking: Masking::Impossible,
+    },
+    EvidenceFile {
+        name: FileName::Exactly(&[PYTHON_NOTES]),
+        reader: EvidenceReader::None,
+        masking: Masking::WhenTheRankEnds,
+    },
+    EvidenceFile {
+        name: FileName::Exactly(&[DEBUG_LOG]),
+        reader: EvidenceReader::None,
+        masking: Masking::AsItIsWritten,
     },
 ];
 

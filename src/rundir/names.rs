@@ -16,6 +16,9 @@ pub const SANITIZER_LOG: &str = "sanitizer.log";
 pub const SANITIZER_XML: &str = "sanitizer.xml";
 pub const GDB_LOG: &str = "gdb.log";
 pub const KERNEL_LOG: &str = "kernel.log";
+/// Written only under CUTRIAGE_LOG, in a part's folder and in each rank's.
+pub const DEBUG_LOG: &str = "debug.log";
+pub const PYTHON_NOTES: &str = "python-notes.tsv";
 /// Saved output, oldest first. The last two exist only while a long output is being written.
 pub const OUTPUT: [&str; 3] = ["output.log", "output.older.log", "output.newer.log"];
 pub const DUMP_ENDING: &str = ".nvcudmp";

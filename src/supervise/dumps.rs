@@ -1,149 +1,159 @@
 //! Core dumps while a job runs: where they go, asking for one, and not cutting one short.
 
-use super::Part;
+use super::part::{PartFolder, StartedRank};
 use crate::model::Setting;
-use crate::rundir::{self, Status};
+use crate::rundir;
 use crate::toolkit::{escape_macros, gpu};
 use crate::{ingest, knowledge, os};
-use std::io::Write;
+use std::fs::{File, OpenOptions};
+use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-/// A dump that has not grown for this long is given up on.
+/// A dump that grew within this many seconds is still being written, whatever it looks like.
+const GROWING: f64 = 1.0;
+/// A dump that has not grown for this many seconds is given up on.
 const STALLED: f64 = 30.0;
-/// How long the driver may gather state before it creates the file.
+/// How many seconds the driver may gather state before it creates the file.
 const GATHERING: f64 = 5.0;
+/// The driver is reported to miss a short write to its pipe.
+const REQUEST_SIZE: usize = 1 << 20;
+const REQUEST_TIME: Duration = Duration::from_millis(100);
+const MOST_XIDS: usize = 1000;
 
 /// The driver has no placeholder for a rank, so each rank gets its own folder in the names.
 pub fn settings(rank_folder: &Path) -> [Setting; 2] {
-    let setting = |name: &str, file: &str, why: &str| Setting {
-        name: name.into(),
-        value: format!("{}/{file}", escape_macros(rank_folder).to_string_lossy()),
-        why: why.into(),
-    };
+    let folder = escape_macros(rank_folder);
+    let folder = folder.to_string_lossy();
     [
-        setting(
-            "CUDA_COREDUMP_FILE",
-            &format!("gpu.%p{}", rundir::DUMP_ENDING),
-            "one dump for each rank and process",
-        ),
-        setting(
-            "CUDA_COREDUMP_PIPE",
-            "pipe.%p",
-            "where a time-out asks for a dump",
-        ),
+        Setting {
+            name: "CUDA_COREDUMP_FILE".into(),
+            value: format!("{folder}/gpu.%p{}", rundir::DUMP_ENDING),
+            why: "one dump for each rank and process".into(),
+        },
+        Setting {
+            name: "CUDA_COREDUMP_PIPE".into(),
+            value: format!("{folder}/pipe.%p"),
+            why: "where a time-out asks for a dump".into(),
+        },
     ]
 }
 
-fn age(path: &Path) -> f64 {
-    path.metadata()
-        .and_then(|about| about.modified())
-        .map_or(f64::MAX, |written| {
-            os::epoch_seconds(SystemTime::now()) - os::epoch_seconds(written)
-        })
+fn seconds_since(epoch_seconds: f64) -> f64 {
+    os::epoch_seconds(SystemTime::now()) - epoch_seconds
 }
 
-fn is_writing(rank_folder: &Path, status: &Status) -> bool {
-    let dumps = rundir::dumps(rank_folder);
-    let just_faulted = status
-        .first_fault_at
-        .is_some_and(|at| os::epoch_seconds(SystemTime::now()) - at < GATHERING);
-    let is_alive = status.exit_code.is_none()
-        && status
-            .wrapper
-            .as_ref()
-            .is_none_or(|wrapper| !wrapper.is_here() || wrapper.is_alive());
-    is_alive
-        && ((dumps.is_empty() && just_faulted)
-            || dumps.iter().any(|dump| {
-                age(dump) < 1.0 || (age(dump) < STALLED && !ingest::core::is_whole(dump))
-            }))
+fn is_unfinished(dump: &Path) -> bool {
+    let Ok(written) = dump.metadata().and_then(|about| about.modified()) else {
+        return false;
+    };
+    let age = seconds_since(os::epoch_seconds(written));
+    age < GROWING || (age < STALLED && !ingest::core::is_whole(dump))
+}
+
+fn is_writing(rank: &StartedRank) -> bool {
+    if !rank.may_be_running() {
+        return false;
+    }
+    let dumps = rundir::dumps(&rank.folder);
+    if dumps.is_empty() {
+        let fault_at = rank.status.first_fault_at;
+        return fault_at.is_some_and(|at| seconds_since(at) < GATHERING);
+    }
+    dumps.iter().any(|dump| is_unfinished(dump))
 }
 
 /// Whether any rank of `part` is in the middle of a dump, which a signal could abort.
-pub fn in_progress(part: &Part) -> bool {
-    part.ranks()
-        .iter()
-        .any(|(folder, status)| is_writing(folder, status))
+pub fn in_progress(part: &PartFolder) -> bool {
+    part.ranks().iter().any(is_writing)
 }
 
 fn pipes(rank_folder: &Path) -> Vec<PathBuf> {
-    rundir::list(rank_folder)
-        .into_iter()
-        .filter(|path| {
-            path.metadata()
-                .is_ok_and(|about| about.file_type().is_fifo())
-        })
-        .collect()
+    let mut paths = rundir::list(rank_folder);
+    paths.retain(|path| {
+        path.metadata()
+            .is_ok_and(|about| about.file_type().is_fifo())
+    });
+    paths
 }
 
 /// Asks each CUDA process of a rank for a dump, and returns how many were listening. It never blocks for long.
 pub fn request(rank_folder: &Path) -> usize {
-    let ask = |pipe: &PathBuf| {
-        let Ok(mut pipe) = std::fs::OpenOptions::new()
+    let mut listeners = 0;
+    for path in pipes(rank_folder) {
+        let mut options = OpenOptions::new();
+        // This fails at once if nobody reads the pipe.
+        if let Ok(pipe) = options
             .write(true)
             .custom_flags(libc::O_NONBLOCK)
-            .open(pipe)
-        else {
-            return false;
-        };
-        // The driver is reported to miss a short write.
-        let (mut left, since) = (1usize << 20, Instant::now());
-        while left > 0 && since.elapsed() < Duration::from_millis(100) {
-            match pipe.write(&[0; 4096]) {
-                Ok(length) => left = left.saturating_sub(length),
-                Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {
-                    std::thread::sleep(Duration::from_millis(2))
-                }
-                Err(_) => break,
-            }
+            .open(path)
+        {
+            write_request(pipe);
+            listeners += 1;
         }
-        true
-    };
-    pipes(rank_folder).iter().filter(|pipe| ask(pipe)).count()
+    }
+    listeners
+}
+
+fn write_request(mut pipe: File) {
+    let started = Instant::now();
+    let mut written = 0;
+    while written < REQUEST_SIZE && started.elapsed() < REQUEST_TIME {
+        match pipe.write(&[0; 4096]) {
+            Ok(length) => written += length,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                std::thread::sleep(Duration::from_millis(2));
+            }
+            Err(_) => return,
+        }
+    }
 }
 
 pub fn remove_pipes(rank_folder: &Path) {
-    pipes(rank_folder)
-        .iter()
-        .for_each(|pipe| drop(std::fs::remove_file(pipe)));
+    for pipe in pipes(rank_folder) {
+        let _ = std::fs::remove_file(pipe);
+    }
 }
 
-/// Saves the Xids since `since` that name one of `pids`, or that are about the GPU itself.
-pub fn save_xids(rank_folder: &Path, pids: &[u32], since: f64) -> anyhow::Result<()> {
-    let names: Vec<String> = rundir::dumps(rank_folder)
-        .iter()
-        .map(|dump| rundir::name_of(dump))
-        .collect();
-    let dumped: Vec<u32> = names
-        .iter()
-        .filter_map(|name| name.split('.').nth(1)?.parse().ok())
-        .collect();
-    let belongs = |line: &&String| {
-        let Some(record) = ingest::parse_xid(line) else {
-            return false;
-        };
-        let is_recent = gpu::logged_at(line).map(|at| at >= since - 1.0);
-        let is_ours = record
-            .pids
-            .iter()
-            .any(|pid| pids.contains(pid) || dumped.contains(pid));
-        let is_the_gpus = record
-            .xid
-            .is_some_and(|xid| knowledge::Xid::get(xid).is_about_the_gpu());
-        (is_ours && is_recent != Some(false)) || (is_the_gpus && is_recent == Some(true))
-    };
-    let lines: String = gpu::xid_lines()
-        .unwrap_or_default()
-        .iter()
-        .filter(belongs)
-        .take(1000)
-        .map(|line| format!("{line}\n"))
-        .collect();
-    if lines.is_empty() {
-        Ok(())
-    } else {
-        rundir::write(&rank_folder.join(rundir::KERNEL_LOG), lines)
+/// The pid in the name of each dump, which is `gpu.PID.nvcudmp`.
+fn dumped_pids(rank_folder: &Path) -> Vec<u32> {
+    let mut pids = Vec::new();
+    for dump in rundir::dumps(rank_folder) {
+        if let Some(pid) = rundir::name_of(&dump).split('.').nth(1)
+            && let Ok(pid) = pid.parse()
+        {
+            pids.push(pid);
+        }
     }
+    pids
+}
+
+/// Whether a line of the kernel log is an Xid of one of `pids`, or a recent one about the GPU itself.
+fn concerns_rank(line: &str, pids: &[u32], uptime_at_start: f64) -> bool {
+    let Some(record) = ingest::parse_xid(line) else {
+        return false;
+    };
+    let is_ours = record.pids.iter().any(|pid| pids.contains(pid));
+    let Some(logged_at) = gpu::logged_at(line) else {
+        return is_ours;
+    };
+    let is_about_the_gpu = record
+        .xid
+        .is_some_and(|xid| knowledge::Xid::get(xid).is_about_the_gpu());
+    let is_recent = logged_at >= uptime_at_start - 1.0;
+    is_recent && (is_ours || is_about_the_gpu)
+}
+
+/// Saves the Xids that concern a rank whose processes were `pids`.
+pub fn save_xids(rank_folder: &Path, pids: &[u32], uptime_at_start: f64) -> anyhow::Result<()> {
+    let pids = [pids, &dumped_pids(rank_folder)].concat();
+    let mut lines = gpu::xid_lines().unwrap_or_default();
+    lines.retain(|line| concerns_rank(line, &pids, uptime_at_start));
+    lines.truncate(MOST_XIDS);
+    if lines.is_empty() {
+        return Ok(());
+    }
+    let path = rank_folder.join(rundir::KERNEL_LOG);
+    rundir::write(&path, lines.join("\n") + "\n")
 }

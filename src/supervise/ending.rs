@@ -1,214 +1,259 @@
 //! Ending a job in steps, so that the sanitizers finish their logs and yet nothing survives.
 
-use super::{Part, dumps};
+use super::dumps;
+use super::known_processes::Leftovers;
+use super::part::{PartFolder, StartedRank};
+use crate::os;
 use crate::os::process::{self, Process};
-use crate::rundir::{self, Engine, Plan, RankRequest};
+use crate::rundir::{Engine, Plan, RankRequest, Stop};
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
+use tracing::debug;
 
 /// Orphans that are about to exit by themselves get this long.
 const SETTLE: Duration = Duration::from_millis(300);
 /// srun kills its tasks outright when it is signalled, so the ranks are asked first.
-const TELL_SRUN: Duration = Duration::from_millis(4500);
+const TELL_LAUNCHER: Duration = Duration::from_millis(4500);
 const KILL_JOB: Duration = Duration::from_secs(5);
 const KILL_ALL_WHEN_STOPPED: Duration = Duration::from_millis(7500);
 /// After a normal end there is no hurry, and a sanitizer may have a large XML file to write.
 const KILL_ALL: Duration = Duration::from_secs(120);
+/// A process that is stuck in the driver cannot be killed at all.
+const GIVE_UP_AFTER_KILL: Duration = Duration::from_secs(1);
+/// What the sanitizers get after a second Ctrl-C.
+const HURRIED: Duration = Duration::from_millis(500);
 const DUMP_ANSWER: Duration = Duration::from_secs(4);
 
 /// The launch command's process.
 #[derive(Clone, Copy)]
-pub struct Child {
+pub struct LaunchProcess {
     pub pid: u32,
     pub has_own_group: bool,
+    /// Its exit status has not come yet.
     pub is_running: bool,
 }
 
-impl Child {
-    pub fn signal(self, signal: i32) {
-        match self {
-            Child {
-                has_own_group: true,
-                pid,
-                ..
-            } => process::signal_group(pid, signal),
-            Child {
-                is_running: true,
-                pid,
-                ..
-            } => process::signal(pid, signal),
-            _ => {}
+impl LaunchProcess {
+    fn signal(self, signal: i32) {
+        debug!("sending {} to the command", os::signal_name(signal));
+        if self.has_own_group {
+            process::signal_group(self.pid, signal);
+        } else if self.is_running {
+            process::signal(self.pid, signal);
         }
+    }
+
+    /// Whether it has ended, and the event that says how is still to be read.
+    pub fn has_status_on_its_way(self) -> bool {
+        self.is_running && Process::read(self.pid).is_none_or(|process| process.has_ended())
     }
 }
 
+#[derive(Clone, Copy)]
+pub struct EndingSignal {
+    pub number: i32,
+    /// The terminal has given it to our whole group already.
+    pub from_keyboard: bool,
+}
+
+impl EndingSignal {
+    pub const TERM: EndingSignal = EndingSignal {
+        number: libc::SIGTERM,
+        from_keyboard: false,
+    };
+}
+
 pub struct Ending<'a> {
-    part: &'a Part,
+    part: &'a PartFolder,
     plan: &'a Plan,
+    /// The steps are timed from this.
     since: Instant,
-    /// The signal that is still to be passed on, and whether the terminal has given it to our group already.
-    to_send: Option<(i32, bool)>,
-    for_srun: bool,
-    stopped: bool,
-    dump_asked: Option<Instant>,
+    /// The signal that is still to be passed on.
+    unsent: Option<EndingSignal>,
+    /// The ranks were asked to end through the run folder, and their launcher has had no signal yet.
+    launcher_is_untold: bool,
+    /// We are ending the job, rather than clearing up after it.
+    is_stopped: bool,
+    dumps_asked_at: Option<Instant>,
     /// Processes that have had a signal.
     told: HashSet<u32>,
-    pub leftovers: Vec<String>,
+    pub leftovers: Leftovers,
 }
 
 impl<'a> Ending<'a> {
     /// For a command that has ended by itself.
-    pub fn new(part: &'a Part, plan: &'a Plan) -> Self {
+    pub fn after_exit(part: &'a PartFolder, plan: &'a Plan) -> Self {
         Ending {
             part,
             plan,
             since: Instant::now(),
-            to_send: None,
-            for_srun: false,
-            stopped: false,
-            dump_asked: None,
+            unsent: None,
+            launcher_is_untold: false,
+            is_stopped: false,
+            dumps_asked_at: None,
             told: HashSet::new(),
-            leftovers: Vec::new(),
+            leftovers: Leftovers::default(),
         }
     }
 
-    /// For a job that we end. With `dump_first`, each rank is asked where it is.
-    pub fn stop(
-        part: &'a Part,
-        plan: &'a Plan,
-        signal: i32,
-        from_keyboard: bool,
-        dump_first: bool,
-    ) -> Self {
-        let ending = Ending {
-            to_send: Some((signal, from_keyboard)),
-            stopped: true,
-            dump_asked: dump_first.then(Instant::now),
-            ..Ending::new(part, plan)
-        };
-        if dump_first {
-            ending.ask(RankRequest::Dump);
+    /// For a job that we end.
+    pub fn stop(part: &'a PartFolder, plan: &'a Plan, stop: Stop, signal: EndingSignal) -> Self {
+        let mut ending = Ending::after_exit(part, plan);
+        ending.unsent = Some(signal);
+        ending.is_stopped = true;
+        // A dump says which kernel a hung rank is in.
+        if stop.is_timeout() && plan.engine == Engine::Coredump {
+            part.ask_ranks(RankRequest::Dump);
+            ending.dumps_asked_at = Some(Instant::now());
         }
         ending
     }
 
-    fn ask(&self, request: RankRequest) {
-        // On a full disk the signals still end the job.
-        let _ = rundir::write_json(&self.part.folder.join(rundir::REQUEST), &request);
-    }
-
     /// Kills the job now, and the sanitizers a moment later.
-    pub fn hurry(&mut self, child: Child) {
-        let since = Instant::now()
-            .checked_sub(KILL_ALL_WHEN_STOPPED - Duration::from_millis(500))
-            .unwrap_or(self.since);
-        (self.since, self.to_send, self.dump_asked, self.stopped) = (since, None, None, true);
+    pub fn hurry(&mut self, launch: LaunchProcess) {
+        debug!("killing the job at once");
+        if let Some(earlier) = Instant::now().checked_sub(KILL_ALL_WHEN_STOPPED - HURRIED) {
+            self.since = earlier;
+        }
+        self.unsent = None;
+        self.dumps_asked_at = None;
+        self.is_stopped = true;
         // Killed outright, srun would leave its tasks running.
-        if std::mem::take(&mut self.for_srun) {
-            child.signal(libc::SIGTERM);
+        if self.launcher_is_untold {
+            self.tell_launcher(launch);
             std::thread::sleep(SETTLE);
         }
     }
 
-    fn waits_for_dumps(&self) -> bool {
-        let unanswered = || {
-            self.part
-                .ranks()
-                .iter()
-                .any(|(_, status)| !status.dump_answered && !status.finished)
-        };
-        self.plan.engine == Engine::Coredump
-            && self.since.elapsed() < KILL_JOB
-            && (self
-                .dump_asked
-                .is_some_and(|asked| asked.elapsed() < DUMP_ANSWER && unanswered())
-                || dumps::in_progress(self.part))
-    }
-
     /// Takes the next step, and returns how many processes are left to wait for.
-    pub fn step(&mut self, child: Child) -> usize {
-        let living = process::reap_orphans(child.pid);
+    pub fn step(&mut self, launch: LaunchProcess) -> usize {
+        let living = process::reap_orphans(Some(launch.pid));
         if living.is_empty() {
             return 0;
-        } else if self.waits_for_dumps() {
+        }
+        if self.waits_for_dumps() {
             self.since = Instant::now();
             return living.len();
         }
-        if let Some((signal, from_keyboard)) = self.to_send.take() {
-            self.pass_on(signal, from_keyboard, child, &living);
+        if let Some(signal) = self.unsent.take() {
+            self.pass_on(signal, launch, &living);
         }
         let waited = self.since.elapsed();
-        let kill_all = if self.stopped {
+        if waited > TELL_LAUNCHER && self.launcher_is_untold {
+            self.tell_launcher(launch);
+        }
+        let kill_all = if self.is_stopped {
             KILL_ALL_WHEN_STOPPED
         } else {
             KILL_ALL
         };
-        if waited > TELL_SRUN && std::mem::take(&mut self.for_srun) {
-            child.signal(libc::SIGTERM);
-        }
         if waited > kill_all {
             process::signal_all(&living, libc::SIGKILL);
         } else if waited > SETTLE {
-            let shielded = self.shielded(&living);
-            let me = std::process::id();
-            for orphan in living.iter().filter(|found| {
-                found.parent == me && found.pid != child.pid && self.told.insert(found.pid)
-            }) {
-                self.leftovers.extend(
-                    (!self.stopped && !shielded.contains(&orphan.pid)).then(|| orphan.label()),
-                );
-                process::signal(orphan.pid, libc::SIGTERM);
+            self.end_stragglers(&living, launch, waited);
+        }
+        if waited > kill_all + GIVE_UP_AFTER_KILL {
+            debug!("giving up on {:?}", process::labels(&living));
+            return 0;
+        }
+        living.len()
+    }
+
+    fn waits_for_dumps(&self) -> bool {
+        if self.plan.engine != Engine::Coredump || self.since.elapsed() >= KILL_JOB {
+            return false;
+        }
+        if let Some(asked) = self.dumps_asked_at
+            && asked.elapsed() < DUMP_ANSWER
+        {
+            let is_done = |rank: &StartedRank| rank.status.dump_answered || rank.status.finished;
+            if !self.part.ranks().iter().all(is_done) {
+                return true;
             }
-            let is_due = |found: &&Process| waited > KILL_JOB && !shielded.contains(&found.pid);
-            process::signal_all(living.iter().filter(is_due), libc::SIGKILL);
         }
-        // A process that is stuck in the driver cannot be killed at all.
-        if waited > kill_all + Duration::from_secs(1) {
-            0
-        } else {
-            living.len()
-        }
+        dumps::in_progress(self.part)
     }
 
-    fn pass_on(&mut self, signal: i32, from_keyboard: bool, child: Child, living: &[Process]) {
-        self.for_srun = self
+    fn pass_on(&mut self, signal: EndingSignal, launch: LaunchProcess, living: &[Process]) {
+        let signals_by_request = self
             .plan
-            .any_launcher(|launcher| launcher.signals_by_request)
-            && !self.part.ranks().is_empty();
-        if self.for_srun {
-            return self.ask(RankRequest::End(signal));
+            .any_launcher(|launcher| launcher.signals_by_request);
+        if signals_by_request && !self.part.ranks().is_empty() {
+            self.part.ask_ranks(RankRequest::End(signal.number));
+            self.launcher_is_untold = true;
+            return;
         }
-        if child.has_own_group || !from_keyboard {
-            child.signal(signal);
-        }
-        let group = if child.has_own_group {
-            Some(child.pid)
+        let group_that_has_it = if launch.has_own_group {
+            launch.signal(signal.number);
+            launch.pid
+        } else if signal.from_keyboard {
+            process::own_group()
         } else {
-            from_keyboard.then(|| rustix::process::getpgrp().as_raw_nonzero().get() as u32)
+            return launch.signal(signal.number);
         };
-        self.told.extend(
-            living
-                .iter()
-                .filter(|found| Some(found.group) == group)
-                .map(|found| found.pid),
-        );
+        for process in living {
+            if process.group == group_that_has_it {
+                self.told.insert(process.pid);
+            }
+        }
     }
 
-    /// Our own wrappers and keepers, and the sanitizers, which end by themselves once the program has.
-    fn shielded(&self, living: &[Process]) -> HashSet<u32> {
-        let groups: HashSet<u32> = self
-            .part
-            .ranks()
-            .iter()
-            .filter_map(|(_, status)| status.tool_group)
-            .collect();
-        let ours = crate::os::own_path().ok();
-        let is_ours =
-            |found: &Process| std::fs::read_link(format!("/proc/{}/exe", found.pid)).ok() == ours;
-        living
-            .iter()
-            .filter(|found| groups.contains(&found.group) || is_ours(found))
-            .map(|found| found.pid)
-            .collect()
+    fn tell_launcher(&mut self, launch: LaunchProcess) {
+        self.launcher_is_untold = false;
+        launch.signal(libc::SIGTERM);
     }
+
+    /// Asks orphans to end, and in time kills all but the wrappers and their tools.
+    fn end_stragglers(&mut self, living: &[Process], launch: LaunchProcess, waited: Duration) {
+        let ranks = self.part.ranks();
+        for process in living {
+            let is_shielded = is_shielded(process, &ranks);
+            let is_orphan = process.parent == std::process::id() && process.pid != launch.pid;
+            if is_orphan && self.told.insert(process.pid) {
+                debug!("asking the orphan {} to end", process.label());
+                if !self.is_stopped && (!is_shielded || wraps_a_running_rank(process, &ranks)) {
+                    self.leftovers.add(process);
+                }
+                process::signal(process.pid, libc::SIGTERM);
+            }
+            if waited > KILL_JOB && !is_shielded {
+                debug!("killing {}", process.label());
+                // An orphan's own children are killed without having been orphans.
+                if !self.is_stopped && self.told.insert(process.pid) && !is_in_a_rank(process) {
+                    self.leftovers.add(process);
+                }
+                process::signal(process.pid, libc::SIGKILL);
+            }
+        }
+    }
+}
+
+/// Our own wrappers and keepers, and the sanitizers, end by themselves once the program has.
+fn is_shielded(process: &Process, ranks: &[StartedRank]) -> bool {
+    let is_a_tool = ranks
+        .iter()
+        .any(|rank| rank.status.tool_group == Some(process.group));
+    is_a_tool || process.is_cutriage()
+}
+
+/// Whether a keeper above it answers for this process.
+fn is_in_a_rank(process: &Process) -> bool {
+    let mut above = Process::read(process.parent);
+    while let Some(ancestor) = above {
+        if ancestor.pid == std::process::id() {
+            return false;
+        }
+        if ancestor.is_cutriage() {
+            return true;
+        }
+        above = Process::read(ancestor.parent);
+    }
+    false
+}
+
+fn wraps_a_running_rank(process: &Process, ranks: &[StartedRank]) -> bool {
+    ranks.iter().any(|rank| match &rank.status.wrapper {
+        Some(wrapper) => wrapper.pid == process.pid && rank.status.exit_code.is_none(),
+        None => false,
+    })
 }

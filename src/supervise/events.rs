@@ -1,10 +1,12 @@
 //! One queue for all that a supervising loop waits on, signals included.
 
+use crate::console;
 use crate::os::raw;
 use anyhow::{Context, Result};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithOrigin;
 use signal_hook::low_level::siginfo::Cause;
+use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::mpsc;
 use std::time::Duration;
@@ -31,17 +33,21 @@ pub struct Events<T> {
 impl<T: Send + 'static> Events<T> {
     /// Catches `signals`, except any that we inherited as ignored: `nohup` must keep working.
     pub fn catching(signals: &[i32]) -> Result<Self> {
+        let mut wanted = signals.to_vec();
+        wanted.retain(|signal| !raw::is_ignored(*signal));
+        let mut caught = SignalsInfo::<WithOrigin>::new(wanted).context("cannot catch signals")?;
         let (sender, receiver) = mpsc::channel();
-        let mut caught = SignalsInfo::<WithOrigin>::new(
-            signals.iter().filter(|signal| !raw::is_ignored(**signal)),
-        )
-        .context("cannot catch signals")?;
-        let to_queue = sender.clone();
+        let queue = sender.clone();
         std::thread::spawn(move || {
             for origin in caught.forever() {
-                let from_keyboard = origin.cause == Cause::Kernel && origin.signal != libc::SIGHUP;
-                let _ = to_queue.send(Event::Signal {
-                    number: origin.signal,
+                let number = origin.signal;
+                if ENDING.contains(&number) {
+                    // The loop that should read this event may be stuck in a message of its own.
+                    console::stop_waiting_for_reader();
+                }
+                let from_keyboard = origin.cause == Cause::Kernel && number != libc::SIGHUP;
+                let _ = queue.send(Event::Signal {
+                    number,
                     from_keyboard,
                 });
             }
@@ -53,13 +59,14 @@ impl<T: Send + 'static> Events<T> {
     /// expression so that our copies of the child's pipes close with it.
     pub fn start(&self, command: duct::Expression) -> std::io::Result<u32> {
         let handle = command.unchecked().start()?;
-        let (pid, sender) = (handle.pids()[0], self.sender.clone());
+        let pid = handle.pids()[0];
+        let queue = self.sender.clone();
         std::thread::spawn(move || {
-            use std::os::unix::process::ExitStatusExt;
-            let status = handle
-                .wait()
-                .map_or(ExitStatus::from_raw(libc::SIGKILL), |output| output.status);
-            let _ = sender.send(Event::Exited(pid, status));
+            let status = match handle.wait() {
+                Ok(output) => output.status,
+                Err(_) => ExitStatus::from_raw(libc::SIGKILL),
+            };
+            let _ = queue.send(Event::Exited(pid, status));
         });
         Ok(pid)
     }
@@ -72,4 +79,11 @@ impl<T: Send + 'static> Events<T> {
 /// A command from its words.
 pub fn command(words: &[std::ffi::OsString]) -> duct::Expression {
     duct::cmd(&words[0], &words[1..])
+}
+
+/// The same, for a command that this process is to become.
+pub fn std_command(words: &[std::ffi::OsString]) -> std::process::Command {
+    let mut command = std::process::Command::new(&words[0]);
+    command.args(&words[1..]);
+    command
 }

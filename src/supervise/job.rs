@@ -1,23 +1,36 @@
 //! The supervisor: it starts the launch command, watches it, and sees to it that the job ends.
 
-use super::Part;
-use super::ending::{Child, Ending};
+use super::alerts::{AlertReader, LiveReading};
+use super::debug_log;
+use super::ending::{Ending, EndingSignal, LaunchProcess};
 use super::events::{self, ENDING, Event, Events};
-use super::relay::Relay;
+use super::part::PartFolder;
+use super::relay::{OutputDisplay, Relay};
 use super::saved::{self, SavedOutput};
+use super::silence::SilenceClock;
+use crate::analysis::ReadOptions;
 use crate::exit::NotStarted;
-use crate::model::Finding;
 use crate::os::{self, process, raw, terminal};
 use crate::plan::{BLOCKING, Planned};
-use crate::rundir::{self, CommandEnd, Engine, Stop};
-use crate::{analysis, console, text};
+use crate::rundir::{CommandEnd, Stop};
+use crate::{console, text};
 use anyhow::Result;
 use rustix::process::Signal;
 use std::time::{Duration, Instant};
+use tracing::debug;
+
+pub use super::alerts::JobEvents;
 
 const TICK: Duration = Duration::from_millis(100);
+const TICK_WHILE_ENDING: Duration = Duration::from_millis(25);
+/// `timeout` and some shells send one signal twice, this close together.
+const SAME_SIGNAL: Duration = Duration::from_millis(25);
 /// After this much silence we say, once, that our CUDA_LAUNCH_BLOCKING may be the cause.
 const SUSPICIOUS_SILENCE: Duration = Duration::from_secs(300);
+/// How long a stopped job's last output waits for a reader that is not reading.
+const LAST_OUTPUT: Duration = Duration::from_millis(500);
+/// The spinner shows only once the job has been quiet for this long, so as never to draw over it.
+const SPINNER_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Limits {
@@ -28,79 +41,44 @@ pub struct Limits {
     pub quiet: bool,
 }
 
-/// The other event is a look at the evidence so far, and the first new fault in it.
-pub type JobEvents = Events<Option<Box<Finding>>>;
-
 pub fn catch_signals() -> Result<JobEvents> {
     Events::catching(&[&raw::SHIELDED[..], &[libc::SIGTSTP, libc::SIGWINCH]].concat())
 }
 
 struct Supervisor<'a> {
     planned: &'a Planned,
-    part: &'a Part,
+    part: &'a PartFolder,
     limits: Limits,
-    options: &'a analysis::ReadOptions,
+    options: &'a ReadOptions,
     events: &'a JobEvents,
     relay: Relay,
-    child: Child,
+    launch: LaunchProcess,
     started: Instant,
-    /// No silence counts from before this.
-    awake: Instant,
-    outcome: CommandEnd,
+    silence: SilenceClock,
+    has_noted_silence: bool,
+    alerts: AlertReader,
+    end: CommandEnd,
     ending: Option<Ending<'a>>,
-    interrupted: Option<Instant>,
-    /// The size of the alerts file when we last looked.
-    alerts: u64,
-    /// A look is under way, or has found the fault.
-    looking: bool,
-    hinted: bool,
+    first_signal_at: Option<Instant>,
+    launch_exited_at: Option<Instant>,
 }
 
 /// Runs the job to its end.
 pub fn run(
     planned: &Planned,
-    part: &Part,
+    part: &PartFolder,
     limits: Limits,
-    options: &analysis::ReadOptions,
+    options: &ReadOptions,
     events: &JobEvents,
 ) -> Result<CommandEnd> {
-    let launch = planned.launch(&os::own_path()?, &part.folder);
-    let command = launch
-        .variables
-        .iter()
-        .fold(events::command(&launch.words), |command, (name, value)| {
-            command.env(name, value)
-        });
-    let command = raw::Setup {
-        when_orphaned: Some(Signal::TERM),
-        ..raw::Setup::default()
-    }
-    .apply(&command);
-    // On a terminal the job shares our group, so that it can read the keyboard and gets Ctrl-C as it always did.
-    let has_own_group = !terminal::is_controlled();
-    let command = if has_own_group {
-        os::in_own_group(&command)
-    } else {
-        command
-    };
+    debug_log::save_in(&part.folder);
     // With no launcher, the one rank's saved output is all there is.
-    let saved = (!planned.plan.launchers.is_empty())
-        .then(|| SavedOutput::create(&part.folder, &planned.secrets))
-        .transpose()?;
-    let (command, relay) = Relay::attach(command, saved, !limits.quiet)?;
-    process::adopt_orphans();
-    let pid = events
-        .start(command)
-        .map_err(|error| NotStarted::new(&launch.words[0], &error))?;
-    let (child, now) = (
-        Child {
-            pid,
-            has_own_group,
-            is_running: true,
-        },
-        Instant::now(),
-    );
-    let outcome = CommandEnd::default();
+    let mut saved = None;
+    if !planned.plan.launchers.is_empty() {
+        saved = Some(SavedOutput::create(&part.folder, &planned.secrets)?);
+    }
+    let mut relay = Relay::new(saved);
+    let launch = start_launch(planned, part, limits, &mut relay, events)?;
     let mut supervisor = Supervisor {
         planned,
         part,
@@ -108,94 +86,90 @@ pub fn run(
         options,
         events,
         relay,
-        child,
-        started: now,
-        awake: now,
-        outcome,
+        launch,
+        started: Instant::now(),
+        silence: SilenceClock::start(),
+        has_noted_silence: false,
+        alerts: AlertReader::default(),
+        end: CommandEnd::default(),
         ending: None,
-        interrupted: None,
-        alerts: 0,
-        looking: false,
-        hinted: false,
+        first_signal_at: None,
+        launch_exited_at: None,
     };
+    supervisor.limit_messages_to_timeout();
     supervisor.watch();
+    let seconds = supervisor.started.elapsed().as_secs_f64();
+    supervisor.end.seconds = (seconds * 1000.0).round() / 1000.0;
+    supervisor.pass_on_last_output();
+    Ok(supervisor.finish())
+}
 
-    let Supervisor {
-        relay,
-        mut outcome,
-        ending,
-        started,
-        ..
-    } = supervisor;
-    outcome.seconds = (started.elapsed().as_secs_f64() * 1000.0).round() / 1000.0;
-    outcome.leftovers = ending.map(|ending| ending.leftovers).unwrap_or_default();
-    let relayed = relay.finish(if outcome.stop.is_some() {
-        Duration::from_millis(500)
+fn start_launch(
+    planned: &Planned,
+    part: &PartFolder,
+    limits: Limits,
+    relay: &mut Relay,
+    events: &JobEvents,
+) -> Result<LaunchProcess> {
+    let launch = planned.launch(&os::own_path()?, &part.folder);
+    let mut command = events::command(&launch.words);
+    for (name, value) in &launch.variables {
+        command = command.env(name, value);
+    }
+    let setup = raw::Setup {
+        when_orphaned: Some(Signal::TERM),
+        ..raw::Setup::default()
+    };
+    command = setup.apply(&command);
+    // On a terminal the job shares our group, so that it can read the keyboard and gets Ctrl-C as it always did.
+    let has_own_group = !terminal::is_controlled();
+    if has_own_group {
+        command = os::in_own_group(&command);
+    }
+    let display = if limits.quiet {
+        OutputDisplay::Hidden
     } else {
-        Duration::MAX
-    });
-    // A wrapper that was killed has left its logs unmasked.
-    let mut unfinished = part
-        .ranks()
-        .into_iter()
-        .filter(|(_, status)| !status.finished);
-    let masked =
-        unfinished.try_for_each(|(folder, _)| saved::mask_tool_logs(&folder, &planned.secrets));
-    outcome.error = relayed.and(masked).err().map(|error| format!("{error:#}"));
-    [rundir::ALERTS, rundir::REQUEST]
-        .iter()
-        .for_each(|name| drop(std::fs::remove_file(part.folder.join(name))));
-    Ok(outcome)
+        OutputDisplay::Shown
+    };
+    command = relay.attach(&command, display)?;
+    process::adopt_orphans();
+    let pid = events
+        .start(command)
+        .map_err(|error| NotStarted::new(&launch.words[0], &error))?;
+    debug!(
+        pid,
+        has_own_group,
+        "started the command: {}",
+        text::shell_line(planned.secrets.mask_command(&launch.words))
+    );
+    Ok(LaunchProcess {
+        pid,
+        has_own_group,
+        is_running: true,
+    })
 }
 
 impl Supervisor<'_> {
+    /// Returns when no process of the job is left that can be ended.
     fn watch(&mut self) {
         let spinner = console::bar("{spinner} waiting for {msg} to finish", 0);
-        let mut exited: Option<Instant> = None;
         loop {
-            match self.events.next(if self.ending.is_some() {
-                TICK / 4
-            } else {
-                TICK
-            }) {
-                Some(Event::Exited(pid, status)) if pid == self.child.pid => {
-                    (self.child.is_running, self.outcome.exit_code, exited) =
-                        (false, Some(os::shell_code(status)), Some(Instant::now()));
-                    self.ending
-                        .get_or_insert_with(|| Ending::new(self.part, &self.planned.plan));
-                }
-                Some(Event::Signal {
-                    number,
-                    from_keyboard,
-                }) => self.signalled(number, from_keyboard),
-                Some(Event::Other(fault)) => self.looked(fault),
-                _ => {}
-            }
             let Some(ending) = &mut self.ending else {
                 self.check_clocks();
-                self.check_alerts();
+                self.alerts.check(self.part, self.options, self.events);
+                self.handle_next_event(TICK);
                 continue;
             };
-            match ending.step(self.child) {
-                0 if !self.child.is_running
-                    || process::Process::read(self.child.pid)
-                        .is_some_and(|stuck| !stuck.has_ended()) =>
-                {
-                    break;
-                }
-                // Only once the job has stopped printing, so as never to draw over it.
-                left if exited.is_some_and(|at| at.elapsed() > 10 * TICK)
-                    && self.relay.silence() > 10 * TICK =>
-                {
-                    spinner.set_message(if left == 1 {
-                        "1 process".into()
-                    } else {
-                        format!("{left} processes")
-                    });
-                    spinner.tick();
-                }
-                _ => {}
+            let left = ending.step(self.launch);
+            if left == 0 && !self.launch.has_status_on_its_way() {
+                break;
             }
+            if self.is_quietly_ending() {
+                let noun = if left == 1 { "process" } else { "processes" };
+                spinner.set_message(format!("{left} {noun}"));
+                spinner.tick();
+            }
+            self.handle_next_event(TICK_WHILE_ENDING);
         }
         if !spinner.message().is_empty() {
             spinner.finish_and_clear();
@@ -203,183 +177,208 @@ impl Supervisor<'_> {
         spinner.set_draw_target(indicatif::ProgressDrawTarget::hidden());
     }
 
-    fn stop(&mut self, stop: Stop, signal: i32, from_keyboard: bool) {
-        let dump_first = stop.is_timeout() && self.planned.plan.engine == Engine::Coredump;
-        self.outcome.stop = Some(stop);
-        self.ending = Some(Ending::stop(
-            self.part,
-            &self.planned.plan,
-            signal,
-            from_keyboard,
-            dump_first,
-        ));
+    fn is_quietly_ending(&self) -> bool {
+        self.launch_exited_at
+            .is_some_and(|at| at.elapsed() > SPINNER_DELAY)
+            && self.relay.silence() > SPINNER_DELAY
     }
 
-    fn signalled(&mut self, signal: i32, from_keyboard: bool) {
-        match signal {
+    /// The reader of our output may take as long as it likes, until a signal or the time-out.
+    fn pass_on_last_output(&mut self) {
+        self.relay.close();
+        while self.end.stop.is_none() {
+            if self.relay.has_drained(TICK) {
+                return;
+            }
+            self.handle_next_event(Duration::ZERO);
+            self.check_timeout();
+        }
+        if !self.relay.has_drained(LAST_OUTPUT) {
+            debug!("the reader of our output has stalled; the rest is only saved");
+        }
+    }
+
+    fn finish(mut self) -> CommandEnd {
+        if let Some(ending) = self.ending.take() {
+            self.end.leftovers = ending.leftovers.all;
+            self.end.cut_off = ending.leftovers.cut_off;
+        }
+        let relayed = self.relay.finish();
+        self.end.output_capped = relayed.lost_error_lines;
+        let masked = mask_logs_of_killed_wrappers(self.part, self.planned);
+        if let Err(error) = relayed.written.and(masked) {
+            self.end.error = Some(format!("{error:#}"));
+        }
+        self.part.remove_messages();
+        debug!("the job is over: {:?}", self.end);
+        self.end
+    }
+
+    fn handle_next_event(&mut self, patience: Duration) {
+        match self.events.next(patience) {
+            Some(Event::Exited(pid, status)) if pid == self.launch.pid => {
+                debug!("the command ended: {status}");
+                self.launch.is_running = false;
+                self.launch_exited_at = Some(Instant::now());
+                self.end.exit_code = Some(os::shell_code(status));
+                if self.ending.is_none() {
+                    self.ending = Some(Ending::after_exit(self.part, &self.planned.plan));
+                }
+            }
+            Some(Event::Signal {
+                number,
+                from_keyboard,
+            }) => self.handle_signal(EndingSignal {
+                number,
+                from_keyboard,
+            }),
+            Some(Event::Other(reading)) => self.handle_reading(reading),
+            Some(Event::Exited(..)) | None => {}
+        }
+    }
+
+    fn stop(&mut self, stop: Stop, signal: EndingSignal) {
+        debug!(?stop, "ending the job");
+        self.end.stop = Some(stop);
+        self.ending = Some(Ending::stop(self.part, &self.planned.plan, stop, signal));
+    }
+
+    fn handle_signal(&mut self, signal: EndingSignal) {
+        let name = os::signal_name(signal.number);
+        debug!(from_keyboard = signal.from_keyboard, "got {name}");
+        match signal.number {
             libc::SIGWINCH => self.relay.resize(),
             libc::SIGTSTP => self.suspend(),
-            _ if !ENDING.contains(&signal) => process::signal(self.child.pid, signal),
-            // `timeout` and some shells send one signal twice.
-            libc::SIGINT
-                if self
-                    .interrupted
-                    .is_some_and(|first| first.elapsed() > TICK / 4) =>
-            {
-                self.ending
-                    .iter_mut()
-                    .for_each(|ending| ending.hurry(self.child))
+            number if !ENDING.contains(&number) => {
+                if self.launch.is_running {
+                    process::signal(self.launch.pid, number);
+                }
             }
-            _ => {
-                self.interrupted.get_or_insert_with(Instant::now);
-                if self.outcome.stop.is_none() {
-                    let again = if from_keyboard {
-                        " Press Ctrl-C again to kill it at once."
-                    } else {
-                        ""
-                    };
-                    console::say(format!(
-                        "{}: ending the job, and waiting for its logs.{again}",
-                        os::signal_name(signal)
-                    ));
-                    self.stop(Stop::Signal(signal), signal, from_keyboard);
+            libc::SIGINT if self.had_earlier_signal() => {
+                if let Some(ending) = &mut self.ending {
+                    ending.hurry(self.launch);
+                }
+            }
+            number => {
+                self.first_signal_at.get_or_insert_with(Instant::now);
+                if self.end.stop.is_none() {
+                    self.stop(Stop::Signal(number), signal);
+                    let mut message = format!("{name}: ending the job, and waiting for its logs.");
+                    if signal.from_keyboard {
+                        message += " Press Ctrl-C again to kill it at once.";
+                    }
+                    console::say(message);
                 }
             }
         }
     }
 
+    fn had_earlier_signal(&self) -> bool {
+        self.first_signal_at
+            .is_some_and(|at| at.elapsed() > SAME_SIGNAL)
+    }
+
     /// Ctrl-Z reaches only our own group, and launchers put their ranks in others.
     fn suspend(&mut self) {
-        let (me, since) = (std::process::id(), Instant::now());
+        let me = std::process::id();
+        let suspended = Instant::now();
         process::signal_all(&process::descendants(me), libc::SIGSTOP);
         raw::raise_with_default_action(libc::SIGTSTP);
         process::signal_all(process::descendants(me).iter().rev(), libc::SIGCONT);
-        (self.started, self.awake) = (self.started + since.elapsed(), Instant::now());
+        self.started += suspended.elapsed();
+        self.silence = SilenceClock::start();
+        self.limit_messages_to_timeout();
     }
 
-    /// Whether nothing has been printed for `long`. A launcher may send its ranks' output to files, which we never see.
-    fn is_silent_for(&mut self, long: Duration) -> bool {
-        if self.relay.silence().min(self.awake.elapsed()) < long {
-            return false;
+    /// A message to a stalled reader must not hold us past the time-out.
+    fn limit_messages_to_timeout(&self) {
+        let deadline = self.limits.timeout.map(|limit| self.started + limit);
+        console::wait_for_reader_until(deadline);
+    }
+
+    fn time_out(&mut self, stop: Stop) {
+        console::wait_for_reader_until(Some(Instant::now()));
+        self.stop(stop, EndingSignal::TERM);
+        console::say("time is up: ending the job");
+    }
+
+    fn check_timeout(&mut self) {
+        if let Some(limit) = self.limits.timeout
+            && self.started.elapsed() >= limit
+            && self.end.stop.is_none()
+        {
+            self.time_out(Stop::Timeout(limit.as_secs_f64()));
         }
-        let logs = self
-            .part
-            .ranks()
-            .into_iter()
-            .flat_map(|(folder, _)| rundir::OUTPUT.map(|name| folder.join(name)));
-        let written = logs.filter_map(|log| {
-            log.metadata()
-                .ok()
-                .filter(|about| about.len() > 0)?
-                .modified()
-                .ok()
-        });
-        let recent = written
-            .map(|at| at.elapsed().unwrap_or_default())
-            .min()
-            .filter(|ago| *ago < long);
-        self.awake = recent
-            .and_then(|ago| Instant::now().checked_sub(ago))
-            .unwrap_or(self.awake);
-        recent.is_none()
+    }
+
+    fn is_silent_for(&mut self, limit: Duration) -> bool {
+        self.silence.has_reached(limit, &self.relay, self.part)
     }
 
     fn check_clocks(&mut self) {
-        let stop = match (self.limits.timeout, self.limits.silence) {
-            (Some(limit), _) if self.started.elapsed() >= limit => {
-                Some(Stop::Timeout(limit.as_secs_f64()))
-            }
-            (_, Some(limit)) if self.is_silent_for(limit) => {
-                Some(Stop::Silence(limit.as_secs_f64()))
-            }
-            _ => None,
-        };
-        if let Some(stop) = stop {
-            console::say("time is up: ending the job");
-            return self.stop(stop, libc::SIGTERM, false);
+        self.check_timeout();
+        if self.end.stop.is_some() {
+            return;
         }
-        let suspicious = self.limits.silence.map_or(SUSPICIOUS_SILENCE, |limit| {
-            SUSPICIOUS_SILENCE.min(limit / 2)
-        });
-        if !self.hinted && self.is_silent_for(suspicious) {
-            self.hinted = true;
-            if self.part.ranks().iter().any(|(_, status)| {
-                status
-                    .settings
-                    .iter()
-                    .any(|setting| setting.name == BLOCKING && setting.value == "1")
-            }) {
-                let silence = text::duration(suspicious.as_secs_f64());
-                console::say(format!(
-                    "no output for {silence}. cutriage set {BLOCKING}=1, which can deadlock NCCL; if the job is stuck, retry with --launch-blocking off"
-                ));
+        let mut suspicious = SUSPICIOUS_SILENCE;
+        if let Some(limit) = self.limits.silence {
+            if self.is_silent_for(limit) {
+                return self.time_out(Stop::Silence(limit.as_secs_f64()));
             }
+            suspicious = suspicious.min(limit / 2);
+        }
+        if !self.has_noted_silence && self.is_silent_for(suspicious) {
+            self.has_noted_silence = true;
+            self.note_silence(suspicious);
         }
     }
 
-    /// A rank's alert knows nothing of suppressions or baselines, so the evidence is read properly, on another thread.
-    fn check_alerts(&mut self) {
-        let size = std::fs::File::open(self.part.folder.join(rundir::ALERTS))
-            .and_then(|alerts| alerts.metadata())
-            .map_or(0, |about| about.len());
-        if self.looking || size == self.alerts {
-            return;
-        }
-        (self.alerts, self.looking) = (size, true);
-        let (part, sender) = (self.part.clone(), self.events.sender.clone());
-        let options = analysis::ReadOptions {
-            live: true,
-            progress: indicatif::ProgressBar::hidden(),
-            ..self.options.clone()
-        };
-        std::thread::spawn(move || {
-            // Time for the tool to finish the record that it has begun.
-            std::thread::sleep(2 * TICK);
-            let since = Instant::now();
-            let findings = analysis::read_part(part.run_folder(), &part.name(), &options)
-                .map(|report| report.findings)
-                .unwrap_or_default();
-            let fault = findings
-                .into_iter()
-                .find(|finding| !finding.known)
-                .map(Box::new);
-            // A job that keeps hitting a known fault must not keep us busy.
-            std::thread::sleep(if fault.is_none() {
-                since.elapsed() * 10
-            } else {
-                Duration::ZERO
-            });
-            let _ = sender.send(Event::Other(fault));
+    fn note_silence(&self, silence: Duration) {
+        let we_set_blocking = self.part.ranks().iter().any(|rank| {
+            let mut settings = rank.status.settings.iter();
+            settings.any(|setting| setting.name == BLOCKING && setting.value == "1")
         });
+        if we_set_blocking {
+            console::say(format!(
+                "no output for {}. cutriage set {BLOCKING}=1, which can deadlock NCCL; \
+                 if the job is stuck, retry with --launch-blocking off",
+                text::duration(silence.as_secs_f64())
+            ));
+        }
     }
 
-    fn looked(&mut self, fault: Option<Box<Finding>>) {
-        // An answer that nobody waits for is from an earlier run of a hunt.
-        if !self.looking || self.ending.is_some() {
+    fn handle_reading(&mut self, reading: LiveReading) {
+        let Some(fault) = self.alerts.accept(reading) else {
+            return;
+        };
+        if self.ending.is_some() {
             return;
         }
-        let Some(fault) = fault else {
-            return self.looking = false;
-        };
-        let rank = fault
-            .ranks
-            .first()
-            .filter(|_| !self.planned.plan.launchers.is_empty())
-            .map(|rank| format!(" on rank {rank}"))
-            .unwrap_or_default();
-        let address = fault
-            .record
-            .address
-            .map(|address| format!(" at {address}"))
-            .unwrap_or_default();
-        let then = if self.limits.fail_fast {
-            "Ending the job."
-        } else {
-            "If the job hangs now, Ctrl-C ends it and reports."
-        };
-        console::announce_fault(&format!("{}{address}{rank}. {then}", fault.title()));
+        let mut message = fault.title();
+        if let Some(address) = fault.record.address {
+            message += &format!(" at {address}");
+        }
+        if let Some(rank) = fault.ranks.first()
+            && !self.planned.plan.launchers.is_empty()
+        {
+            message += &format!(" on rank {rank}");
+        }
         if self.limits.fail_fast {
-            self.stop(Stop::FailFast, libc::SIGTERM, false);
+            console::wait_for_reader_until(Some(Instant::now()));
+            self.stop(Stop::FailFast, EndingSignal::TERM);
+            message += ". Ending the job.";
+        } else {
+            message += ". If the job hangs now, Ctrl-C ends it and reports.";
+        }
+        console::announce_fault(&message);
+    }
+}
+
+fn mask_logs_of_killed_wrappers(part: &PartFolder, planned: &Planned) -> Result<()> {
+    for rank in part.ranks() {
+        if !rank.status.finished {
+            saved::mask_tool_logs(&rank.folder, &planned.secrets)?;
         }
     }
+    Ok(())
 }

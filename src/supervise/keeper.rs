@@ -1,157 +1,253 @@
 //! The keeper runs under the sanitizer, as the program's parent. It gives the program back its signals
 //! and its process group, and tells the wrapper what the sanitizer hides: above all, the true exit status.
 
-use super::events::{self, Event, Events};
-use super::link::{self, Heard, Link, News};
-use super::sentry::Sentry;
+use super::debug_log;
+use super::events::{self, ENDING, Event, Events};
+use super::known_processes::Leftovers;
+use super::link::{self, KeeperMessage, KeeperSocket, LinkEvent, WrapperMessage};
+use super::tree_watch::{Oversight, TreeWatch};
 use crate::exit::NotStarted;
 use crate::os::{self, process, raw};
 use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal};
-use std::collections::HashMap;
+use serde::{Deserialize, Serialize};
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::time::{Duration, Instant};
+use tracing::debug;
 
-/// The hidden command: `cutriage __keep SOCKET GROUP IGNORED PROGRAM...`.
+/// The hidden command: `cutriage __keep ORDERS PROGRAM...`, with `KeeperOrders` as JSON.
 pub const COMMAND: &str = "__keep";
 /// How long a daemon may outlive the program. The sanitizer would wait for it for ever.
 const DAEMON_GRACE: Duration = Duration::from_secs(5);
 /// The same, when the program was told to end.
 const SHORT_GRACE: Duration = Duration::from_millis(300);
-/// A signal that reaches both the wrapper and us within this time was sent to the whole group or tree.
-const SAME_SIGNAL: Duration = Duration::from_millis(60);
+const KILL_AFTER_TERM: Duration = Duration::from_secs(1);
+const GIVE_UP_AFTER_TERM: Duration = Duration::from_secs(5);
+/// How long the wrapper's signal waits to see whether it was sent to the whole group or tree.
+const FORWARD_DELAY: Duration = Duration::from_millis(60);
+/// A signal that reached us this long before the wrapper spoke of it is still the same one.
+const SAME_SIGNAL: Duration = Duration::from_millis(480);
+/// Looks at the job's processes start this often, and slow down as it runs.
+const FIRST_LOOKS: Duration = Duration::from_millis(50);
+const LATER_LOOKS: Duration = Duration::from_secs(1);
+
+/// What the wrapper knows, and the keeper cannot find out from under the sanitizer.
+#[derive(Serialize, Deserialize)]
+struct KeeperOrders {
+    socket: String,
+    /// The process group that the program would have had.
+    group: u32,
+    /// The shielded signals that the program would have inherited as ignored.
+    ignored: Vec<i32>,
+}
 
 /// The words that start a keeper for `program`, called from the wrapper.
-pub fn words(socket: &str, program: &[OsString]) -> Result<Vec<OsString>> {
-    let ignored: Vec<String> = raw::SHIELDED
-        .iter()
-        .filter(|signal| raw::is_ignored(**signal))
-        .map(i32::to_string)
-        .collect();
-    let group = rustix::process::getpgrp().as_raw_nonzero().to_string();
-    let ours = [
+pub fn words(socket: String, program: &[OsString]) -> Result<Vec<OsString>> {
+    let mut ignored = raw::SHIELDED.to_vec();
+    ignored.retain(|signal| raw::is_ignored(*signal));
+    let orders = KeeperOrders {
+        socket,
+        group: process::own_group(),
+        ignored,
+    };
+    let mut words = vec![
         os::own_path()?.into(),
         COMMAND.into(),
-        socket.into(),
-        group.into(),
-        format!("ignoring:{}", ignored.join(",")).into(),
+        serde_json::to_string(&orders)?.into(),
     ];
-    Ok(ours.into_iter().chain(program.iter().cloned()).collect())
+    words.extend_from_slice(program);
+    Ok(words)
 }
 
 pub fn run(arguments: &[OsString]) -> Result<i32> {
-    let [socket, group, ignored, program @ ..] = arguments else {
+    let [orders, program @ ..] = arguments else {
         bail!("{COMMAND} is for cutriage's own use")
     };
-    let ignored: Vec<i32> = ignored
-        .to_string_lossy()
-        .split([':', ','])
-        .filter_map(|signal| signal.parse().ok())
-        .collect();
-    raw::SHIELDED
-        .iter()
-        .for_each(|signal| raw::set_ignored(*signal, ignored.contains(signal)));
+    let orders: KeeperOrders = serde_json::from_slice(orders.as_encoded_bytes())
+        .with_context(|| format!("{COMMAND} is for cutriage's own use"))?;
+    let name = program.first().context("there is no program to run")?;
+    for signal in raw::SHIELDED {
+        if !orders.ignored.contains(&signal) {
+            raw::restore_default(signal);
+        }
+    }
     let events = Events::catching(&raw::SHIELDED)?;
     // The sanitizer stays behind in a group of its own, where a launcher's KILL does not reach it.
-    let _ = rustix::process::setpgid(
-        None,
-        group.to_string_lossy().parse().ok().and_then(Pid::from_raw),
-    );
-    let link = link::connect(&socket.to_string_lossy(), events.sender.clone())
+    let _ = rustix::process::setpgid(None, Pid::from_raw(orders.group as i32));
+    let socket = link::connect(&orders.socket, events.sender.clone())
         .context("the rank's wrapper cannot be reached from under the sanitizer")?;
+    send_debug_log_to_wrapper(socket.clone());
+
     let injected = process::is_injected(std::process::id()) == Some(true);
-    link.send(&News::Injected(injected));
+    socket.send(&KeeperMessage::Injected(injected));
+    let oversight = if injected {
+        Oversight::Sanitizer
+    } else {
+        Oversight::None
+    };
+    let mut tree = TreeWatch::start(&socket, oversight);
     process::adopt_orphans();
     let setup = raw::Setup {
         when_orphaned: Some(Signal::KILL),
         ..raw::Setup::default()
     };
-    let name = program.first().context("there is no program to run")?;
-    match events.start(setup.apply(&events::command(program))) {
-        Ok(pid) => Ok(keep(pid, &events, &link, Sentry::new(pid, injected))),
+    let pid = match events.start(setup.apply(&events::command(program))) {
+        Ok(pid) => pid,
         Err(error) => {
+            debug!("the program could not be started: {error}");
             let NotStarted { code, message } = NotStarted::new(name, &error);
-            link.send(&News::NotStarted { code, message });
-            Ok(code)
-        }
-    }
-}
-
-fn keep(program: u32, events: &Events<Heard<i32>>, link: &Link, mut sentry: Sentry) -> i32 {
-    link.send(&News::Process(program));
-    let (mut seen, mut to_forward) = (HashMap::<i32, Instant>::new(), Vec::<(i32, Instant)>::new());
-    let (mut was_ended, mut next_look, started) = (
-        false,
-        Instant::now() + Duration::from_millis(50),
-        Instant::now(),
-    );
-    let status = loop {
-        let patience = if to_forward.is_empty() {
-            next_look.saturating_duration_since(Instant::now())
-        } else {
-            SAME_SIGNAL / 4
-        };
-        match events.next(patience) {
-            Some(Event::Exited(_, status)) => break status,
-            Some(Event::Signal { number, .. }) => {
-                was_ended |= events::ENDING.contains(&number);
-                seen.insert(number, Instant::now());
-            }
-            Some(Event::Other(Heard::Said(signal))) => {
-                was_ended |= events::ENDING.contains(&signal);
-                to_forward.push((signal, Instant::now()));
-            }
-            Some(Event::Other(Heard::Closed)) => {
-                was_ended = true;
-                process::signal_all(&process::descendants(std::process::id()), libc::SIGKILL);
-            }
-            Some(Event::Other(Heard::Connected(_))) | None => {}
-        }
-        for (signal, asked) in to_forward.extract_if(.., |(_, asked)| asked.elapsed() > SAME_SIGNAL)
-        {
-            // We share the program's group, so if we got the signal too, so did it.
-            if seen
-                .remove(&signal)
-                .is_none_or(|got| got + SAME_SIGNAL * 8 < asked)
-            {
-                process::signal(program, signal);
-            }
-        }
-        if Instant::now() >= next_look {
-            sentry
-                .look(&process::reap_orphans(program))
-                .iter()
-                .for_each(|news| link.send(news));
-            next_look = Instant::now()
-                + (started.elapsed() / 10).clamp(Duration::from_millis(50), Duration::from_secs(1));
+            socket.send(&KeeperMessage::NotStarted { code, message });
+            return Ok(code);
         }
     };
-    link.send(&News::Exited(status.into_raw()));
-    end_leftovers(
-        if was_ended { SHORT_GRACE } else { DAEMON_GRACE },
-        link,
-        &mut sentry,
-    );
-    os::shell_code(status)
+    debug!(pid, injected, "started the program");
+    tree.note_process(pid);
+    let keeper = Keeper {
+        program: pid,
+        events,
+        socket,
+        tree,
+        signalled_at: HashMap::new(),
+        to_forward: Vec::new(),
+        was_told_to_end: false,
+    };
+    Ok(keeper.keep())
 }
 
-fn end_leftovers(grace: Duration, link: &Link, sentry: &mut Sentry) {
-    let (since, mut asked) = (Instant::now(), false);
-    loop {
-        let living = process::reap_orphans(0);
-        if living.is_empty() || since.elapsed() > grace + DAEMON_GRACE {
+fn send_debug_log_to_wrapper(socket: KeeperSocket) {
+    debug_log::show_through(move |line| socket.send(&KeeperMessage::DebugLine(line.into())));
+}
+
+/// A signal that the wrapper got, and that the program may not have.
+struct SignalToForward {
+    number: i32,
+    asked_at: Instant,
+}
+
+struct Keeper {
+    program: u32,
+    events: Events<LinkEvent<WrapperMessage>>,
+    socket: KeeperSocket,
+    tree: TreeWatch,
+    /// When each signal last reached us directly.
+    signalled_at: HashMap<i32, Instant>,
+    to_forward: Vec<SignalToForward>,
+    was_told_to_end: bool,
+}
+
+impl Keeper {
+    /// Returns the program's exit code, once all that it started is gone too.
+    fn keep(mut self) -> i32 {
+        let status = self.wait_for_program();
+        debug!("the program ended: {status}");
+        self.socket.send(&KeeperMessage::Exited(status.into_raw()));
+        self.end_leftovers();
+        os::shell_code(status)
+    }
+
+    fn wait_for_program(&mut self) -> ExitStatus {
+        let started = Instant::now();
+        let mut next_look = started + FIRST_LOOKS;
+        loop {
+            let patience = if self.to_forward.is_empty() {
+                next_look.saturating_duration_since(Instant::now())
+            } else {
+                FORWARD_DELAY / 4
+            };
+            match self.events.next(patience) {
+                Some(Event::Exited(_, status)) => return status,
+                Some(Event::Signal { number, .. }) => {
+                    debug!("got {}", os::signal_name(number));
+                    self.was_told_to_end |= ENDING.contains(&number);
+                    self.signalled_at.insert(number, Instant::now());
+                }
+                Some(Event::Other(event)) => self.handle_link_event(event),
+                None => {}
+            }
+            self.forward_signals();
+            if Instant::now() >= next_look {
+                let living = process::reap_orphans(Some(self.program));
+                self.tree.look(self.program, &living);
+                let pause = (started.elapsed() / 10).clamp(FIRST_LOOKS, LATER_LOOKS);
+                next_look = Instant::now() + pause;
+            }
+        }
+    }
+
+    fn handle_link_event(&mut self, event: LinkEvent<WrapperMessage>) {
+        match event {
+            LinkEvent::Message(WrapperMessage::Signal(number)) => {
+                self.was_told_to_end |= ENDING.contains(&number);
+                self.to_forward.push(SignalToForward {
+                    number,
+                    asked_at: Instant::now(),
+                });
+            }
+            LinkEvent::Closed => {
+                self.was_told_to_end = true;
+                process::signal_all(&process::descendants(std::process::id()), libc::SIGKILL);
+            }
+            LinkEvent::Connected(_) => {}
+        }
+    }
+
+    fn forward_signals(&mut self) {
+        let is_due = |signal: &mut SignalToForward| signal.asked_at.elapsed() > FORWARD_DELAY;
+        for signal in self.to_forward.extract_if(.., is_due) {
+            let name = os::signal_name(signal.number);
+            // We share the program's group, so if we got the signal too, so did it.
+            match self.signalled_at.remove(&signal.number) {
+                Some(at) if at + SAME_SIGNAL >= signal.asked_at => {
+                    debug!("the program has had {name} already");
+                }
+                _ => {
+                    debug!("passing {name} on to the program");
+                    process::signal(self.program, signal.number);
+                }
+            }
+        }
+    }
+
+    fn end_leftovers(&mut self) {
+        let grace = if self.was_told_to_end {
+            SHORT_GRACE
+        } else {
+            DAEMON_GRACE
+        };
+        let since = Instant::now();
+        let mut leftovers = Leftovers::default();
+        let mut told = HashSet::new();
+        while since.elapsed() <= grace + GIVE_UP_AFTER_TERM {
+            let living = process::reap_orphans(None);
+            if living.is_empty() {
+                return;
+            }
+            self.tree.look(self.program, &living);
+            if since.elapsed() > grace {
+                let mut untold = living.clone();
+                untold.retain(|process| told.insert(process.pid));
+                self.ask_to_end(&untold, &mut leftovers);
+            }
+            if since.elapsed() > grace + KILL_AFTER_TERM {
+                process::signal_all(&living, libc::SIGKILL);
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    }
+
+    fn ask_to_end(&self, processes: &[process::Process], leftovers: &mut Leftovers) {
+        if processes.is_empty() {
             return;
         }
-        sentry.look(&living).iter().for_each(|news| link.send(news));
-        if since.elapsed() > grace + Duration::from_secs(1) {
-            process::signal_all(&living, libc::SIGKILL);
-        } else if since.elapsed() > grace && !std::mem::replace(&mut asked, true) {
-            link.send(&News::Leftovers(
-                living.iter().map(process::Process::label).collect(),
-            ));
-            process::signal_all(&living, libc::SIGTERM);
+        debug!("ending the leftovers {:?}", process::labels(processes));
+        for process in processes {
+            leftovers.add(process);
         }
-        std::thread::sleep(Duration::from_millis(20));
+        self.socket
+            .send(&KeeperMessage::Leftovers(leftovers.clone()));
+        process::signal_all(processes, libc::SIGTERM);
     }
 }

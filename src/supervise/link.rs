@@ -2,17 +2,19 @@
 //! sanitizer script may close inherited descriptors, and its closing tells each of the other's death.
 
 use super::events::Event;
+use super::known_processes::Leftovers;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
-/// What the keeper tells the wrapper. The wrapper sends back only signal numbers.
+/// What the keeper tells the wrapper.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum News {
+pub enum KeeperMessage {
     Injected(bool),
     NotStarted {
         code: i32,
@@ -21,67 +23,85 @@ pub enum News {
     /// A process of the job, to know its Xids by.
     Process(u32),
     Python(PathBuf),
+    /// A process that did GPU work, or started some, out of the sanitizer's sight.
     Escaped(String),
+    /// A process of the job has joined a cluster of this kind.
+    JoinedCluster(String),
+    /// The job runs a cluster of this kind itself.
+    OwnsCluster(String),
     /// The program's raw wait status.
     Exited(i32),
-    Leftovers(Vec<String>),
+    Leftovers(Leftovers),
+    DebugLine(String),
 }
 
-pub enum Heard<T> {
-    Connected(Link),
-    Said(T),
+/// What the wrapper tells the keeper.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum WrapperMessage {
+    Signal(i32),
+}
+
+pub enum LinkEvent<Message> {
+    Connected(KeeperSocket),
+    Message(Message),
     Closed,
 }
 
-pub struct Link(UnixStream);
+#[derive(Clone)]
+pub struct KeeperSocket(Arc<UnixStream>);
 
-impl Link {
+impl KeeperSocket {
     pub fn send(&self, message: &impl Serialize) {
         // If the other side has gone, we hear of it as `Closed`.
-        let _ = serde_json::to_string(message)
-            .map(|line| (&self.0).write_all((line + "\n").as_bytes()));
+        if let Ok(line) = serde_json::to_string(message) {
+            let _ = (&*self.0).write_all((line + "\n").as_bytes());
+        }
     }
-}
 
-fn hear<T: DeserializeOwned>(stream: UnixStream, events: &Sender<Event<Heard<T>>>) {
-    let messages = BufReader::new(stream)
-        .lines()
-        .map_while(Result::ok)
-        .filter_map(|line| serde_json::from_str(&line).ok());
-    for heard in messages.map(Heard::Said).chain([Heard::Closed]) {
-        let _ = events.send(Event::Other(heard));
+    /// Turns what arrives into events, until the other side has gone.
+    fn receive<Message: DeserializeOwned>(&self, queue: &Sender<Event<LinkEvent<Message>>>) {
+        for line in BufReader::new(&*self.0).lines().map_while(Result::ok) {
+            if let Ok(message) = serde_json::from_str(&line) {
+                let _ = queue.send(Event::Other(LinkEvent::Message(message)));
+            }
+        }
+        let _ = queue.send(Event::Other(LinkEvent::Closed));
     }
 }
 
 /// Waits in the background for a keeper, and returns the name that it must connect to.
-pub fn listen(events: Sender<Event<Heard<News>>>) -> io::Result<String> {
-    let name = format!(
-        "cutriage-{}-{}",
-        std::process::id(),
-        jiff::Timestamp::now().as_nanosecond()
-    );
+pub fn listen(queue: Sender<Event<LinkEvent<KeeperMessage>>>) -> io::Result<String> {
+    let now = jiff::Timestamp::now().as_nanosecond();
+    let name = format!("cutriage-{}-{now}", std::process::id());
     let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
     std::thread::spawn(move || {
-        // Any user of the machine can reach an abstract socket.
-        let is_ours = |stream: &UnixStream| {
-            rustix::net::sockopt::socket_peercred(stream)
-                .is_ok_and(|peer| peer.uid == rustix::process::geteuid())
-        };
-        let Some(stream) = listener.incoming().map_while(Result::ok).find(is_ours) else {
-            return;
-        };
-        drop(listener);
-        if let Ok(copy) = stream.try_clone() {
-            let _ = events.send(Event::Other(Heard::Connected(Link(copy))));
-            hear(stream, &events);
+        if let Some(stream) = accept_own_user(listener) {
+            let socket = KeeperSocket(Arc::new(stream));
+            let _ = queue.send(Event::Other(LinkEvent::Connected(socket.clone())));
+            socket.receive(&queue);
         }
     });
     Ok(name)
 }
 
-pub fn connect(name: &str, events: Sender<Event<Heard<i32>>>) -> io::Result<Link> {
+/// Any user of the machine can reach an abstract socket.
+fn accept_own_user(listener: UnixListener) -> Option<UnixStream> {
+    loop {
+        let (stream, _address) = listener.accept().ok()?;
+        let peer = rustix::net::sockopt::socket_peercred(&stream);
+        if peer.is_ok_and(|peer| peer.uid == rustix::process::geteuid()) {
+            return Some(stream);
+        }
+    }
+}
+
+pub fn connect(
+    name: &str,
+    queue: Sender<Event<LinkEvent<WrapperMessage>>>,
+) -> io::Result<KeeperSocket> {
     let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?)?;
-    let link = Link(stream.try_clone()?);
-    std::thread::spawn(move || hear(stream, &events));
-    Ok(link)
+    let socket = KeeperSocket(Arc::new(stream));
+    let receiving = socket.clone();
+    std::thread::spawn(move || receiving.receive(&queue));
+    Ok(socket)
 }

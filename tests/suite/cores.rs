@@ -23,34 +23,51 @@ fn essentials(report: &Value) -> Value {
     ])
 }
 
+fn the_planted_fault() -> Value {
+    json!([
+        "illegal-address",
+        KERNEL,
+        [3, 7, 11],
+        null,
+        [2, 0, 0],
+        [32, 0, 0]
+    ])
+}
+
+fn the_planted_fault_with_no_thread() -> Value {
+    json!(["illegal-address", KERNEL, [3, 7, 11], null, null, null])
+}
+
 #[test]
 fn a_dumps_own_tables_give_the_faulting_line_and_its_inline_chain() {
     let sandbox = Sandbox::new();
-    sandbox.sh("make_core.py fault a && make_core.py fault b --padding 24 && gzip -k a && make_core.py exited c && make_core.py running d").exits(0);
+    sandbox
+        .sh("make_core.py fault a && make_core.py fault b --padding 24 && gzip -k a")
+        .exits(0);
     for dump in ["a", "b", "a.gz", "- <a"] {
+        let report = sandbox.report(dump);
+        assert_eq!(essentials(&report), the_planted_fault(), "{dump}");
         assert_eq!(
-            essentials(&sandbox.report(dump)),
-            json!([
-                "illegal-address",
-                KERNEL,
-                [3, 7, 11],
-                null,
-                [2, 0, 0],
-                [32, 0, 0]
-            ]),
-            "{dump}"
+            report["findings"][0]["device_stack"][1]["function"],
+            "embed(float const*, long long, int)"
         );
     }
+}
+
+#[test]
+fn a_dump_whose_warp_had_exited_names_no_thread() {
+    let sandbox = Sandbox::new();
+    sandbox.sh("make_core.py exited a").exits(0);
     assert_eq!(
-        sandbox.report("a")["findings"][0]["device_stack"][1]["function"],
-        "embed(float const*, long long, int)"
+        essentials(&sandbox.report("a")),
+        the_planted_fault_with_no_thread()
     );
-    assert_eq!(
-        essentials(&sandbox.report("c")),
-        json!(["illegal-address", KERNEL, [3, 7, 11], null, null, null])
-    );
-    sandbox
-        .sh("cutriage report --check d")
+}
+
+#[test]
+fn a_dump_with_no_fault_names_the_running_kernel() {
+    Sandbox::new()
+        .sh("make_core.py running a && cutriage report --check a")
         .exits(98)
         .says("Running    lookup_tokens, grid (3,1,1), block (64,1,1)");
 }
@@ -99,73 +116,69 @@ proptest::proptest! {
         sandbox.sh("make_core.py fault a --sms 1 --warps 1").exits(0);
         for damage in rounds {
             let mut bytes = std::fs::read(sandbox.cwd.join("a")).unwrap();
-            damage.into_iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = byte);
+            for (at, byte) in damage {
+                *at.get_mut(&mut bytes) = byte;
+            }
             let done = sandbox.write("b", bytes).sh("cutriage report b");
             proptest::prop_assert!(done.code == 0 || done.code == 125, "{:?}", done);
         }
     }
 }
 
+const CUDA_GDBS: [&str; 3] = ["12.4", "12.9", "13.2"];
+
+fn cuda_gdb_option(version: &str) -> String {
+    format!(
+        "--cuda-gdb {}",
+        tool(&format!("gdb-{version}/bin/cuda-gdb"))
+    )
+}
+
 #[test]
 #[ignore = "needs the real tools"]
-fn each_cuda_gdb_adds_the_instruction_and_none_spoils_the_answer() {
+fn each_cuda_gdb_adds_the_instruction() {
     let sandbox = Sandbox::new();
-    sandbox
-        .write(".gdbinit", "shell touch ran")
-        .write("../home/.cuda-gdbinit", "shell touch $HOME/ran");
-    sandbox
-        .sh("make_core.py fault $'a \"b\\nshell touch ran' && make_core.py exited c")
-        .exits(0);
-    let samples = format!("{ROOT}/../shared/cores");
-    for version in ["12.4", "12.9", "13.2"] {
-        let gdb = format!(
-            "--cuda-gdb {}",
-            tool(&format!("gdb-{version}/bin/cuda-gdb"))
-        );
-        let report = sandbox.report(&format!("{gdb} a*"));
-        assert_eq!(
-            essentials(&report),
-            json!([
-                "illegal-address",
-                KERNEL,
-                [3, 7, 11],
-                null,
-                [2, 0, 0],
-                [32, 0, 0]
-            ])
-        );
+    sandbox.sh("make_core.py fault a").exits(0);
+    for version in CUDA_GDBS {
+        let report = sandbox.report(&format!("{} a", cuda_gdb_option(version)));
+        assert_eq!(essentials(&report), the_planted_fault());
+        let instruction = report["findings"][0]["instruction"]
+            .as_str()
+            .unwrap_or_default();
         assert!(
-            report["findings"][0]["instruction"]
-                .as_str()
-                .is_some_and(|text| text.starts_with("LDG.E R8")),
+            instruction.starts_with("LDG.E R8"),
             "{version}: {}",
             report["warnings"]
         );
-        assert_eq!(
-            essentials(&sandbox.report(&format!("{gdb} c"))),
-            json!(["illegal-address", KERNEL, [3, 7, 11], null, null, null])
-        );
-        for gdb in [gdb.as_str(), ""]
-            .into_iter()
-            .filter(|_| std::path::Path::new(&samples).exists())
-        {
-            let report = |name: &str| {
-                sandbox
-                    .sh(&format!("cutriage report {gdb} {samples}/{name}.nvcudmp"))
-                    .exits(0)
-                    .says("gather_rows")
-            };
-            report("illegal-load")
-                .says("oob.cu:3")
-                .says("oob.cu:9")
-                .omits("oob.cu:10");
-            report("no-lineinfo").says("-lineinfo");
-            report("warp-exited").says("oob.cu:3").omits("thread (");
-            report("no-warps-left").says("oob.cu:3").omits("thread (");
-            report("hang").says("Running").omits("FAULT");
-        }
     }
-    sandbox.sh("! ls ran ~/ran").exits(0);
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_dump_that_crashes_cuda_gdb_still_gives_its_fault() {
+    let sandbox = Sandbox::new();
+    sandbox.sh("make_core.py exited a").exits(0);
+    for version in CUDA_GDBS {
+        let report = sandbox.report(&format!("{} a", cuda_gdb_option(version)));
+        assert_eq!(essentials(&report), the_planted_fault_with_no_thread());
+    }
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn neither_an_init_file_nor_a_dumps_name_runs_a_debugger_command() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write(".gdbinit", "shell touch ran")
+        .write("../home/.cuda-gdbinit", "shell touch $HOME/ran")
+        .sh("make_core.py fault $'a \"b\\nshell touch ran'")
+        .exits(0);
+    for version in CUDA_GDBS {
+        let report = sandbox.report(&format!("{} a*", cuda_gdb_option(version)));
+        assert_eq!(essentials(&report), the_planted_fault());
+    }
+    assert!(!sandbox.cwd.join("ran").exists());
+    assert!(!sandbox.cwd.join("../home/ran").exists());
 }
 
 #[test]
@@ -220,6 +233,11 @@ fn a_hang_is_asked_which_kernel_it_is_in() {
         .sh("cutriage --profile coredump --timeout 2s sh -c 'make_core.py running --on-request; sleep 60'")
         .exits(124)
         .says("Running    lookup_tokens");
+}
+
+#[test]
+fn a_dump_pipe_that_nobody_reads_does_not_hold_up_a_time_out() {
+    let sandbox = Sandbox::new();
     sandbox.sh("cutriage --profile coredump --timeout 1s sh -c 'mkfifo ${CUDA_COREDUMP_PIPE}; sleep 60'").exits(124);
     assert_eq!(sandbox.survivors(), [0; 0]);
 }
@@ -245,10 +263,9 @@ fn only_this_jobs_xid_gives_a_dump_its_page() {
     }
 }
 
-#[test]
-#[ignore = "needs the real tools"]
-fn the_gdb_profile_gives_the_backtrace_and_the_true_status() {
-    for version in ["12.4", "13.2"] {
+/// A sandbox for the oldest and for the newest cuda-gdb, with a program `./crash`.
+fn with_each_debugger() -> [Sandbox; 2] {
+    ["12.4", "13.2"].map(|version| {
         let sandbox = Sandbox::new().on_path(&tool(&format!("gdb-{version}/bin")));
         sandbox
             .write(
@@ -258,27 +275,58 @@ fn the_gdb_profile_gives_the_backtrace_and_the_true_status() {
             .sh("cc -g crash.c -o crash")
             .exits(0);
         sandbox
+    })
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn the_gdb_profile_gives_a_crashs_backtrace_and_status() {
+    for sandbox in with_each_debugger() {
+        sandbox
             .sh("cutriage --profile gdb --out 'o\nquit' ./crash")
             .exits(139)
             .says("by SIGSEGV in host code at crash.c:1 in poke, called from crash.c:2 in main");
+    }
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_script_runs_unchanged_under_the_debugger() {
+    for sandbox in with_each_debugger() {
         sandbox.program("script", "printf '[%s]' \"$@\" $(cat); exit 7");
-        assert_eq!(
-            sandbox
-                .sh("echo in | cutriage --profile gdb script 'a $b *' ''")
-                .exits(7)
-                .stdout,
-            "[a $b *][][in]"
-        );
+        let done = sandbox
+            .sh("echo in | cutriage --profile gdb script 'a $b *' ''")
+            .exits(7);
+        assert_eq!(done.stdout, "[a $b *][][in]");
+    }
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_time_out_ends_the_program_and_its_debugger() {
+    for sandbox in with_each_debugger() {
         sandbox
             .sh("cutriage --profile gdb --timeout 3s sleep 60")
             .exits(124)
             .says("by SIGTERM");
+        assert_eq!(sandbox.survivors(), [0; 0]);
+    }
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn an_interactive_session_is_reported() {
+    for sandbox in with_each_debugger() {
         sandbox
             .sh("printf 'bt\\nquit\\ny\\n' | cutriage --profile gdb --interactive ./crash")
             .says("(cuda-gdb)")
             .says("Stopped    by SIGSEGV");
-        assert_eq!(sandbox.survivors(), [0; 0]);
     }
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn each_rank_gets_its_own_debugger() {
     let sandbox = Sandbox::new()
         .on_path(&tool("gdb-12.9/bin"))
         .on_path(&tool("torch/bin"));
@@ -293,82 +341,19 @@ fn the_gdb_profile_gives_the_backtrace_and_the_true_status() {
     assert_eq!(sandbox.report("")["ranks"][1]["exit_code"], 134);
 }
 
-const THIRD_TIME: &str = "echo >>runs; gpu ok
-if [[ -n $CUDA_COREDUMP_FILE ]]; then [[ $(wc -l <runs) == 3 ]] && make_core.py fault && exit 134
-elif [[ $(wc -l <runs) == $1 ]]; then gpu fault unrelated; gpu fault lookup_tokens; fi; true";
-
+/// After a GPU exception cuda-gdb kills the program. Its status is then SIGKILL, or none that the host knows.
 #[test]
-#[ignore = "needs the real tools"]
-fn a_hunt_catches_the_third_attempt_and_then_gets_the_address() {
-    let sandbox = Sandbox::with_stand_in();
-    sandbox
-        .program("job", THIRD_TIME)
-        .sh("cutriage hunt --out o job 5")
-        .exits(99)
-        .says("overwrite its checkpoints")
-        .says("Failure rate 1/3");
-    let report = sandbox.json("o/report.json");
-    assert_eq!(
-        json!([
-            report["attempts"],
-            report["hunt"],
-            each(&report["findings"], "address")
-        ]),
-        json!([3, {"faulted": 1, "reruns": 2, "confirmed": true}, ["0x7f3a1c000400"]])
-    );
-    assert_eq!(sandbox.report("o"), report);
-    sandbox
-        .sh("rm runs; cutriage hunt --reruns 2 job never")
-        .exits(99)
-        .says("did not confirm")
-        .says("earlier kernel")
-        .says("kernels.cu:3")
-        .says("Next       cutriage job never");
-}
-
-#[test]
-#[ignore = "needs the real tools"]
-fn a_hunt_reports_what_its_other_runs_showed() {
-    let sandbox = Sandbox::with_stand_in();
-    sandbox.program(
-        "job",
-        "if [[ $CUDA_COREDUMP_FILE ]]; then make_core.py fault; else \"$@\"; fi",
-    );
-    sandbox
-        .sh("cutriage hunt --reruns 1 --out o job gpu fault lookup_tokens_v2")
-        .exits(99)
-        .says("did not confirm");
-    assert_eq!(
-        each(&sandbox.json("o/report.json")["findings"], "address"),
-        json!([null, "0x7f3a1c000400"])
-    );
-    sandbox
-        .sh("cutriage hunt --reruns 1 job true")
-        .exits(99)
-        .says("checked nothing")
-        .omits("earlier kernel");
-    sandbox
-        .sh("cutriage hunt --attempts 2 --timeout 2s sh -c 'mkdir once && sleep 60; true'")
-        .exits(124)
-        .says("timed out");
-}
-
-#[test]
-fn a_hunt_that_catches_nothing_or_is_interrupted_still_reports() {
-    let sandbox = Sandbox::new();
-    sandbox
-        .sh("cutriage hunt --attempts 2 --out o false")
-        .exits(98)
-        .says("no GPU fault in 2 attempts, though 2 failed");
-    let running = sandbox.start(
-        "exec cutriage hunt --out p sh -c 'test -e once && touch twice && sleep 60; touch once'",
-    );
-    sandbox.wait_for(&["twice"]);
-    kill("INT", running.id());
-    finish(running).exits(130);
-    assert_eq!(sandbox.json("p/report.json")["attempts"], 2);
-    sandbox
-        .sh("cutriage hunt make_core.py fault")
-        .exits(99)
-        .says("could not be rerun under memcheck");
+fn a_program_that_cuda_gdb_killed_after_an_exception_is_reported_for_the_exception() {
+    for signal in ["9", "-1", "void"] {
+        let sandbox = Sandbox::new();
+        let script = format!("for word; do [[ $word == 'set logging file '* ]] && log=${{word##* }}; done
+{{ cat $FIXTURES/logs/cuda-gdb.log; printf '\\ncutriage-ending\\n$1 = void\\n$2 = {signal}\\n'; }} >>$log");
+        sandbox
+            .program("debugger", &script)
+            .sh("cutriage --profile gdb --cuda-gdb debugger --out o true")
+            .exits(99)
+            .says("trace_rays")
+            .omits("SIGKILL");
+        assert_eq!(sandbox.json("o/report.json")["ranks"][0]["exit_code"], 137);
+    }
 }

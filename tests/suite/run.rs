@@ -13,33 +13,31 @@ fn accelerate() -> String {
     )
 }
 
+/// It waits for longer than the sanitizer's default time-out when PAUSE is 11.
+const SAYS_IF_INJECTED: &str = "import os, time\nprint('injected', 'libsanitizer-collection' in open('/proc/self/maps').read())\ntime.sleep(float(os.environ['PAUSE']))\n";
+
 #[test]
 #[ignore = "needs the real tools"]
-fn accelerates_ranks_are_out_of_the_raw_sanitizers_reach_but_not_of_ours() {
-    let job = "import os, time\nprint('injected', 'libsanitizer-collection' in open('/proc/self/maps').read())\ntime.sleep(float(os.environ['PAUSE']))\n";
-    let raw = Sandbox::with_sanitizer("12.1")
-        .write("job.py", job)
-        .sh(&format!(
-            "PAUSE=11 compute-sanitizer {} job.py",
-            accelerate()
-        ));
-    assert_eq!(
-        raw.says("No attachable process found")
-            .stdout
-            .matches("False")
-            .count(),
-        2
-    );
+fn accelerates_ranks_are_out_of_the_raw_sanitizers_reach() {
+    let line = format!("PAUSE=11 compute-sanitizer {} job.py", accelerate());
+    let sandbox = Sandbox::with_sanitizer("12.1");
+    let done = sandbox
+        .write("job.py", SAYS_IF_INJECTED)
+        .sh(&line)
+        .says("No attachable process found");
+    assert_eq!(done.stdout.matches("False").count(), 2);
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn each_of_accelerates_ranks_gets_a_sanitizer() {
     for (version, pause) in [("12.1", 11), ("13.2", 0), ("13.5", 0)] {
         let sandbox = Sandbox::with_sanitizer(version);
+        let line = format!("PAUSE={pause} cutriage --out o {} job.py", accelerate());
         let done = sandbox
-            .write("job.py", job)
-            .sh(&format!(
-                "PAUSE={pause} cutriage --out o {} job.py",
-                accelerate()
-            ))
-            .exits(98);
-        let done = done
+            .write("job.py", SAYS_IF_INJECTED)
+            .sh(&line)
+            .exits(98)
             .says("no GPU is visible")
             .says(&format!("0 of 2 ranks (memcheck, CUDA {version}"))
             .omits("No attachable");
@@ -81,34 +79,55 @@ fn a_fault_on_rank_1_is_named_from_xml_text_or_both_under_one_id() {
     assert_eq!(sandbox.report("")["run"]["folder"], "both");
 }
 
+/// Runs two ranks, of which `idle` makes no CUDA call.
+fn two_ranks_with_one_idle(options: &str, idle: &str) -> Done {
+    Sandbox::with_stand_in()
+        .program("job", "[[ $RANK == $1 ]] || gpu ok")
+        .sh(&format!(
+            "cutriage {options} {} --no-python job {idle}",
+            torchrun(2)
+        ))
+}
+
 #[test]
 #[ignore = "needs the real tools"]
-fn clean_needs_every_rank_unless_the_check_was_narrowed() {
-    let sandbox = Sandbox::with_stand_in();
-    sandbox.program("job", "[[ $RANK == $1 ]] || gpu ok");
-    sandbox
-        .sh(&format!("cutriage {} --no-python job none", torchrun(2)))
+fn a_job_is_clean_when_every_rank_was_checked() {
+    two_ranks_with_one_idle("", "none")
         .exits(0)
         .says("CLEAN")
         .says("2 of 2 ranks");
-    sandbox
-        .sh(&format!("cutriage {} --no-python job 1", torchrun(2)))
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn one_unchecked_rank_makes_a_job_inconclusive() {
+    two_ranks_with_one_idle("", "1")
         .exits(98)
         .says("1 of 2 ranks")
         .says("Unchecked  rank 1:");
-    sandbox
-        .sh(&format!(
-            "cutriage --ranks 0 {} --no-python job 1",
-            torchrun(2)
-        ))
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_check_of_some_ranks_needs_only_those() {
+    two_ranks_with_one_idle("--ranks 0", "1")
         .exits(0)
         .says("covered only rank 0");
-    sandbox
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_check_of_some_kernels_says_so() {
+    Sandbox::with_stand_in()
         .sh("cutriage --kernel other gpu fault")
         .exits(0)
         .says("only kernels matching other");
-    sandbox
-        .sh("cutriage --ranks 7 gpu fault")
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_check_of_a_rank_that_the_job_lacks_is_inconclusive() {
+    two_ranks_with_one_idle("--ranks 7", "none")
         .exits(98)
         .says("does not have");
 }
@@ -122,6 +141,12 @@ fn the_programs_own_status_comes_through() {
         .sh("cutriage sh -c 'kill -SEGV $$'")
         .exits(139)
         .says("killed by SIGSEGV");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_program_that_cannot_be_started_gives_the_shells_codes() {
+    let sandbox = Sandbox::with_sanitizer("12.1");
     sandbox
         .sh("cutriage no-such-program")
         .exits(127)
@@ -133,7 +158,11 @@ fn the_programs_own_status_comes_through() {
             torchrun(1)
         ))
         .exits(127);
-    sandbox
+}
+
+#[test]
+fn a_bad_time_out_is_refused_with_an_example() {
+    Sandbox::new()
         .sh("cutriage --timeout soon true")
         .exits(125)
         .says("like 90s");
@@ -159,14 +188,34 @@ fn arguments_input_and_output_pass_through_in_odd_folders() {
                 .read("a %p dir/o 100%/ranks/tree/sanitizer.log")
                 .contains("COMPUTE-SANITIZER")
         );
-        sandbox
-            .sh("cutriage --out 'a %p dir/o 100%' true")
-            .exits(125)
-            .says("already holds another run");
-        sandbox
+    }
+}
+
+#[test]
+fn a_folder_that_holds_a_run_is_refused() {
+    Sandbox::new()
+        .sh("for _ in 1 2; do cutriage --profile coredump --out o true; done")
+        .exits(125)
+        .says("already holds another run");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_reader_that_leaves_gives_the_program_a_broken_pipe() {
+    for version in ["12.1", "13.5"] {
+        Sandbox::with_sanitizer(version)
             .sh("cutriage yes | head -1; exit ${PIPESTATUS[0]}")
             .exits(141);
     }
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn the_run_folder_is_private() {
+    Sandbox::with_stand_in()
+        .sh("cutriage --out o gpu ok 2>/dev/null; find o -perm /077 -type d")
+        .exits(0)
+        .omits("o");
 }
 
 #[test]
@@ -183,7 +232,6 @@ fn saved_output_has_the_assert_and_not_the_secret() {
     sandbox
         .sh("grep -r -e t0p-s3cret -e my-own-business o")
         .exits(1);
-    sandbox.sh("find o -perm /077 -type d").omits("o");
 }
 
 #[test]
@@ -207,6 +255,11 @@ fn profiles_the_environment_and_flags_layer_in_that_order() {
         .all(|flag| flags.contains(flag)),
         "{flags}"
     );
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn each_sanitizer_takes_each_profiles_flags() {
     for profile in ["racecheck", "initcheck", "synccheck"] {
         for version in ["12.1", "13.5"] {
             Sandbox::with_sanitizer(version)
@@ -215,17 +268,32 @@ fn profiles_the_environment_and_flags_layer_in_that_order() {
                 .says("ran");
         }
     }
-    sandbox
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_misspelt_sanitizer_flag_gets_a_suggestion() {
+    Sandbox::with_sanitizer("12.1")
         .sh("cutriage --sanitizer-arg=--paddin-g=1 true")
         .exits(125)
         .says("Did you mean `padding`?");
-    sandbox
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_typed_sanitizer_is_taken_over() {
+    Sandbox::with_sanitizer("12.1")
         .sh("cutriage compute-sanitizer --tool racecheck --xml echo --launch-timeout 5")
         .exits(98)
         .says("(racecheck,")
         .says("only the script sees it");
-    sandbox
-        .sh("cutriage --dry-run --out never torchrun a.py; ! ls never")
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_dry_run_shows_the_plan_and_makes_no_folder() {
+    Sandbox::with_sanitizer("12.1")
+        .sh("cutriage --dry-run --out never torchrun a.py && ! test -e never")
         .exits(0)
         .says("PYTHON_EXEC=")
         .says("--xml yes")
@@ -263,10 +331,6 @@ fn a_missing_or_broken_sanitizer_or_driver_is_125_with_the_fix() {
         .exits(125)
         .says("never starts the program");
     sandbox
-        .sh(&format!("CUDA_HOME={broken} cutriage true"))
-        .exits(98)
-        .says("CUDA 13.2");
-    sandbox
         .sh("TMPDIR=/nowhere cutriage true")
         .exits(125)
         .says("never started the program");
@@ -281,23 +345,33 @@ fn a_working_sanitizer_is_proved_once() {
     assert_eq!(sandbox.read("calls").len(), 2 + 3);
 }
 
-#[test]
-#[ignore = "needs the real tools"]
-fn a_failure_after_only_a_known_fault_does_not_fail_the_run() {
+/// With a report in `old` that has the fault of `gpu fault`.
+fn with_baseline() -> Sandbox {
     let sandbox = Sandbox::with_stand_in();
     sandbox
         .sh("cutriage --out old sh -c 'gpu fault; exit 1'")
         .exits(99);
     sandbox
-        .sh("cutriage --baseline old/report.json --fail-fast sh -c 'gpu fault; sleep 1; echo went on; exit 1'")
-        .exits(0)
-        .says("KNOWN")
-        .says("went on")
-        .says("not checked past");
-    sandbox
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_failure_after_only_a_known_fault_does_not_fail_the_run() {
+    with_baseline().sh("cutriage --baseline old/report.json --fail-fast sh -c 'gpu fault; sleep 1; echo went on; exit 1'").exits(0).says("KNOWN").says("went on").says("not checked past");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_new_fault_beside_a_known_one_fails_the_run() {
+    with_baseline()
         .sh("cutriage --baseline old/report.json sh -c 'gpu fault; gpu fault other'")
         .exits(99);
-    sandbox
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_known_fault_that_did_not_come_is_gone() {
+    with_baseline()
         .sh("cutriage --baseline old/report.json gpu ok")
         .exits(0)
         .says("Gone ");
@@ -348,7 +422,22 @@ fn a_known_fault_on_one_rank_does_not_excuse_another_rank() {
         ))
         .exits(99);
     sandbox.sh(&format!("{launch} AssertionError")).exits(1);
-    sandbox
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_broken_sanitizer_is_passed_over_for_a_working_one() {
+    let broken = tool("wheel-13.0/nvidia/cu13");
+    Sandbox::with_sanitizer("13.2")
+        .sh(&format!("CUDA_HOME={broken} cutriage true"))
+        .exits(98)
+        .says("CUDA 13.2");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_flag_that_narrows_the_check_is_named() {
+    Sandbox::with_stand_in()
         .sh("cutriage --sanitizer-arg=--launch-count=1 gpu ok")
         .exits(0)
         .says("covered only what --launch-count 1 leaves in");

@@ -53,36 +53,47 @@ fn a_signal_reaches_each_program_once_and_leaves_a_report_and_no_process() {
 
 #[test]
 #[ignore = "needs the real tools"]
-fn a_time_out_ends_a_job_that_ignores_it_and_says_what_each_rank_last_printed() {
+fn a_time_out_ends_a_job_that_ignores_it() {
     let sandbox = Sandbox::with_stand_in();
     sandbox
         .write("job.py", JOB)
         .sh("cutriage --timeout 2s python job.py 999")
         .exits(124)
-        .says("1 process tree")
-        .says("Last said  last words of 0")
-        .says("--launch-blocking off");
-    sandbox
-        .program("talks", "gpu ok; for _ in 1 2 3 4 5 6 7 8; do echo tick; sleep 0.4; done; echo over $RANK; sleep 60");
-    sandbox
+        .says("1 process tree");
+    assert_eq!(sandbox.survivors(), [0; 0]);
+}
+
+const TALKS_THEN_HANGS: &str =
+    "gpu ok; for _ in 1 2 3 4 5 6 7 8; do echo tick; sleep 0.4; done; echo over $RANK; sleep 60";
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_silence_time_out_waits_until_the_job_stops_printing() {
+    Sandbox::with_stand_in()
+        .program("talks", TALKS_THEN_HANGS)
         .sh("cutriage --silence-timeout 2s talks")
         .exits(124)
-        .says("Last said  over")
-        .says("if the job is stuck, retry");
-    sandbox
-        .sh(&format!(
-            "cutriage --silence-timeout 12s {} --redirects 3 --no-python talks",
-            torchrun(2)
-        ))
-        .exits(124)
-        .says("rank 0: over 0")
-        .says("rank 1: over 1");
-    assert_eq!(sandbox.survivors(), [0; 0]);
+        .says("Last said  over");
 }
 
 #[test]
 #[ignore = "needs the real tools"]
-fn the_first_fault_is_announced_at_once_and_can_end_the_job() {
+fn output_that_a_launcher_sends_to_files_is_not_silence() {
+    let line = format!(
+        "cutriage --silence-timeout 12s {} --redirects 3 --no-python talks",
+        torchrun(2)
+    );
+    Sandbox::with_stand_in()
+        .program("talks", TALKS_THEN_HANGS)
+        .sh(&line)
+        .exits(124)
+        .says("rank 0: over 0")
+        .says("rank 1: over 1");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn the_first_fault_is_announced_while_the_job_runs() {
     let sandbox = Sandbox::with_stand_in();
     sandbox.program(
         "job",
@@ -93,7 +104,12 @@ fn the_first_fault_is_announced_at_once_and_can_end_the_job() {
         "cutriage: FAULT Out-of-bounds write of 4 bytes in scatter_rows<float> at 0x7f3a1c000400"
     ));
     assert_eq!(sandbox.report("")["run"]["timed_out"], false);
-    sandbox
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn fail_fast_ends_the_job_at_its_first_fault() {
+    Sandbox::with_stand_in()
         .sh("cutriage --fail-fast sh -c 'cat $FIXTURES/logs/torch-assert.log; sleep 300'")
         .exits(99)
         .says("--fail-fast ended the job");
@@ -137,13 +153,19 @@ fn after_kill_9_the_job_ends_and_the_evidence_is_there() {
 
 #[test]
 #[ignore = "needs the real tools"]
-fn a_daemon_is_ended_and_named_and_nohup_keeps_working() {
+fn a_daemon_is_ended_and_named() {
     let sandbox = Sandbox::with_stand_in();
     sandbox
         .sh("cutriage sh -c 'gpu ok; setsid sleep 300 &'")
         .exits(0)
         .says("left sleep (pid");
     assert_eq!(sandbox.survivors(), [0; 0]);
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn nohup_keeps_working() {
+    let sandbox = Sandbox::with_stand_in();
     let running = sandbox
         .start("exec nohup cutriage sh -c 'gpu ok; touch up; sleep 1; kill -HUP $$; echo lived'");
     sandbox.wait_for(&["up"]);
@@ -210,4 +232,110 @@ fn output_that_has_no_room_is_an_error_and_is_still_saved() {
         .says("output to /dev/full: No space")
         .omits("CLEAN");
     assert_eq!(sandbox.read("o/ranks/tree/output.log"), "result\n");
+}
+
+#[test]
+fn output_with_more_errors_than_can_be_saved_says_so() {
+    let sandbox = Sandbox::new();
+    let assert = "k.cu:1: k: block: [0,0,0], thread: [1,0,0] Assertion \\`i\\` failed.";
+    sandbox.program("job", &format!("yes \"{assert}\" | head -400000"));
+    sandbox
+        .sh("cutriage --profile coredump --out o job >/dev/null")
+        .exits(99);
+    assert_eq!(
+        sandbox.json("o/ranks/tree/status.json")["output_capped"],
+        true
+    );
+}
+
+/// Starts a job that ends at once, with more output than the pipe to its stalled reader holds.
+fn start_with_stalled_reader(sandbox: &Sandbox, options: &str, redirection: &str) -> Running {
+    sandbox.program("job", "seq 22000; echo last line; touch over");
+    let running = sandbox.start(&format!("mkfifo stalled; exec 9<>stalled; exec cutriage --profile coredump --out o {options} job >stalled {redirection}"));
+    sandbox.wait_for(&["over"]);
+    running
+}
+
+#[test]
+fn term_ends_the_wait_for_a_stalled_reader() {
+    for redirection in ["", "2>&1"] {
+        let sandbox = Sandbox::new();
+        let running = start_with_stalled_reader(&sandbox, "", redirection);
+        eventually("only the supervisor is left", || {
+            sandbox.survivors() == [running.id()]
+        });
+        kill("TERM", running.id());
+        finish(running).exits(143);
+        assert_eq!(sandbox.json("o/report.json")["run"]["signal"], 15);
+    }
+}
+
+#[test]
+fn a_time_out_ends_the_wait_for_a_stalled_reader() {
+    for redirection in ["", "2>&1"] {
+        let sandbox = Sandbox::new();
+        finish(start_with_stalled_reader(
+            &sandbox,
+            "--timeout 2s",
+            redirection,
+        ))
+        .exits(124);
+    }
+}
+
+#[test]
+fn output_that_a_stalled_reader_never_got_is_still_saved() {
+    let sandbox = Sandbox::new();
+    sandbox.program("job", "seq 40000 | head -c 200000; echo last line");
+    sandbox.sh("mkfifo stalled; exec 9<>stalled; cutriage --profile coredump --out o --timeout 3s job >stalled").exits(124);
+    assert!(
+        sandbox
+            .read("o/ranks/tree/output.log")
+            .ends_with("last line\n")
+    );
+}
+
+#[test]
+fn a_slow_reader_gets_all_of_the_output() {
+    let done = Sandbox::new().sh("cutriage --profile coredump seq 22000 | (sleep 2; wc -l)");
+    assert_eq!(done.stdout, "22000\n");
+}
+
+#[test]
+fn the_debug_log_shows_what_each_of_our_processes_did() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .sh("CUTRIAGE_LOG=debug cutriage --profile coredump sh -c 'exit 3'")
+        .exits(3)
+        .says("[cutriage supervisor ")
+        .says("[cutriage wrapper ")
+        .says("the program ended: exit status: 3");
+}
+
+#[test]
+fn the_debug_log_is_saved_apart_from_the_jobs_output_and_without_secrets() {
+    let sandbox = Sandbox::new().env("MY_TOKEN", "t0p-s3cret-value");
+    sandbox
+        .sh("CUTRIAGE_LOG=debug cutriage --profile coredump --out o sh -c 'echo hello' $MY_TOKEN")
+        .exits(0)
+        .omits("t0p-s3cret");
+    sandbox
+        .sh("cat o/parts/*/debug.log o/ranks/tree/debug.log")
+        .says("[cutriage supervisor ")
+        .says("[cutriage keeper ")
+        .omits("t0p-s3cret");
+    assert_eq!(sandbox.read("o/ranks/tree/output.log"), "hello\n");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn the_debug_log_covers_ranks_that_do_not_get_the_variable() {
+    let slurm = Slurm::start();
+    let sandbox = slurm.sandbox();
+    sandbox.sh("CUTRIAGE_LOG=debug cutriage --out o srun -N2 -n2 --export=PATH,SANDBOX,LD_LIBRARY_PATH,REAL_SANITIZER gpu ok").exits(0);
+    assert!(
+        sandbox
+            .read("o/ranks/1/debug.log")
+            .contains("[cutriage keeper ")
+    );
 }

@@ -8,6 +8,7 @@ into the job: a failure becomes a note in the rank's folder.
 import os
 import sys
 
+from cutriage_hook.clusters import watch_clusters
 from cutriage_hook.imports import after_import, watch_imports
 from cutriage_hook.notes import attempt, note, rank_folder
 
@@ -24,8 +25,17 @@ def start() -> None:
     _started = True
     watch_imports()
     note("loaded", ".".join(str(part) for part in sys.version_info[:3]))
+    attempt("empty variables", _restore_empty_variables)
+    attempt("clusters", watch_clusters)
     if os.environ.get("CUTRIAGE_PROBE"):
         attempt("probe", _start_probe)
+
+
+def _restore_empty_variables() -> None:
+    """The sanitizer drops them at every exec, so one shell script in between would lose them."""
+    for name in os.environ.get("CUTRIAGE_EMPTY", "").split("="):
+        if name:
+            os.environ.setdefault(name, "")
 
 
 def _start_probe() -> None:

@@ -1,260 +1,359 @@
 //! The wrapper's loop while its rank runs.
 
-use super::Rank;
+use super::log_tail::LogTail;
+use super::state::WrappedRank;
 use crate::os::{self, process};
+use crate::python::notes::{self, HookEvent};
 use crate::rundir::{self, Engine, RankRequest};
 use crate::supervise::events::{ENDING, Event, Events};
-use crate::supervise::link::{Heard, Link, News};
+use crate::supervise::link::{KeeperMessage, KeeperSocket, LinkEvent, WrapperMessage};
 use crate::supervise::relay::Relay;
-use crate::supervise::{debugger, dumps};
-use crate::{ingest, text};
+use crate::supervise::{debug_log, debugger, dumps};
+use crate::text;
 use anyhow::{Result, bail};
-use std::io::Write;
-use std::os::unix::fs::FileExt;
+use std::collections::BTreeSet;
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
 use std::process::ExitStatus;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
+use tracing::debug;
 
 const TICK: Duration = Duration::from_millis(100);
 /// After we end the program ourselves, before we kill it.
 const GRACE: Duration = Duration::from_secs(3);
 /// For the sanitizer to write its report, once the program and all that it started are gone.
 const WRITING: Duration = Duration::from_secs(120);
+/// The keeper's last words may arrive just after the tool's end.
+const LAST_WORDS: Duration = Duration::from_millis(500);
+/// How long the last output of a rank that must end waits for a reader that is not reading.
+const LAST_OUTPUT: Duration = Duration::from_secs(1);
 const DUMP_START: Duration = Duration::from_secs(3);
+const MOST_ESCAPES: usize = 8;
 
-/// Reads what a tool adds to its log.
-struct Tail {
-    path: PathBuf,
-    offset: u64,
+#[derive(Clone, Copy)]
+struct DumpRequest {
+    asked_at: Instant,
+    /// How many processes heard it.
+    listeners: usize,
 }
 
-impl Tail {
-    /// When the log gained a fault, if it has since the last call.
-    fn fault(&mut self) -> Option<f64> {
-        let file = std::fs::File::open(&self.path).ok()?;
-        let about = file
-            .metadata()
-            .ok()
-            .filter(|about| about.len() != self.offset)?;
-        self.offset = if about.len() < self.offset {
-            0
-        } else {
-            self.offset
-        };
-        let mut bytes = vec![0; (about.len() - self.offset).min(4 << 20) as usize];
-        let length = file.read_at(&mut bytes, self.offset).ok()?;
-        let whole = memchr::memrchr(b'\n', &bytes[..length])
-            .map_or(if length > 1 << 20 { length } else { 0 }, |at| at + 1);
-        self.offset += whole as u64;
-        ingest::starts_fault(&bytes[..whole])
-            .then(|| os::epoch_seconds(about.modified().unwrap_or(SystemTime::now())))
-    }
-}
-
-#[derive(Default)]
-struct Watch {
-    link: Option<Link>,
-    /// Signals that came before the keeper did.
-    waiting: Vec<i32>,
-    keeper_left: Option<Instant>,
-    tool_left: Option<Instant>,
-    kill_at: Option<Instant>,
-    /// When we asked for dumps, and how many processes heard.
-    dump_asked: Option<(Instant, usize)>,
+pub struct RankWatch<'a, 'plan> {
+    rank: &'a mut WrappedRank<'plan>,
+    /// The sanitizer, the debugger or the keeper itself.
+    tool: u32,
+    events: &'a Events<LinkEvent<KeeperMessage>>,
+    relay: &'a mut Relay,
+    log: LogTail,
     xml_size: u64,
+    keeper: Option<KeeperSocket>,
+    /// Signals that came before the keeper did.
+    early_signals: Vec<i32>,
+    keeper_left_at: Option<Instant>,
+    tool_left_at: Option<Instant>,
+    kill_at: Option<Instant>,
+    dump_request: Option<DumpRequest>,
+    supervisor_is_here: bool,
+    status_is_unsaved: bool,
+    joined_clusters: BTreeSet<String>,
+    own_clusters: BTreeSet<String>,
 }
 
-impl Rank<'_> {
-    /// Returns when `tool`, which is the sanitizer, the debugger or the keeper itself, has ended.
-    pub(super) fn watch(
-        &mut self,
+impl<'a, 'plan> RankWatch<'a, 'plan> {
+    pub fn new(
+        rank: &'a mut WrappedRank<'plan>,
         tool: u32,
-        events: &Events<Heard<News>>,
-        relay: &Relay,
-    ) -> Result<()> {
-        let log = if self.runs_under(Engine::Gdb) {
+        events: &'a Events<LinkEvent<KeeperMessage>>,
+        relay: &'a mut Relay,
+    ) -> Self {
+        let log_name = if rank.runs_under(Engine::Gdb) {
             rundir::GDB_LOG
         } else {
             rundir::SANITIZER_LOG
         };
-        let (mut watch, mut tail) = (
-            Watch::default(),
-            Tail {
-                path: self.folder.join(log),
-                offset: 0,
-            },
-        );
-        let supervisor = self
-            .plan
-            .supervisor
-            .as_ref()
-            .filter(|supervisor| supervisor.is_here());
-        let (mut next_tick, mut changed, mut saved) = (Instant::now() + TICK, true, Ok(()));
-        // The keeper's last words may arrive just after the tool's end.
-        while watch
-            .tool_left
-            .is_none_or(|left| watch.keeper_left.is_none() && left.elapsed() < 5 * TICK)
+        let supervisor = rank.plan.supervisor.as_ref();
+        RankWatch {
+            log: LogTail::new(rank.folder.join(log_name)),
+            supervisor_is_here: supervisor.is_some_and(|supervisor| supervisor.is_here()),
+            rank,
+            tool,
+            events,
+            relay,
+            xml_size: 0,
+            keeper: None,
+            early_signals: Vec::new(),
+            keeper_left_at: None,
+            tool_left_at: None,
+            kill_at: None,
+            dump_request: None,
+            status_is_unsaved: true,
+            joined_clusters: BTreeSet::new(),
+            own_clusters: BTreeSet::new(),
+        }
+    }
+
+    pub fn until_tool_ends(&mut self) -> Result<()> {
+        let mut next_tick = Instant::now() + TICK;
+        // A status that cannot be saved is no reason to stop watching.
+        let mut saved = Ok(());
+        while !self.is_over() {
+            let patience = next_tick.saturating_duration_since(Instant::now());
+            if let Some(event) = self.events.next(patience) {
+                self.handle(event);
+            }
+            if Instant::now() >= next_tick {
+                next_tick = Instant::now() + TICK;
+                saved = saved.and(self.tick());
+            }
+        }
+        self.rank.note_fault(self.log.new_fault());
+        self.note_joined_clusters();
+        saved.and(self.settle_exit_status())
+    }
+
+    /// The reader of our output may take as long as it likes, until someone wants the rank gone.
+    pub fn pass_on_last_output(&mut self) {
+        self.relay.close();
+        while !self.rank.status.told_to_end {
+            if self.relay.has_drained(TICK) {
+                return;
+            }
+            let was_signalled = matches!(
+                self.events.next(Duration::ZERO),
+                Some(Event::Signal { number, .. }) if ENDING.contains(&number)
+            );
+            if was_signalled || self.signal_to_end_with(self.request()).is_some() {
+                break;
+            }
+        }
+        if !self.relay.has_drained(LAST_OUTPUT) {
+            debug!("the reader of our output has stalled; the rest is only saved");
+        }
+    }
+
+    fn is_over(&self) -> bool {
+        match self.tool_left_at {
+            Some(at) => self.keeper_left_at.is_some() || at.elapsed() > LAST_WORDS,
+            None => false,
+        }
+    }
+
+    fn handle(&mut self, event: Event<LinkEvent<KeeperMessage>>) {
+        match event {
+            Event::Exited(_, status) => {
+                debug!("the tool ended: {status}");
+                self.tool_left_at = Some(Instant::now());
+            }
+            Event::Signal { number, .. } if number == libc::SIGWINCH => self.relay.resize(),
+            Event::Signal { number, .. } => {
+                debug!("got {}", os::signal_name(number));
+                self.forward(number);
+            }
+            Event::Other(LinkEvent::Connected(keeper)) => {
+                debug!("the keeper has connected");
+                for signal in self.early_signals.drain(..) {
+                    keeper.send(&WrapperMessage::Signal(signal));
+                }
+                self.keeper = Some(keeper);
+            }
+            Event::Other(LinkEvent::Message(message)) => self.handle_message(message),
+            Event::Other(LinkEvent::Closed) => {
+                debug!("the keeper has left");
+                self.keeper_left_at = Some(Instant::now());
+            }
+        }
+    }
+
+    fn handle_message(&mut self, message: KeeperMessage) {
+        self.status_is_unsaved = true;
+        let status = &mut self.rank.status;
+        match message {
+            KeeperMessage::Injected(injected) => status.injected = injected,
+            KeeperMessage::NotStarted { code, message } => {
+                status.exit_code = Some(code);
+                status.not_started = Some(message);
+            }
+            KeeperMessage::Process(pid) => self.rank.pids.push(pid),
+            KeeperMessage::Python(path) => self.rank.note_python(&path),
+            KeeperMessage::Escaped(process) => {
+                if status.escaped.len() < MOST_ESCAPES {
+                    status.escaped.push(process);
+                }
+            }
+            KeeperMessage::JoinedCluster(name) => {
+                self.joined_clusters.insert(name);
+            }
+            KeeperMessage::OwnsCluster(name) => {
+                self.own_clusters.insert(name);
+            }
+            KeeperMessage::Exited(raw) => self.rank.note_exit(ExitStatus::from_raw(raw)),
+            KeeperMessage::Leftovers(leftovers) => {
+                // A program that was told to end had no time to end its own children.
+                if !status.told_to_end {
+                    status.leftovers = leftovers.all;
+                    status.cut_off = leftovers.cut_off;
+                }
+            }
+            KeeperMessage::DebugLine(line) => debug_log::add_line(&line),
+        }
+    }
+
+    fn tick(&mut self) -> Result<()> {
+        let fault_at = self.log.new_fault().or(self.relay.take_fault());
+        if fault_at.is_some() && self.rank.status.first_fault_at.is_none() {
+            debug!("the rank has shown a fault");
+            self.rank.note_fault(fault_at);
+            self.status_is_unsaved = true;
+        }
+        self.obey_supervisor();
+        let mut saved = Ok(());
+        if self.status_is_unsaved {
+            self.status_is_unsaved = false;
+            saved = self.rank.save();
+        }
+        if self.xml_has_changed() || fault_at.is_some() {
+            self.rank.part.raise_alert();
+        }
+        if self.keeper_left_at.is_some_and(|at| at.elapsed() > WRITING) {
+            process::signal_group(self.tool, libc::SIGKILL);
+        }
+        saved
+    }
+
+    fn xml_has_changed(&mut self) -> bool {
+        let before = self.xml_size;
+        if let Ok(about) = self.rank.folder.join(rundir::SANITIZER_XML).metadata() {
+            self.xml_size = about.len();
+        }
+        self.xml_size != before
+    }
+
+    fn forward(&mut self, signal: i32) {
+        if ENDING.contains(&signal) && !self.rank.status.told_to_end {
+            self.rank.status.told_to_end = true;
+            self.status_is_unsaved = true;
+        }
+        if let Some(keeper) = &self.keeper {
+            keeper.send(&WrapperMessage::Signal(signal));
+        } else if self.rank.runs_under(Engine::Gdb) {
+            self.forward_past_debugger(signal);
+        } else {
+            self.early_signals.push(signal);
+        }
+    }
+
+    fn forward_past_debugger(&self, signal: i32) {
+        let mut programs = process::descendants(self.tool);
+        programs.retain(|process| process.parent == self.tool);
+        process::signal_all(&programs, signal);
+        if programs.is_empty() && self.rank.status.told_to_end && self.tool_left_at.is_none() {
+            process::signal(self.tool, libc::SIGTERM);
+        }
+    }
+
+    fn request(&self) -> Option<RankRequest> {
+        let plan = self.rank.plan;
+        if plan.spans_nodes || plan.engine == Engine::Coredump {
+            self.rank.part.request()
+        } else {
+            None
+        }
+    }
+
+    /// The signal to end the rank with, if the supervisor asks for that or has died.
+    fn signal_to_end_with(&self, request: Option<RankRequest>) -> Option<i32> {
+        if let Some(RankRequest::End(signal)) = request {
+            return Some(signal);
+        }
+        match &self.rank.plan.supervisor {
+            Some(supervisor) if self.supervisor_is_here && !supervisor.is_alive() => {
+                Some(libc::SIGTERM)
+            }
+            _ => None,
+        }
+    }
+
+    fn obey_supervisor(&mut self) {
+        let request = self.request();
+        if let Some(signal) = self.signal_to_end_with(request)
+            && self.kill_at.is_none()
         {
-            match events.next(next_tick.saturating_duration_since(Instant::now())) {
-                Some(Event::Exited(..)) => watch.tool_left = Some(Instant::now()),
-                Some(Event::Signal {
-                    number: libc::SIGWINCH,
-                    ..
-                }) => relay.resize(),
-                Some(Event::Signal { number, .. }) => self.forward(number, tool, &mut watch),
-                Some(Event::Other(Heard::Connected(link))) => {
-                    watch
-                        .waiting
-                        .drain(..)
-                        .for_each(|signal| link.send(&signal));
-                    watch.link = Some(link);
-                }
-                Some(Event::Other(Heard::Said(news))) => {
-                    self.hear(news);
-                    changed = true;
-                }
-                Some(Event::Other(Heard::Closed)) => watch.keeper_left = Some(Instant::now()),
-                None => {}
-            }
-            if Instant::now() < next_tick {
-                continue;
-            }
-            next_tick = Instant::now() + TICK;
-            let fault = tail.fault().or(relay.take_fault());
-            let xml_size = self
-                .folder
-                .join(rundir::SANITIZER_XML)
-                .metadata()
-                .map_or(0, |about| about.len());
-            changed |= fault.is_some() && self.status.first_fault_at.is_none();
-            self.status.first_fault_at = self.status.first_fault_at.or(fault);
-            changed |= self.obey(
-                supervisor.is_some_and(|supervisor| !supervisor.is_alive()),
-                tool,
-                &mut watch,
-            );
-            if std::mem::take(&mut changed) {
-                saved = saved.and(self.save());
-            }
-            if fault.is_some() || std::mem::replace(&mut watch.xml_size, xml_size) != xml_size {
-                let _ = rundir::append(&self.part.folder.join(rundir::ALERTS))
-                    .and_then(|mut alerts| alerts.write_all(b"!"));
-            }
-            if watch
-                .keeper_left
-                .is_some_and(|left| left.elapsed() > WRITING)
-            {
-                process::signal_group(tool, libc::SIGKILL);
+            debug!(?request, "the supervisor has asked for an end, or has died");
+            self.kill_at = Some(Instant::now() + GRACE);
+            if !self.rank.status.told_to_end {
+                self.forward(signal);
             }
         }
-        self.status.first_fault_at = self.status.first_fault_at.or(tail.fault());
-        saved.and(self.conclude(&watch, &tail))
-    }
-
-    fn hear(&mut self, news: News) {
-        match news {
-            News::Injected(injected) => self.status.injected = injected,
-            News::NotStarted { code, message } => {
-                (self.status.exit_code, self.status.not_started) = (Some(code), Some(message))
-            }
-            News::Process(pid) => self.pids.push(pid),
-            News::Python(path) => self.note_python(Some(path)),
-            News::Escaped(process) => self
-                .status
-                .escaped
-                .extend((self.status.escaped.len() < 8).then_some(process)),
-            News::Exited(status) => self.note_exit(ExitStatus::from_raw(status)),
-            News::Leftovers(processes) => {
-                self.status.leftovers = if self.ended { Vec::new() } else { processes }
-            }
+        if self.kill_at.is_some_and(|at| Instant::now() > at) {
+            self.forward(libc::SIGKILL);
+        }
+        if request == Some(RankRequest::Dump) && !self.rank.status.dump_answered {
+            self.ask_for_dumps();
         }
     }
 
-    fn forward(&mut self, signal: i32, tool: u32, watch: &mut Watch) {
-        self.ended |= ENDING.contains(&signal);
-        if let Some(link) = &watch.link {
-            link.send(&signal);
-        } else if self.runs_under(Engine::Gdb) {
-            let programs: Vec<_> = process::descendants(tool)
-                .into_iter()
-                .filter(|child| child.parent == tool)
-                .collect();
-            process::signal_all(&programs, signal);
-            process::signal_all(
-                process::Process::read(tool)
-                    .iter()
-                    .filter(|_| programs.is_empty() && self.ended),
-                libc::SIGTERM,
-            );
-        } else {
-            watch.waiting.push(signal);
+    fn ask_for_dumps(&mut self) {
+        let folder = &self.rank.folder;
+        let request = *self.dump_request.get_or_insert_with(|| DumpRequest {
+            asked_at: Instant::now(),
+            listeners: dumps::request(folder),
+        });
+        let dumps = rundir::dumps(folder).len();
+        if dumps >= request.listeners || request.asked_at.elapsed() > DUMP_START {
+            debug!(dumps, request.listeners, "asked for core dumps");
+            self.rank.status.dump_answered = true;
+            self.status_is_unsaved = true;
         }
     }
 
-    /// Does what the supervisor asks, or ends the rank if the supervisor has died. Returns whether the status changed.
-    fn obey(&mut self, orphaned: bool, tool: u32, watch: &mut Watch) -> bool {
-        let takes_requests = self.plan.spans_nodes || self.plan.engine == Engine::Coredump;
-        // Opening the folder makes an NFS client look again for a file that it had found missing.
-        let request = takes_requests
-            .then(|| {
-                std::fs::read_dir(&self.part.folder)
-                    .ok()
-                    .and(rundir::read_json(&self.part.folder.join(rundir::REQUEST)).ok())
-            })
-            .flatten();
-        let ending = if let Some(RankRequest::End(signal)) = request {
-            Some(signal)
-        } else {
-            orphaned.then_some(libc::SIGTERM)
-        };
-        if let Some(signal) = ending.filter(|_| watch.kill_at.is_none()) {
-            watch.kill_at = Some(Instant::now() + GRACE);
-            if !self.ended {
-                self.forward(signal, tool, watch);
+    /// A cluster that the job did not start does its work out of the sanitizer's sight.
+    fn note_joined_clusters(&mut self) {
+        if !self.rank.runs_under(Engine::Sanitizer) {
+            return;
+        }
+        for note in notes::read(&self.rank.folder) {
+            if note.event == HookEvent::JoinedCluster {
+                self.joined_clusters.insert(note.detail);
             }
         }
-        if watch.kill_at.is_some_and(|at| Instant::now() > at) {
-            self.forward(libc::SIGKILL, tool, watch);
+        for name in self.joined_clusters.difference(&self.own_clusters) {
+            debug!("the job joined a running {name} cluster");
+            let escaped = &mut self.rank.status.escaped;
+            escaped.push(format!("the {name} cluster that it joined"));
         }
-        if request != Some(RankRequest::Dump) || self.status.dump_answered {
-            return false;
-        }
-        let (asked, listening) = *watch
-            .dump_asked
-            .get_or_insert_with(|| (Instant::now(), dumps::request(&self.folder)));
-        self.status.dump_answered =
-            rundir::dumps(&self.folder).len() >= listening || asked.elapsed() > DUMP_START;
-        self.status.dump_answered
     }
 
     /// Settles the program's status where the keeper did not give it.
-    fn conclude(&mut self, watch: &Watch, tail: &Tail) -> Result<()> {
-        if self.status.exit_code.is_some() {
+    fn settle_exit_status(&mut self) -> Result<()> {
+        if self.rank.status.exit_code.is_some() {
             return Ok(());
         }
-        let log = std::fs::read(&tail.path).unwrap_or_default();
+        let log = std::fs::read(&self.log.path).unwrap_or_default();
         let log = String::from_utf8_lossy(&log);
+        let is_debugged = self.rank.runs_under(Engine::Gdb);
+        // cuda-gdb kills a program that has had a GPU exception, and then may have no status for it.
+        let was_killed = self.keeper.is_some()
+            || self.rank.status.told_to_end
+            || (is_debugged && self.rank.status.first_fault_at.is_some());
         let status = match debugger::status_in(&log) {
             Some(status) => status,
-            None if watch.link.is_some() || self.ended => ExitStatus::from_raw(libc::SIGKILL),
-            None if self.runs_under(Engine::Gdb) => bail!(
+            None if was_killed => ExitStatus::from_raw(libc::SIGKILL),
+            None if is_debugged => bail!(
                 "cuda-gdb ended before the program did. Its log is {}; `cutriage doctor` checks it",
-                tail.path.display()
+                self.log.path.display()
             ),
-            None => {
-                let last = log
-                    .lines()
-                    .rfind(|line| !line.trim().is_empty())
-                    .map(|line| format!(" (\"{}\")", text::clip(line, 200)));
-                bail!(
-                    "the sanitizer never started the program on {}{}. Its own message is above; `cutriage doctor` checks the install",
-                    self.status.host,
-                    last.unwrap_or_default()
-                )
-            }
+            None => bail!(
+                "the sanitizer never started the program on {}{}. Its own message is above; `cutriage doctor` checks the install",
+                self.rank.status.host,
+                quoted_last_line(&log)
+            ),
         };
-        self.note_exit(status);
+        self.rank.note_exit(status);
         Ok(())
+    }
+}
+
+fn quoted_last_line(log: &str) -> String {
+    match log.lines().rfind(|line| !line.trim().is_empty()) {
+        Some(line) => format!(" (\"{}\")", text::clip(line, 200)),
+        None => String::new(),
     }
 }

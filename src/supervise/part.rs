@@ -1,0 +1,100 @@
+//! The folder of one cutriage process's share of a job: its plan, and what it asks of its ranks.
+
+use crate::rundir::{self, Plan, RankRequest, Status};
+use crate::{os, text};
+use anyhow::Result;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+#[derive(Clone)]
+pub struct PartFolder {
+    pub folder: PathBuf,
+}
+
+/// A rank whose wrapper has started.
+pub struct StartedRank {
+    pub folder: PathBuf,
+    pub status: Status,
+}
+
+impl StartedRank {
+    /// Of a rank on another machine, we know only what it has saved.
+    pub fn may_be_running(&self) -> bool {
+        let wrapper_has_died = match &self.status.wrapper {
+            Some(wrapper) => wrapper.is_here() && !wrapper.is_alive(),
+            None => false,
+        };
+        self.status.exit_code.is_none() && !self.status.finished && !wrapper_has_died
+    }
+}
+
+impl PartFolder {
+    pub fn create(run_folder: &Path, plan: &Plan) -> Result<PartFolder> {
+        let name = text::digest([
+            os::host_name(),
+            std::process::id().to_string(),
+            jiff::Timestamp::now().to_string(),
+        ]);
+        let folder = rundir::make_fresh(&run_folder.join(rundir::PARTS), &name)?;
+        rundir::write_json(&folder.join(rundir::PLAN), plan)?;
+        Ok(PartFolder { folder })
+    }
+
+    pub fn name(&self) -> String {
+        rundir::name_of(&self.folder)
+    }
+
+    pub fn run_folder(&self) -> &Path {
+        self.folder.ancestors().nth(2).unwrap_or(&self.folder)
+    }
+
+    /// The ranks that this part has started so far.
+    pub(super) fn ranks(&self) -> Vec<StartedRank> {
+        let name = self.name();
+        let mut ranks = Vec::new();
+        for folder in rundir::list(&self.run_folder().join(rundir::RANKS)) {
+            if let Ok(status) = rundir::read_json::<Status>(&folder.join(rundir::STATUS))
+                && status.part == name
+            {
+                ranks.push(StartedRank { folder, status });
+            }
+        }
+        ranks
+    }
+
+    pub(super) fn ask_ranks(&self, request: RankRequest) {
+        tracing::debug!(?request, "asking the ranks");
+        // On a full disk the signals still end the job.
+        let _ = rundir::write_json(&self.folder.join(rundir::REQUEST), &request);
+    }
+
+    /// What the supervisor has asked of its ranks.
+    pub(super) fn request(&self) -> Option<RankRequest> {
+        // Opening the folder makes an NFS client look again for a file that it had found missing.
+        std::fs::read_dir(&self.folder).ok()?;
+        rundir::read_json(&self.folder.join(rundir::REQUEST)).ok()
+    }
+
+    /// Tells the supervisor that a rank may have a new fault.
+    pub(super) fn raise_alert(&self) {
+        if let Ok(mut alerts) = rundir::append(&self.folder.join(rundir::ALERTS)) {
+            let _ = alerts.write_all(b"!");
+        }
+    }
+
+    pub(super) fn alerts_raised(&self) -> u64 {
+        // Opening the file makes an NFS client ask for its size again.
+        let alerts = std::fs::File::open(self.folder.join(rundir::ALERTS));
+        match alerts.and_then(|alerts| alerts.metadata()) {
+            Ok(about) => about.len(),
+            Err(_) => 0,
+        }
+    }
+
+    /// Removes the files that mean something only while the job runs.
+    pub(super) fn remove_messages(&self) {
+        for name in [rundir::ALERTS, rundir::REQUEST] {
+            let _ = std::fs::remove_file(self.folder.join(name));
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! The variables that one rank is started with.
+
+use super::state::WrappedRank;
+use crate::model::Setting;
+use crate::plan::{self, PART_VARIABLE};
+use crate::python;
+use crate::rundir::Engine;
+use crate::supervise::{debug_log, dumps};
+use anyhow::Result;
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
+
+/// Set for everything that runs inside a rank.
+pub const FOLDER_VARIABLE: &str = "CUTRIAGE_RANK_FOLDER";
+const PYTHON_EXEC: &str = "PYTHON_EXEC";
+
+/// How a rank's environment differs from the wrapper's.
+#[derive(Default)]
+pub struct VariableChanges {
+    /// A variable with no value is unset.
+    changes: BTreeMap<OsString, Option<OsString>>,
+    /// The Python hook's folder, by a name that can go in a PYTHONPATH.
+    pub hook_folder: Option<PathBuf>,
+}
+
+impl VariableChanges {
+    pub fn set(&mut self, name: &str, value: impl AsRef<OsStr>) {
+        self.changes
+            .insert(name.into(), Some(value.as_ref().to_owned()));
+    }
+
+    fn unset(&mut self, name: &str) {
+        self.changes.insert(name.into(), None);
+    }
+
+    fn add_setting(&mut self, setting: &Setting) {
+        if setting.value.is_empty() {
+            self.unset(&setting.name);
+        } else {
+            self.set(&setting.name, &setting.value);
+        }
+    }
+
+    /// The names that the rank inherits with an empty value.
+    pub fn inherited_empty(&self) -> Vec<OsString> {
+        let mut names = Vec::new();
+        for (name, value) in std::env::vars_os() {
+            if value.is_empty() && !self.changes.contains_key(&name) {
+                names.push(name);
+            }
+        }
+        names
+    }
+
+    pub fn apply(&self, mut command: duct::Expression) -> duct::Expression {
+        for (name, value) in &self.changes {
+            command = match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        command
+    }
+}
+
+/// Also notes the profile's settings in the rank's status.
+pub fn for_rank(rank: &mut WrappedRank) -> Result<VariableChanges> {
+    let mut variables = VariableChanges::default();
+    for mut setting in profile_settings(rank) {
+        variables.add_setting(&setting);
+        setting.value = rank.secrets.mask_text(&setting.value);
+        tracing::debug!("setting {}={}", setting.name, setting.value);
+        rank.status.settings.push(setting);
+    }
+    if rank.runs_under(Engine::Coredump) {
+        for setting in dumps::settings(&rank.folder) {
+            variables.add_setting(&setting);
+        }
+    }
+    // Our PYTHON_EXEC is for the launcher. A torchrun that the rank starts must get the user's.
+    if std::env::var_os(PART_VARIABLE).is_some() {
+        variables.unset(PART_VARIABLE);
+        match &rank.plan.python_exec {
+            Some(users) => variables.set(PYTHON_EXEC, users),
+            None => variables.unset(PYTHON_EXEC),
+        }
+    }
+    if rank.plan.python_hook {
+        add_python_hook(rank, &mut variables)?;
+    }
+    if debug_log::is_on() {
+        variables.set(debug_log::VARIABLE, "debug");
+    }
+    variables.set(FOLDER_VARIABLE, &rank.folder);
+    Ok(variables)
+}
+
+fn profile_settings(rank: &WrappedRank) -> Vec<Setting> {
+    // A rank that --ranks leaves out still has to be patient with the slowed ones.
+    if !rank.is_selected() && rank.plan.engine != Engine::Sanitizer {
+        return Vec::new();
+    }
+    let mut settings = Vec::new();
+    for variable in &rank.plan.variables {
+        let current = std::env::var_os(&variable.name);
+        let current = current.as_deref().map(OsStr::to_string_lossy);
+        settings.extend(plan::setting(
+            variable,
+            current.as_deref(),
+            &rank.status.place,
+        ));
+    }
+    settings
+}
+
+fn add_python_hook(rank: &WrappedRank, variables: &mut VariableChanges) -> Result<()> {
+    let mut folder = python::install(rank.part.run_folder())?;
+    // A colon would split the entry in two. The descriptor is a name without one, for as long as we live.
+    if folder.as_os_str().as_encoded_bytes().contains(&b':') {
+        let open = Box::leak(Box::new(File::open(&folder)?));
+        folder = format!("/proc/{}/fd/{}", std::process::id(), open.as_raw_fd()).into();
+    }
+    let users = match variables.changes.get(OsStr::new(python::SEARCH_PATH)) {
+        Some(from_profile) => from_profile.clone(),
+        None => std::env::var_os(python::SEARCH_PATH),
+    };
+    let path = python::search_path(&folder, users.as_deref());
+    variables.set(python::SEARCH_PATH, path);
+    variables.hook_folder = Some(folder);
+    Ok(())
+}
