@@ -3,7 +3,8 @@
 use super::shared::Tools;
 use crate::console::{self, BAD, BOLD, DIM, DOUBT, GOOD};
 use crate::doctor::install::{self, Installer};
-use crate::doctor::{self, Diagnosis, Status, sample, selftest};
+use crate::doctor::{self, Diagnosis, Health, sample, selftest};
+use crate::model::Report;
 use crate::render::terminal::Page;
 use crate::render::{self, View};
 use crate::text::printable;
@@ -11,16 +12,16 @@ use crate::{exit, toolkit};
 use anyhow::Result;
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
-enum Format {
+enum DoctorFormat {
     #[default]
     Text,
     Json,
 }
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct DoctorArgs {
     #[arg(long, value_enum, default_value_t)]
-    format: Format,
+    format: DoctorFormat,
     /// First put a sanitizer that suits this GPU and driver in your data folder; needs no root
     #[arg(long)]
     install: bool,
@@ -30,6 +31,8 @@ pub struct Args {
     #[command(flatten)]
     tools: Tools,
 }
+
+pub use DoctorArgs as Args;
 
 #[derive(clap::Args)]
 pub struct DemoArgs {
@@ -46,22 +49,16 @@ fn as_text(diagnosis: &Diagnosis) -> String {
     let mut page = Page::new(console::width(std::io::stdout()));
     for check in &diagnosis.checks {
         let (style, word) = match check.status {
-            Status::Ok => (GOOD, "ok"),
-            Status::Warning => (DOUBT, "warning"),
-            Status::Problem => (BAD, "PROBLEM"),
-            Status::Unknown => (DIM, "unknown"),
+            Health::Ok => (GOOD, "ok"),
+            Health::Warning => (DOUBT, "warning"),
+            Health::Problem => (BAD, "PROBLEM"),
+            Health::Unknown => (DIM, "unknown"),
         };
-        page.row(
-            0,
-            20,
-            style,
-            &format!("{word:9}{}", check.name),
-            &printable(&check.detail),
-        );
-        check
-            .fix
-            .iter()
-            .for_each(|fix| page.row(9, 11, BOLD, "fix", &printable(fix)));
+        let label = format!("{word:9}{}", check.name);
+        page.row(0, 20, style, &label, &printable(&check.detail));
+        if let Some(fix) = &check.fix {
+            page.row(9, 11, BOLD, "fix", &printable(fix));
+        }
     }
     page.line(if diagnosis.ready {
         format!("\n{GOOD}This machine can check a job.{GOOD:#}")
@@ -71,7 +68,7 @@ fn as_text(diagnosis: &Diagnosis) -> String {
     page.text
 }
 
-pub fn main(args: Args) -> Result<i32> {
+pub fn main(args: DoctorArgs) -> Result<i32> {
     if args.install {
         install::install(args.with)?;
     }
@@ -79,11 +76,11 @@ pub fn main(args: Args) -> Result<i32> {
         args.tools.sanitizer.as_deref(),
         args.tools.cuda_gdb.as_deref(),
     )?;
-    console::to_stdout(&if args.format == Format::Json {
-        serde_json::to_string_pretty(&diagnosis)? + "\n"
-    } else {
-        as_text(&diagnosis)
-    })?;
+    let text = match args.format {
+        DoctorFormat::Text => as_text(&diagnosis),
+        DoctorFormat::Json => serde_json::to_string_pretty(&diagnosis)? + "\n",
+    };
+    console::to_stdout(&text)?;
     Ok(if diagnosis.ready {
         exit::CLEAN
     } else {
@@ -91,36 +88,52 @@ pub fn main(args: Args) -> Result<i32> {
     })
 }
 
-pub fn demo(args: DemoArgs) -> Result<i32> {
-    let sample_label = format!(
-        "This is a sample: the report on an invented run of `cutriage {}`.",
-        sample::COMMAND
-    );
-    let (label, report) =
-        match (!args.sample && toolkit::gpu::any_visible()).then(|| selftest::run(args.tools.sanitizer.as_deref())) {
-            Some(Ok(report)) => (
-                "This ran on your GPU: a planted out-of-bounds write, found at the right kernel and address.".into(),
-                report,
-            ),
-            Some(Err(error)) => (
-                format!("The live test did not work ({}).\n{sample_label}", printable(&format!("{error:#}"))),
-                sample::report()?,
-            ),
-            None if args.sample => (sample_label, sample::report()?),
-            None => (format!("No GPU is visible here, so nothing was run.\n{sample_label}"), sample::report()?),
-        };
-    if args.format == render::Format::Text {
-        console::to_stdout(&format!("{label}\n\n"))?
-    } else {
-        console::say(label)
+/// A report, and a sentence on where it came from.
+struct Demonstration {
+    label: String,
+    report: Report,
+}
+
+fn demonstration(args: &DemoArgs) -> Result<Demonstration> {
+    if args.sample {
+        return from_the_sample("");
     }
-    console::to_stdout(&render::render(
-        &report,
-        args.format,
-        View {
-            all: false,
-            width: console::width(std::io::stdout()),
-        },
-    )?)
-    .map(|()| exit::CLEAN)
+    if !toolkit::gpu::any_visible() {
+        return from_the_sample("No GPU is visible here, so nothing was run.\n");
+    }
+    match selftest::run(args.tools.sanitizer.as_deref()) {
+        Ok(report) => Ok(Demonstration {
+            label: "This ran on your GPU: a planted out-of-bounds write, found at the right kernel and address.".into(),
+            report,
+        }),
+        Err(error) => {
+            let why = format!("{error:#}");
+            from_the_sample(&format!("The live test did not work ({}).\n", printable(&why)))
+        }
+    }
+}
+
+fn from_the_sample(reason: &str) -> Result<Demonstration> {
+    let command = sample::COMMAND;
+    Ok(Demonstration {
+        label: format!(
+            "{reason}This is a sample: the report on an invented run of `cutriage {command}`."
+        ),
+        report: sample::report()?,
+    })
+}
+
+pub fn demo(args: DemoArgs) -> Result<i32> {
+    let Demonstration { label, report } = demonstration(&args)?;
+    if args.format == render::Format::Text {
+        console::to_stdout(&format!("{label}\n\n"))?;
+    } else {
+        console::say(label);
+    }
+    let view = View {
+        all: false,
+        width: console::width(std::io::stdout()),
+    };
+    console::to_stdout(&render::render(&report, args.format, view)?)?;
+    Ok(exit::CLEAN)
 }

@@ -5,7 +5,8 @@ use crate::plan::{Blocking, Request};
 use crate::profile::Config;
 use crate::python::PythonHook;
 use crate::render::{self, Format, View};
-use crate::{analysis, console, rundir, runner, toolkit};
+use crate::toolkit::CudaTool;
+use crate::{analysis, console, rundir, runner};
 use anyhow::{Context, Result};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -45,10 +46,10 @@ impl Known {
 
     /// Nothing if the user has said nothing, so that a run folder's own rules apply.
     pub fn rules(&self, config: &Config) -> Result<Option<Vec<Suppression>>> {
-        let has_say = config.path.is_some() || !self.suppressions.is_empty();
-        has_say
-            .then(|| runner::suppressions(config, &self.suppressions))
-            .transpose()
+        if config.path.is_none() && self.suppressions.is_empty() {
+            return Ok(None);
+        }
+        runner::suppressions(config, &self.suppressions).map(Some)
     }
 
     pub fn analysis(
@@ -56,23 +57,18 @@ impl Known {
         tools: &Tools,
         suppressions: Option<Vec<Suppression>>,
     ) -> Result<analysis::ReadOptions> {
-        let baseline = self
-            .baseline
-            .as_deref()
-            .map(analysis::read_report)
-            .transpose()
-            .context("--baseline cannot be used")?;
-        let cuda_gdb = tools
-            .cuda_gdb
-            .as_deref()
-            .map(|path| toolkit::chosen("--cuda-gdb", path))
-            .transpose()?;
-        Ok(analysis::ReadOptions {
+        let mut options = analysis::ReadOptions {
             suppressions,
-            baseline,
-            cuda_gdb,
             ..analysis::ReadOptions::default()
-        })
+        };
+        if let Some(path) = &self.baseline {
+            options.baseline =
+                Some(analysis::read_report(path).context("--baseline cannot be used")?);
+        }
+        if let Some(path) = &tools.cuda_gdb {
+            options.cuda_gdb = Some(CudaTool::Debugger.named(path)?);
+        }
+        Ok(options)
     }
 }
 
@@ -87,7 +83,7 @@ pub struct Check {
     python_hook: PythonHook,
     /// Check only these ranks, such as 0,3 or 0-7
     #[arg(long, value_name = "LIST", value_parser = parse_ranks)]
-    ranks: Option<Ranks>,
+    ranks: Option<RankList>,
     /// Pass a flag to the sanitizer, as in --sanitizer-arg=--padding=64; may be repeated
     #[arg(long, value_name = "FLAG", allow_hyphen_values = true)]
     sanitizer_arg: Vec<String>,
@@ -97,29 +93,37 @@ pub struct Check {
 }
 
 /// What to look for.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Scope {
-    /// memcheck (the default), racecheck, initcheck, synccheck, leaks, coredump, gdb, or one of your own
+    /// memcheck (the default), cached, racecheck, initcheck, synccheck, leaks, coredump, gdb, or one of your own
     #[arg(long, value_name = "NAME")]
     profile: Option<String>,
     /// Check only kernels whose name holds this; may be repeated
     #[arg(long, value_name = "TEXT")]
     kernel: Vec<String>,
+    /// Also check the kernels that the profile leaves out, such as NCCL's
+    #[arg(long)]
+    all_kernels: bool,
 }
 
 #[derive(Clone)]
-struct Ranks(Vec<u32>);
+struct RankList(Vec<u32>);
 
-fn parse_ranks(list: &str) -> Result<Ranks, String> {
-    let span = |item: &str| {
+/// No job has this many ranks, and a list up to a larger number would only fill the memory.
+const MOST_RANKS: u32 = 1 << 20;
+
+fn parse_ranks(list: &str) -> Result<RankList, &'static str> {
+    let mut ranks = Vec::new();
+    for item in list.split(',') {
         let (first, last) = item.split_once('-').unwrap_or((item, item));
-        Some(first.trim().parse::<u32>().ok()?..=last.trim().parse().ok()?)
-            .filter(|span| !span.is_empty() && *span.end() < 1 << 20)
-    };
-    let spans: Option<Vec<_>> = list.split(',').map(span).collect();
-    spans
-        .map(|spans| Ranks(spans.into_iter().flatten().collect()))
-        .ok_or_else(|| "write ranks like 0,3 or 0-7".into())
+        match (first.trim().parse::<u32>(), last.trim().parse::<u32>()) {
+            (Ok(first), Ok(last)) if first <= last && last < MOST_RANKS => {
+                ranks.extend(first..=last)
+            }
+            _ => return Err("write ranks like 0,3 or 0-7"),
+        }
+    }
+    Ok(RankList(ranks))
 }
 
 impl Check {
@@ -129,19 +133,18 @@ impl Check {
         tools: &Tools,
         suppressions: Option<Vec<Suppression>>,
     ) -> Request {
-        let (profile, kernels) = scope
-            .map(|scope| (scope.profile, scope.kernel))
-            .unwrap_or_default();
+        let scope = scope.unwrap_or_default();
         Request {
             command: self.command,
-            profile,
+            profile: scope.profile,
             sanitizer: tools.sanitizer.clone(),
             cuda_gdb: tools.cuda_gdb.clone(),
             sanitizer_args: self.sanitizer_arg,
             blocking: self.launch_blocking,
             python_hook: self.python_hook,
             ranks: self.ranks.map(|ranks| ranks.0),
-            kernels,
+            kernels: scope.kernel,
+            all_kernels: scope.all_kernels,
             suppressions: suppressions.unwrap_or_default(),
             is_a_rank: false,
         }
@@ -159,23 +162,15 @@ pub fn or_last_run(paths: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
 
 /// Ends a run, hunt or batch on stderr, after the job's own output.
 pub fn print_report(report: &Report, all: bool, folder: &Path) -> Result<()> {
-    console::to_stderr(&format!(
-        "\n{}",
-        render::render(
-            report,
-            Format::Text,
-            View {
-                all,
-                width: console::width(std::io::stderr())
-            }
-        )?
-    ));
+    let width = console::width(std::io::stderr());
+    let text = render::render(report, Format::Text, View { all, width })?;
+    console::to_stderr(&format!("\n{text}"));
     let shown = crate::text::quote(rundir::shown(folder));
-    if !report
+    let is_named_already = report
         .next
         .as_ref()
-        .is_some_and(|next| next.contains(&shown))
-    {
+        .is_some_and(|next| next.contains(&shown));
+    if !is_named_already {
         console::to_stderr(&format!("{0}Saved in   {shown}{0:#}\n", console::DIM));
     }
     Ok(())

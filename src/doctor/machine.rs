@@ -1,202 +1,188 @@
 //! The driver, the GPUs and their health.
 
-use super::{Check, Status};
+use super::observation::{Health, Observation};
 use crate::knowledge::{GPUS, Xid};
-use crate::toolkit::gpu::{self, Listing};
+use crate::model::Gpu;
+use crate::toolkit::gpu::{self, GpuListing};
+use crate::toolkit::smi;
 use crate::{ingest, os, text};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 const WEEK: f64 = 7.0 * 86_400.0;
 
-pub fn driver(library: Option<&os::cuda::Driver>, listing: &Listing) -> Check {
+/// A field of nvidia-smi that is `Yes` or above zero when a GPU's memory is failing.
+struct MemorySign {
+    field: &'static str,
+    meaning: &'static str,
+}
+
+const MEMORY_SIGNS: [MemorySign; 4] = [
+    MemorySign {
+        field: "ecc.errors.uncorrected.volatile.total",
+        meaning: "uncorrected ECC errors since the last reset",
+    },
+    MemorySign {
+        field: "retired_pages.pending",
+        meaning: "pages waiting to be retired",
+    },
+    MemorySign {
+        field: "remapped_rows.pending",
+        meaning: "rows waiting to be remapped",
+    },
+    MemorySign {
+        field: "remapped_rows.failure",
+        meaning: "a failed row remapping",
+    },
+];
+
+pub fn driver(library: Option<&os::cuda::Driver>, listing: &GpuListing) -> Observation {
     let Some(library) = library else {
-        return Check::new(
-            "driver",
-            Status::Problem,
-            "there is no NVIDIA driver library (libcuda.so.1)",
-        )
-        .with_fix(format!("{}.", gpu::NO_DRIVER_FIX));
+        let detail = "there is no NVIDIA driver library (libcuda.so.1)";
+        return Observation::new("driver", Health::Problem, detail)
+            .with_fix(format!("{}.", gpu::NO_DRIVER_FIX));
     };
     let cuda = library.cuda_version().unwrap_or_else(|_| "unknown".into());
-    Check::new(
-        "driver",
-        Status::Ok,
-        format!(
-            "version {}; its library runs CUDA up to {cuda}",
-            listing.driver.as_deref().unwrap_or("unknown")
-        ),
-    )
+    let version = listing.driver.as_deref().unwrap_or("unknown");
+    let detail = format!("version {version}; its library runs CUDA up to {cuda}");
+    Observation::new("driver", Health::Ok, detail)
 }
 
-pub fn gpus(listing: &Listing) -> Vec<Check> {
-    if listing.gpus.is_empty() && gpu::any_visible() {
-        return vec![Check::new(
-            "GPU",
-            Status::Unknown,
-            "there is one, but its model is unknown: nvidia-smi gave no answer",
-        )];
-    } else if listing.gpus.is_empty() {
-        let fix = "Run jobs on a machine with one; in a container, start it with --gpus all. `cutriage report` and `ticket` need none.";
-        return vec![Check::new("GPU", Status::Problem, "no GPU is visible").with_fix(fix)];
+pub fn gpus(listing: &GpuListing) -> Vec<Observation> {
+    if !listing.gpus.is_empty() {
+        let models = listing.gpus.chunk_by(|a, b| a.name == b.name);
+        return models.map(gpus_of_one_model).collect();
     }
-    let check = |same: &[crate::model::Gpu]| {
-        let generation = same[0]
-            .compute_capability
-            .as_deref()
-            .and_then(|capability| GPUS.generation_of(capability));
-        let capability = same[0].compute_capability.as_deref().unwrap_or("unknown");
-        let indexes = same
-            .iter()
-            .map(|gpu| gpu.index.to_string())
-            .collect::<Vec<_>>()
-            .join(",");
-        let detail = format!(
-            "{indexes}: {}, compute capability {capability}{}",
-            same[0].name,
-            generation
-                .map(|generation| format!(" ({})", generation.name))
-                .unwrap_or_default()
-        );
-        match generation.and_then(|generation| generation.instead.as_ref()) {
-            Some(instead) => Check::new(
-                "GPU",
-                Status::Problem,
-                format!("{detail}, which compute-sanitizer very likely cannot check"),
-            )
-            .with_fix(instead),
-            None => Check::new(
-                "GPU",
-                if generation.is_some() {
-                    Status::Ok
-                } else {
-                    Status::Unknown
-                },
-                detail,
-            ),
-        }
-    };
-    listing
-        .gpus
-        .chunk_by(|a, b| a.name == b.name)
-        .map(check)
-        .collect()
+    if gpu::any_visible() {
+        let detail = "there is one, but its model is unknown: nvidia-smi gave no answer";
+        return vec![Observation::new("GPU", Health::Unknown, detail)];
+    }
+    let fix = "Run jobs on a machine with one; in a container, start it with --gpus all. \
+               `cutriage report` and `ticket` need none.";
+    vec![Observation::new("GPU", Health::Problem, "no GPU is visible").with_fix(fix)]
 }
 
-fn memory_errors() -> Check {
-    const SIGNS: [(&str, &str); 4] = [
-        (
-            "ecc.errors.uncorrected.volatile.total",
-            "uncorrected ECC errors since the last reset",
-        ),
-        ("retired_pages.pending", "pages waiting to be retired"),
-        ("remapped_rows.pending", "rows waiting to be remapped"),
-        ("remapped_rows.failure", "a failed row remapping"),
-    ];
-    let (mut known, mut bad) = (false, Vec::new());
-    for (field, meaning) in SIGNS {
-        for (index, value) in gpu::column(field)
-            .into_iter()
-            .enumerate()
-            .filter_map(|(index, value)| Some((index, value?)))
-        {
-            known = true;
+fn gpus_of_one_model(gpus: &[Gpu]) -> Observation {
+    let indexes: Vec<String> = gpus.iter().map(|gpu| gpu.index.to_string()).collect();
+    let capability = gpus[0].compute_capability.as_deref().unwrap_or("unknown");
+    let detail = format!(
+        "{}: {}, compute capability {capability}",
+        indexes.join(","),
+        gpus[0].name
+    );
+    let Some(generation) = GPUS.generation_of(capability) else {
+        return Observation::new("GPU", Health::Unknown, detail);
+    };
+    let detail = format!("{detail} ({})", generation.name);
+    match &generation.instead {
+        Some(instead) => {
+            let detail = format!("{detail}, which compute-sanitizer very likely cannot check");
+            Observation::new("GPU", Health::Problem, detail).with_fix(instead)
+        }
+        None => Observation::new("GPU", Health::Ok, detail),
+    }
+}
+
+pub fn health(listing: &GpuListing) -> Vec<Observation> {
+    let mut observations = recent_xids();
+    if listing.gpus.is_empty() {
+        // A GPU that has fallen off the bus is in no listing, but its Xid is in the log.
+        observations.retain(|observation| observation.status == Health::Warning);
+    } else {
+        observations.insert(0, memory_errors());
+    }
+    observations
+}
+
+fn memory_errors() -> Observation {
+    let mut any_reported = false;
+    let mut unanswered = Vec::new();
+    let mut errors = Vec::new();
+    for sign in &MEMORY_SIGNS {
+        let Some(values) = smi::column(sign.field) else {
+            unanswered.push(sign.meaning);
+            continue;
+        };
+        for (index, value) in values.iter().enumerate() {
+            let Some(value) = value else {
+                continue;
+            };
+            any_reported = true;
             if value == "Yes" || value.parse::<u64>().is_ok_and(|count| count > 0) {
-                bad.push(format!("GPU {index} has {meaning} ({value})"));
+                errors.push(format!("GPU {index} has {} ({value})", sign.meaning));
             }
         }
     }
-    match (known, bad.is_empty()) {
-        (false, _) => Check::new("ECC", Status::Unknown, "unknown: nvidia-smi does not report it here"),
-        (true, true) => Check::new("ECC", Status::Ok, "no uncorrected errors"),
-        (true, false) => Check::new("ECC", Status::Warning, bad.join("; "))
-            .with_fix("Faults on that GPU may be the hardware's. Have it reset, and tested if the errors return."),
-    }
-}
-
-fn recent_xids() -> Vec<Check> {
-    let Some(lines) = gpu::xid_lines() else {
-        return vec![Check::new(
-            "Xids",
-            Status::Unknown,
-            "unknown: the kernel log is not readable (try `sudo dmesg | cutriage report -`)",
-        )];
-    };
-    let recent = lines
-        .iter()
-        .filter(|line| gpu::logged_at(line).is_none_or(|at| gpu::uptime() - at < WEEK));
-    let mut counts = std::collections::BTreeMap::<u32, u64>::new();
-    recent
-        .filter_map(|line| ingest::parse_xid(line)?.xid)
-        .for_each(|xid| *counts.entry(xid).or_default() += 1);
-    let check = |(number, count): (&u32, &u64)| {
-        let xid = Xid::get(*number);
-        Check::new(
-            "Xids",
-            Status::Warning,
-            format!(
-                "Xid {number}, {} in the last week: {}",
-                text::count(*count, "time"),
-                xid.meaning
-            ),
+    if !errors.is_empty() {
+        let fix = "Faults on that GPU may be the hardware's. Have it reset, and tested if the errors return.";
+        Observation::new("ECC", Health::Warning, errors.join("; ")).with_fix(fix)
+    } else if !any_reported {
+        Observation::new(
+            "ECC",
+            Health::Unknown,
+            "unknown: nvidia-smi does not report it here",
         )
-        .with_fix(xid.advice())
-    };
-    if counts.is_empty() {
-        vec![Check::new("Xids", Status::Ok, "none in the last week")]
+    } else if !unanswered.is_empty() {
+        let detail = format!(
+            "unknown: nvidia-smi does not say whether a GPU has {}",
+            unanswered.join(" or ")
+        );
+        Observation::new("ECC", Health::Unknown, detail).with_fix("`nvidia-smi -q` may show it.")
     } else {
-        counts.iter().map(check).collect()
+        Observation::new("ECC", Health::Ok, "no uncorrected errors")
     }
 }
 
-pub fn health(listing: &Listing) -> Vec<Check> {
-    let has_gpus = !listing.gpus.is_empty();
-    // A GPU that has fallen off the bus is in no listing, but its Xid is in the log.
-    has_gpus
-        .then(memory_errors)
-        .into_iter()
-        .chain(
-            recent_xids()
-                .into_iter()
-                .filter(|check| has_gpus || check.status == Status::Warning),
-        )
-        .collect()
+fn recent_xids() -> Vec<Observation> {
+    let Some(lines) = gpu::xid_lines() else {
+        let detail =
+            "unknown: the kernel log is not readable (try `sudo dmesg | cutriage report -`)";
+        return vec![Observation::new("Xids", Health::Unknown, detail)];
+    };
+    let mut counts = BTreeMap::<u32, u64>::new();
+    for line in &lines {
+        let is_recent = gpu::logged_at(line).is_none_or(|at| gpu::uptime() - at < WEEK);
+        if is_recent && let Some(number) = ingest::parse_xid(line).and_then(|record| record.xid) {
+            *counts.entry(number).or_default() += 1;
+        }
+    }
+    if counts.is_empty() {
+        return vec![Observation::new(
+            "Xids",
+            Health::Ok,
+            "none in the last week",
+        )];
+    }
+    let mut observations = Vec::new();
+    for (number, count) in counts {
+        let xid = Xid::get(number);
+        let times = text::count(count, "time");
+        let detail = format!("Xid {number}, {times} in the last week: {}", xid.meaning);
+        observations.push(Observation::new("Xids", Health::Warning, detail).with_fix(xid.advice()));
+    }
+    observations
 }
 
-pub fn wsl() -> Option<Check> {
+pub fn wsl() -> Option<Observation> {
     const KEY: &str = r"HKLM\SOFTWARE\NVIDIA Corporation\GPUDebugger";
-    gpu::is_wsl().then_some(())?;
+    if !gpu::is_wsl() {
+        return None;
+    }
     let fix = format!(
-        "In Windows, as an administrator, run EnableDebuggerInterface.bat from the CUDA toolkit, or: reg add \"{KEY}\" /v EnableInterface /t REG_DWORD /d 1"
+        "In Windows, as an administrator, run EnableDebuggerInterface.bat from the CUDA toolkit, or: \
+         reg add \"{KEY}\" /v EnableInterface /t REG_DWORD /d 1"
     );
-    let answer = os::capture(
-        &duct::cmd!("reg.exe", "query", KEY, "/v", "EnableInterface"),
-        Duration::from_secs(20),
-    )
-    .ok()
-    .flatten();
-    Some(
-        match answer.map(|answer| {
-            String::from_utf8_lossy(&answer.stdout)
-                .trim_end()
-                .ends_with("0x1")
-        }) {
-            Some(true) => Check::new(
-                "WSL",
-                Status::Ok,
-                "Windows has the GPU's debugger interface switched on",
-            ),
-            Some(false) => Check::new(
-                "WSL",
-                Status::Problem,
-                "Windows has the GPU's debugger interface switched off, and the sanitizer needs it",
-            )
-            .with_fix(fix),
-            None => Check::new(
-                "WSL",
-                Status::Unknown,
-                "the sanitizer needs Windows' GPU debugger interface; whether it is on is unknown",
-            )
-            .with_fix(fix),
-        },
-    )
+    let query = duct::cmd!("reg.exe", "query", KEY, "/v", "EnableInterface");
+    let Ok(Some(answer)) = os::capture(&query, Duration::from_secs(20)) else {
+        let detail =
+            "the sanitizer needs Windows' GPU debugger interface; whether it is on is unknown";
+        return Some(Observation::new("WSL", Health::Unknown, detail).with_fix(fix));
+    };
+    if answer.stdout.trim_ascii_end().ends_with(b"0x1") {
+        let detail = "Windows has the GPU's debugger interface switched on";
+        return Some(Observation::new("WSL", Health::Ok, detail));
+    }
+    let detail =
+        "Windows has the GPU's debugger interface switched off, and the sanitizer needs it";
+    Some(Observation::new("WSL", Health::Problem, detail).with_fix(fix))
 }

@@ -1,6 +1,6 @@
 //! A planted out-of-bounds write, run through the real pipeline on a real GPU.
 
-use crate::model::{Address, Report};
+use crate::model::{Address, Note, Report};
 use crate::plan::Request;
 use crate::profile::Config;
 use crate::runner::{self, Runner};
@@ -24,51 +24,35 @@ pub fn overrun() -> Result<i32> {
         "/fixtures/selftest.ptx"
     )))?;
     let announce = |buffer: u64| println!("{ANNOUNCEMENT}{}", Address(buffer + BUFFER));
-    os::cuda::Driver::load()?
-        .run_kernel(&ptx, &CString::new(KERNEL)?, BUFFER as usize, announce)
-        .map(|()| 0)
+    let driver = os::cuda::Driver::load()?;
+    driver.run_kernel(&ptx, &CString::new(KERNEL)?, BUFFER as usize, announce)?;
+    Ok(0)
 }
 
 /// Whether the report names the kernel, and the address that the program says it wrote to.
 fn judge(report: &Report, output: &str) -> Result<()> {
-    let Some(planted) = output
+    let gap = report.gaps.first().map(Note::sentence);
+    let announced = output
         .lines()
-        .find_map(|line| Address::parse(line.strip_prefix(ANNOUNCEMENT)?))
-    else {
-        let said = output
-            .lines()
-            .next_back()
-            .map(|line| line.trim_start_matches("cutriage: error: ").to_owned());
-        bail!(
-            "the kernel was not launched: {}",
-            said.or(report.gaps.first().map(|gap| gap.sentence()))
-                .unwrap_or_default()
-        );
+        .find_map(|line| line.strip_prefix(ANNOUNCEMENT));
+    let Some(planted) = announced.and_then(Address::parse) else {
+        let why = match output.lines().next_back() {
+            Some(line) => line.trim_start_matches("cutriage: error: ").to_owned(),
+            None => gap.unwrap_or_default(),
+        };
+        bail!("the kernel was not launched: {why}");
     };
-    match report.findings.first().map(|finding| &finding.record) {
-        Some(found)
-            if found
-                .kernel
-                .as_deref()
-                .is_some_and(|kernel| kernel.contains(KERNEL))
-                && found.address == Some(planted) =>
-        {
-            Ok(())
-        }
-        Some(found) => bail!(
-            "{KERNEL} wrote to {planted}, but the report says {:?} and {:?}",
-            found.kernel,
-            found.address.map(String::from)
-        ),
-        None => bail!(
-            "the sanitizer did not report the write{}",
-            report
-                .gaps
-                .first()
-                .map(|gap| format!(": {}", gap.sentence()))
-                .unwrap_or_default()
-        ),
+    let Some(finding) = report.findings.first() else {
+        let why = gap.map(|gap| format!(": {gap}")).unwrap_or_default();
+        bail!("the sanitizer did not report the write{why}");
+    };
+    let kernel = finding.record.kernel.as_deref().unwrap_or("no kernel");
+    let address = finding.record.address;
+    if !kernel.contains(KERNEL) || address != Some(planted) {
+        let address = address.map_or("no address".into(), String::from);
+        bail!("{KERNEL} wrote to {planted}, but the report says {kernel} and {address}");
     }
+    Ok(())
 }
 
 pub fn run(sanitizer: Option<&Path>) -> Result<Report> {
@@ -77,6 +61,7 @@ pub fn run(sanitizer: Option<&Path>) -> Result<Report> {
     let request = Request {
         command: vec![os::own_path()?.into(), COMMAND.into()],
         sanitizer: sanitizer.map(Path::to_owned),
+        all_kernels: true,
         ..Request::default()
     };
     let mut planned = runner::plan(&request, &Config::default())?;
@@ -95,14 +80,10 @@ pub fn run(sanitizer: Option<&Path>) -> Result<Report> {
         interactive: false,
     };
     let report = runner.run(&mut planned, &folder)?;
-    let output = std::fs::read_to_string(
-        folder
-            .join(rundir::RANKS)
-            .join("tree")
-            .join(rundir::OUTPUT[0]),
-    )
-    .unwrap_or_default();
-    judge(&report, &output).map(|()| Report {
+    let tree = folder.join(rundir::RANKS).join("tree");
+    let output = std::fs::read_to_string(tree.join(rundir::OUTPUT[0])).unwrap_or_default();
+    judge(&report, &output)?;
+    Ok(Report {
         next: Some("cutriage YOUR_LAUNCH_COMMAND".into()),
         ..report
     })

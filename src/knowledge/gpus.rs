@@ -13,7 +13,7 @@ pub struct Gpus {
     pub wheels: BTreeMap<String, Vec<String>>,
     names: BTreeMap<String, String>,
     generation: Vec<Generation>,
-    pub reported: Vec<Reported>,
+    pub reported: Vec<ReportedPairing>,
     pub release: Vec<Release>,
 }
 
@@ -27,7 +27,7 @@ pub struct Generation {
 }
 
 #[derive(Deserialize)]
-pub struct Reported {
+pub struct ReportedPairing {
     pub capability: String,
     pub torch_cuda: String,
     pub message: String,
@@ -67,7 +67,11 @@ impl Gpus {
     /// The driver that `cuda` needs, if `driver` is older.
     pub fn driver_needed(&self, cuda: &str, driver: &str) -> Option<&str> {
         let lowest = self.lowest_driver.get(cuda.split('.').next()?)?;
-        (version(driver) < version(lowest)).then_some(lowest)
+        if version(driver) < version(lowest) {
+            Some(lowest)
+        } else {
+            None
+        }
     }
 
     pub fn capability_of(&self, gpu_name: &str) -> Option<String> {
@@ -85,30 +89,34 @@ impl Gpus {
     /// Why this sanitizer cannot check a GPU of this compute capability.
     pub fn cannot_check(&self, sanitizer: &str, capability: &str) -> Option<String> {
         let generation = self.generation_of(capability)?;
-        let (name, have) = (&generation.name, version(sanitizer));
+        let name = &generation.name;
+        let have = version(sanitizer);
         if generation.instead.is_some() {
-            Some(format!(
+            return Some(format!(
                 "compute-sanitizer very likely cannot check {name} GPUs"
-            ))
-        } else if let Some(dropped) = generation
-            .dropped
-            .as_ref()
-            .filter(|dropped| have >= version(dropped))
-        {
-            Some(format!(
-                "the sanitizer dropped {name} GPUs in {}",
-                self.release_name(dropped)
-            ))
-        } else {
-            let first = generation
-                .first
-                .as_ref()
-                .filter(|first| !have.is_empty() && have < version(first))?;
-            Some(format!(
-                "{name} GPUs need {} or newer",
-                self.release_name(first)
-            ))
+            ));
         }
+        if let Some(dropped) = &generation.dropped
+            && have >= version(dropped)
+        {
+            let release = self.release_name(dropped);
+            return Some(format!("the sanitizer dropped {name} GPUs in {release}"));
+        }
+        if let Some(first) = &generation.first
+            && !have.is_empty()
+            && have < version(first)
+        {
+            let release = self.release_name(first);
+            return Some(format!("{name} GPUs need {release} or newer"));
+        }
+        None
+    }
+
+    /// What is left to try on these GPUs, if no sanitizer is known to check one of them.
+    pub fn instead_of_a_sanitizer(&self, capabilities: &[String]) -> Option<&str> {
+        capabilities
+            .iter()
+            .find_map(|capability| self.generation_of(capability)?.instead.as_deref())
     }
 
     /// Why this sanitizer does not suit a machine with this driver and these compute capabilities.
@@ -118,22 +126,32 @@ impl Gpus {
         driver: Option<&str>,
         capabilities: &[String],
     ) -> Option<String> {
-        capabilities
-            .iter()
-            .find_map(|capability| self.cannot_check(sanitizer, capability))
-            .or_else(|| {
-                let needed = self.driver_needed(self.toolkit_of(sanitizer)?, driver?)?;
-                Some(format!(
-                    "{} needs driver {needed} or newer",
-                    self.release_name(sanitizer)
-                ))
-            })
+        for capability in capabilities {
+            if let Some(why) = self.cannot_check(sanitizer, capability) {
+                return Some(why);
+            }
+        }
+        let needed = self.driver_needed(self.toolkit_of(sanitizer)?, driver?)?;
+        let release = self.release_name(sanitizer);
+        Some(format!("{release} needs driver {needed} or newer"))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn rubin_lies_between_two_kinds_of_blackwell() {
+        let names = ["10.3", "10.7", "12.0"]
+            .map(|capability| &GPUS.generation_of(capability).unwrap().name);
+        assert_eq!(names, ["Blackwell", "Rubin", "Blackwell"]);
+        assert_eq!(
+            GPUS.cannot_check("2026.1.0.0", "10.7").unwrap(),
+            "Rubin GPUs need CUDA 13.4 or newer"
+        );
+        assert_eq!(GPUS.cannot_check("2025.1.0.0", "12.0"), None);
+    }
 
     #[test]
     fn the_newest_sanitizer_is_not_always_the_right_one() {

@@ -21,7 +21,7 @@ mod walk;
 pub use line::{LOCAL_RANK_ARGUMENT, Word};
 pub use place::place;
 pub use raw_command::with_prefix;
-pub use recognised::{Assignment, LauncherSize, Recognised};
+pub use recognised::{LauncherSize, Recognised};
 pub use walk::recognise;
 
 #[cfg(test)]

@@ -260,6 +260,50 @@ fn rank_variables_of_another_launcher_are_not_believed() {
     assert_eq!(place(&LAUNCHERS.all_rank_variables(), variables).rank, None);
 }
 
+/// Lines of `LAUNCHER<tab>OPTION<tab>VALUES`, from the launchers themselves.
+fn installed_options() -> String {
+    let tools = std::env::var("CUTRIAGE_TEST_TOOLS").expect("run this test through tests/run");
+    let script = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/support/launcher_options.py"
+    );
+    let command = duct::cmd!(
+        "timeout",
+        "280",
+        format!("{tools}/torch/bin/python"),
+        script,
+        &tools
+    );
+    command.read().unwrap()
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn the_tables_have_every_option_of_the_installed_launchers_with_its_number_of_values() {
+    let listing = installed_options();
+    let mut wrong = Vec::new();
+    let mut launchers = std::collections::BTreeSet::new();
+    for line in listing.lines() {
+        let [launcher, option, values] = line.split('\t').collect::<Vec<_>>()[..] else {
+            continue;
+        };
+        launchers.insert(launcher);
+        let values = " value".repeat(values.parse().unwrap());
+        let typed = format!("{launcher} {option}{values} program");
+        let words: Vec<OsString> = typed.split(' ').map(OsString::from).collect();
+        let command = line::TypedCommand {
+            words: &words,
+            ours: &[],
+        };
+        let call = invocation::Invocation::find(command, 0..words.len()).unwrap();
+        if call.options_as_far_as_known().end != words.len() - 1 {
+            wrong.push(typed);
+        }
+    }
+    assert_eq!(launchers.len(), 8, "{launchers:?}");
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
 proptest! {
     #![proptest_config(crate::seeded())]
     #[test]

@@ -1,13 +1,14 @@
-//! The user's `cutriage.toml`, and errors in TOML files that say where and what to do.
+//! The user's `cutriage.toml`.
 
-use super::Layer;
-use crate::model::{Kind, Suppression};
-use crate::{rundir, text};
-use anyhow::{Context, Result, anyhow, bail};
+use super::layer::Layer;
+use super::rule::WrittenRule;
+use super::toml_file::TomlFile;
+use crate::model::Suppression;
+use crate::rundir;
+use anyhow::{Context, Result};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use std::collections::BTreeMap;
-use std::io::Read;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use toml::Spanned;
 
@@ -24,68 +25,48 @@ pub struct Config {
 
 #[derive(Deserialize, Default)]
 #[serde(default, deny_unknown_fields)]
-struct File {
+struct WrittenConfig {
     profile: BTreeMap<String, Layer>,
-    suppress: Vec<Spanned<Rule>>,
+    suppress: Vec<Spanned<WrittenRule>>,
     suppression_files: Vec<PathBuf>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Rule {
-    reason: Option<String>,
-    expires: Option<toml::Value>,
-    id: Option<String>,
-    kind: Option<String>,
-    kernel: Option<String>,
-    file: Option<String>,
-    frame: Option<String>,
 }
 
 impl Config {
     /// Reads `path`, or else the nearest `cutriage.toml` in or above `folder`.
     pub fn find(path: Option<&Path>, folder: &Path) -> Result<Config> {
-        use std::os::unix::fs::MetadataExt;
-        // A profile sets variables such as LD_PRELOAD, so a stranger's file in /tmp must not count.
-        let owner = |path: &Path| path.metadata().ok().map(|about| about.uid());
-        let trusted = |file: &Path| {
-            [
-                Some(0),
-                Some(rustix::process::geteuid().as_raw()),
-                owner(folder),
-            ]
-            .contains(&owner(file))
-        };
-        let nearest = || {
-            let files = folder.ancestors().map(|above| (above, above.join(NAME)));
-            files
-                .filter(|(_, file)| file.is_file())
-                .find(|(above, file)| *above == folder || trusted(file))
-                .map(|(_, file)| file)
-        };
-        match path.map(Path::to_owned).or_else(nearest) {
-            Some(path) => Config::parse(&read_text(&path)?, &path),
+        match path.map(Path::to_owned).or_else(|| nearest(folder)) {
+            Some(path) => Config::from_file(&TomlFile::read(&path)?),
             None => Ok(Config::default()),
         }
     }
 
+    #[cfg(test)]
     pub(super) fn parse(text: &str, path: &Path) -> Result<Config> {
-        let file: File = from_toml(text, path)?;
-        let rules = file.suppress.into_iter().map(|rule| {
-            let place = place(path, text, rule.span().start);
-            rule.into_inner().checked().context(place)
-        });
-        let folder = path.parent().unwrap_or(Path::new("."));
-        Ok(Config {
-            path: Some(path.to_owned()),
-            profiles: file.profile,
-            suppressions: rules.collect::<Result<_>>()?,
-            suppression_files: file
-                .suppression_files
-                .iter()
-                .map(|file| folder.join(file))
-                .collect(),
+        Config::from_file(&TomlFile {
+            path: path.to_owned(),
+            text: text.to_owned(),
         })
+    }
+
+    fn from_file(file: &TomlFile) -> Result<Config> {
+        let written: WrittenConfig = file.parse()?;
+        let mut config = Config {
+            path: Some(file.path.clone()),
+            profiles: written.profile,
+            ..Config::default()
+        };
+        for rule in written.suppress {
+            let start = rule.span().start;
+            let checked = rule.into_inner().checked();
+            config
+                .suppressions
+                .push(checked.with_context(|| file.place(start))?);
+        }
+        let folder = file.path.parent().unwrap_or(Path::new("."));
+        for name in written.suppression_files {
+            config.suppression_files.push(folder.join(name));
+        }
+        Ok(config)
     }
 
     /// Whether it defines a profile, or changes a built-in one.
@@ -94,163 +75,35 @@ impl Config {
     }
 
     pub(super) fn shown(&self) -> String {
-        self.path
-            .as_deref()
-            .map_or_else(|| NAME.into(), rundir::shown)
-    }
-}
-
-impl Rule {
-    fn checked(self) -> Result<Suppression> {
-        let Rule {
-            reason,
-            expires,
-            id,
-            kind,
-            kernel,
-            file,
-            frame,
-        } = self;
-        let Some(reason) = reason.filter(|reason| !reason.trim().is_empty()) else {
-            bail!("this suppression has no reason. Add reason = \"why it is safe to ignore\"");
-        };
-        let given: Vec<&String> = [&id, &kind, &kernel, &file, &frame]
-            .into_iter()
-            .flatten()
-            .collect();
-        if given.is_empty() || given.iter().any(|value| value.trim().is_empty()) {
-            bail!(
-                "this suppression would match everything. Give it an id, kind, kernel, file or frame that is not empty"
-            );
-        }
-        if id
-            .as_ref()
-            .is_some_and(|id| id.len() < 6 || !id.bytes().all(|b| b.is_ascii_hexdigit()))
-        {
-            bail!("an id is the hex digits in a finding's brackets, at least the first six");
-        }
-        if let Some(kind) = kind
-            .as_deref()
-            .filter(|kind| !Kind::names().iter().any(|known| known == kind))
-        {
-            let names = Kind::names();
-            bail!(
-                "there is no kind `{kind}`.{} The kinds are {}",
-                text::suggestion(kind, names.iter().map(String::as_str)),
-                text::and_list(&names)
-            );
-        }
-        let date = |value: toml::Value| {
-            let typed = value
-                .as_str()
-                .map(String::from)
-                .or(value.as_datetime().map(ToString::to_string))
-                .unwrap_or_else(|| value.to_string());
-            typed
-                .parse()
-                .map_err(|_| anyhow!("`{typed}` is not a date. Write expires = 2030-01-31"))
-        };
-        Ok(Suppression {
-            reason,
-            expires: expires.map(date).transpose()?,
-            id,
-            kind,
-            kernel,
-            file,
-            frame,
-            nvidia: None,
-        })
-    }
-}
-
-/// Reads a text file as an editor saved it: with a BOM, in UTF-16, or with old Mac line ends.
-fn read_text(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    let decode = |file| {
-        encoding_rs_io::DecodeReaderBytesBuilder::new()
-            .strip_bom(true)
-            .build(file)
-            .take(64 << 20)
-            .read_to_end(&mut bytes)
-    };
-    std::fs::File::open(path)
-        .and_then(decode)
-        .with_context(|| format!("cannot read {}", path.display()))?;
-    match String::from_utf8(bytes) {
-        Ok(text) => Ok(text.replace("\r\n", "\n").replace('\r', "\n")),
-        Err(error) => {
-            let good =
-                String::from_utf8_lossy(&error.as_bytes()[..error.utf8_error().valid_up_to()]);
-            bail!(
-                "{}: this line is not UTF-8. Save the file as UTF-8",
-                place(path, &good, good.len())
-            )
+        match &self.path {
+            Some(path) => rundir::shown(path),
+            None => NAME.into(),
         }
     }
 }
 
-/// `file:line` for a byte offset.
-fn place(path: &Path, text: &str, offset: usize) -> String {
-    format!(
-        "{}:{}",
-        rundir::shown(path),
-        1 + text
-            .bytes()
-            .take(offset)
-            .filter(|byte| *byte == b'\n')
-            .count()
-    )
+fn nearest(folder: &Path) -> Option<PathBuf> {
+    for above in folder.ancestors() {
+        let file = above.join(NAME);
+        if file.is_file() && (above == folder || is_trusted(&file, folder)) {
+            return Some(file);
+        }
+    }
+    None
 }
 
-fn from_toml<T: DeserializeOwned>(source: &str, path: &Path) -> Result<T> {
-    toml::from_str(source).map_err(|error| {
-        let at = error.span().map_or(0, |span| span.start);
-        let mut quoted = error.message().split('`').skip(1).step_by(2);
-        let message = match (error.message().starts_with("unknown field"), quoted.next()) {
-            (true, Some(typed)) => {
-                let known: Vec<&str> = quoted.collect();
-                format!(
-                    "unknown key `{typed}`.{} The keys here are {}",
-                    text::suggestion(typed, known.iter().copied()),
-                    known.join(", ")
-                )
-            }
-            _ => error.message().trim().replace('\n', "; "),
-        };
-        let line = source
-            .lines()
-            .nth(
-                source
-                    .bytes()
-                    .take(at)
-                    .filter(|byte| *byte == b'\n')
-                    .count(),
-            )
-            .unwrap_or_default();
-        let hint = if line.contains('\u{a0}') {
-            ". This line has a no-break space, as from a web page; retype its spaces"
-        } else {
-            ""
-        };
-        anyhow!(
-            "{}: {message}{hint}\n    {}",
-            place(path, source, at),
-            text::clip(line.trim(), 200)
-        )
-    })
-}
-
-/// Reads a TOML file. The function that comes with it turns a byte offset into `file:line`.
-pub fn parse_toml<T: DeserializeOwned>(path: &Path) -> Result<(T, impl Fn(usize) -> String)> {
-    let text = read_text(path)?;
-    Ok((from_toml(&text, path)?, move |offset| {
-        place(path, &text, offset)
-    }))
+/// A profile sets variables such as LD_PRELOAD, so a stranger's file in /tmp must not count.
+fn is_trusted(file: &Path, working_folder: &Path) -> bool {
+    let owner_of = |path: &Path| Some(path.metadata().ok()?.uid());
+    let owner = owner_of(file);
+    let ourselves = rustix::process::geteuid().as_raw();
+    owner == Some(0) || owner == Some(ourselves) || owner == owner_of(working_folder)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::text;
     use proptest::prelude::*;
 
     fn error(text: &str) -> String {

@@ -1,42 +1,15 @@
 //! Spelling flags the way one sanitizer's own help does. No spelling of a switch works on every version.
 
-use super::Sanitizer;
+use super::sanitizer::Sanitizer;
 use crate::rundir::{self, Flag};
 use crate::text;
 use anyhow::{Result, bail};
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
-/// Each long option in a help text, and whether it takes a value.
-pub(super) fn options_in(help: &str) -> BTreeMap<String, bool> {
-    let entries = help.lines().filter(|line| {
-        line.trim_start().starts_with('-') && line.len() - line.trim_start().len() < 8
-    });
-    let parse = |line: &str| {
-        let (name, rest) = line
-            .split_once("--")
-            .map(|(_, rest)| rest.split_once(' ').unwrap_or((rest, "")))?;
-        let rest = rest.strip_prefix("] ").unwrap_or(rest);
-        Some((
-            name.to_owned(),
-            rest.starts_with("arg") || rest.starts_with('<'),
-        ))
-    };
-    entries.filter_map(parse).collect()
-}
-
 impl Sanitizer {
-    /// The words for each flag. A flag that this version lacks has none.
-    pub fn spell<'a>(&self, flags: &'a [Flag]) -> Result<Vec<(Vec<String>, &'a Flag)>> {
-        flags
-            .iter()
-            .map(|flag| Ok((self.words(flag)?, flag)))
-            .collect()
-    }
-
-    /// All of those words in a row.
+    /// The words for all of `flags`.
     pub fn arguments(&self, flags: &[Flag]) -> Result<Vec<String>> {
         let mut arguments = Vec::new();
         for flag in flags {
@@ -45,67 +18,77 @@ impl Sanitizer {
         Ok(arguments)
     }
 
-    fn words(&self, flag: &Flag) -> Result<Vec<String>> {
-        let renamed = match flag.name.strip_prefix("kernel-name") {
-            Some(rest) => format!("kernel-regex{rest}"),
-            None => flag.name.replace("kernel-regex", "kernel-name"),
+    /// The words for one flag. A built-in flag that this version lacks has none.
+    pub fn words(&self, flag: &Flag) -> Result<Vec<String>> {
+        let mut name = flag.name.clone();
+        if !self.options.contains_key(&name) {
+            name = other_name(&name);
+        }
+        let Some(takes_value) = self.options.get(&name) else {
+            if flag.origin.is_required() {
+                bail!(self.lacks(flag));
+            }
+            return Ok(Vec::new());
         };
-        let found = self
-            .options
-            .get_key_value(&flag.name)
-            .or(self.options.get_key_value(&renamed));
-        Ok(match (found, flag.value.as_str()) {
-            (Some((name, true)), value) => vec![format!("--{name}"), value.into()],
-            (Some((name, false)), "yes" | "on" | "true" | "1") => vec![format!("--{name}")],
-            (Some((_, false)), "no" | "off" | "false" | "0") => Vec::new(),
-            (Some((name, false)), value) => {
-                bail!(
-                    "the sanitizer's --{name} is a switch, so it cannot be `{value}` ({}). Use yes or no",
-                    flag.why
-                )
-            }
-            (None, _) if flag.origin.is_required() => {
-                let close = text::suggestion(&flag.name, self.options.keys().map(String::as_str));
-                bail!(
-                    "sanitizer {} has no --{} ({}).{close} `{} --help` lists its flags",
-                    self.version,
-                    flag.name,
-                    flag.why,
-                    self.path.display()
-                )
-            }
-            (None, _) => Vec::new(),
-        })
+        match flag.value.as_str() {
+            value if *takes_value => Ok(vec![format!("--{name}"), value.into()]),
+            "yes" | "on" | "true" | "1" => Ok(vec![format!("--{name}")]),
+            "no" | "off" | "false" | "0" => Ok(Vec::new()),
+            value => bail!(
+                "the sanitizer's --{name} is a switch, so it cannot be `{value}` ({}). Use yes or no",
+                flag.why
+            ),
+        }
+    }
+
+    fn lacks(&self, flag: &Flag) -> String {
+        let close = text::suggestion(&flag.name, self.options.keys().map(String::as_str));
+        format!(
+            "sanitizer {} has no --{} ({}).{close} `{} --help` lists its flags",
+            self.version,
+            flag.name,
+            flag.why,
+            self.path.display()
+        )
     }
 
     /// The flags that send its text log, and its XML if it has any, to `folder`.
     pub fn output_flags(&self, folder: &Path) -> Vec<OsString> {
-        let mut words = vec![
-            "--log-file".into(),
-            escape_macros(&folder.join(rundir::SANITIZER_LOG)),
-        ];
-        if let (Some(takes_value), true) =
-            (self.options.get("xml"), self.options.contains_key("save"))
+        let log = escape_macros(&folder.join(rundir::SANITIZER_LOG));
+        let mut words = vec!["--log-file".into(), log];
+        if let Some(takes_value) = self.options.get("xml")
+            && self.options.contains_key("save")
         {
             words.push("--xml".into());
-            words.extend(takes_value.then(|| "yes".into()));
-            words.extend([
-                "--save".into(),
-                escape_macros(&folder.join(rundir::SANITIZER_XML)),
-            ]);
+            if *takes_value {
+                words.push("yes".into());
+            }
+            words.push("--save".into());
+            words.push(escape_macros(&folder.join(rundir::SANITIZER_XML)));
         }
         words
     }
 }
 
+/// The kernel filters were called `--kernel-regex` up to CUDA 12.2.
+fn other_name(name: &str) -> String {
+    if name.starts_with("kernel-name") {
+        name.replace("kernel-name", "kernel-regex")
+    } else {
+        name.replace("kernel-regex", "kernel-name")
+    }
+}
+
 /// The sanitizer and the driver both expand `%` in file names.
 pub fn escape_macros(path: &Path) -> OsString {
-    let bytes = path.as_os_str().as_encoded_bytes().iter();
-    OsString::from_vec(
-        bytes
-            .flat_map(|byte| std::iter::repeat_n(*byte, if *byte == b'%' { 2 } else { 1 }))
-            .collect(),
-    )
+    let mut escaped = Vec::new();
+    for byte in path.as_os_str().as_encoded_bytes() {
+        if *byte == b'%' {
+            escaped.push(b'%');
+        }
+        escaped.push(*byte);
+    }
+    OsString::from_vec(escaped)
 }
 
 #[cfg(test)]
@@ -113,11 +96,7 @@ mod tests {
     use super::*;
 
     fn sanitizer(help: &str) -> Sanitizer {
-        Sanitizer {
-            path: "cs".into(),
-            version: "1".into(),
-            options: options_in(help),
-        }
+        Sanitizer::from_help("cs".as_ref(), help)
     }
 
     #[test]

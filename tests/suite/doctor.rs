@@ -111,6 +111,47 @@ fn an_h100s_health_is_read_and_a_listing_alone_does_not_pass_the_self_test() {
         .omits("has no code for");
 }
 
+/// The ECC line of `doctor`, with an nvidia-smi that has no `remapped_rows` under --query-gpu, as in driver 535.
+fn ecc_with_driver_535(remapped_rows: &str) -> serde_json::Value {
+    let sandbox = Sandbox::new();
+    let answers = format!(
+        "--query-remapped-rows=*) {remapped_rows} ;; \
+         *remapped_rows*) echo 'Field is not a valid field to query.'; exit 2 ;; \
+         *index*) echo '0, GPU-1, NVIDIA A100, 535.54.03, 16000' ;; *) echo 0 ;;"
+    );
+    sandbox.program("nvidia-smi", &format!("case $1 in {answers} esac"));
+    sandbox.sh("cutriage doctor --format json > doctor.json");
+    let checks = sandbox.json("doctor.json")["checks"].clone();
+    let mut checks = checks.as_array().unwrap().iter();
+    checks.find(|check| check["name"] == "ECC").unwrap().clone()
+}
+
+#[test]
+fn a_failed_row_remapping_is_found_with_driver_535() {
+    let ecc = ecc_with_driver_535("[[ $1 == *failure ]] && echo 1 || echo 0");
+    assert_eq!(ecc["detail"], "GPU 0 has a failed row remapping (1)");
+}
+
+#[test]
+fn memory_is_called_ok_only_if_nvidia_smi_answers_every_question() {
+    assert_eq!(ecc_with_driver_535("echo 0")["status"], "ok");
+    assert_eq!(ecc_with_driver_535("exit 2")["status"], "unknown");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn the_known_bugs_of_an_older_sanitizer_are_listed_with_their_cure() {
+    let doctor_with = |release| {
+        let sandbox = Sandbox::with_sanitizer(release);
+        with_torch(&sandbox, "13.0", "sm_90");
+        sandbox.sh("cutriage doctor")
+    };
+    doctor_with("13.2")
+        .says("does not check TMA loads")
+        .says("The sanitizer of CUDA 13.5 has none of them");
+    doctor_with("13.5").omits("known bug");
+}
+
 #[test]
 fn without_a_gpu_the_demo_says_so_and_shows_the_sample() {
     let done = Sandbox::new()

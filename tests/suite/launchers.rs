@@ -1,5 +1,7 @@
 //! Every rank is reached, under the real launchers.
 
+mod defaults;
+
 use crate::run::RANK_1_FAULTS;
 use crate::support::*;
 use serde_json::json;
@@ -115,6 +117,59 @@ fn deepspeed_ranks_get_their_local_rank() {
         free_port()
     );
     rank_1_of_2_faults(&sandbox, &launch).says("['--local_rank=1', 'z']");
+}
+
+/// DeepSpeed with a host file of two ranks, and `options` that make it use another launcher for them.
+fn deepspeed_through(sandbox: &Sandbox, host_file: &str, options: &str) -> String {
+    sandbox.write("hosts", host_file).write(
+        "job.py",
+        "import os, sys\nrank = os.getenv('RANK') or os.environ['SLURM_PROCID']\n\
+         os.system('gpu fault' if rank == '1' else 'gpu ok')\nprint(sys.argv[1:])",
+    );
+    let port = free_port();
+    format!(
+        "env DS_ACCELERATOR=cpu cutriage deepspeed --hostfile hosts --no_ssh_check \
+         --master_addr 127.0.0.1 --master_port {port} {options} job.py z"
+    )
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn deepspeed_ranks_are_reached_through_mpich() {
+    let sandbox = with_mpi("mpich");
+    let launch = deepspeed_through(
+        &sandbox,
+        "localhost slots=2\n",
+        "--force_multi --launcher mpich",
+    );
+    let done = sandbox.sh(&format!("{LOOPBACK} {launch}")).exits(99);
+    done.says("2 of 2 ranks")
+        .says("first    rank 1")
+        .says("['z']");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn deepspeed_ranks_are_reached_through_slurm() {
+    let slurm = Slurm::start();
+    let sandbox = slurm.sandbox();
+    let launch = deepspeed_through(&sandbox, "a slots=1\nb slots=1\n", "--launcher slurm");
+    let done = sandbox.sh(&launch).exits(99);
+    done.says("2 of 2 ranks")
+        .says("first    rank 1")
+        .says("['z']");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn the_script_that_stands_in_for_the_users_passes_the_local_rank_on() {
+    let sandbox = Sandbox::with_stand_in();
+    // With one host DeepSpeed starts the ranks itself, whatever launcher is named.
+    let launch = deepspeed_through(&sandbox, "localhost slots=2\n", "--launcher slurm");
+    sandbox
+        .sh(&launch)
+        .exits(99)
+        .says("['--local_rank=1', 'z']");
 }
 
 #[test]

@@ -1,0 +1,132 @@
+//! Making the plan for a request.
+
+use super::flags::{self, FlagEffects};
+use super::planned::Planned;
+use super::request::Request;
+use super::{variables, warnings};
+use crate::knowledge::LAUNCHERS;
+use crate::launcher::{self, Recognised};
+use crate::privacy::Secrets;
+use crate::profile::{Config, Profile};
+use crate::python::PythonHook;
+use crate::rundir::{Engine, Flag, Plan};
+use crate::{os, toolkit};
+use anyhow::{Result, bail};
+use std::path::{Path, PathBuf};
+
+pub fn make(request: &Request, config: &Config) -> Result<Planned> {
+    let mut found = launcher::recognise(&request.command, &request.our_words())?;
+    if request.is_a_rank && found.launchers.is_empty() {
+        found.rank_sources = LAUNCHERS.all_rank_variables();
+    }
+    refuse_ranks_that_cannot_be_told(request, &found)?;
+
+    let mut typed_flags = found.sanitizer_flags.clone();
+    typed_flags.extend(flags::from_sanitizer_args(&request.sanitizer_args)?);
+    let mut profile = load_profile(request, &typed_flags, config)?;
+    let effects = match profile.engine {
+        Engine::Sanitizer => flags::settle(&mut profile, typed_flags, request)?,
+        Engine::Coredump | Engine::Gdb => FlagEffects::default(),
+    };
+    variables::add_blocking(&mut profile, request.blocking, &found);
+    let private = variables::take_private(&mut profile);
+    let secrets = Secrets::of_this_process(&request.command, &private);
+
+    let mut plan = plan_of(request, &profile, &found, &secrets)?;
+    plan.narrowed_to = effects.narrowed_to;
+    plan.warnings
+        .extend(warnings::needs_cache(request, &profile, &found));
+    plan.warnings.extend(warnings::false_reports(&plan, None));
+    plan.warnings.extend(effects.warnings);
+    Ok(Planned {
+        plan,
+        description: profile.description,
+        secrets,
+        runs_here: !found.spans_nodes && !found.other_environment,
+        suppression_files: effects.suppression_files,
+        command: found,
+        private,
+    })
+}
+
+/// A process tree with no rank counts as rank 0, so `--ranks` with any other number would check nothing of that rank.
+fn refuse_ranks_that_cannot_be_told(request: &Request, found: &Recognised) -> Result<()> {
+    let Some(ranks) = &request.ranks else {
+        return Ok(());
+    };
+    let own_place = launcher::place(&found.rank_sources, os::variable);
+    if !found.launchers.is_empty() || own_place.rank.is_some() || ranks == &[0] {
+        return Ok(());
+    }
+    bail!(
+        "--ranks needs a launcher that cutriage can get in front of, such as torchrun, mpirun or srun. \
+         This command gets one sanitizer over all of its processes, and that cannot be kept to some of its ranks.\n\
+         Drop --ranks, or put cutriage in front of the line that starts the ranks. --kernel makes a check faster here too"
+    )
+}
+
+fn load_profile(request: &Request, typed_flags: &[Flag], config: &Config) -> Result<Profile> {
+    let name = request.profile.as_deref().or(flags::tool_in(typed_flags));
+    let profile = Profile::load(name.unwrap_or("memcheck"), config)?;
+    let needs_a_sanitizer = !typed_flags.is_empty() || !request.kernels.is_empty();
+    if needs_a_sanitizer && profile.engine != Engine::Sanitizer {
+        bail!(
+            "the {} profile runs no sanitizer, so it takes no --kernel or sanitizer flags. Drop them, or use --profile memcheck",
+            profile.name
+        );
+    }
+    Ok(profile)
+}
+
+fn plan_of(
+    request: &Request,
+    profile: &Profile,
+    found: &Recognised,
+    secrets: &Secrets,
+) -> Result<Plan> {
+    let cwd = std::env::current_dir().unwrap_or_default();
+    let assigned_python = found.assigned("PYTHON_EXEC").map(String::from);
+    Ok(Plan {
+        command: secrets.mask_command(&request.command),
+        options: secrets.mask_command(&request.options()),
+        cwd: secrets.mask_text(&cwd.to_string_lossy()),
+        started: jiff::Timestamp::now()
+            .round(jiff::Unit::Second)?
+            .to_string(),
+        user: os::user_name(),
+        home: os::variable("HOME"),
+        host: os::host_name(),
+        profile: profile.name.clone(),
+        engine: profile.engine,
+        flags: profile.flags.clone(),
+        variables: profile.variables.clone(),
+        tool: named_tool(request, profile.engine, found),
+        only_ranks: request.ranks.clone(),
+        launchers: found.launchers.clone(),
+        rank_sources: found.rank_sources.clone(),
+        ranks_asked: found.ranks_asked,
+        spans_nodes: found.spans_nodes,
+        python: found.python_of.as_deref().and_then(toolkit::python::behind),
+        python_exec: assigned_python.or_else(|| os::variable("PYTHON_EXEC")),
+        python_hook: request.python_hook == PythonHook::On,
+        warnings: found.warnings.clone(),
+        suppressions: request.suppressions.clone(),
+        ..Plan::default()
+    })
+}
+
+/// The sanitizer or debugger that the user named. A path is made absolute, since ranks may start in another folder.
+fn named_tool(request: &Request, engine: Engine, found: &Recognised) -> Option<PathBuf> {
+    let is_a_path = |tool: &Path| tool.components().count() > 1;
+    let in_command = found.sanitizer.as_ref().map(PathBuf::from);
+    let in_command = in_command.filter(|tool| is_a_path(tool));
+    let tool = match engine {
+        Engine::Sanitizer => request.sanitizer.clone().or(in_command)?,
+        Engine::Gdb => request.cuda_gdb.clone()?,
+        Engine::Coredump => return None,
+    };
+    if is_a_path(&tool) {
+        return Some(std::path::absolute(&tool).unwrap_or(tool));
+    }
+    Some(tool)
+}

@@ -1,0 +1,18 @@
+//! From a command, a profile and the user's options to what each rank gets, with a reason for every part.
+
+mod flags;
+mod make;
+mod names;
+mod planned;
+mod request;
+mod variables;
+mod warnings;
+
+pub use make::make;
+pub use names::{PART_VARIABLE, RANK_COMMAND, SUBCOMMANDS};
+pub use planned::Planned;
+pub use request::{Blocking, Request};
+pub use variables::{BLOCKING, VISIBLE_DEVICES, setting, setting_with_gpus};
+
+#[cfg(test)]
+mod tests;

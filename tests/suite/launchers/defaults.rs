@@ -1,0 +1,112 @@
+//! The default settings do not break a healthy job.
+
+use crate::support::*;
+
+const NCCL_KERNEL: &str = "ncclDevKernel_Broadcast_RING_LL";
+
+#[test]
+#[ignore = "needs the real tools"]
+fn every_real_sanitizer_accepts_the_flags_that_leave_nccl_out() {
+    for (release, flag) in [
+        ("12.1", "--kernel-regex-exclude"),
+        ("13.2", "--kernel-name-exclude"),
+        ("13.5", "--kernel-name-exclude"),
+    ] {
+        let sandbox = Sandbox::with_sanitizer(release);
+        sandbox.sh("cutriage --out o true").exits(98);
+        let report = sandbox.json("o/report.json");
+        assert_eq!(report["ranks"][0]["injected"], true, "{release}");
+        let flags = report["run"]["sanitizer_flags"].to_string();
+        assert!(
+            flags.contains(&format!(r#""{flag}","kns=ncclDevKernel""#)),
+            "{flags}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn nccl_is_left_out_and_the_report_says_so() {
+    let done = Sandbox::with_stand_in().sh(&format!("cutriage gpu fault {NCCL_KERNEL}"));
+    done.exits(0)
+        .says("NCCL's kernels are left out")
+        .says("--all-kernels");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn nccl_is_checked_when_it_is_asked_for() {
+    let sandbox = Sandbox::with_stand_in();
+    for option in ["--all-kernels", "--kernel nccl"] {
+        let done = sandbox.sh(&format!("cutriage {option} gpu fault {NCCL_KERNEL}"));
+        done.exits(99).omits("left out");
+    }
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_lone_process_blocks_its_launches_only_if_it_sees_at_most_one_gpu() {
+    let sandbox = Sandbox::with_stand_in();
+    sandbox.program("job", "echo blocking=$CUDA_LAUNCH_BLOCKING.; gpu ok");
+    sandbox
+        .sh("CUDA_VISIBLE_DEVICES=0,1 cutriage job")
+        .says("blocking=.");
+    sandbox
+        .sh("CUDA_VISIBLE_DEVICES=1 cutriage job")
+        .says("blocking=1.");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn ranks_on_one_node_block_their_launches_however_many_gpus_they_see() {
+    let sandbox = Sandbox::with_stand_in().env("CUDA_VISIBLE_DEVICES", "0,1");
+    sandbox.program("job", "echo blocking=$CUDA_LAUNCH_BLOCKING.; gpu ok");
+    let rank = "RANK=0 LOCAL_RANK=0 WORLD_SIZE=2 LOCAL_WORLD_SIZE=2";
+    sandbox
+        .sh(&format!("{rank} cutriage rank --out o job"))
+        .says("blocking=1.");
+}
+
+#[test]
+fn a_dry_run_says_why_launches_will_not_block() {
+    let sandbox = Sandbox::new().env("CUDA_VISIBLE_DEVICES", "0,1");
+    let done = sandbox.sh("cutriage --dry-run python train.py").exits(0);
+    done.says("one process that drives several GPUs")
+        .omits("CUDA_LAUNCH_BLOCKING=1");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn vllm_is_pointed_to_the_cached_profile_before_it_starts() {
+    let sandbox = Sandbox::with_stand_in();
+    sandbox.program(
+        "vllm",
+        "echo no_cache=$PYTORCH_NO_CUDA_MEMORY_CACHING. >&2; gpu ok",
+    );
+    let said = sandbox.sh("cutriage vllm serve model").stderr;
+    let before_the_job = said.split_once("no_cache=1.").unwrap().0;
+    assert!(before_the_job.contains("Use --profile cached"), "{said}");
+    let cached = sandbox.sh("cutriage --profile cached vllm serve model");
+    cached.exits(0).says("no_cache=.").omits("CUDA graphs");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn initcheck_with_a_filter_is_warned_of_only_before_cuda_13_5() {
+    let line = "cutriage --profile initcheck --kernel sum true";
+    let warning = "warning: before CUDA 13.5, initcheck does not see writes by kernels";
+    Sandbox::with_sanitizer("13.2").sh(line).says(warning);
+    Sandbox::with_sanitizer("13.5")
+        .sh(line)
+        .omits("initcheck does not see");
+}
+
+#[test]
+fn ranks_that_cannot_be_told_apart_are_refused_before_the_launch() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .sh("cutriage --ranks 1 touch started")
+        .exits(125)
+        .says("--ranks needs a launcher");
+    assert!(!sandbox.cwd.join("started").exists());
+}
