@@ -2,11 +2,13 @@
 
 use super::find::CudaTool;
 use super::gpu;
-use super::sanitizer::Sanitizer;
+use super::sanitizer::{PATIENCE, Sanitizer};
 use crate::knowledge::GPUS;
 use crate::{os, rundir, text};
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 /// A trial launch that worked. A change in one of the libraries that it loaded voids it.
@@ -102,10 +104,26 @@ fn proof_file(sanitizer: &Path) -> Option<PathBuf> {
         &os::host_name(),
         &sanitizer.to_string_lossy(),
         &stamp(sanitizer),
+        &version_behind_site_script(sanitizer).unwrap_or_default(),
         &std::env::var("LD_LIBRARY_PATH").unwrap_or_default(),
         &gpu::kernel_driver_version().unwrap_or_default(),
     ]);
     Some(os::cache_folder()?.join("probes").join(key + ".json"))
+}
+
+/// A site's script stays the same when the sanitizer that it loads changes, so only its answer tells.
+fn version_behind_site_script(path: &Path) -> Option<String> {
+    let mut start = [0; 2];
+    File::open(path).ok()?.read_exact(&mut start).ok()?;
+    // A toolkit's own bin/compute-sanitizer is a script too, which only starts this file.
+    let beside = path
+        .canonicalize()
+        .ok()?
+        .with_file_name("../compute-sanitizer/compute-sanitizer");
+    if start != *b"#!" || beside.is_file() {
+        return None;
+    }
+    os::output_of(&duct::cmd(path, ["--version"]), PATIENCE)
 }
 
 fn save(proof: &Proof, file: &Path) -> Result<()> {

@@ -102,6 +102,18 @@ fn initcheck_with_a_filter_is_warned_of_only_before_cuda_13_5() {
 }
 
 #[test]
+#[ignore = "needs the real tools"]
+fn a_site_script_is_tried_again_when_its_sanitizer_changes() {
+    let sandbox = Sandbox::with_sanitizer("12.1");
+    sandbox.program("site", "exec \"$LOADED/bin/compute-sanitizer\" \"$@\"");
+    for release in ["12.1", "13.2"] {
+        let loaded = tool(&format!("sanitizer-{release}"));
+        let done = sandbox.sh(&format!("LOADED={loaded} cutriage --sanitizer site true"));
+        done.exits(98).says(&format!("CUDA {release}"));
+    }
+}
+
+#[test]
 fn ranks_that_cannot_be_told_apart_are_refused_before_the_launch() {
     let sandbox = Sandbox::new();
     sandbox
