@@ -60,13 +60,16 @@ fn with_checkout() -> Sandbox {
 
 /// Runs the commands that a user would, then removes the source, which the installed program must not need.
 /// The release profile's optimisation is turned off: it takes minutes, and changes nothing of what is packaged
-/// or linked. The builds share one folder, so they take turns.
+/// or linked. The builds share their dependencies, so they take turns. Each first cleans cutriage itself, as
+/// cargo would take the last build of another copy of the source for this one's.
 fn build(sandbox: &Sandbox, commands: &str) {
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock();
     let script = format!(
         "set -e
          export CARGO_TARGET_DIR={}/installs CARGO_PROFILE_RELEASE_OPT_LEVEL=0 CARGO_PROFILE_RELEASE_LTO=off
+         (cd repo && cargo clean -q --release --package cutriage)
+         (cd repo && cargo clean -q --release --package cutriage --target $(rustc --print host-tuple))
          {commands}
          rm -rf repo cutriage-*",
         env!("CARGO_TARGET_TMPDIR")
