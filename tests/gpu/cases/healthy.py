@@ -36,9 +36,9 @@ def torchrun_on_two_gpus(work):
     return work.torchrun(2)
 
 
-def healthy(name, job, packages, launch=python, options=(), gpus=1):
+def healthy(name, job, packages, launch=python, options=(), **needs):
     check = partial(comes_out_clean, launch=launch, job=job, options=options)
-    return Case(f"healthy.{name}", check, packages=packages, gpus=gpus, seconds=200)
+    return Case(f"healthy.{name}", check, packages=packages, seconds=200, **needs)
 
 
 CASES = [
@@ -47,7 +47,7 @@ CASES = [
     healthy("graphs", "graphs_job.py", ["torch"], options=["--profile", "cached"]),
     healthy("triton", "triton_job.py", ["torch", "triton"]),
     healthy("cupy", "cupy_job.py", ["cupy"]),
-    healthy("jax", "jax_job.py", ["jax"]),
+    healthy("jax", "jax_job.py", ["jax"], cuda_packages=["jax_plugins"]),
     healthy("numba", "numba_job.py", ["numba"]),
     healthy("nccl", "nccl_job.py", ["torch"], torchrun_on_two_gpus, gpus=2),
     # NCCL's kernels must stay out when the check is narrowed, even by a word that is in their names too.

@@ -7,6 +7,7 @@ from driver.case import Case, expect
 
 SANITIZERS = ["memcheck", "leaks", "racecheck", "initcheck", "synccheck"]
 PROFILES = [*SANITIZERS, "coredump", "gdb"]
+PRINTED_ADDRESS = re.compile(r"^address (0x\w+)$", re.MULTILINE)
 # For each program, the kind of finding that each profile should give.
 KINDS = {
     "out_of_bounds": {"memcheck": "out-of-bounds"},
@@ -34,15 +35,28 @@ def bug_is_found(work, profile, program, kind):
     expect(run.exit_code == 99, f"the exit code is {run.exit_code}")
     if kind != "leak":
         expect(f"{program}_kernel" in (found["kernel"] or ""), f"the kernel is {found['kernel']}")
-    planted = re.search(r"^address (0x\w+)$", run.output(), re.MULTILINE)
+    planted = PRINTED_ADDRESS.search(run.output())
     if planted and profile in SANITIZERS:
         expect(found["address"] == planted[1], f"the address is {found['address']}, not {planted[1]}")
 
 
 def running_kernel_is_named(work):
-    run = work.cutriage("--profile", "coredump", "--timeout", "6s", work.program("hang"))
+    run = work.cutriage("--profile", "coredump", "--timeout", "10s", work.program("hang"))
     kernels = [snapshot["kernel"] or "" for snapshot in run.report()["snapshots"]]
     expect(any("hang_kernel" in kernel for kernel in kernels), f"the running kernels are {kernels}: {run.verdict()}")
+
+
+def narrowed_check_finds_its_kernel(work):
+    found = work.cutriage("--kernel", "out_of_bounds", work.program("out_of_bounds")).first_finding()
+    expect(found["kind"] == "out-of-bounds", f"the first finding is {found['kind']}")
+
+
+def hunt_gets_the_address(work):
+    run = work.cutriage("--attempts", 1, work.program("wild_write"), subcommand="hunt")
+    found = run.first_finding()
+    expect("wild_write_kernel" in (found["kernel"] or ""), f"the kernel is {found['kernel']}")
+    planted = PRINTED_ADDRESS.findall(run.output())
+    expect(found["address"] in planted, f"the address is {found['address']}, not one of {planted}")
 
 
 def rank_1_is_blamed(work, profile):
@@ -58,8 +72,12 @@ def planted_case(name, profile, check, **options):
     return Case(f"planted.{name}.{profile}", partial(check, profile=profile), commands=commands, **options)
 
 
-# A spinning kernel takes the GPU's time from every other process.
-CASES = [Case("planted.hang.coredump", running_kernel_is_named, seconds=45, alone=True)]
+CASES = [
+    # A spinning kernel takes the GPU's time from every other process.
+    Case("planted.hang.coredump", running_kernel_is_named, seconds=60, alone=True),
+    Case("planted.out_of_bounds.narrowed", narrowed_check_finds_its_kernel, seconds=60),
+    Case("planted.wild_write.hunt", hunt_gets_the_address, seconds=90),
+]
 for program, kinds in KINDS.items():
     for profile, kind in kinds.items():
         CASES.append(planted_case(program, profile, partial(bug_is_found, program=program, kind=kind), seconds=60))

@@ -33,6 +33,8 @@ class Case:
     packages: list[str] = field(default_factory=list)
     commands: list[str] = field(default_factory=list)
     gpus: int = 1
+    # More packages, which a rehearsal on the CPU can do without.
+    cuda_packages: list[str] = field(default_factory=list)
     # After this long its processes are ended, and it fails. Cases with a shorter limit start first.
     seconds: float = 150
     # It would disturb the others, or they its timing. These run one by one, so keep them few and short.

@@ -77,7 +77,8 @@ class Machine:
 
     def lacks(self, case):
         """Why this case cannot run here, or None."""
-        for package in case.packages:
+        packages = case.packages + case.cuda_packages if self.gpus else case.packages
+        for package in packages:
             if importlib.util.find_spec(package) is None:
                 return f"{sys.executable} has no package {package}"
         for command in case.commands:
