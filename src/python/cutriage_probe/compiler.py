@@ -1,0 +1,68 @@
+"""Keeps torch.compile working as it would without the probe."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from cutriage_hook import after_import
+from cutriage_probe.dispatch import ProbeMode
+
+
+def keep_working(mode: ProbeMode) -> None:
+    after_import("torch._dynamo.trace_rules", _skip_our_frames)
+    if not hasattr(TorchDispatchMode, "supports_higher_order_operators"):
+        _pass_higher_order_operators()
+    if not hasattr(TorchDispatchMode, "ignore_compile_internals"):
+        after_import("torch._dynamo.convert_frame", lambda convert_frame: _guard_under_the_mode(convert_frame, mode))
+
+
+def _skip_our_frames(trace_rules: Any) -> None:
+    """Dynamo would otherwise compile the probe itself, wherever an operation runs between two graphs."""
+    trace_rules.SKIP_DIRS.append(os.path.dirname(__file__) + os.sep)
+    trace_rules._recompile_re()
+
+
+def _pass_higher_order_operators() -> None:
+    """Older versions raise on `cond` or `flex_attention` under a mode that has no rule for each of them."""
+    operator_class: Any = torch._ops.HigherOrderOperator
+    real_dispatch = operator_class.dispatch
+
+    def dispatch(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if ProbeMode not in operator.python_key_table:
+            operator.python_key_table[ProbeMode] = lambda _mode, *args, **kwargs: operator(*args, **kwargs)
+        return real_dispatch(operator, *args, **kwargs)
+
+    operator_class.dispatch = dispatch
+
+
+def _guard_under_the_mode(convert_frame: Any, mode: ProbeMode) -> None:
+    """Older versions build guards with all modes off. Those guards fail under ours, so each call would recompile."""
+    real_disable = convert_frame._disable_current_modes
+    real_init = convert_frame.CheckFunctionManager.__init__
+    compiling = threading.local()
+
+    @contextlib.contextmanager
+    def disable_current_modes() -> Iterator[None]:
+        compiling.had_mode = mode.is_on_top()
+        with real_disable():
+            yield
+
+    def init(manager: Any, /, *args: Any, **kwargs: Any) -> None:
+        needs_mode = getattr(compiling, "had_mode", False) and not mode.is_on_top()
+        if needs_mode:
+            mode.enter_thread()
+        try:
+            real_init(manager, *args, **kwargs)
+        finally:
+            if needs_mode:
+                mode.leave_thread()
+
+    convert_frame._disable_current_modes = disable_current_modes
+    convert_frame.CheckFunctionManager.__init__ = init

@@ -1,0 +1,127 @@
+"""Where in the user's program an operation was called: the line, the module, and in backward the forward line."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import threading
+import weakref
+from types import FrameType
+from typing import Any
+
+import torch
+
+from cutriage_probe import modules
+from cutriage_probe.origins import is_users
+
+MODULE_CALL = torch.nn.Module._call_impl.__code__
+FUNCTION_APPLY = vars(torch.autograd.Function)["apply"].__func__.__code__
+BACKWARD_CALLS = (torch.autograd.backward.__code__, torch.autograd.grad.__code__)
+MOST_PLACES = 50_000
+# Forward places are kept for between one and two times this many autograd nodes in each thread.
+MOST_NODES = 200_000
+
+_current_node = torch._C._current_autograd_node
+_next_node_number = torch._C._autograd._get_sequence_nr
+_texts: dict[tuple[str | None, int, str | None], str] = {}
+
+
+class ForwardPlaces:
+    """Where one thread made each autograd node. PyTorch numbers the nodes by thread."""
+
+    def __init__(self) -> None:
+        self.newest = _next_node_number() - 2
+        self.recent: dict[int, str] = {}
+        self.older: dict[int, str] = {}
+
+    def add(self, number: int, place: str) -> None:
+        if len(self.recent) >= MOST_NODES:
+            self.older = self.recent
+            self.recent = {}
+        self.recent[number] = place
+        self.newest = number
+
+    def get(self, number: int) -> str | None:
+        return self.recent.get(number) or self.older.get(number)
+
+
+_all_threads: weakref.WeakSet[ForwardPlaces] = weakref.WeakSet()
+
+
+class ThisThread(threading.local):
+    def __init__(self) -> None:
+        self.places = ForwardPlaces()
+        _all_threads.add(self.places)
+
+
+_this_thread = ThisThread()
+
+
+def describe(frame: FrameType | None) -> str:
+    """The JSON fields that say where the call in `frame` came from."""
+    place = _place(frame)
+    own = _this_thread.places
+    # Autograd makes an operation's node just before the probe sees the operation.
+    number = _next_node_number() - 1
+    if number != own.newest:
+        own.add(number, place if torch.is_grad_enabled() else _place_of_apply(frame, place))
+    node = _current_node()
+    if node is None:
+        return f'"place":{place}'
+    forward = _forward_place(node, own) or "null"
+    return f'"place":{place},"backward":{{"node":{json.dumps(node.name())},"forward":{forward}}}'
+
+
+def _place(frame: FrameType | None) -> str:
+    file = None
+    line = 0
+    calls = []
+    while frame is not None:
+        if frame.f_code is MODULE_CALL:
+            calls.append(frame)
+        elif file is None and is_users(frame):
+            file = frame.f_code.co_filename
+            line = frame.f_lineno
+        frame = frame.f_back
+    key = (file, line, modules.path_of(calls) if calls else None)
+    return _texts.get(key) or _new_text(key)
+
+
+def _new_text(key: tuple[str | None, int, str | None]) -> str:
+    file, line, module = key
+    if len(_texts) >= MOST_PLACES:
+        _texts.clear()
+    fields: dict[str, object] = {"module": module}
+    if file is not None:
+        fields.update(file=file if file.startswith("<") else os.path.abspath(file), line=line)
+    text = _texts[key] = json.dumps(fields, separators=(",", ":"))
+    return text
+
+
+def _place_of_apply(frame: FrameType | None, otherwise: str) -> str:
+    """The node of an `autograd.Function` belongs to the line that applied it, not to a line inside it."""
+    while frame is not None:
+        if frame.f_code is FUNCTION_APPLY:
+            return _place(frame)
+        frame = frame.f_back
+    return otherwise
+
+
+def _forward_place(node: Any, own: ForwardPlaces) -> str | None:
+    number = node._sequence_nr()
+    ours = own.get(number)
+    others = {places.get(number) for places in list(_all_threads) if places is not own} - {None}
+    # A GPU's backward thread has nodes of its own only where it runs a checkpointed block again.
+    if ours is not None and (not others or _started_this_backward()):
+        return ours
+    return others.pop() if len(others) == 1 else None
+
+
+def _started_this_backward() -> bool:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if frame.f_code in BACKWARD_CALLS:
+            return True
+        frame = frame.f_back
+    return False

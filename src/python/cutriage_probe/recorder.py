@@ -1,0 +1,219 @@
+"""Runs one operation: writes it down, checks it, calls it, waits for its device, and marks it done."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+import os
+import socket
+import sys
+from threading import get_ident
+from types import FrameType
+from typing import Any, Callable, Iterator, NamedTuple
+
+import torch
+
+from cutriage_hook import note
+from cutriage_probe import checks, contents, device, ending, places
+from cutriage_probe.operators import Operator
+from cutriage_probe.record import Record
+from cutriage_probe.settings import Settings
+from cutriage_probe.values import describe
+
+LONGEST_ERROR = 500
+MOST_COMPLAINTS = 5
+
+
+class Call(NamedTuple):
+    operator: Operator
+    # What is written down. It differs from what is passed where an integer is really a pointer.
+    args: Any
+    kwargs: dict[str, Any]
+    caller: FrameType | None
+    # Further JSON fields for the entry, each after a comma.
+    fields: str = ""
+
+
+class Begun(NamedTuple):
+    record: Record
+    number: int
+    position: int
+    # The GPU to wait for afterwards, if any.
+    gpu: Any
+    saved_inputs: str | None
+
+
+class Recorder:
+    def __init__(self, settings: Settings, rank_folder: str) -> None:
+        self._capture = settings.capture
+        self._rank_folder = rank_folder
+        self._numbers = itertools.count()
+        self._start_afresh()
+        os.register_at_fork(after_in_child=self._start_afresh)
+
+    def _start_afresh(self) -> None:
+        self._record: Record | None = None
+        self._described: set[int] = set()
+        self._complaints = 0
+        # After a GPU's context has died, every operation fails, and none of them is the cause.
+        self._is_stopped = False
+
+    def run(self, call: Call, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        begun = None
+        if not self._is_stopped:
+            try:
+                begun = self._begin(call)
+            except Exception as error:
+                self._complain(call, error)
+        if begun is None:
+            return function(*args, **kwargs)
+        try:
+            result = function(*args, **kwargs)
+        except Exception as error:
+            self._failed(begun, error)
+            raise
+        else:
+            self._succeeded(begun)
+        finally:
+            begun.record.finish(begun.position)
+        return result
+
+    def _begin(self, call: Call) -> Begun | None:
+        operator = call.operator
+        record = self._record or self._open()
+        if operator.number not in self._described:
+            self._described.add(operator.number)
+            record.add_operator(operator.description())
+        number = next(self._numbers)
+        tensors: list[Any] = []
+        entry = _describe_call(number, call, tensors)
+
+        gpu = None
+        if operator.waits_for_device:
+            gpu = device.gpu_of(tensors)
+            if gpu is None and operator.kind != "builtin":
+                gpu = device.current_gpu()
+        if gpu is not None and device.is_capturing():
+            return Begun(record, number, record.begin(f"{{{entry}}}"), None, None)
+        if gpu is not None and self._had_already_failed(record, gpu):
+            return None
+        if operator.rules or operator.kind != "builtin" or self._capture is not None:
+            return self._begin_with_contents(call, Begun(record, number, 0, gpu, None), entry, tensors)
+        return Begun(record, number, record.begin(f"{{{entry}}}"), gpu, None)
+
+    def _begin_with_contents(self, call: Call, begun: Begun, entry: str, tensors: list[Any]) -> Begun:
+        operator = call.operator
+        is_captured = self._capture is not None and self._capture.operator == operator.name
+        bad_value = None
+        saved_inputs = None
+        try:
+            with _unobserved():
+                if operator.rules:
+                    arguments = {**dict(zip(operator.parameters, call.args)), **call.kwargs}
+                    bad_value = checks.find_bad_value(operator.rules, {**operator.defaults, **arguments})
+                # Foreign kernels are few and are the usual suspects, so this often saves a run of the job.
+                if is_captured or operator.kind not in ("builtin", "inductor"):
+                    entry += f',"ranges":{json.dumps(contents.integer_ranges(tensors))}'
+                if is_captured and self._capture is not None and self._capture.save_inputs:
+                    path = os.path.join(begun.record.folder, f"inputs-{begun.number}.pt")
+                    contents.save(tensors, path)
+                    saved_inputs = path
+        except Exception as error:
+            self._complain(call, error)
+        if bad_value is not None:
+            entry += f',"bad_value":{json.dumps(bad_value)}'
+        begun = begun._replace(position=begun.record.begin(f"{{{entry}}}"), saved_inputs=saved_inputs)
+        if bad_value is not None and bad_value["on_gpu"]:
+            # Some kernels read past the end in silence, so this cannot wait for an error.
+            with contextlib.suppress(Exception):
+                begun.record.add_lasting_failure(_failure("bad-value", begun.number, None))
+        return begun
+
+    def _had_already_failed(self, record: Record, gpu: Any) -> bool:
+        """A kernel that was launched out of our sight must not be blamed on the next operation."""
+        error = _device_error(gpu)
+        if error is not None:
+            self._is_stopped = True
+            record.add_lasting_failure(_failure("between-operations", next(self._numbers), error))
+        return error is not None
+
+    def _succeeded(self, begun: Begun) -> None:
+        error = None if begun.gpu is None or self._is_stopped else _device_error(begun.gpu)
+        # The error lasts, so the job meets it where it would have without the probe.
+        with contextlib.suppress(OSError, ValueError):
+            if error is not None:
+                self._is_stopped = True
+                begun.record.add_lasting_failure(_failure("device", begun.number, error))
+            elif begun.saved_inputs is not None and not self._is_stopped:
+                os.remove(begun.saved_inputs)
+
+    def _failed(self, begun: Begun, error: Exception) -> None:
+        # An operation that encloses the one that failed sees the same exception.
+        if self._is_stopped or hasattr(error, ending.MARK):
+            return
+        with contextlib.suppress(Exception):
+            setattr(error, ending.MARK, begun.number)
+            if begun.gpu is not None and _device_error(begun.gpu) is not None:
+                self._is_stopped = True
+                begun.record.add_lasting_failure(_failure("device", begun.number, error))
+            else:
+                begun.record.add_caught_failure(_failure("raised", begun.number, error))
+
+    def _open(self) -> Record:
+        process = {
+            "pid": os.getpid(),
+            "parent": os.getppid(),
+            "host": socket.gethostname(),
+            "python": sys.executable,
+        }
+        try:
+            self._record = Record(self._rank_folder, process)
+        except OSError:
+            self._is_stopped = True
+            raise
+        return self._record
+
+    def _complain(self, call: Call, error: Exception) -> None:
+        self._complaints += 1
+        if self._complaints <= MOST_COMPLAINTS:
+            note("probe-skipped", f"{call.operator.name}: {type(error).__name__}: {error}")
+
+
+def _describe_call(number: int, call: Call, tensors: list[Any]) -> str:
+    arguments = ",".join([describe(value, tensors) for value in call.args])
+    entry = (
+        f'"number":{number},"thread":{get_ident()},"operator":{call.operator.number},'
+        f'{places.describe(call.caller)},"arguments":[{arguments}]{call.fields}'
+    )
+    if call.kwargs:
+        keywords = [
+            f'{{"name":{json.dumps(name)},"value":{describe(value, tensors)}}}' for name, value in call.kwargs.items()
+        ]
+        entry += f',"keywords":[{",".join(keywords)}]'
+    if torch.is_inference_mode_enabled():
+        entry += ',"inference":true'
+    return entry
+
+
+def _failure(kind: str, number: int, error: Exception | None) -> dict[str, object]:
+    failure: dict[str, object] = {"kind": kind, "number": number}
+    if error is not None:
+        message = str(error).strip().partition("\n")[0][:LONGEST_ERROR]
+        failure["error"] = {"class": type(error).__name__, "message": message}
+    return failure
+
+
+def _device_error(gpu: Any) -> Exception | None:
+    try:
+        device.wait(gpu)
+    except RuntimeError as error:
+        return error
+    return None
+
+
+@contextlib.contextmanager
+def _unobserved() -> Iterator[None]:
+    """Hides our own tensor operations from the record, from autograd and from the user's modes."""
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction(), torch.no_grad():
+        yield
