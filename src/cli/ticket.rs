@@ -61,7 +61,7 @@ pub fn main(args: TicketArgs) -> Result<i32> {
         } else {
             CoreDumps::LeftOut
         },
-        private_words: Vec::new(),
+        private_words: config.private_words,
     };
     let ticket = ticket::write(&request, &options)?;
     console::to_stdout(&summary(&ticket, request.core_dumps))?;

@@ -1,5 +1,6 @@
 //! Finding e-mail and IP addresses, and telling them from matrix products, slices and versions.
 
+use super::names::words_of;
 use super::rules::PRIVACY;
 use crate::text::regex;
 use std::net::{Ipv4Addr, Ipv6Addr};
@@ -77,10 +78,13 @@ fn is_version(before: &str, after: &str) -> bool {
         .rsplit(|c: char| !is_word(c) && c != '-')
         .next()
         .unwrap_or("");
-    let label = label.to_ascii_lowercase();
-    if regex!(r"addr|host|(?:^|[_-])ip(?:$|[_-])|server").is_match(&label) {
+    if words_of(label)
+        .iter()
+        .any(|word| PRIVACY.people.address_words.contains(word))
+    {
         return false;
     }
+    let label = label.to_ascii_lowercase();
     let mut words = PRIVACY.people.version_words.iter();
     PRIVACY.is_package(&label)
         || words.any(|word| label.starts_with(word) || label.trim_end_matches('_').ends_with(word))

@@ -11,6 +11,7 @@ mod people;
 mod redactor;
 mod rules;
 mod secrets;
+mod setting_name;
 mod settings;
 mod shapes;
 mod values;

@@ -120,7 +120,7 @@ pub(super) fn is_name_character(c: char) -> bool {
 }
 
 /// The words of a name, in capitals and without digits: `wandbAPIKey2` has WANDB, API and KEY.
-fn words_of(name: &str) -> Vec<String> {
+pub(super) fn words_of(name: &str) -> Vec<String> {
     let mut words = Vec::new();
     for segment in segments(name) {
         if !segment.starts_with(|c: char| c.is_ascii_digit()) {

@@ -17,7 +17,7 @@ const MOST_NAMES: usize = 8192;
 const NAME: &str = r"([\p{L}_][\p{L}\p{M}0-9_.-]*)";
 const HOST: &str = r"([A-Za-z][A-Za-z0-9._-]*[A-Za-z0-9])";
 /// A name with spaces counts only if a slash or a quote shows where it ends.
-const FOLDER: &str = r#"(?:(\p{L}[\p{L}\p{M}.'-]*(?:(?:\\? |%20)\p{L}[\p{L}\p{M}.'-]*)(?:\\? \p{Lu}[\p{L}\p{M}'-]*)?)[/\\"]|([\p{L}_][\p{L}\p{M}0-9_.-]*|[0-9]{5,}[A-Za-z0-9]*))"#;
+const FOLDER: &str = r#"(?:(\p{L}[\p{L}\p{M}.'-]*(?:(?:\\? |%20)\p{L}[\p{L}\p{M}0-9.'-]*)(?:\\? \p{Lu}[\p{L}\p{M}'-]*)?)[/\\"]|([\p{L}_][\p{L}\p{M}0-9_.-]*|[0-9]{5,}[A-Za-z0-9]*))"#;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum NameKind {
@@ -93,7 +93,9 @@ impl People {
     pub(super) fn learn(&mut self, text: &str) {
         for NamePattern { pattern, kind } in PATTERNS.iter() {
             for place in first_groups(pattern, text) {
-                self.add(&text[place], *kind);
+                if !has_file_ending(&text[place.clone()]) {
+                    self.add(&text[place], *kind);
+                }
             }
         }
         for place in mail_addresses_in(text) {
@@ -234,6 +236,11 @@ impl NameFinder {
             return is_in_folder_name
                 || has_digit(&line[place.clone()]) && !self.is_in_kernel(line, place);
         }
+        if kind == NameKind::LikelyUser
+            && has_file_ending(&after[..after.len() - rest_of_word.len()])
+        {
+            return false;
+        }
         if kind == NameKind::Home || is_in_folder_name || before.ends_with(['/', '\\']) {
             return true;
         }
@@ -253,6 +260,12 @@ impl NameFinder {
         }
         false
     }
+}
+
+fn has_file_ending(name: &str) -> bool {
+    let endings = &PRIVACY.people.file_endings;
+    name.rsplit_once('.')
+        .is_some_and(|(_, ending)| endings.iter().any(|listed| listed == ending))
 }
 
 fn has_digit(name: &str) -> bool {

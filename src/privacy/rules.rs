@@ -46,8 +46,10 @@ pub(super) struct PeopleRules {
     pub likely_users: Vec<String>,
     pub hosts: Vec<String>,
     pub common: Vec<String>,
+    pub file_endings: Vec<String>,
     pub mail_endings: Vec<String>,
     pub version_words: Vec<String>,
+    pub address_words: Vec<String>,
 }
 
 impl Privacy {

@@ -243,7 +243,7 @@ the key to a pass: keep this
 the API key is missing, so set one
 scores = query@key.transpose(-1, -2) + x@self.wq + y[2048::2]
 nvidia-curand-cu12 10.3.5.147, cudnn==9.1.0.70, libcublas.so.12.4.5.8, blocks.0.1.2.3.weight
-tcp://127.0.0.1:29500 and 0.0.0.0 in /scratch/data/x and /home/user/x";
+tcp://127.0.0.1:29500 and 0.0.0.0 in /scratch/data/x and /home/user/solver/x and /scratch/train.py";
     assert_eq!(redacted(text), text);
 }
 
@@ -255,7 +255,6 @@ fn a_person_goes_from_each_place_that_names_one() {
             "/gpfs/projects/lab/users/§/a.py",
             "/global/homes/k/§",
             "/n/home12/§/x",
-            "/home/CORP/§/x",
             r"C:\Users\§\x",
             "/tmp/torchinductor_§/ab/c.py",
             "wandb: Currently logged in as: §. Use `wandb login --relogin` to force relogin",
@@ -268,6 +267,21 @@ fn a_person_goes_from_each_place_that_names_one() {
             );
         }
     }
+}
+
+#[test]
+fn a_domain_goes_with_the_name_after_it() {
+    assert_eq!(redacted("/home/CORP/jdoe/x"), "/home/USER1/USER2/x");
+}
+
+#[test]
+fn a_shared_folders_name_stays_in_code_and_errors() {
+    let log =
+        "/scratch/§/illegal.py: illegal()\nCUDA error: an illegal memory access was encountered";
+    assert_eq!(
+        redacted(&log.replace('§', "illegal")),
+        log.replace('§', "USER1")
+    );
 }
 
 #[test]

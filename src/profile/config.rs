@@ -5,7 +5,7 @@ use super::rule::WrittenRule;
 use super::toml_file::TomlFile;
 use crate::model::Suppression;
 use crate::rundir;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use toml::Spanned;
 
 const NAME: &str = "cutriage.toml";
+const SHORTEST_PRIVATE_WORD: usize = 3;
 
 #[derive(Debug, Default)]
 pub struct Config {
@@ -21,6 +22,8 @@ pub struct Config {
     pub suppressions: Vec<Suppression>,
     /// NVIDIA's XML suppression files.
     pub suppression_files: Vec<PathBuf>,
+    /// The user's own words to keep out of tickets.
+    pub private_words: Vec<String>,
 }
 
 #[derive(Deserialize, Default)]
@@ -29,6 +32,13 @@ struct WrittenConfig {
     profile: BTreeMap<String, Layer>,
     suppress: Vec<Spanned<WrittenRule>>,
     suppression_files: Vec<PathBuf>,
+    redact: WrittenRedaction,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, deny_unknown_fields)]
+struct WrittenRedaction {
+    words: Vec<Spanned<String>>,
 }
 
 impl Config {
@@ -65,6 +75,16 @@ impl Config {
         let folder = file.path.parent().unwrap_or(Path::new("."));
         for name in written.suppression_files {
             config.suppression_files.push(folder.join(name));
+        }
+        for word in written.redact.words {
+            let text = word.get_ref().trim();
+            if text.chars().count() < SHORTEST_PRIVATE_WORD {
+                bail!(
+                    "{}: `{text}` is too short to redact, since it would match all over a log. Use at least {SHORTEST_PRIVATE_WORD} characters",
+                    file.place(word.span().start)
+                );
+            }
+            config.private_words.push(text.to_owned());
         }
         Ok(config)
     }

@@ -1,5 +1,7 @@
 //! `cutriage ticket`.
 
+mod redaction;
+
 use crate::support::*;
 use proptest::prelude::*;
 
