@@ -1,6 +1,4 @@
-//! Exit codes, which scripts rely on.
-
-use crate::model::{JobState, NoteCode, Report};
+//! Exit codes, which scripts rely on. `judge` chooses among them.
 
 pub const CLEAN: i32 = 0;
 pub const FAILED: i32 = 1;
@@ -59,58 +57,3 @@ impl std::fmt::Display for NotStarted {
 }
 
 impl std::error::Error for NotStarted {}
-
-fn has_gap(report: &Report, code: NoteCode) -> bool {
-    report.gaps.iter().any(|gap| gap.code == code)
-}
-
-/// For `report --check`.
-pub fn by_verdict(report: &Report) -> i32 {
-    match report {
-        _ if report.has_new_fault() => FAULT,
-        _ if report
-            .jobs()
-            .iter()
-            .any(|job| job.state == JobState::Failed) =>
-        {
-            FAILED
-        }
-        _ if !report.gaps.is_empty() => INCONCLUSIVE,
-        _ => CLEAN,
-    }
-}
-
-/// For `run`, `hunt` and `batch`. The first rule that applies wins.
-pub fn after_running(report: &Report, signal: Option<i32>) -> i32 {
-    let run = report.run.clone().unwrap_or_default();
-    let not_started = report
-        .ranks
-        .iter()
-        .filter_map(|rank| rank.exit_code)
-        .find(|code| matches!(*code, CANNOT_RUN | NOT_FOUND));
-    if run.error.is_some() {
-        OUR_ERROR
-    } else if let Some(code) = not_started.filter(|_| has_gap(report, NoteCode::NotStarted)) {
-        code
-    } else if report.has_new_fault() {
-        FAULT
-    } else if run.timed_out
-        || report
-            .jobs()
-            .iter()
-            .any(|job| job.state == JobState::TimedOut)
-    {
-        TIMED_OUT
-    } else if let Some(signal) = signal.or(run.signal) {
-        128 + signal
-    } else if let Some(code) = run
-        .exit_code
-        .filter(|code| *code != 0 && !report.cut_short && report.hunt.is_none())
-    {
-        code
-    } else if has_gap(report, NoteCode::NoMemoryCheck) {
-        CLEAN
-    } else {
-        by_verdict(report)
-    }
-}

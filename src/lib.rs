@@ -10,6 +10,7 @@ mod doctor;
 mod exit;
 mod hunt;
 mod ingest;
+mod judge;
 mod knowledge;
 mod launcher;
 mod model;
@@ -35,18 +36,17 @@ pub fn main() -> std::process::ExitCode {
 /// For the targets in `tests/fuzz`: reads `bytes` as XML or text, by `name`, and words the findings.
 #[cfg(fuzzing)]
 pub fn fuzz(name: &str, bytes: &[u8]) {
-    let mut tally = triage::Tally::new(&[]);
+    let mut tally = triage::Tally::new(None);
+    tally.begin(triage::Unit::default(), &[]);
     tally.read(ingest::Input::evidence(
         name,
         Box::new(std::io::Cursor::new(bytes.to_vec())),
     ));
-    let report = tally.finish().0;
+    tally.end();
+    let report = tally.finish().report;
     for finding in &report.findings {
-        assert!(
-            render::facts::finding_rows(&report, finding)
-                .iter()
-                .all(|(_, value)| !value.contains('\x1b'))
-        );
+        let rows = render::facts::finding_rows(&report, finding);
+        assert!(rows.iter().all(|row| !row.value.contains('\x1b')));
     }
 }
 

@@ -9,7 +9,7 @@ use crate::rundir::{self, CommandEnd};
 use crate::supervise::job::{self, JobEvents, Limits};
 use crate::supervise::{PartFolder, rank};
 use crate::toolkit::environment::Recorder;
-use crate::{analysis, console, ingest, os, python, text, toolkit};
+use crate::{analysis, console, ingest, judge, os, python, text, toolkit};
 use anyhow::{Context, Result, bail};
 use std::ffi::OsStr;
 use std::io::ErrorKind;
@@ -125,7 +125,7 @@ impl Runner<'_> {
             own.gaps.retain(|gap| gap.code != NoteCode::Interrupted);
             own.gaps
                 .insert(0, Note::new(NoteCode::WrapperError, format!("{error:#}")));
-            own.decide();
+            judge::stamp(&mut own);
         }
         Ok(own)
     }

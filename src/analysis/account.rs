@@ -8,81 +8,79 @@ use crate::text;
 const DEFAULT_PRINT_LIMIT: u64 = 100;
 
 /// Whether it attached and finished its report, with nothing left out that could be a fault of its own.
-pub fn is_checked(gaps: &[Note]) -> bool {
-    gaps.iter()
+pub fn is_checked<'a>(gaps: impl IntoIterator<Item = &'a Note>) -> bool {
+    gaps.into_iter()
         .all(|gap| matches!(gap.code, NoteCode::Crashed | NoteCode::PrintLimit))
 }
 
 /// Why this output does not prove a full check. `print_limit` is the one it ran with, if that is known.
 pub fn gaps(facts: &Facts, print_limit: Option<u64>) -> Vec<Note> {
     let mut gaps = facts.problems.clone();
-    let finished = facts.summaries > 0 && facts.summaries >= facts.banners;
-    // A summary comes only after an attach.
-    gaps.retain(|gap| !(finished && gap.code == NoteCode::NoCudaCall));
-    let xml_alone = facts.xml_whole == Some(true) && facts.banners == 0 && facts.text_records == 0;
-    if !finished && !xml_alone && is_checked(&gaps) {
-        let unfinished = facts
-            .started_ranks
-            .iter()
-            .filter(|rank| !facts.finished_ranks.contains(rank));
-        let note = Note::new(
-            NoteCode::NoSummary,
-            "the sanitizer's log ends without its summary, so the rest of the run is not accounted for",
-        );
-        gaps.push(Note {
-            ranks: unfinished.copied().collect(),
-            ..note.with_fix(
-                "The sanitizer was killed, the disk was full, or this is only part of the log.",
-            )
-        });
+    let is_finished = facts.summaries > 0 && facts.summaries >= facts.banners;
+    if is_finished {
+        // A summary comes only after an attach.
+        gaps.retain(|gap| gap.code != NoteCode::NoCudaCall);
     }
-    let shown = facts.text_records.max(facts.xml_records);
-    let unseen = facts
-        .unprinted
-        .max(facts.total.unwrap_or(0).saturating_sub(shown));
-    let fix = "They were past the print limit, or this is only part of the log. --sanitizer-arg=--print-limit=0 lifts the limit.";
-    if unseen > 0 && is_checked(&gaps) {
-        gaps.push(
-            Note::new(
-                NoteCode::PrintLimit,
-                format!(
-                    "the sanitizer counted {} that the log does not show",
-                    text::count(unseen, "more error")
-                ),
-            )
-            .with_fix(fix),
-        );
-    } else if facts.total.is_none()
-        && shown > 0
-        && shown == print_limit.unwrap_or(DEFAULT_PRINT_LIMIT)
-    {
-        gaps.push(
-            Note::new(
-                NoteCode::PrintLimit,
-                format!(
-                    "the XML stops at {shown} records, the print limit, so there may have been more"
-                ),
-            )
-            .with_fix(fix),
-        );
+    let is_xml_alone =
+        facts.xml_whole == Some(true) && facts.banners == 0 && facts.text_records == 0;
+    if !is_finished && !is_xml_alone && is_checked(&gaps) {
+        gaps.push(no_summary(facts));
+    }
+    if is_checked(&gaps) {
+        gaps.extend(past_the_print_limit(
+            facts,
+            print_limit.unwrap_or(DEFAULT_PRINT_LIMIT),
+        ));
     }
     gaps
 }
 
-/// A fault explains a crash, and one that ends the context accounts for errors past the print limit; the totals still
-/// show those. After a race or a leak the program goes on, so another bug may lie past the limit.
-pub fn drop_explained(report: &mut crate::model::Report) {
-    let has_any = !report.findings.is_empty() || !report.suppressed.is_empty();
-    let covers_rest = report
-        .findings
-        .iter()
-        .any(|finding| finding.record.kind.kills_context());
-    let explained = report.gaps.extract_if(.., |gap| {
-        (has_any && gap.code == NoteCode::Crashed)
-            || (covers_rest && gap.code == NoteCode::PrintLimit)
-    });
-    let capped: Vec<Note> = explained
-        .filter(|gap| gap.code == NoteCode::PrintLimit && report.total_errors.is_none())
-        .collect();
-    report.warnings.extend(capped);
+fn no_summary(facts: &Facts) -> Note {
+    let message =
+        "the sanitizer's log ends without its summary, so the rest of the run is not accounted for";
+    let fix = "The sanitizer was killed, the disk was full, or this is only part of the log.";
+    let mut note = Note::new(NoteCode::NoSummary, message).with_fix(fix);
+    note.ranks.clone_from(&facts.started_ranks);
+    note.ranks
+        .retain(|rank| !facts.finished_ranks.contains(rank));
+    note
+}
+
+fn past_the_print_limit(facts: &Facts, limit: u64) -> Option<Note> {
+    let shown = facts.text_records.max(facts.xml_records);
+    let unseen = facts
+        .unprinted
+        .max(facts.total.unwrap_or(0).saturating_sub(shown));
+    // A total below the XML's count is another run's, and says nothing about this one.
+    let has_own_total = facts.total.is_some_and(|total| total >= facts.xml_records);
+    let message = if unseen > 0 {
+        format!(
+            "the sanitizer counted {} that the log does not show",
+            text::count(unseen, "more error")
+        )
+    } else if !has_own_total && shown > 0 && shown == limit {
+        format!("the XML stops at {shown} records, the print limit, so there may have been more")
+    } else {
+        return None;
+    };
+    let fix = "They were past the print limit, or this is only part of the log. --sanitizer-arg=--print-limit=0 lifts the limit.";
+    Some(Note::new(NoteCode::PrintLimit, message).with_fix(fix))
+}
+
+/// Takes out the gaps that a dead context in the same process accounts for: its crash, and errors past the
+/// print limit. After a race or a leak the program goes on, so those account for nothing.
+/// What no total shows is kept as a warning.
+pub fn excuse_dead_context(
+    gaps: &mut Vec<Note>,
+    total_errors: Option<u64>,
+    warnings: &mut Vec<Note>,
+) {
+    for gap in std::mem::take(gaps) {
+        match gap.code {
+            NoteCode::Crashed => {}
+            NoteCode::PrintLimit if total_errors.is_some() => {}
+            NoteCode::PrintLimit => gap.add_to(warnings, None),
+            _ => gaps.push(gap),
+        }
+    }
 }

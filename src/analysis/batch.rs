@@ -1,329 +1,155 @@
-//! Many jobs as one report: a batch's folder, its shards, or any reports put together.
+//! A batch's folder: each job is read by itself, and then they are joined.
 
-use super::{ReadOptions, expected, run};
-use crate::model::{Finding, Job, JobState, Note, NoteCode, Report, Shard, extend_unique};
+use super::options::ReadOptions;
+use super::run::{self, RunRequest};
+use super::{expected, merge};
+use crate::model::{Environment, Finding, Job, Note, NoteCode, Report, Shard};
 use crate::rundir::{self, JobResult, Roster, RosterEntry};
 use crate::text;
 use crate::triage::baseline;
 use anyhow::Result;
 use std::path::Path;
 
-pub(super) fn read(folder: &Path, options: &ReadOptions) -> Result<Report> {
+pub fn read(folder: &Path, options: &ReadOptions) -> Result<Report> {
     let roster: Roster = rundir::read_json(&folder.join(rundir::BATCH))?;
-    let options = ReadOptions {
-        suppressions: options.suppressions.clone().or(Some(roster.suppressions)),
-        ..options.clone()
-    };
-    let jobs = roster.jobs.iter().map(|entry| {
-        read_job(
-            &folder
-                .join(rundir::JOBS)
-                .join(rundir::file_name(&entry.folder)),
-            entry,
-            &options,
-        )
-    });
-    let mut report = merge(
-        [Ok(Report {
-            jobs: Some(Vec::new()),
-            ..Report::empty()
-        })]
-        .into_iter()
-        .chain(jobs)
-        .collect::<Result<_>>()?,
-    );
-    let file = Some(text::base_name(&roster.file).to_owned());
-    report
-        .shards
-        .extend(roster.shard.map(|shard| Shard { file, ..shard }));
-    let recorded = rundir::read_json(&folder.join(rundir::ENVIRONMENT)).ok();
+    let mut options = options.clone();
+    options.suppressions.get_or_insert(roster.suppressions);
+    let mut reports = Vec::new();
+    for entry in &roster.jobs {
+        let job_folder = folder
+            .join(rundir::JOBS)
+            .join(rundir::file_name(&entry.folder));
+        reports.push(read_job(&job_folder, entry, &options)?);
+    }
+    let mut report = merge::merge(reports);
+    // A shard may have no jobs, and is a batch all the same.
+    if report
+        .jobs
+        .get_or_insert_default()
+        .iter()
+        .any(|job| job.checked)
+    {
+        set_gpu_was_reachable(&mut report);
+    }
+    if let Some(shard) = roster.shard {
+        let file = Some(text::base_name(&roster.file).to_owned());
+        report.shards.push(Shard { file, ..shard });
+    }
+    // The batch records the machine once, and each job its own Python.
     let python = report
         .environment
         .take()
-        .and_then(|environment| environment.python);
-    report.environment = recorded.map(|recorded| crate::model::Environment { python, ..recorded });
+        .and_then(|of_a_job| of_a_job.python);
+    if let Ok(machine) = rundir::read_json::<Environment>(&folder.join(rundir::ENVIRONMENT)) {
+        report.environment = Some(Environment { python, ..machine });
+    }
     Ok(report)
 }
 
+pub fn set_gpu_was_reachable(report: &mut Report) {
+    for job in report.jobs.iter_mut().flatten() {
+        job.gpu_was_reachable = true;
+    }
+}
+
 /// One job's report, in the shape of a batch of one.
-pub(super) fn read_job(
-    folder: &Path,
-    entry: &RosterEntry,
-    options: &ReadOptions,
-) -> Result<Report> {
-    let result = rundir::read_json::<JobResult>(&folder.join(rundir::JOB_RESULT))
-        .ok()
-        .filter(|result| result.digest == entry.digest);
-    let started = folder.join(rundir::MANIFEST).is_file();
-    let mut report = if started {
-        run::read(&[folder], None, &[], options)?
-    } else {
-        Report::empty()
-    };
+pub fn read_job(folder: &Path, entry: &RosterEntry, options: &ReadOptions) -> Result<Report> {
+    let was_started = folder.join(rundir::MANIFEST).is_file();
+    let mut report = Report::empty();
+    if was_started {
+        let folders = [folder];
+        report = run::read(
+            &RunRequest {
+                job: Some(&entry.id.name),
+                ..RunRequest::whole(&folders)
+            },
+            options,
+        )?;
+    }
+    let result = result_of(folder, entry);
     let unfinished = match &result {
-        Some(result) => result.error.clone(),
-        None if started => Some("it did not finish".into()),
-        None => Some("it never ran".into()),
+        Some(JobResult {
+            error: Some(error), ..
+        }) => Some(error.as_str()),
+        Some(_) if was_started => None,
+        Some(_) => Some("its folder is empty"),
+        None if was_started => Some("it did not finish"),
+        None => Some("it never ran"),
     };
-    if let Some(reason) = unfinished.or((!started).then(|| "its folder is empty".into())) {
+    if let Some(reason) = unfinished {
         report
             .gaps
             .insert(0, Note::new(NoteCode::Unfinished, reason));
     }
-    report.decide();
-    let exit_code = report
-        .run
-        .as_ref()
-        .and_then(|run| run.exit_code)
-        .or(result.and_then(|result| result.exit_code));
-    let only = |codes: &[NoteCode]| report.gaps.iter().all(|gap| codes.contains(&gap.code));
-    let was_ended = report
-        .run
-        .as_ref()
-        .is_some_and(|run| run.signal.is_some() || run.error.is_some());
-    let job = Job {
+    let of_run = report.run.as_ref().and_then(|run| run.exit_code);
+    let exit_code = of_run.or(result.and_then(|result| result.exit_code));
+    let job = describe_job(&report, entry, exit_code, folder);
+    Ok(as_batch_of_one(report, job))
+}
+
+/// The job's result, unless it is that of an earlier version of the job.
+fn result_of(folder: &Path, entry: &RosterEntry) -> Option<JobResult> {
+    let result: JobResult = rundir::read_json(&folder.join(rundir::JOB_RESULT)).ok()?;
+    if result.digest != entry.digest {
+        return None;
+    }
+    Some(result)
+}
+
+/// What happened to the job. Its state and verdict are left to the judge.
+fn describe_job(
+    report: &Report,
+    entry: &RosterEntry,
+    exit_code: Option<i32>,
+    folder: &Path,
+) -> Job {
+    let run = report.run.as_ref();
+    let checked = report.ranks.iter().any(|rank| rank.checked);
+    let lacks_only_cuda_calls = !report.gaps.is_empty()
+        && report
+            .gaps
+            .iter()
+            .all(|gap| matches!(gap.code, NoteCode::NoCudaCall | NoteCode::NoGpu));
+    let was_ended = run.is_some_and(|run| run.signal.is_some() || run.error.is_some());
+    let has_failed =
+        exit_code.is_some_and(|code| expected::has_failed(&entry.expected, code, folder));
+    Job {
         id: entry.id.clone(),
-        verdict: report.verdict,
         exit_code,
-        state: JobState::Unchecked,
-        checked: report.ranks.iter().any(|rank| rank.checked),
-        no_gpu_work: entry.collected
-            && !report.gaps.is_empty()
-            && only(&[NoteCode::NoCudaCall, NoteCode::NoGpu])
-            && !report.ranks.iter().any(|rank| rank.checked),
-        failed: !was_ended
-            && exit_code.is_some_and(|code| expected::has_failed(&entry.expected, code, folder)),
-        failed_after_fault: report.fault_explains_failure(),
-        complete: baseline::is_complete(&report),
+        checked,
+        no_gpu_work: entry.collected && lacks_only_cuda_calls && !checked,
+        failed: has_failed && !was_ended,
+        failed_after_fault: run.is_some_and(|run| run.failed_after_fault),
+        findings: report
+            .all_findings()
+            .flat_map(Finding::family)
+            .map(Finding::key)
+            .collect(),
+        complete: baseline::is_complete(report),
         reason: report.gaps.first().map(Note::sentence),
-        run: report.run.take(),
-    };
-    report
-        .findings
-        .iter_mut()
-        .chain(&mut report.suppressed)
-        .for_each(|finding| finding.jobs = vec![entry.id.clone()]);
-    report
-        .warnings
-        .retain(|note| note.code != NoteCode::ProgramFailed);
-    report.warnings.iter_mut().for_each(|note| {
-        (note.message, note.ranks) = (format!("{}: {}", entry.id, note.sentence()), Vec::new())
-    });
-    Ok(Report {
+        run: run.cloned(),
+        ..Job::default()
+    }
+}
+
+/// What is about the job's own ranks stays in its folder, where `cutriage report` shows it.
+fn as_batch_of_one(mut report: Report, job: Job) -> Report {
+    for finding in report.findings.iter_mut().chain(&mut report.suppressed) {
+        finding.change_family(&mut |member| member.jobs = vec![job.id.clone()]);
+    }
+    for note in &mut report.warnings {
+        note.message = format!("{}: {}", job.id, note.sentence());
+        note.ranks.clear();
+    }
+    Report {
         jobs: Some(vec![job]),
+        run: None,
         ranks: Vec::new(),
+        covered: Vec::new(),
         gaps: Vec::new(),
         aftermath: Vec::new(),
         advice: Vec::new(),
         next: None,
         ..report
-    })
-}
-
-pub(super) fn merge_findings(into: &mut Vec<Finding>, more: Vec<Finding>) {
-    for finding in more {
-        let Some(known) = into.iter_mut().find(|known| known.is_same_bug(&finding)) else {
-            into.push(finding);
-            continue;
-        };
-        known.count = known.count.saturating_add(finding.count);
-        known.known &= finding.known;
-        extend_unique(&mut known.ranks, finding.ranks);
-        extend_unique(&mut known.evidence, finding.evidence);
-        extend_unique(&mut known.jobs, finding.jobs);
-        for site in finding.sites {
-            match known
-                .sites
-                .iter_mut()
-                .find(|known| known.source == site.source)
-            {
-                Some(known) => known.count = known.count.saturating_add(site.count),
-                None => known.sites.push(site),
-            }
-        }
     }
-}
-
-/// A shard that is given twice counts once. Another try of it is other evidence.
-fn is_repeated_shard(report: &Report, all: &Report) -> bool {
-    let when = |job: &Job| {
-        job.run
-            .as_ref()
-            .map(|run| (run.started.clone(), run.seconds))
-    };
-    let is_there = |job: &Job| {
-        all.jobs().iter().any(|known| {
-            known.id == job.id && known.verdict == job.verdict && when(known) == when(job)
-        })
-    };
-    !report.shards.is_empty()
-        && report.shards.iter().all(|shard| all.shards.contains(shard))
-        && report.jobs().iter().all(is_there)
-}
-
-/// One bug is one finding, however many reports have it.
-pub(super) fn merge(reports: Vec<Report>) -> Report {
-    let mut reports = reports.into_iter();
-    let mut all = reports.next().unwrap_or_else(Report::empty);
-    for report in reports {
-        if is_repeated_shard(&report, &all) {
-            continue;
-        }
-        // A rule is unused only if every report that ran anything says so.
-        let ran = |report: &Report| {
-            report.jobs.is_none() || report.jobs().iter().any(|job| job.run.is_some())
-        };
-        if !ran(&all) {
-            all.unused_suppressions
-                .clone_from(&report.unused_suppressions);
-        } else if ran(&report) {
-            all.unused_suppressions
-                .retain(|rule| report.unused_suppressions.contains(rule));
-        }
-        extend_unique(&mut all.expired_suppressions, report.expired_suppressions);
-        merge_findings(&mut all.findings, report.findings);
-        merge_findings(&mut all.suppressed, report.suppressed);
-        merge_findings(&mut all.gone, report.gone);
-        extend_unique(&mut all.gaps, report.gaps);
-        extend_unique(&mut all.warnings, report.warnings);
-        extend_unique(&mut all.advice, report.advice);
-        extend_unique(&mut all.shards, report.shards);
-        report
-            .aftermath
-            .into_iter()
-            .for_each(|aside| aside.add_to(&mut all.aftermath));
-        report
-            .harmless
-            .into_iter()
-            .for_each(|aside| aside.add_to(&mut all.harmless));
-        all.snapshots.extend(report.snapshots);
-        all.ranks.extend(report.ranks);
-        all.not_rechecked.extend(report.not_rechecked);
-        all.total_errors = all
-            .total_errors
-            .into_iter()
-            .chain(report.total_errors)
-            .reduce(u64::saturating_add);
-        all.unprinted_errors = all.unprinted_errors.saturating_add(report.unprinted_errors);
-        if let Some(jobs) = report.jobs {
-            all.jobs.get_or_insert_default().extend(jobs);
-        } else {
-            all.coverage = format!("{}; {}", all.coverage, report.coverage);
-        }
-        all.environment = all.environment.or(report.environment);
-        all.next = all.next.or(report.next);
-    }
-    // What one shard did not see, another may have.
-    let (seen, mut unseen) = (
-        [all.findings.clone(), all.gone.clone()].concat(),
-        Vec::new(),
-    );
-    merge_findings(&mut unseen, std::mem::take(&mut all.not_rechecked));
-    all.not_rechecked = unseen
-        .into_iter()
-        .filter(|old| !seen.iter().any(|finding| finding.is_same_bug(old)))
-        .collect();
-    all.gone
-        .retain(|old| !all.findings.iter().any(|finding| finding.is_same_bug(old)));
-    all
-}
-
-/// How a job bears on the night, once the baseline has said which findings are new.
-pub(super) fn state_of(job: &Job, report: &Report, some_checked: bool) -> JobState {
-    let own = |known: bool| {
-        report
-            .findings
-            .iter()
-            .any(|finding| finding.known == known && finding.jobs.contains(&job.id))
-    };
-    match job {
-        _ if own(false) => JobState::NewFault,
-        Job { run: Some(run), .. } if run.timed_out => JobState::TimedOut,
-        Job {
-            failed: true,
-            failed_after_fault: false,
-            ..
-        } => JobState::Failed,
-        Job {
-            no_gpu_work: true, ..
-        } if some_checked && !own(true) => JobState::Skipped,
-        Job {
-            reason: Some(_), ..
-        } => JobState::Unchecked,
-        _ if own(true) => JobState::KnownFault,
-        _ => JobState::Passed,
-    }
-}
-
-pub(super) fn judge_jobs(report: &mut Report) {
-    let mut jobs = report.jobs.take().unwrap_or_default();
-    let checked = jobs
-        .iter()
-        .filter(|job| job.checked && job.reason.is_none())
-        .count();
-    let some_checked = jobs.iter().any(|job| job.checked);
-    report
-        .gaps
-        .retain(|gap| !matches!(gap.code, NoteCode::JobUnchecked | NoteCode::MissingShard));
-    for job in &mut jobs {
-        job.state = state_of(job, report, some_checked);
-        if let Some(reason) = job
-            .reason
-            .as_ref()
-            .filter(|_| job.state != JobState::Skipped)
-        {
-            report.gaps.push(Note::new(
-                NoteCode::JobUnchecked,
-                format!("{}: {reason}", job.id),
-            ));
-        }
-    }
-    let skipped = jobs
-        .iter()
-        .filter(|job| job.state == JobState::Skipped)
-        .count();
-    report.coverage = format!("{checked} of {}", text::count(jobs.len(), "job"));
-    if skipped > 0 {
-        report.coverage += &format!(" ({skipped} skipped, with no CUDA call)");
-    }
-    report.jobs = Some(jobs);
-}
-
-pub(super) fn note_missing_shards(report: &mut Report) {
-    let splits: std::collections::BTreeSet<_> = report
-        .shards
-        .iter()
-        .map(|shard| (shard.file.clone(), shard.count))
-        .collect();
-    for (file, count) in splits {
-        let missing = (1..=count).filter(|index| {
-            !report.shards.contains(&Shard {
-                index: *index,
-                count,
-                file: file.clone(),
-                batch: None,
-            })
-        });
-        let of = file
-            .as_ref()
-            .map(|file| format!(" of {file}"))
-            .unwrap_or_default();
-        let missing: Vec<String> = missing
-            .take(20)
-            .map(|index| format!("{index}/{count}"))
-            .collect();
-        if !missing.is_empty() {
-            let note = Note::new(
-                NoteCode::MissingShard,
-                format!(
-                    "missing shard {}{of}: those jobs are not checked",
-                    text::and_list(&missing)
-                ),
-            );
-            report
-                .gaps
-                .push(note.with_fix("Give `cutriage report` the folder of every shard."));
-        }
-    }
-    report.decide();
 }

@@ -1,9 +1,11 @@
 //! A hunt's folder: the cheap attempts, and the reruns under memcheck.
 
-use super::{ReadOptions, run};
-use crate::model::{Finding, Hunt, Note, NoteCode, Report, extend_unique, symbol};
+use super::options::ReadOptions;
+use super::run::{self, RunRequest};
+use crate::model::{Coverage, Finding, Hunt, Note, NoteCode, Report, extend_unique, symbol};
 use crate::rundir;
 use crate::text::{self, shell_line};
+use crate::triage::FindingSet;
 use anyhow::Result;
 use std::path::Path;
 
@@ -18,51 +20,13 @@ pub fn guilty_kernel(report: &Report) -> Option<String> {
         .map(symbol::base)
 }
 
-fn is_the_sanitizers_own(finding: &Finding) -> bool {
-    finding.evidence.iter().any(|origin| origin.is_sanitizer()) && !finding.record.is_second_hand()
-}
-
-/// Whether the sanitizer itself saw a fault in the kernel that the dump blames, or in any if it blames none.
-fn confirms(finding: &Finding, guilty: Option<&str>) -> bool {
-    is_the_sanitizers_own(finding)
-        && guilty
-            .zip(finding.record.kernel.as_deref())
-            .is_none_or(|(guilty, kernel)| symbol::base(kernel) == guilty)
-}
-
-fn not_confirmed(reruns: &[Report]) -> Note {
-    let count = text::count(reruns.len(), "rerun");
-    let checked_any = reruns
-        .iter()
-        .any(|rerun| rerun.ranks.iter().any(|rank| rank.checked));
-    match reruns.iter().flat_map(|rerun| &rerun.gaps).next().filter(|_| !checked_any) {
-        Some(gap) => Note {
-            fix: gap.fix.clone(),
-            ..Note::new(NoteCode::NotConfirmed, format!("{count} under memcheck checked nothing ({}), and so did not confirm the fault", gap.message))
-        },
-        None => Note::new(NoteCode::NotConfirmed, format!("{count} under memcheck did not confirm the fault, so this is the cheap run's finding"))
-            .with_fix("An earlier kernel may have corrupted this one's input, or the slowdown may hide the fault. Check every kernel next."),
-    }
-}
-
-pub(super) fn read(folder: &Path, shown: &[String], options: &ReadOptions) -> Result<Report> {
-    let read_all = |name: &str| -> Result<Vec<Report>> {
-        let runs = rundir::list(&folder.join(name))
-            .into_iter()
-            .filter(|run| run.join(rundir::MANIFEST).is_file());
-        runs.map(|run| run::read(&[&run], None, shown, options))
-            .collect()
-    };
-    let (mut attempts, mut reruns) = (read_all(rundir::ATTEMPTS)?, read_all(rundir::RERUNS)?);
+pub fn read(folder: &Path, shown: &[String], options: &ReadOptions) -> Result<Report> {
+    let attempts = read_runs(&folder.join(rundir::ATTEMPTS), shown, options)?;
+    let mut reruns = read_runs(&folder.join(rundir::RERUNS), shown, options)?;
     let made = attempts.len() as u32;
     let failed = attempts
         .iter()
-        .filter(|attempt| {
-            attempt
-                .run
-                .as_ref()
-                .is_some_and(|run| run.exit_code != Some(0) && run.signal.is_none())
-        })
+        .filter(|attempt| failed_by_itself(attempt))
         .count();
     let faulted = attempts
         .iter()
@@ -73,77 +37,164 @@ pub(super) fn read(folder: &Path, shown: &[String], options: &ReadOptions) -> Re
         reruns: reruns.len() as u32,
         confirmed: false,
     };
-    let caught = attempts
-        .iter()
-        .position(|attempt| !attempt.findings.is_empty());
-    // With no fault, an attempt that hung has the most to say.
-    let hung = attempts
-        .iter()
-        .position(|attempt| attempt.run.as_ref().is_some_and(|run| run.timed_out));
-    let mut report = caught
-        .or(hung)
-        .map(|at| attempts.swap_remove(at))
-        .or_else(|| attempts.pop())
-        .unwrap_or_else(Report::empty);
-    let command = report
-        .run
-        .as_ref()
-        .map(|run| shell_line(&run.command))
-        .unwrap_or_default();
     let rate = format!(
         "{} with core dumps on, of which {faulted} faulted",
         text::count(made, "attempt")
     );
 
-    let guilty = guilty_kernel(&report);
-    let confirming = reruns.iter().enumerate().find_map(|(number, rerun)| {
-        Some((
-            number,
-            rerun
-                .findings
-                .iter()
-                .position(|finding| confirms(finding, guilty.as_deref()))?,
-        ))
-    });
-    if let Some((number, at)) = confirming.filter(|_| caught.is_some()) {
-        let mut rerun = reruns.remove(number);
-        rerun.findings[..=at].rotate_right(1);
-        let (dumped, leading) = (report.findings.remove(0), &mut rerun.findings[0]);
-        extend_unique(&mut leading.evidence, dumped.evidence);
-        leading.record.launch = dumped.record.launch;
-        (hunt.confirmed, report) = (true, rerun);
-        report.coverage = format!("{rate}; confirmed on {}", report.coverage);
-    } else if caught.is_some() {
-        report.coverage = format!(
+    let mut report = most_telling(attempts);
+    let words = if faulted == 0 {
+        note_nothing_caught(&mut report, made, failed);
+        rate
+    } else if let Some(rerun) = take_confirming(&mut reruns, guilty_kernel(&report).as_deref()) {
+        hunt.confirmed = true;
+        report = with_dumps_evidence(rerun, &report.findings[0]);
+        let checked: Vec<String> = report.covered.iter().map(Coverage::words).collect();
+        format!("{rate}; confirmed on {}", checked.join("; "))
+    } else {
+        if !reruns.is_empty() {
+            report.warnings.push(not_confirmed(&reruns));
+            suggest_full_check(&mut report);
+        }
+        format!(
             "{rate}; {} under memcheck",
             text::count(hunt.reruns, "rerun")
-        );
-        if hunt.reruns > 0 {
-            report.warnings.push(not_confirmed(&reruns));
-            report.next = Some(format!("cutriage {command}"));
-        }
-    } else {
-        report
-            .gaps
-            .retain(|gap| gap.code != NoteCode::NoMemoryCheck);
-        let others = if failed > 0 {
-            format!(", though {failed} failed for another reason")
-        } else {
-            String::new()
-        };
-        report.gaps.insert(
-            0,
-            Note::new(NoteCode::NotCaught, format!("no GPU fault in {}{others}", text::count(made, "attempt")))
-                .with_fix("A fault that stays inside a framework's memory pool never crashes; memcheck finds those."),
-        );
-        (report.coverage, report.next) = (rate, Some(format!("cutriage {command}")));
-    }
+        )
+    };
     // A filter matches parts of names, so a rerun can find a fault in another kernel.
-    let others = reruns
-        .into_iter()
-        .flat_map(|rerun| rerun.findings)
-        .filter(is_the_sanitizers_own);
-    super::batch::merge_findings(&mut report.findings, others.collect());
-    (report.attempts, report.hunt) = (Some(made), Some(hunt));
+    for rerun in reruns {
+        report
+            .findings
+            .extend(rerun.findings.into_iter().filter(is_the_sanitizers_own));
+    }
+    report.findings = FindingSet::merged(report.findings);
+    let coverage = report.covered.pop().unwrap_or_default();
+    report.covered = vec![Coverage {
+        wording: Some(words),
+        ..coverage
+    }];
+    report.attempts = Some(made);
+    report.hunt = Some(hunt);
     Ok(report)
+}
+
+fn read_runs(parent: &Path, shown: &[String], options: &ReadOptions) -> Result<Vec<Report>> {
+    let mut reports = Vec::new();
+    for folder in rundir::list(parent) {
+        if folder.join(rundir::MANIFEST).is_file() {
+            let folders = [folder.as_path()];
+            reports.push(run::read(
+                &RunRequest {
+                    shown,
+                    ..RunRequest::whole(&folders)
+                },
+                options,
+            )?);
+        }
+    }
+    Ok(reports)
+}
+
+fn failed_by_itself(attempt: &Report) -> bool {
+    attempt
+        .runs()
+        .any(|run| run.exit_code != Some(0) && run.signal.is_none())
+}
+
+/// The attempt that faulted, or else one that hung, or else the last.
+fn most_telling(mut attempts: Vec<Report>) -> Report {
+    let faulted = attempts
+        .iter()
+        .position(|attempt| !attempt.findings.is_empty());
+    let hung = attempts
+        .iter()
+        .position(|attempt| attempt.runs().any(|run| run.timed_out));
+    match faulted.or(hung) {
+        Some(at) => attempts.swap_remove(at),
+        None => attempts.pop().unwrap_or_else(Report::empty),
+    }
+}
+
+fn is_the_sanitizers_own(finding: &Finding) -> bool {
+    finding.evidence.iter().any(|origin| origin.is_sanitizer()) && !finding.record.is_second_hand()
+}
+
+/// Whether the sanitizer itself saw a fault in the kernel that the dump blames, or in any if it blames none.
+fn confirms(finding: &Finding, guilty: Option<&str>) -> bool {
+    let is_same_kernel = match (guilty, &finding.record.kernel) {
+        (Some(guilty), Some(kernel)) => symbol::base(kernel) == guilty,
+        _ => true,
+    };
+    is_same_kernel && is_the_sanitizers_own(finding)
+}
+
+/// Takes out the first rerun that confirms the fault, with the finding that does so first.
+fn take_confirming(reruns: &mut Vec<Report>, guilty: Option<&str>) -> Option<Report> {
+    for number in 0..reruns.len() {
+        if let Some(at) = reruns[number]
+            .findings
+            .iter()
+            .position(|finding| confirms(finding, guilty))
+        {
+            let mut rerun = reruns.remove(number);
+            let confirming = rerun.findings.remove(at);
+            rerun.findings.insert(0, confirming);
+            return Some(rerun);
+        }
+    }
+    None
+}
+
+fn with_dumps_evidence(mut rerun: Report, dumped: &Finding) -> Report {
+    let leading = &mut rerun.findings[0];
+    extend_unique(&mut leading.evidence, dumped.evidence.iter().copied());
+    leading.record.launch = dumped.record.launch;
+    rerun
+}
+
+fn not_confirmed(reruns: &[Report]) -> Note {
+    let count = text::count(reruns.len(), "rerun");
+    let checked_any = reruns
+        .iter()
+        .any(|rerun| rerun.ranks.iter().any(|rank| rank.checked));
+    if !checked_any && let Some(gap) = reruns.iter().find_map(|rerun| rerun.gaps.first()) {
+        let message = format!(
+            "{count} under memcheck checked nothing ({}), and so did not confirm the fault",
+            gap.message
+        );
+        return Note {
+            fix: gap.fix.clone(),
+            ..Note::new(NoteCode::NotConfirmed, message)
+        };
+    }
+    let message = format!(
+        "{count} under memcheck did not confirm the fault, so this is the cheap run's finding"
+    );
+    let fix = "An earlier kernel may have corrupted this one's input, or the slowdown may hide the fault. Check every kernel next.";
+    Note::new(NoteCode::NotConfirmed, message).with_fix(fix)
+}
+
+fn note_nothing_caught(report: &mut Report, made: u32, failed: usize) {
+    let mut message = format!("no GPU fault in {}", text::count(made, "attempt"));
+    if failed > 0 {
+        message += &format!(", though {failed} failed for another reason");
+    }
+    let fix =
+        "A fault that stays inside a framework's memory pool never crashes; memcheck finds those.";
+    report
+        .gaps
+        .retain(|gap| gap.code != NoteCode::NoMemoryCheck);
+    report
+        .gaps
+        .insert(0, Note::new(NoteCode::NotCaught, message).with_fix(fix));
+    suggest_full_check(report);
+}
+
+fn suggest_full_check(report: &mut Report) {
+    let command = report
+        .run
+        .as_ref()
+        .map(|run| shell_line(&run.command))
+        .unwrap_or_default();
+    report.next = Some(format!("cutriage {command}"));
 }

@@ -3,6 +3,7 @@
 use super::dry_run;
 use super::shared::{self, Known, Tools};
 use crate::batch::{self, Batch, BatchStart, Scheduler, Task, TaskList, slurm};
+use crate::judge::judge;
 use crate::model::Shard;
 use crate::plan::{Planned, Request};
 use crate::profile::Config;
@@ -239,5 +240,5 @@ pub fn main(args: BatchArgs) -> Result<i32> {
     };
     let finished = batch.run(args.out.as_deref(), start, &args.scheduler())?;
     shared::print_report(&finished.report, false, &finished.folder)?;
-    Ok(exit::after_running(&finished.report, finished.signal))
+    Ok(judge(&finished.report, finished.signal).exit_code)
 }

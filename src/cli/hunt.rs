@@ -3,6 +3,7 @@
 use super::dry_run;
 use super::shared::{self, Check, Known, Tools};
 use crate::hunt::Hunter;
+use crate::judge::judge;
 use crate::rundir::{self, FolderKind};
 use crate::runner::{self, Runner};
 use crate::supervise::job::{self, Limits};
@@ -84,5 +85,5 @@ pub fn main(args: HuntArgs) -> Result<i32> {
     };
     let end = hunter.run(cheap, &folder, &runner)?;
     shared::print_report(&end.report, false, &folder)?;
-    Ok(exit::after_running(&end.report, end.signal))
+    Ok(judge(&end.report, end.signal).exit_code)
 }

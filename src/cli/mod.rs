@@ -51,7 +51,7 @@ enum Command {
     /// Check a launch command, taken unchanged (the default)
     Run(run::RunArgs),
     /// Analyse run folders, sanitizer XML, logs, notebooks, core dumps or bundles
-    Report(report::Args),
+    Report(report::ReportArgs),
     /// Repeat a job cheaply until it faults, then pin the fault down
     Hunt(hunt::HuntArgs),
     /// Run many jobs, and tell new findings from known ones

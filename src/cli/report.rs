@@ -2,13 +2,14 @@
 
 use super::shared::{self, Known, Tools};
 use crate::render::{self, Format, View};
-use crate::{analysis, console, exit};
+use crate::{analysis, console, exit, judge, rundir};
 use anyhow::Result;
-use std::os::unix::fs::FileTypeExt;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::FileType;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct ReportArgs {
     /// Run folders, sanitizer XML, logs, notebooks, core dumps or bundles; - is standard input [default: the last run]
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
@@ -17,7 +18,7 @@ pub struct Args {
     /// Also show follow-on, harmless and suppressed records, and whole stacks
     #[arg(long)]
     all: bool,
-    /// Exit by the verdict: 0 clean, 98 inconclusive, 99 fault
+    /// Exit by the outcome: 0 clean, 98 inconclusive, 99 fault, or the status of a command that failed
     #[arg(long)]
     check: bool,
     #[command(flatten)]
@@ -26,32 +27,10 @@ pub struct Args {
     tools: Tools,
 }
 
-/// Whether something is being piped in. A script's stdin is often a pipe that nobody writes to, so it must have data.
-fn is_piped_in() -> bool {
-    use rustix::event::{PollFd, PollFlags, Timespec, poll};
-    let stdin = rustix::stdio::stdin();
-    let Ok(about) = std::fs::metadata("/dev/stdin") else {
-        return false;
-    };
-    let patience = Timespec {
-        tv_sec: 0,
-        tv_nsec: 300_000_000,
-    };
-    let mut watched = [PollFd::new(&stdin, PollFlags::IN)];
-    // With no run to fall back on, a slow writer is worth waiting for.
-    let mut has_data = || {
-        crate::rundir::last_run(None).is_none()
-            || (poll(&mut watched, Some(&patience)).is_ok()
-                && watched[0].revents().contains(PollFlags::IN))
-    };
-    about.file_type().is_fifo() && has_data()
-}
-
-pub fn main(args: Args) -> Result<i32> {
-    let options = args
-        .known
-        .analysis(&args.tools, args.known.rules(&args.known.config()?)?)?;
-    let paths = if args.paths.is_empty() && is_piped_in() {
+pub fn main(args: ReportArgs) -> Result<i32> {
+    let rules = args.known.rules(&args.known.config()?)?;
+    let options = args.known.analysis(&args.tools, rules)?;
+    let paths = if args.paths.is_empty() && is_redirected() {
         vec!["-".into()]
     } else {
         shared::or_last_run(args.paths)?
@@ -65,17 +44,46 @@ pub fn main(args: Args) -> Result<i32> {
             },
         )
     })?;
-    console::to_stdout(&render::render(
-        &report,
-        args.format,
-        View {
-            all: args.all,
-            width: console::width(std::io::stdout()),
-        },
-    )?)?;
-    Ok(if args.check {
-        exit::by_verdict(&report)
-    } else {
-        exit::CLEAN
-    })
+    let view = View {
+        all: args.all,
+        width: console::width(std::io::stdout()),
+    };
+    console::to_stdout(&render::render(&report, args.format, view)?)?;
+    if args.check {
+        return Ok(judge::judge(&report, None).check_code);
+    }
+    Ok(exit::CLEAN)
+}
+
+/// Whether standard input is a file, or a pipe that has something for us.
+fn is_redirected() -> bool {
+    let Ok(about) = rustix::fs::fstat(rustix::stdio::stdin()) else {
+        return false;
+    };
+    match FileType::from_raw_mode(about.st_mode) {
+        FileType::RegularFile => true,
+        FileType::Fifo | FileType::Socket => pipe_is_meant_for_us(),
+        _ => false,
+    }
+}
+
+/// A script's standard input is often a pipe that nobody writes to, so where there is a last run, data must come soon.
+fn pipe_is_meant_for_us() -> bool {
+    const PATIENCE: Timespec = Timespec {
+        tv_sec: 0,
+        tv_nsec: 300_000_000,
+    };
+    let Some(last_run) = rundir::last_run(None) else {
+        return true;
+    };
+    let stdin = rustix::stdio::stdin();
+    let mut watched = [PollFd::new(&stdin, PollFlags::IN)];
+    if poll(&mut watched, Some(&PATIENCE)).is_ok() && watched[0].revents().contains(PollFlags::IN) {
+        return true;
+    }
+    console::say(format!(
+        "nothing came on standard input, so this is the last run, {}. To wait for a slow pipe, give - as the path.",
+        rundir::shown(&last_run)
+    ));
+    false
 }

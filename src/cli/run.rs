@@ -2,6 +2,7 @@
 
 use super::dry_run;
 use super::shared::{self, Check, Known, Scope, Tools};
+use crate::judge::judge;
 use crate::rundir::{self, Engine, FolderKind};
 use crate::runner::{self, Runner};
 use crate::supervise::job::{self, Limits};
@@ -106,5 +107,5 @@ fn run(args: RunArgs) -> Result<i32> {
     runner::print_warnings(&planned);
     let report = runner.run(&mut planned, &folder)?;
     shared::print_report(&report, args.all, &folder)?;
-    Ok(exit::after_running(&report, None))
+    Ok(judge(&report, None).exit_code)
 }

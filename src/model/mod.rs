@@ -1,14 +1,42 @@
 //! Plain data: what a tool reported, and what we made of it.
 
+mod access;
+mod bug_key;
+mod coverage;
 mod environment;
+mod finding;
+mod frame;
+mod job;
+mod json_strings;
+mod kind;
+mod lists;
+mod note;
 mod note_code;
+mod origin;
+mod outcome;
+mod rank;
 mod record;
 mod report;
+mod run;
 mod suppression;
 pub mod symbol;
 
+pub use access::*;
+pub use bug_key::*;
+pub use coverage::*;
 pub use environment::*;
-pub use note_code::NoteCode;
+pub use finding::*;
+pub use frame::*;
+pub use job::*;
+pub use json_strings::*;
+pub use kind::*;
+pub use lists::*;
+pub use note::*;
+pub use note_code::*;
+pub use origin::*;
+pub use outcome::*;
+pub use rank::*;
 pub use record::*;
 pub use report::*;
+pub use run::*;
 pub use suppression::*;

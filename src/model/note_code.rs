@@ -125,6 +125,8 @@ note_codes! {
     OtherNodes = "other-nodes",
     /// The GPU ran out of memory.
     OutOfMemory = "out-of-memory",
+    /// A rank lost its connection to another.
+    PeerLost = "peer-lost",
     /// The sanitizer counted errors that it did not print.
     PrintLimit = "print-limit",
     /// The command failed, and no GPU fault explains that.

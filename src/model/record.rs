@@ -1,276 +1,13 @@
 //! One thing that a tool reported, whichever tool it was.
 
+use super::access::{Access, Address, Allocation, Dim3};
+use super::frame::{Frame, Source};
+use super::kind::Kind;
+use super::origin::Origin;
 use super::symbol;
 use crate::text;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use std::fmt;
-
-/// What went wrong. More kinds may be added.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Kind {
-    OutOfBounds,
-    Misaligned,
-    InvalidAccess,
-    IllegalAddress,
-    IllegalInstruction,
-    StackOverflow,
-    HardwareException,
-    Assert,
-    UseAfterFree,
-    UseBeforeAlloc,
-    InvalidFree,
-    Race,
-    Uninitialized,
-    Barrier,
-    Leak,
-    UnusedMemory,
-    KernelFailure,
-    LaunchFailure,
-    ApiError,
-    GpuHardware,
-    GpuDriver,
-    #[default]
-    #[serde(other)]
-    Unknown,
-}
-
-impl Kind {
-    /// The name in JSON and in suppression rules.
-    pub fn name(self) -> String {
-        serde_json::to_value(self)
-            .ok()
-            .and_then(|value| value.as_str().map(String::from))
-            .unwrap_or_default()
-    }
-
-    pub fn names() -> Vec<String> {
-        let schema = schemars::schema_for!(Kind);
-        let names = schema
-            .get("enum")
-            .and_then(|names| names.as_array())
-            .into_iter()
-            .flatten();
-        names
-            .filter_map(|name| name.as_str().map(String::from))
-            .collect()
-    }
-
-    /// Whether this ends the CUDA context, so that every later call fails too.
-    pub fn kills_context(self) -> bool {
-        use Kind::*;
-        !matches!(
-            self,
-            Race | Uninitialized | Leak | UnusedMemory | LaunchFailure | ApiError
-        )
-    }
-
-    fn phrase(self) -> Option<&'static str> {
-        Some(match self {
-            Kind::OutOfBounds => "Out-of-bounds",
-            Kind::Misaligned => "Misaligned",
-            Kind::InvalidAccess => "Invalid",
-            Kind::IllegalAddress => "Illegal memory",
-            Kind::Uninitialized => "Uninitialised",
-            _ => return None,
-        })
-    }
-}
-
-/// Which tool said it.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    Deserialize,
-    JsonSchema,
-)]
-#[serde(rename_all = "kebab-case")]
-pub enum Origin {
-    SanitizerXml,
-    SanitizerText,
-    CoreDump,
-    CudaGdb,
-    DumpLog,
-    KernelLog,
-    #[default]
-    ProgramOutput,
-}
-
-impl Origin {
-    pub fn phrase(self) -> &'static str {
-        match self {
-            Origin::SanitizerXml => "sanitizer XML",
-            Origin::SanitizerText => "sanitizer log",
-            Origin::CoreDump => "core dump",
-            Origin::CudaGdb => "cuda-gdb",
-            Origin::DumpLog => "driver's dump messages",
-            Origin::KernelLog => "kernel log",
-            Origin::ProgramOutput => "program output",
-        }
-    }
-
-    pub fn is_sanitizer(self) -> bool {
-        matches!(self, Origin::SanitizerXml | Origin::SanitizerText)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Access {
-    Read,
-    Write,
-    Atomic,
-}
-
-impl Access {
-    pub fn parse(word: &str) -> Option<Self> {
-        match word.trim().to_ascii_lowercase().as_str() {
-            "read" => Some(Access::Read),
-            "write" => Some(Access::Write),
-            "atomic" => Some(Access::Atomic),
-            _ => None,
-        }
-    }
-
-    pub fn word(access: Option<Self>) -> &'static str {
-        match access {
-            Some(Access::Read) => "read",
-            Some(Access::Write) => "write",
-            Some(Access::Atomic) => "atomic",
-            None => "access",
-        }
-    }
-}
-
-/// A lower-case hex string.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(into = "String", try_from = "String")]
-pub struct Address(pub u64);
-
-impl Address {
-    pub fn parse(text: &str) -> Option<Self> {
-        text::number(text).map(Address)
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{:#x}", self.0)
-    }
-}
-
-impl From<Address> for String {
-    fn from(address: Address) -> String {
-        address.to_string()
-    }
-}
-
-impl TryFrom<String> for Address {
-    type Error = String;
-    fn try_from(text: String) -> Result<Self, String> {
-        Address::parse(&text).ok_or_else(|| format!("`{text}` is not an address"))
-    }
-}
-
-/// x, y and z.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Dim3(pub [u32; 3]);
-
-impl Dim3 {
-    /// Reads `1,2,3`, with or without brackets and spaces.
-    pub fn parse(text: &str) -> Option<Self> {
-        let mut parts = text
-            .trim_matches(['(', ')', '[', ']', ' '])
-            .split(',')
-            .map(|part| part.trim().parse().ok());
-        Some(Dim3([parts.next()??, parts.next()??, parts.next()??]))
-    }
-}
-
-impl fmt::Display for Dim3 {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "({},{},{})", self.0[0], self.0[1], self.0[2])
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Source {
-    pub file: String,
-    pub line: u32,
-}
-
-impl Source {
-    /// Reads `path:line`.
-    pub fn parse(text: &str) -> Option<Self> {
-        let (file, line) = text.trim().rsplit_once(':')?;
-        Some(Source {
-            file: file.to_owned(),
-            line: line.parse().ok()?,
-        })
-        .filter(|source| !source.file.is_empty())
-    }
-}
-
-impl fmt::Display for Source {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}:{}", self.file, self.line)
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Frame {
-    pub function: Option<String>,
-    pub source: Option<Source>,
-    pub module: Option<String>,
-}
-
-impl Frame {
-    pub fn new(function: &str, source: Option<Source>) -> Self {
-        let function =
-            Some(function.trim()).filter(|name| !matches!(*name, "" | "?" | "??" | "..."));
-        Frame {
-            function: function.map(String::from),
-            source,
-            module: None,
-        }
-    }
-}
-
-impl fmt::Display for Frame {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let function = self.function.as_deref().map(symbol::short);
-        match (&self.source, function, &self.module) {
-            (Some(source), Some(function), _) => write!(f, "{source} in {function}"),
-            (Some(source), None, _) => write!(f, "{source}"),
-            (None, Some(function), Some(module)) => {
-                write!(f, "{function} ({})", text::base_name(module))
-            }
-            (None, Some(function), None) => f.write_str(&function),
-            (None, None, module) => write!(
-                f,
-                "? ({})",
-                module.as_deref().map_or("unknown", text::base_name)
-            ),
-        }
-    }
-}
-
-/// The allocation nearest to a bad address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Allocation {
-    pub base: Address,
-    pub size: u64,
-}
 
 /// One side of a race.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -359,45 +96,41 @@ impl Record {
 
     /// Works out the kernel and source line from the device stack, once the record is whole.
     pub fn settled(mut self) -> Self {
-        if let (Some(first), true) = (self.race.first(), self.device_stack.is_empty()) {
+        if self.device_stack.is_empty()
+            && let Some(first) = self.race.first()
+        {
             self.device_stack.push(first.at.clone());
             self.access = first.access;
             self.thread = first.thread;
         }
-        let named = self
-            .device_stack
-            .iter()
-            .rev()
-            .filter_map(|frame| frame.function.as_deref());
-        let outermost = named
-            .filter(|name| !symbol::is_driver_helper(name))
-            .take(1)
-            .last();
-        self.kernel = self
-            .kernel
-            .as_deref()
-            .or(outermost)
-            .and_then(symbol::kernel);
+        let name = self.kernel.as_deref().or(self.outermost_device_function());
+        self.kernel = name.and_then(symbol::kernel);
         // With no stack, two functions in a race may both be helpers of a kernel that is not shown.
-        let sides = || {
-            self.race
-                .iter()
-                .filter_map(|side| side.at.function.as_deref())
-                .map(symbol::base)
-        };
-        if self.device_stack.len() == 1
-            && sides()
-                .zip(sides().skip(1))
-                .any(|(one, other)| one != other)
-        {
+        if self.device_stack.len() == 1 && self.races_across_functions() {
             self.kernel = None;
         }
-        self.source = self.source.or_else(|| {
-            self.device_stack
+        if self.source.is_none() {
+            self.source = self
+                .device_stack
                 .iter()
-                .find_map(|frame| frame.source.clone())
-        });
+                .find_map(|frame| frame.source.clone());
+        }
         self
+    }
+
+    fn outermost_device_function(&self) -> Option<&str> {
+        let frames = self.device_stack.iter().rev();
+        let mut names = frames.filter_map(|frame| frame.function.as_deref());
+        names.find(|name| !symbol::is_driver_helper(name))
+    }
+
+    fn races_across_functions(&self) -> bool {
+        let names = self
+            .race
+            .iter()
+            .filter_map(|side| side.at.function.as_deref());
+        let names: Vec<String> = names.map(symbol::base).collect();
+        names.iter().any(|name| *name != names[0])
     }
 
     /// True for an error that a host call returned: it says that a kernel failed, not which.
@@ -405,32 +138,37 @@ impl Record {
         self.api.is_some()
     }
 
+    /// Whether this surely ended the CUDA context. Nothing else can excuse a failure.
+    pub fn ended_context(&self) -> bool {
+        match self.kind {
+            Kind::Unknown => false,
+            // A host call can make these mistakes too, and then it merely returns an error.
+            Kind::OutOfBounds
+            | Kind::InvalidAccess
+            | Kind::InvalidFree
+            | Kind::UseAfterFree
+            | Kind::UseBeforeAlloc => self.happened_on_the_device(),
+            kind => kind.kills_context(),
+        }
+    }
+
+    fn happened_on_the_device(&self) -> bool {
+        self.kernel.is_some()
+            || self.thread.is_some()
+            || self.pc.is_some()
+            || self.xid.is_some()
+            || !self.device_stack.is_empty()
+    }
+
     /// One line that says what happened.
     pub fn headline(&self) -> String {
-        let bytes = self
-            .size
-            .map(|size| format!(" of {}", text::count(size, "byte")))
-            .unwrap_or_default();
-        let space = self.space.as_deref().filter(|space| *space != "global");
-        let space = space
-            .map(|space| format!(" in {} memory", space.replace('_', " ")))
-            .unwrap_or_default();
-        if let Some(phrase) = self.kind.phrase() {
-            let xid = self
-                .xid
-                .map(|xid| format!(" (Xid {xid})"))
-                .unwrap_or_default();
-            let by_host = self.kind == Kind::Uninitialized && self.message.contains("Host API");
-            let by = if by_host { " by a host API call" } else { "" };
-            return format!(
-                "{phrase} {}{bytes}{space}{by}{xid}",
-                Access::word(self.access)
-            );
+        if let Some(phrase) = self.kind.access_phrase() {
+            return self.access_headline(phrase);
         }
         let message = text::clip(&self.message, 160);
         match self.kind {
-            Kind::Race => format!("Data race{space}"),
-            Kind::Leak if self.size.is_some() => format!("Leak{bytes}"),
+            Kind::Race => format!("Data race{}", self.space_words()),
+            Kind::Leak if self.size.is_some() => format!("Leak{}", self.size_words()),
             Kind::Assert if self.is_second_hand() => "Device-side assert".into(),
             Kind::IllegalInstruction if self.xid.is_none() => "Illegal instruction".into(),
             Kind::KernelFailure if self.is_second_hand() => {
@@ -439,6 +177,33 @@ impl Record {
             Kind::LaunchFailure => format!("A kernel could not be launched: {message}"),
             Kind::Unknown => format!("Unrecognised report: {message}"),
             _ => message.into_owned(),
+        }
+    }
+
+    fn access_headline(&self, phrase: &str) -> String {
+        let mut line = format!("{phrase} {}", Access::word(self.access));
+        line += &self.size_words();
+        line += &self.space_words();
+        if self.kind == Kind::Uninitialized && !self.happened_on_the_device() {
+            line += " by a host API call";
+        }
+        if let Some(xid) = self.xid {
+            line += &format!(" (Xid {xid})");
+        }
+        line
+    }
+
+    fn size_words(&self) -> String {
+        match self.size {
+            Some(size) => format!(" of {}", text::count(size, "byte")),
+            None => String::new(),
+        }
+    }
+
+    fn space_words(&self) -> String {
+        match self.space.as_deref() {
+            None | Some("global") => String::new(),
+            Some(space) => format!(" in {} memory", space.replace('_', " ")),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Rules that set findings aside.
 
+use super::access::Access;
 use serde::{Deserialize, Serialize};
 
 /// Every field that is given must match.
@@ -29,10 +30,13 @@ pub struct NvidiaRule {
     pub size: Option<u64>,
     pub address: Option<u64>,
     pub at: Option<FramePattern>,
-    pub race: Vec<(Option<super::Access>, FramePattern)>,
+    pub race: Vec<RaceSidePattern>,
     pub device_stack: Vec<FramePattern>,
     pub host_stack: Vec<FramePattern>,
 }
+
+/// A direction and a place. It is a pair because run folders hold it as one.
+pub type RaceSidePattern = (Option<Access>, FramePattern);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -53,12 +57,16 @@ impl Suppression {
             ("file", &self.file),
             ("frame", &self.frame),
         ];
-        let given = fields
-            .iter()
-            .filter_map(|(name, value)| Some(format!("{name} {}", value.as_ref()?)));
-        match given.collect::<Vec<_>>().join(", ") {
-            fields if fields.is_empty() => self.reason.clone(),
-            fields => format!("{fields} ({})", self.reason),
+        let mut given = Vec::new();
+        for (name, value) in fields {
+            if let Some(value) = value {
+                given.push(format!("{name} {value}"));
+            }
+        }
+        if given.is_empty() {
+            self.reason.clone()
+        } else {
+            format!("{} ({})", given.join(", "), self.reason)
         }
     }
 }

@@ -1,181 +1,151 @@
 //! The report as one HTML file that needs no script and no network.
 
-use super::facts::{self, Row};
-use crate::model::{
-    Access, Allocation, Finding, Job, JobState, Rank, RankState, Report, Setting, extend_unique,
-};
-use crate::text;
+use super::facts::{self, Commands, FrameRun, Headline, RankGroup, Row, Tag};
+use super::picture::Picture;
+use super::view::View;
+use crate::model::{Finding, Job, JobState, Rank, RankState, Report, Setting, extend_unique};
 use anyhow::Result;
 use askama::Template;
+use std::collections::HashMap;
 
 #[derive(Template)]
 #[template(path = "page.html", config = "src/render/askama.toml")]
-struct Page<'a> {
+struct HtmlPage<'a> {
     report: &'a Report,
     title: String,
-    verdict: (&'static str, &'static str),
+    headline: Headline,
     cards: Vec<Card<'a>>,
     summary: Vec<Row>,
-    /// How many ranks are in each state.
-    legend: Vec<(&'static str, usize)>,
+    legend: Vec<LegendEntry>,
     /// Each row starts at a round number, so that a cell can be found by counting.
     rank_rows: Vec<&'a [Rank]>,
-    rank_groups: Vec<[String; 4]>,
+    rank_groups: Vec<RankGroup<'a>>,
     profiles: Vec<&'a str>,
-    job_rows: Vec<(&'a str, Vec<Option<&'a Job>>)>,
-    commands: Option<(String, Option<String>)>,
+    job_rows: Vec<JobRow<'a>>,
+    commands: Option<Commands>,
     settings: &'a [Setting],
     environment: Vec<Row>,
 }
 
-/// Frames in a row, which are folded if they are a framework's.
-type Frames = (bool, Vec<String>);
-
 struct Card<'a> {
     finding: &'a Finding,
-    tag: &'static str,
+    tag: Tag,
     rows: Vec<Row>,
     picture: Option<Picture>,
-    stacks: Vec<(&'static str, Vec<Frames>)>,
+    stacks: Vec<TitledStack<'a>>,
 }
 
-/// The allocation is drawn from 150 to 490 on a line 640 wide. Distances outside it are not to scale.
-struct Picture {
-    access: u32,
-    label: String,
-    anchor: &'static str,
-    allocation: String,
-    /// The stretch between the two, if there is one.
-    gap: Option<(u32, u32)>,
+struct TitledStack<'a> {
+    title: &'static str,
+    runs: Vec<FrameRun<'a>>,
 }
 
-fn picture(finding: &Finding) -> Option<Picture> {
-    let (address, Allocation { base, size }) =
-        (finding.record.address?.0, finding.record.allocation?);
-    let end = base.0.saturating_add(size);
-    let away = |distance: u64| (u64::BITS - distance.leading_zeros()).min(32) * 4;
-    let (access, anchor, gap) = match address {
-        _ if address < base.0 => (
-            138 - away(base.0 - address - 1),
-            "start",
-            Some((150 - away(base.0 - address - 1), 150)),
-        ),
-        _ if address < end => (
-            150 + ((address - base.0) as f64 / size as f64 * 334.0) as u32,
-            "middle",
-            None,
-        ),
-        _ => (
-            490 + away(address - end),
-            "end",
-            Some((490, 490 + away(address - end))),
-        ),
-    };
-    let label = format!(
-        "{} at {}",
-        Access::word(finding.record.access),
-        finding.record.address?
-    );
-    Some(Picture {
-        access,
-        label,
-        anchor,
-        allocation: format!("{} at {base}", text::count(size, "byte")),
-        gap,
-    })
+/// How many ranks are in one state.
+struct LegendEntry {
+    state: RankState,
+    ranks: usize,
 }
 
-fn card<'a>(report: &Report, finding: &'a Finding) -> Card<'a> {
-    let stack = |title, frames, on_host| {
-        let runs = facts::stack_runs(frames, on_host).into_iter();
-        (
-            title,
-            runs.map(|(folded, run)| (folded, run.iter().map(ToString::to_string).collect()))
-                .collect::<Vec<_>>(),
-        )
-    };
-    let stacks = [
-        stack("Device stack", &finding.record.device_stack, false),
-        stack("Host stack", &finding.record.host_stack, true),
-    ];
-    let tag = if report.jobs.is_some() && !finding.known {
-        "NEW"
-    } else {
-        facts::tag(finding)
-    };
-    Card {
-        finding,
-        tag,
-        rows: facts::finding_rows(report, finding),
-        picture: picture(finding),
-        stacks: stacks
-            .into_iter()
-            .filter(|(_, runs)| !runs.is_empty())
-            .collect(),
-    }
+/// One job, with a cell for each profile.
+struct JobRow<'a> {
+    name: &'a str,
+    cells: Vec<Option<&'a Job>>,
 }
 
 pub fn render(report: &Report) -> Result<String> {
-    let (mut profiles, mut names) = (Vec::new(), Vec::new());
-    let mut jobs: Vec<&Job> = report.jobs().iter().collect();
+    let mut profiles = Vec::new();
     extend_unique(
         &mut profiles,
-        jobs.iter().map(|job| job.id.profile.as_str()),
+        report.jobs().iter().map(|job| job.id.profile.as_str()),
     );
-    jobs.sort_by_key(|job| job.state as u8);
-    extend_unique(&mut names, jobs.iter().map(|job| job.id.name.as_str()));
-    let job_row = |name| {
-        (
-            name,
-            profiles
-                .iter()
-                .map(|profile| {
-                    jobs.iter()
-                        .copied()
-                        .find(|job| job.id.name == name && job.id.profile == *profile)
-                })
-                .collect(),
-        )
-    };
-    let states = [
-        RankState::Fault,
-        RankState::Unchecked,
-        RankState::Skipped,
-        RankState::Clean,
-    ];
-    let legend = states.map(|state| {
-        (
-            state.word(),
-            report
-                .ranks
-                .iter()
-                .filter(|rank| rank.state == state)
-                .count(),
-        )
-    });
-    let page = Page {
+    let ranks_per_row = if report.ranks.len() > 256 { 64 } else { 16 };
+    let page = HtmlPage {
         report,
         title: facts::title(report),
-        verdict: facts::verdict_line(report),
+        headline: facts::headline(report),
         cards: report
             .findings
             .iter()
             .map(|finding| card(report, finding))
             .collect(),
-        summary: facts::summary_rows(report, true),
-        legend: legend.into_iter().filter(|(_, count)| *count > 0).collect(),
-        rank_rows: report
-            .ranks
-            .chunks(if report.ranks.len() > 256 { 64 } else { 16 })
-            .collect(),
+        summary: facts::summary_rows(report, View::EVERYTHING),
+        legend: legend(report),
+        rank_rows: report.ranks.chunks(ranks_per_row).collect(),
         rank_groups: facts::rank_groups(report),
-        job_rows: names.into_iter().map(job_row).collect(),
-        profiles: profiles.clone(),
+        job_rows: job_rows(report, &profiles),
+        profiles,
         commands: facts::commands(report),
         settings: facts::run_of(report).map_or(&[], |run| &run.settings),
         environment: facts::environment_rows(report),
     };
     Ok(page.render()? + "\n")
+}
+
+fn card<'a>(report: &Report, finding: &'a Finding) -> Card<'a> {
+    let mut stacks = vec![
+        TitledStack {
+            title: "Device stack",
+            runs: facts::device_stack_runs(&finding.record.device_stack),
+        },
+        TitledStack {
+            title: "Host stack",
+            runs: facts::host_stack_runs(&finding.record.host_stack),
+        },
+    ];
+    stacks.retain(|stack| !stack.runs.is_empty());
+    let is_new_in_a_batch = report.jobs.is_some() && finding.is_new();
+    Card {
+        finding,
+        tag: if is_new_in_a_batch {
+            Tag::New
+        } else {
+            Tag::of(finding)
+        },
+        rows: facts::finding_rows(report, finding),
+        picture: Picture::of(finding),
+        stacks,
+    }
+}
+
+fn legend(report: &Report) -> Vec<LegendEntry> {
+    use RankState::*;
+    let mut legend = Vec::new();
+    for state in [Fault, Unchecked, Stopped, Skipped, Clean] {
+        let ranks = report
+            .ranks
+            .iter()
+            .filter(|rank| rank.state == state)
+            .count();
+        if ranks > 0 {
+            legend.push(LegendEntry { state, ranks });
+        }
+    }
+    legend
+}
+
+/// The jobs that need attention come first. Of several tries of one job, the cell shows the worst.
+fn job_rows<'a>(report: &'a Report, profiles: &[&str]) -> Vec<JobRow<'a>> {
+    let mut jobs: Vec<&Job> = report.jobs().iter().collect();
+    jobs.sort_by_key(|job| job.state);
+    let mut rows: Vec<JobRow> = Vec::new();
+    let mut row_of_name = HashMap::new();
+    for job in jobs {
+        let name = job.id.name.as_str();
+        let row = *row_of_name.entry(name).or_insert(rows.len());
+        if row == rows.len() {
+            rows.push(JobRow {
+                name,
+                cells: vec![None; profiles.len()],
+            });
+        }
+        if let Some(column) = profiles
+            .iter()
+            .position(|profile| *profile == job.id.profile)
+        {
+            rows[row].cells[column].get_or_insert(job);
+        }
+    }
+    rows
 }
 
 fn job_class(job: &Job) -> &'static str {

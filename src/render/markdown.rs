@@ -1,29 +1,35 @@
 //! Markdown for CI summaries, and the pieces of a ticket. Text from a log stays text.
 
-use super::facts;
-use crate::model::{Finding, Job, JobState, Report};
+use super::facts::{self, Row, RowStyle};
+use super::view::View;
+use crate::model::{Finding, Job, JobState, Report, Snippet};
 use crate::text::{self, clip};
+
+// GitHub drops a step summary of more than 1 MiB.
+const MOST_FINDINGS: usize = 30;
+const MOST_SUMMARY_ROWS: usize = 100;
+const MOST_JOBS: usize = 500;
 
 /// Prose in which nothing is markup, a mention or a link, except plain commands in backticks.
 pub fn prose(text: &str) -> String {
     let text = clip(text, 1000);
     let is_balanced = text.matches('`').count().is_multiple_of(2) && !text.contains("``");
-    let pieces: Vec<&str> = if is_balanced {
-        text.split('`').collect()
-    } else {
-        vec![&text]
-    };
-    let piece = |(at, piece): (usize, &&str)| {
+    if !is_balanced {
+        return escape(&text);
+    }
+    let mut out = String::new();
+    for (at, piece) in text.split('`').enumerate() {
+        let is_in_backticks = at % 2 == 1;
         let is_plain = piece
             .chars()
             .all(|c| c.is_ascii_alphanumeric() || " -_=./,".contains(c));
-        if at % 2 == 1 && is_plain {
-            format!("`{piece}`")
+        if is_in_backticks && is_plain {
+            out += &format!("`{piece}`");
         } else {
-            escape(piece)
+            out += &escape(piece);
         }
-    };
-    pieces.iter().enumerate().map(piece).collect()
+    }
+    out
 }
 
 fn escape(text: &str) -> String {
@@ -54,14 +60,8 @@ fn escape(text: &str) -> String {
 pub fn fenced(language: &str, text: &str) -> String {
     let lines: Vec<_> = text.lines().map(|line| clip(line, 4000)).collect();
     let body = lines.join("\n");
-    let fence = "`".repeat(
-        body.split(|c| c != '`')
-            .map(str::len)
-            .max()
-            .unwrap_or(0)
-            .max(2)
-            + 1,
-    );
+    let longest_run = body.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest_run.max(2) + 1);
     format!("{fence}{language}\n{body}\n{fence}\n\n")
 }
 
@@ -74,15 +74,11 @@ pub fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
-    let rows = rows
-        .into_iter()
-        .map(|row| format!("| {} |\n", row.map(|cell| prose(&cell)).join(" | ")));
-    format!(
-        "| {} |\n|{}\n{}\n",
-        header.join(" | "),
-        "---|".repeat(N),
-        rows.collect::<String>()
-    )
+    let mut out = format!("| {} |\n|{}\n", header.join(" | "), "---|".repeat(N));
+    for row in rows {
+        out += &format!("| {} |\n", row.map(|cell| prose(&cell)).join(" | "));
+    }
+    out + "\n"
 }
 
 /// A heading, the rows and the source lines.
@@ -94,95 +90,92 @@ pub fn finding(report: &Report, finding: &Finding) -> String {
     } else {
         ""
     };
-    let rows = [
-        vec![("id", finding.id.clone())],
-        facts::finding_rows(report, finding),
-    ]
-    .concat();
-    let mut out = format!(
-        "### {state}{}\n\n{}",
-        prose(&finding.title()),
-        fenced("text", &facts::columns(&rows))
-    );
+    let mut rows = vec![Row::new("id", &finding.id)];
+    rows.extend(facts::finding_rows(report, finding));
+    let mut out = format!("### {state}{}\n\n", prose(&finding.title()));
+    out += &fenced("text", &facts::columns(&rows));
     if let Some(snippet) = &finding.snippet {
-        let lines = snippet.numbered().map(|(number, code, is_it)| {
-            format!("{} {number:>5} | {code}\n", if is_it { ">" } else { " " })
-        });
-        out += &fenced("text", &lines.collect::<String>());
+        out += &source_lines(snippet);
     }
     out
 }
 
+fn source_lines(snippet: &Snippet) -> String {
+    let mut lines = String::new();
+    for line in snippet.numbered() {
+        let mark = if line.is_the_fault { ">" } else { " " };
+        lines += &format!("{mark} {:>5} | {}\n", line.number, line.code);
+    }
+    fenced("text", &lines)
+}
+
 pub fn summary(report: &Report, most: usize) -> String {
-    let rows = facts::summary_rows(report, false).into_iter().take(most);
-    let item = |(label, value): facts::Row| {
-        if label.is_empty() {
-            format!("  ({})\n", prose(&value))
+    let mut out = String::new();
+    for row in facts::summary_rows(report, View::default())
+        .into_iter()
+        .take(most)
+    {
+        // A reader of a page has no command line to add that to.
+        let value = prose(&row.value.replace(" (--all shows them)", ""));
+        if row.style == RowStyle::Continued {
+            out += &format!("  ({value})\n");
         } else {
-            format!("- **{label}:** {}\n", prose(&value))
+            out += &format!("- **{}:** {value}\n", row.label);
         }
+    }
+    out + "\n"
+}
+
+fn job_cells(job: &Job) -> [String; 4] {
+    let result = if job.state == JobState::Skipped {
+        "skipped (no CUDA call)"
+    } else {
+        job.result_words()
     };
-    rows.map(item)
-        .collect::<String>()
-        .replace(" (--all shows them)", "")
-        + "\n"
+    let exit_code = job
+        .exit_code
+        .map(|code| code.to_string())
+        .unwrap_or_default();
+    [
+        job.id.name.clone(),
+        job.id.profile.clone(),
+        result.into(),
+        exit_code,
+    ]
 }
 
 /// The jobs that need attention first.
 pub fn jobs(report: &Report, most: usize) -> String {
-    let mut jobs: Vec<_> = report.jobs().iter().collect();
-    jobs.sort_by_key(|job| job.state as u8);
-    let row = |job: &&Job| {
-        let state = if job.state == JobState::Skipped {
-            "skipped (no CUDA call)"
-        } else {
-            job.state.word()
-        };
-        [
-            job.id.name.clone(),
-            job.id.profile.clone(),
-            state.into(),
-            job.exit_code
-                .map(|code| code.to_string())
-                .unwrap_or_default(),
-        ]
-    };
-    let more = if jobs.len() > most {
-        format!("And {}.\n\n", text::count(jobs.len() - most, "more job"))
-    } else {
-        String::new()
-    };
-    table(
-        ["Job", "Profile", "Result", "Exit code"],
-        jobs.iter().take(most).map(row),
-    ) + &more
+    let mut jobs: Vec<&Job> = report.jobs().iter().collect();
+    jobs.sort_by_key(|job| job.state);
+    let shown = jobs.iter().take(most).map(|job| job_cells(job));
+    let mut out = table(["Job", "Profile", "Result", "Exit code"], shown);
+    if jobs.len() > most {
+        out += &format!("And {}.\n\n", text::count(jobs.len() - most, "more job"));
+    }
+    out
 }
 
 pub fn render(report: &Report) -> String {
-    // GitHub drops a step summary of more than 1 MiB.
-    const FINDINGS: usize = 30;
-    let (tag, line) = facts::verdict_line(report);
-    let mut out = format!("## cutriage: {tag}\n\n{line}.\n\n");
-    out.extend(
-        report
-            .findings
-            .iter()
-            .take(FINDINGS)
-            .map(|found| finding(report, found)),
+    let headline = facts::headline(report);
+    let mut out = format!(
+        "## cutriage: {}\n\n{}.\n\n",
+        headline.tag.word(),
+        headline.sentence
     );
-    if report.findings.len() > FINDINGS {
-        out += &format!(
-            "And {}, in report.json.\n\n",
-            text::count(report.findings.len() - FINDINGS, "more finding")
-        );
+    for found in report.findings.iter().take(MOST_FINDINGS) {
+        out += &finding(report, found);
     }
-    out += &summary(report, 100);
+    if report.findings.len() > MOST_FINDINGS {
+        let more = text::count(report.findings.len() - MOST_FINDINGS, "more finding");
+        out += &format!("And {more}, in report.json.\n\n");
+    }
+    out += &summary(report, MOST_SUMMARY_ROWS);
     if report.jobs.is_some() {
-        out += &jobs(report, 500);
+        out += &jobs(report, MOST_JOBS);
     }
-    out + &report
-        .next
-        .as_ref()
-        .map(|next| format!("Next:\n\n{}", fenced("sh", next)))
-        .unwrap_or_default()
+    if let Some(next) = &report.next {
+        out += &format!("Next:\n\n{}", fenced("sh", next));
+    }
+    out
 }

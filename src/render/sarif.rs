@@ -1,92 +1,175 @@
-//! SARIF 2.1.0, for code scanning.
+//! SARIF 2.1.0, for code scanning. GitHub rejects a whole file if one result has no file, and ignores
+//! `suppressions`, so every result has a file and suppressed findings are left out.
 
-use super::facts;
-use crate::model::{Finding, Report, Source};
+use super::facts::{self, CUT_SHORT};
+use crate::model::{Finding, JobState, Report, Source};
+use crate::rundir;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
-
-/// In a SARIF message, square brackets make links and braces make placeholders.
-fn message(text: &str) -> Value {
-    json!({ "text": text.replace('\\', "\\\\").replace('[', "\\[").replace(']', "\\]").replace('{', "{{").replace('}', "}}") })
-}
-
-/// Relative to the working folder where it can be, which is how a host finds the file in a checkout.
-fn uri(source: &Source) -> String {
-    let here = std::env::current_dir().unwrap_or_default();
-    let file = source.file.replace('\\', "/");
-    let relative = std::path::Path::new(&file)
-        .strip_prefix(here)
-        .ok()
-        .and_then(|relative| relative.to_str());
-    let path = relative.unwrap_or(&file);
-    let encoded: String = path
-        .bytes()
-        .map(|b| {
-            if b.is_ascii_alphanumeric() || b"/-._~".contains(&b) {
-                char::from(b).into()
-            } else {
-                format!("%{b:02X}")
-            }
-        })
-        .collect();
-    if path.starts_with('/') {
-        format!("file://{encoded}")
-    } else {
-        encoded
-    }
-}
-
-fn result(report: &Report, finding: &Finding, compared: bool) -> Value {
-    let fingerprint = finding.variant.as_ref().map_or_else(
-        || finding.id.clone(),
-        |variant| format!("{}:{variant}", finding.id),
-    );
-    let mut location = json!({});
-    if let Some(source) = finding.location() {
-        location["physicalLocation"] = json!({ "artifactLocation": { "uri": uri(source) }, "region": { "startLine": source.line.max(1) } });
-    }
-    if let Some(kernel) = &finding.record.kernel {
-        location["logicalLocations"] =
-            json!([{ "fullyQualifiedName": kernel, "kind": "function" }]);
-    }
-    let mut result = json!({
-        "ruleId": finding.record.kind.name(),
-        "level": if finding.known { "warning" } else { "error" },
-        "message": message(&format!("{}\n{}", finding.title(), facts::columns(&facts::finding_rows(report, finding)))),
-        "locations": if location == json!({}) { json!([]) } else { json!([location]) },
-        "partialFingerprints": { "cutriage/v1": fingerprint },
-        "occurrenceCount": finding.count.max(1),
-    });
-    if compared {
-        result["baselineState"] = json!(if finding.known { "unchanged" } else { "new" });
-    }
-    if let Some(reason) = &finding.suppressed_by {
-        result["suppressions"] = json!([{ "kind": "external", "justification": reason }]);
-    }
-    result
-}
+use std::path::Path;
 
 pub fn render(report: &Report) -> Value {
-    let findings = || report.findings.iter().chain(&report.suppressed);
-    let compared = findings().any(|finding| finding.known)
+    let mut notifications: Vec<Value> = errors(report)
+        .iter()
+        .map(|error| notification("error", error))
+        .collect();
+    let is_successful = notifications.is_empty();
+    if report.cut_short {
+        notifications.push(notification(
+            "warning",
+            &format!("the program: {CUT_SHORT}"),
+        ));
+    }
+    let had_baseline = report.findings.iter().any(|finding| finding.known)
         || !report.gone.is_empty()
         || !report.not_rechecked.is_empty();
-    let rules: BTreeSet<String> = findings()
-        .map(|finding| finding.record.kind.name())
-        .collect();
-    let rules: Vec<Value> = rules.iter().map(|rule| json!({ "id": rule, "shortDescription": { "text": format!("GPU fault: {}", rule.replace('-', " ")) } })).collect();
-    let gaps: Vec<Value> = report
-        .gaps
-        .iter()
-        .map(|gap| json!({ "level": "error", "message": message(&gap.sentence()) }))
-        .collect();
+    let mut results = Vec::new();
+    for finding in &report.findings {
+        let mut result = result(report, finding);
+        if had_baseline {
+            result["baselineState"] = json!(if finding.known { "unchanged" } else { "new" });
+        }
+        results.push(result);
+    }
     json!({
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
         "version": "2.1.0",
         "runs": [{
-            "tool": { "driver": { "name": "cutriage", "version": env!("CARGO_PKG_VERSION"), "rules": rules } },
-            "invocations": [{ "executionSuccessful": gaps.is_empty(), "toolExecutionNotifications": gaps }],
-            "results": findings().map(|finding| result(report, finding, compared)).collect::<Vec<_>>(),
+            "tool": { "driver": { "name": "cutriage", "version": env!("CARGO_PKG_VERSION"), "rules": rules(report) } },
+            "invocations": [{ "executionSuccessful": is_successful, "toolExecutionNotifications": notifications }],
+            "results": results,
+            "properties": { "outcome": report.outcome },
         }],
     })
+}
+
+/// Everything but a fault that keeps the report from passing.
+fn errors(report: &Report) -> Vec<String> {
+    let mut errors: Vec<String> = report.gaps.iter().map(|gap| gap.sentence()).collect();
+    // After a new fault, the command's failure is no news.
+    if !report.has_new_fault() {
+        for run in report.failed_runs() {
+            errors.push(format!(
+                "the command exited with code {}",
+                run.exit_code.unwrap_or_default()
+            ));
+        }
+    }
+    for job in report
+        .jobs()
+        .iter()
+        .filter(|job| job.state == JobState::Failed)
+    {
+        errors.push(format!(
+            "{}: the command exited with code {}",
+            job.id,
+            job.exit_code.unwrap_or_default()
+        ));
+    }
+    errors
+}
+
+fn notification(level: &str, text: &str) -> Value {
+    json!({ "level": level, "message": message(text) })
+}
+
+fn rules(report: &Report) -> Vec<Value> {
+    let kinds: BTreeSet<String> = report
+        .findings
+        .iter()
+        .map(|finding| finding.record.kind.name())
+        .collect();
+    let mut rules = Vec::new();
+    for kind in kinds {
+        let description = format!("GPU fault: {}", kind.replace('-', " "));
+        rules.push(json!({ "id": kind, "shortDescription": { "text": description } }));
+    }
+    rules
+}
+
+/// In a SARIF message, square brackets make links and braces make placeholders.
+fn message(text: &str) -> Value {
+    let mut escaped = String::new();
+    for c in text.chars() {
+        match c {
+            '\\' | '[' | ']' => escaped.extend(['\\', c]),
+            '{' | '}' => escaped.extend([c, c]),
+            c => escaped.push(c),
+        }
+    }
+    json!({ "text": escaped })
+}
+
+fn result(report: &Report, finding: &Finding) -> Value {
+    let fingerprint = match &finding.variant {
+        Some(variant) => format!("{}:{variant}", finding.id),
+        None => finding.id.clone(),
+    };
+    let source = place_of(report, finding);
+    let mut location = json!({
+        "physicalLocation": {
+            "artifactLocation": { "uri": uri(&source.file) },
+            "region": { "startLine": source.line.max(1) },
+        },
+    });
+    if let Some(kernel) = &finding.record.kernel {
+        location["logicalLocations"] =
+            json!([{ "fullyQualifiedName": kernel, "kind": "function" }]);
+    }
+    let rows = facts::columns(&facts::finding_rows(report, finding));
+    json!({
+        "ruleId": finding.record.kind.name(),
+        "level": if finding.known { "warning" } else { "error" },
+        "message": message(&format!("{}\n{rows}", finding.title())),
+        "locations": [location],
+        "partialFingerprints": { "cutriage/v1": fingerprint },
+        "occurrenceCount": finding.count.max(1),
+    })
+}
+
+/// The finding's own line, or else any line of its host stack, the job's script, or the report itself.
+fn place_of(report: &Report, finding: &Finding) -> Source {
+    let in_stack = || {
+        finding
+            .record
+            .host_stack
+            .iter()
+            .find_map(|frame| frame.source.as_ref())
+    };
+    if let Some(source) = finding.location().or_else(in_stack) {
+        return source.clone();
+    }
+    let own_job = report
+        .jobs()
+        .iter()
+        .find(|job| finding.jobs.contains(&job.id));
+    let run = own_job
+        .and_then(|job| job.run.as_ref())
+        .or(report.run.as_ref());
+    let is_script =
+        |word: &&String| word.ends_with(".py") || word.ends_with(".sh") || word.starts_with("./");
+    let script = run.and_then(|run| run.command.iter().find(is_script));
+    let file = script.map_or(rundir::REPORT, |script| script.trim_start_matches("./"));
+    Source {
+        file: file.into(),
+        line: 1,
+    }
+}
+
+/// Relative to the working folder where it can be, which is how a host finds the file in a checkout.
+fn uri(file: &str) -> String {
+    let here = std::env::current_dir().unwrap_or_default();
+    let file = file.replace('\\', "/");
+    let path = Path::new(&file)
+        .strip_prefix(here)
+        .unwrap_or(Path::new(&file));
+    let mut uri = String::from(if path.is_absolute() { "file://" } else { "" });
+    for byte in path.as_os_str().as_encoded_bytes() {
+        if byte.is_ascii_alphanumeric() || b"/-._~".contains(byte) {
+            uri.push(char::from(*byte));
+        } else {
+            uri += &format!("%{byte:02X}");
+        }
+    }
+    uri
 }

@@ -1,15 +1,19 @@
 //! The report as one screen of a terminal.
 
-use super::{View, facts};
+use super::facts::{self, RowStyle, Tag};
+use super::view::View;
 use crate::console::{BAD, BOLD, DIM, DOUBT, GOOD};
-use crate::model::{Finding, JobState, Report};
+use crate::model::{Finding, Frame, Job, JobState, Outcome, Report, Snippet};
 use crate::text;
 use anstyle::Style;
 
 /// Further findings get a line each, so that the first stays on the screen.
-const IN_FULL: usize = 3;
-const LISTED: usize = 20;
+const FINDINGS_IN_FULL: usize = 3;
+const FINDINGS_LISTED: usize = 20;
+/// With more jobs than this, only those that need attention are listed.
+const JOBS_LISTED: usize = 40;
 
+/// Text that is wrapped to the terminal's width.
 pub struct Page {
     pub text: String,
     width: usize,
@@ -24,17 +28,20 @@ impl Page {
     }
 
     pub fn line(&mut self, line: impl AsRef<str>) {
-        self.text.extend([line.as_ref(), "\n"]);
+        self.text += line.as_ref();
+        self.text.push('\n');
     }
 
     /// A labelled row whose value wraps under itself.
     pub fn row(&mut self, indent: usize, column: usize, style: Style, label: &str, value: &str) {
+        let margin = indent + column;
         let mut line = format!("{:indent$}{style}{label:column$}{style:#}", "");
-        let mut used = indent + column;
+        let mut used = margin;
         for word in value.split_inclusive(' ') {
-            if used > indent + column && used + word.trim_end().chars().count() > self.width {
+            if used > margin && used + word.trim_end().chars().count() > self.width {
                 self.line(line.trim_end());
-                (line, used) = (" ".repeat(indent + column), indent + column);
+                line = " ".repeat(margin);
+                used = margin;
             }
             line += word;
             used += word.chars().count();
@@ -42,164 +49,178 @@ impl Page {
         self.line(line);
     }
 
-    fn heading(&mut self, tag: &str, style: Style, title: &str, id: &str) {
-        let gap = self
-            .width
-            .min(80)
-            .saturating_sub(tag.len() + title.chars().count() + id.len() + 4)
-            .max(2);
+    fn finding_row(&mut self, label: &str, value: &str) {
+        self.row(2, 9, DIM, label, value);
+    }
+
+    /// A finding's first line, with its id at the right.
+    fn heading(&mut self, finding: &Finding, title: &str) {
+        let tag = Tag::of(finding);
+        let style = style_of(tag);
+        let (word, id) = (tag.word(), &finding.id);
+        let used = word.len() + title.chars().count() + id.len() + 4;
+        let gap = self.width.min(80).saturating_sub(used).max(2);
         self.line(format!(
-            "{style}{tag}{style:#}  {BOLD}{title}{BOLD:#}{:gap$}{DIM}[{id}]{DIM:#}",
+            "{style}{word}{style:#}  {BOLD}{title}{BOLD:#}{:gap$}{DIM}[{id}]{DIM:#}",
             ""
         ));
     }
 
-    fn finding(&mut self, report: &Report, finding: &Finding, tag: &str, all: bool) {
-        self.heading(
-            tag,
-            if tag == "FAULT" { BAD } else { DOUBT },
-            &finding.summary,
-            &finding.id,
-        );
-        for (label, value) in facts::finding_rows(report, finding) {
-            self.row(2, 9, DIM, label, &value);
+    fn finding(&mut self, report: &Report, finding: &Finding, view: View) {
+        self.heading(finding, &finding.summary);
+        for row in facts::finding_rows(report, finding) {
+            self.finding_row(row.label, &row.value);
         }
         if let Some(snippet) = &finding.snippet {
-            self.line("");
-            for (number, code, is_it) in snippet.numbered() {
-                let (mark, style) = if is_it { (">", BOLD) } else { (" ", DIM) };
-                self.line(format!(
-                    "  {style}{mark} {number:>5} | {}{style:#}",
-                    text::clip(code, self.width.saturating_sub(13))
-                ));
-            }
+            self.snippet(snippet);
         }
-        if all {
-            let record = &finding.record;
-            record
-                .kernel
-                .iter()
-                .for_each(|kernel| self.row(2, 9, DIM, "in full", kernel));
-            for (label, stack) in [
-                ("device", &record.device_stack),
-                ("host", &record.host_stack),
-            ] {
-                stack.iter().enumerate().for_each(|(at, frame)| {
-                    self.row(
-                        2,
-                        9,
-                        DIM,
-                        if at == 0 { label } else { "" },
-                        &frame.to_string(),
-                    )
-                });
+        if view.all {
+            if let Some(kernel) = &finding.record.kernel {
+                self.finding_row("in full", kernel);
             }
+            self.stack("device", &finding.record.device_stack);
+            self.stack("host", &finding.record.host_stack);
         }
         self.line("");
     }
 
-    fn jobs(&mut self, report: &Report, all: bool) {
-        let is_fine = |state: JobState| matches!(state, JobState::Passed | JobState::Skipped);
-        let everything = all || report.jobs().len() <= 40;
-        let shown: Vec<_> = report
-            .jobs()
-            .iter()
-            .filter(|job| everything || !is_fine(job.state))
-            .collect();
-        let width = shown
+    fn snippet(&mut self, snippet: &Snippet) {
+        self.line("");
+        for line in snippet.numbered() {
+            let mark = if line.is_the_fault { ">" } else { " " };
+            let style = if line.is_the_fault { BOLD } else { DIM };
+            let code = text::clip(line.code, self.width.saturating_sub(13));
+            self.line(format!(
+                "  {style}{mark} {:>5} | {code}{style:#}",
+                line.number
+            ));
+        }
+    }
+
+    fn stack(&mut self, label: &str, frames: &[Frame]) {
+        for (at, frame) in frames.iter().enumerate() {
+            self.finding_row(if at == 0 { label } else { "" }, &frame.to_string());
+        }
+    }
+
+    fn findings(&mut self, report: &Report, view: View) {
+        let in_full = if view.all {
+            usize::MAX
+        } else {
+            FINDINGS_IN_FULL
+        };
+        for finding in report.findings.iter().take(in_full) {
+            self.finding(report, finding, view);
+        }
+        if report.findings.len() <= in_full {
+            return;
+        }
+        for finding in report.findings.iter().skip(in_full).take(FINDINGS_LISTED) {
+            let mut title = finding.title();
+            if let Some(source) = finding.location() {
+                title += &format!(" at {}:{}", text::base_name(&source.file), source.line);
+            }
+            self.heading(finding, &title);
+        }
+        let count = text::count(report.findings.len(), "finding");
+        self.line(format!(
+            "{DIM}{count} in all (--all shows each in full){DIM:#}\n"
+        ));
+    }
+
+    fn jobs(&mut self, jobs: &[Job], view: View) {
+        let mut shown: Vec<&Job> = jobs.iter().collect();
+        if !view.all && jobs.len() > JOBS_LISTED {
+            shown.retain(|job| !matches!(job.state, JobState::Passed | JobState::Skipped));
+        }
+        let names = shown
             .iter()
             .map(|job| job.id.name.chars().count())
             .max()
             .unwrap_or(0)
             .clamp(3, 60);
+        let results = shown
+            .iter()
+            .map(|job| job.result_words().len())
+            .max()
+            .unwrap_or(0)
+            .max(11);
         self.line(format!(
-            "{DIM}{:width$}  {:10}  {:11}  {:>4}  TIME{DIM:#}",
+            "{DIM}{:names$}  {:10}  {:results$}  {:>4}  TIME{DIM:#}",
             "JOB", "PROFILE", "RESULT", "EXIT"
         ));
         for job in &shown {
-            let style = match job.state {
-                JobState::Passed => GOOD,
-                JobState::Skipped => DIM,
-                JobState::KnownFault | JobState::Unchecked => DOUBT,
-                _ => BAD,
-            };
+            let style = job_style(job.state);
             let code = job.exit_code.map_or("-".into(), |code| code.to_string());
             let time = job
                 .run
                 .as_ref()
                 .and_then(|run| run.seconds)
                 .map_or("-".into(), text::duration);
+            let (name, profile, result) = (&job.id.name, &job.id.profile, job.result_words());
             self.line(format!(
-                "{:width$}  {:10}  {style}{:11}{style:#}  {code:>4}  {time}",
-                job.id.name,
-                job.id.profile,
-                job.state.word()
+                "{name:names$}  {profile:10}  {style}{result:results$}{style:#}  {code:>4}  {time}"
             ));
         }
-        if !everything {
+        if shown.len() < jobs.len() {
+            let rest = text::count(jobs.len() - shown.len(), "job");
             self.line(format!(
-                "{DIM}and {} that passed or were skipped{DIM:#}",
-                text::count(report.jobs().len() - shown.len(), "job")
+                "{DIM}and {rest} that passed or were skipped{DIM:#}"
             ));
         }
         self.line("");
     }
 }
 
+fn style_of(tag: Tag) -> Style {
+    match tag {
+        Tag::Fault | Tag::New => BAD,
+        Tag::Known | Tag::Suppressed | Tag::Failed | Tag::Inconclusive => DOUBT,
+        Tag::Clean => GOOD,
+    }
+}
+
+fn job_style(state: JobState) -> Style {
+    match state {
+        JobState::Passed => GOOD,
+        JobState::Skipped => DIM,
+        JobState::KnownFault | JobState::Unchecked => DOUBT,
+        JobState::NewFault | JobState::Failed | JobState::TimedOut => BAD,
+    }
+}
+
 pub fn render(report: &Report, view: View) -> String {
     let mut page = Page::new(view.width);
-    if report.jobs.is_some() {
-        page.jobs(report, view.all);
+    if let Some(jobs) = &report.jobs {
+        page.jobs(jobs, view);
     }
-    if report.findings.is_empty() {
-        let (tag, line) = facts::verdict_line(report);
-        let style = if tag == "CLEAN" { GOOD } else { DOUBT };
-        page.line(format!("{style}{tag}{style:#}  {line}\n"));
-    }
-    let (in_full, brief) = report.findings.split_at(if view.all {
-        report.findings.len()
-    } else {
-        report.findings.len().min(IN_FULL)
-    });
-    in_full
-        .iter()
-        .for_each(|finding| page.finding(report, finding, facts::tag(finding), view.all));
-    for finding in brief.iter().take(LISTED) {
-        let place = finding
-            .location()
-            .map(|source| format!(" at {}:{}", text::base_name(&source.file), source.line))
-            .unwrap_or_default();
-        page.heading(
-            facts::tag(finding),
-            if finding.known { DOUBT } else { BAD },
-            &(finding.title() + &place),
-            &finding.id,
-        );
-    }
-    if !brief.is_empty() {
+    // Where the first finding's own heading tells the outcome, it needs no other.
+    if !report.has_new_fault() && report.outcome != Outcome::KnownFaults {
+        let headline = facts::headline(report);
+        let style = style_of(headline.tag);
         page.line(format!(
-            "{DIM}{} in all (--all shows each in full){DIM:#}\n",
-            text::count(report.findings.len(), "finding")
+            "{style}{}{style:#}  {}\n",
+            headline.tag.word(),
+            headline.sentence
         ));
     }
-    report
-        .suppressed
-        .iter()
-        .filter(|_| view.all)
-        .for_each(|finding| page.finding(report, finding, "SUPPRESSED", true));
-    for (label, value) in facts::summary_rows(report, view.all) {
-        page.row(
-            0,
-            11,
-            if label == "Unchecked" { DOUBT } else { BOLD },
-            label,
-            &value,
-        );
+    page.findings(report, view);
+    if view.all {
+        for finding in &report.suppressed {
+            page.finding(report, finding, view);
+        }
     }
-    // Never wrapped, so that it can be pasted.
-    report
-        .next
-        .iter()
-        .for_each(|next| page.line(format!("{BOLD}Next{BOLD:#}       {next}")));
+    for row in facts::summary_rows(report, view) {
+        let style = if row.style == RowStyle::Doubt {
+            DOUBT
+        } else {
+            BOLD
+        };
+        page.row(0, 11, style, row.label, &row.value);
+    }
+    if let Some(next) = &report.next {
+        // Never wrapped, so that it can be pasted.
+        page.line(format!("{BOLD}Next{BOLD:#}       {next}"));
+    }
     page.text
 }

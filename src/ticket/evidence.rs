@@ -87,8 +87,12 @@ fn open_loose(path: &Path) -> Result<Input> {
 
 pub fn files_of(inputs: &Inputs) -> Vec<TicketFile> {
     let mut files = Vec::new();
-    for (at, (_, folder)) in inputs.folders.iter().enumerate() {
-        add_folder(folder, Path::new(&format!("run-{}", at + 1)), &mut files);
+    for (at, folder) in inputs.folders.iter().enumerate() {
+        add_folder(
+            &folder.path,
+            Path::new(&format!("run-{}", at + 1)),
+            &mut files,
+        );
     }
     for (at, path) in inputs.files().enumerate() {
         files.push(loose_file(path, at + 1));

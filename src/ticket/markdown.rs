@@ -9,17 +9,15 @@ use crate::text;
 const ROOM: usize = 60_000;
 
 /// A stack with each long run of framework frames cut to its ends.
-fn trimmed_stack(stack: &[Frame], on_host: bool) -> Vec<String> {
-    let lines = facts::stack_runs(stack, on_host)
-        .into_iter()
-        .flat_map(|(is_framework, run)| match run {
-            [first, between @ .., last] if is_framework && between.len() > 1 => vec![
-                first.to_string(),
-                format!("... {} ...", text::count(between.len(), "framework frame")),
-                last.to_string(),
-            ],
-            _ => run.iter().map(Frame::to_string).collect(),
-        });
+fn trimmed_stack(runs: Vec<facts::FrameRun>) -> Vec<String> {
+    let lines = runs.into_iter().flat_map(|run| match run.frames {
+        [first, between @ .., last] if run.is_framework && between.len() > 1 => vec![
+            first.to_string(),
+            format!("... {} ...", text::count(between.len(), "framework frame")),
+            last.to_string(),
+        ],
+        _ => run.frames.iter().map(Frame::to_string).collect(),
+    });
     lines
         .take(30)
         .map(|line| format!("  {}\n", text::clip(&line, 300)))
@@ -35,8 +33,14 @@ fn stacks(finding: &Finding) -> String {
         .collect();
     let parts = [
         ("kernel", kernel),
-        ("device stack", trimmed_stack(&record.device_stack, false)),
-        ("host stack", trimmed_stack(&record.host_stack, true)),
+        (
+            "device stack",
+            trimmed_stack(facts::device_stack_runs(&record.device_stack)),
+        ),
+        (
+            "host stack",
+            trimmed_stack(facts::host_stack_runs(&record.host_stack)),
+        ),
     ];
     let body: String = parts
         .iter()
@@ -82,7 +86,10 @@ pub fn render(report: &Report) -> String {
     if !report.ranks.is_empty() {
         sections.push(table(
             ["Ranks", "State", "Exit code", "Why not checked"],
-            facts::rank_groups(report).into_iter().take(24),
+            facts::rank_groups(report)
+                .iter()
+                .take(24)
+                .map(facts::RankGroup::cells),
         ));
     }
     if report.jobs.is_some() {
@@ -91,7 +98,10 @@ pub fn render(report: &Report) -> String {
     sections.push(
         "## To reproduce\n\n".to_owned()
             + &match facts::commands(report) {
-                Some((ours, raw)) => {
+                Some(facts::Commands {
+                    with_cutriage: ours,
+                    without_cutriage: raw,
+                }) => {
                     fenced("sh", &ours)
                         + &raw
                             .map(|raw| format!("Without cutriage:\n\n{}", fenced("sh", &raw)))
@@ -129,7 +139,7 @@ pub fn render(report: &Report) -> String {
         }
     };
     let findings = match report.findings.as_slice() {
-        [] => format!("{}.\n\n", facts::verdict_line(report).1),
+        [] => format!("{}.\n\n", facts::headline(report).sentence),
         findings => as_many_as_fit(
             findings.iter().enumerate().map(finding),
             ROOM - head.len() - tail.len(),

@@ -1,63 +1,168 @@
 //! Comparing a report with an earlier one: each finding is new, known or gone.
 
-use crate::model::{Finding, NoteCode, Report};
+use super::{cause, fingerprint};
+use crate::model::{BugKey, Finding, JobRef, NoteCode, Origin, Report, symbol};
+use std::collections::HashSet;
 
-/// Marks the known findings, puts the new ones first, and sorts the baseline's others into gone and not rechecked.
-pub fn compare(report: &mut Report, baseline: &Report) {
-    // What an earlier night could not recheck is still known.
-    let earlier = || baseline.findings.iter().chain(&baseline.not_rechecked);
-    for finding in &mut report.findings {
-        finding.known = earlier().any(|old| old.is_same_bug(finding));
-    }
-    report.findings.sort_by_key(|finding| finding.known);
-    let is_still_there = |old: &&Finding| {
-        report
-            .findings
-            .iter()
-            .chain(&report.suppressed)
-            .any(|finding| finding.is_same_bug(old))
-    };
-    let missing = earlier()
-        .filter(|old| !is_still_there(old))
-        .map(|old| Finding {
-            known: true,
-            ..old.clone()
-        });
-    (report.gone, report.not_rechecked) =
-        missing.partition(|old| was_rechecked(old, report, baseline));
+/// A set of bugs, to look findings up in.
+#[derive(Clone, Default)]
+struct BugIndex {
+    keys: HashSet<BugKey>,
+    /// The ids of findings that only the XML showed, with a bare name.
+    bare_ids: HashSet<String>,
+    /// The ids of the other findings that a bare name could stand for.
+    ids_without_functor: HashSet<String>,
 }
 
-/// Whether everything that showed `old` was checked again, to its end and by the same tool.
-fn was_rechecked(old: &Finding, report: &Report, baseline: &Report) -> bool {
-    if !old.jobs.is_empty() {
-        return old.jobs.iter().all(|id| {
-            report
-                .jobs()
-                .iter()
-                .any(|job| job.id == *id && job.complete)
-        });
+/// The XML gives a kernel without its namespace, so it cannot be told from its namesakes.
+fn has_bare_name(finding: &Finding) -> bool {
+    finding.evidence == [Origin::SanitizerXml]
+        && finding.record.kernel.is_some()
+        && finding.variant.is_none()
+}
+
+/// A generic kernel's bare name says too little to stand for one of its uses.
+fn bare_name_could_be(finding: &Finding) -> bool {
+    let kernel = finding.record.kernel.as_deref();
+    finding.variant.is_some() && kernel.is_some_and(|kernel| symbol::functor(kernel).is_none())
+}
+
+impl BugIndex {
+    fn add(&mut self, finding: &Finding) {
+        self.keys.insert(finding.key());
+        if has_bare_name(finding) {
+            self.bare_ids.insert(finding.id.clone());
+        } else if bare_name_could_be(finding) {
+            self.ids_without_functor.insert(finding.id.clone());
+        }
     }
-    let profiles = report.run.as_ref().zip(baseline.run.as_ref());
-    report.jobs.is_none()
-        && is_complete(report)
-        && profiles.is_none_or(|(now, then)| now.profile == then.profile)
+
+    fn has(&self, finding: &Finding) -> bool {
+        if self.keys.contains(&finding.key()) {
+            true
+        } else if has_bare_name(finding) {
+            self.ids_without_functor.contains(&finding.id)
+        } else {
+            self.bare_ids.contains(&finding.id) && bare_name_could_be(finding)
+        }
+    }
+}
+
+/// The findings of an earlier report.
+#[derive(Clone, Default)]
+pub struct Baseline {
+    findings: Vec<Finding>,
+    index: BugIndex,
+    /// The profiles of the runs that it was made from.
+    profiles: Vec<String>,
+}
+
+impl Baseline {
+    /// What `earlier` found. What it could not recheck is still known too.
+    pub fn of(mut earlier: Report) -> Baseline {
+        let mut findings = std::mem::take(&mut earlier.findings);
+        findings.append(&mut earlier.not_rechecked);
+        Baseline::new(findings, &earlier)
+    }
+
+    /// The baseline that `saved` was made with, put together again from what it says of each finding.
+    pub fn remembered_by(mut saved: Report) -> Option<Baseline> {
+        let mut findings = Vec::new();
+        for member in saved.findings.iter().flat_map(Finding::family) {
+            if member.known {
+                findings.push(Finding {
+                    explains: Vec::new(),
+                    ..member.clone()
+                });
+            }
+        }
+        findings.append(&mut saved.gone);
+        findings.append(&mut saved.not_rechecked);
+        if findings.is_empty() {
+            return None;
+        }
+        Some(Baseline::new(findings, &saved))
+    }
+
+    fn new(findings: Vec<Finding>, report: &Report) -> Baseline {
+        let mut index = BugIndex::default();
+        for member in findings.iter().flat_map(Finding::family) {
+            index.add(member);
+        }
+        let profiles = report.runs().map(|run| run.profile.clone()).collect();
+        Baseline {
+            findings,
+            index,
+            profiles,
+        }
+    }
+
+    /// Marks the report's known findings, and puts the new ones first.
+    pub fn mark_known(&self, report: &mut Report) {
+        let mut mark = |finding: &mut Finding| {
+            finding.known = fingerprint::has_identity(finding) && self.index.has(finding);
+        };
+        for finding in &mut report.findings {
+            finding.change_family(&mut mark);
+        }
+        for explained in report
+            .suppressed
+            .iter_mut()
+            .flat_map(|finding| &mut finding.explains)
+        {
+            explained.finding.change_family(&mut mark);
+        }
+        cause::release_from_excused(report);
+        report.findings.sort_by_key(|finding| finding.known);
+    }
+
+    /// Sorts the findings that the report lacks into gone and not rechecked.
+    pub fn list_missing(&self, report: &mut Report) {
+        let mut present = BugIndex::default();
+        for member in report.all_findings().flat_map(Finding::family) {
+            present.add(member);
+        }
+        let complete_jobs = report.jobs().iter().filter(|job| job.complete);
+        let complete_jobs: HashSet<JobRef> = complete_jobs.map(|job| job.id.clone()).collect();
+        let runs_were_repeated = self.runs_were_repeated_by(report);
+        report.gone.clear();
+        report.not_rechecked.clear();
+        for old in &self.findings {
+            if present.has(old) {
+                continue;
+            }
+            let was_rechecked = if old.jobs.is_empty() {
+                runs_were_repeated
+            } else {
+                old.jobs.iter().all(|job| complete_jobs.contains(job))
+            };
+            let old = Finding {
+                known: true,
+                ..old.clone()
+            };
+            if was_rechecked {
+                report.gone.push(old);
+            } else {
+                report.not_rechecked.push(old);
+            }
+        }
+    }
+
+    /// Whether the report checks what the baseline's runs did, to its end and with the same tools.
+    fn runs_were_repeated_by(&self, report: &Report) -> bool {
+        let was_used = |profile: &String| report.runs().any(|run| run.profile == *profile);
+        let same_tools = report.run.is_none() || self.profiles.iter().all(was_used);
+        report.jobs.is_none() && is_complete(report) && same_tools
+    }
 }
 
 /// Whether a fault would have been seen, wherever in the job it was.
 pub fn is_complete(report: &Report) -> bool {
     report.gaps.is_empty()
         && report.unprinted_errors == 0
+        && !report.has_warning(NoteCode::Narrowed)
         && !report
-            .warnings
-            .iter()
-            .any(|note| note.code == NoteCode::Narrowed)
-        && !report
-            .findings
-            .iter()
-            .chain(&report.suppressed)
+            .all_findings()
             .any(|finding| finding.record.kind.kills_context())
-        && report
-            .run
-            .as_ref()
-            .is_none_or(|run| run.exit_code == Some(0))
+        && report.runs().all(|run| run.exit_code == Some(0))
 }

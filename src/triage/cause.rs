@@ -1,172 +1,260 @@
-//! Telling a cause from its aftermath, and from the same fault as another tool saw it.
+//! Folding what follows from a fault into that fault, and taking it out again where the fault is excused.
+//!
+//! Within one process the folding is for good, since a dead context fails every later call. Between
+//! processes it is only a good guess, which must not turn a run green: see `Finding::explains`.
 
-use super::tally::Group;
-use crate::knowledge::{Xid, XidRole};
-use crate::model::{CountedError, Kind, Origin, Record, extend_unique, symbol};
+use super::finding_set::FindingSet;
+use super::fingerprint;
+use super::link::{FindingPair, Strength};
+use crate::model::{CountedError, Explained, Finding, RankState, Relation, Report, extend_unique};
+use std::collections::HashSet;
 
-/// How much a record says about what happened. A stronger one can explain a weaker one.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Strength {
-    ChannelStopped,
-    SecondHand,
-    Xid,
-    DumpMessages,
-    Debugger,
-    Direct,
+/// Where the findings to be folded are from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum FoldScope {
+    /// One rank's start or one file. Only findings of the same rank are folded.
+    OneUnit,
+    WholeJob,
 }
 
-fn strength(record: &Record) -> Strength {
-    match (record.xid, record.origin) {
-        (Some(xid), _) if Xid::get(xid).role == XidRole::Cause => Strength::Xid,
-        (Some(_), _) => Strength::ChannelStopped,
-        _ if record.is_second_hand() => Strength::SecondHand,
-        (_, Origin::DumpLog) => Strength::DumpMessages,
-        (_, Origin::CoreDump | Origin::CudaGdb) => Strength::Debugger,
-        _ => Strength::Direct,
-    }
-}
-
-fn is_about_the_gpu(kind: Kind) -> bool {
-    matches!(kind, Kind::GpuHardware | Kind::GpuDriver)
-}
-
-/// Whether the two could be one event. An assert's line is often printed after the error that it caused.
-fn could_be_one(cause: Kind, effect: Kind) -> bool {
-    match effect {
-        Kind::GpuHardware | Kind::GpuDriver => is_about_the_gpu(cause),
-        Kind::LaunchFailure => false,
-        Kind::KernelFailure | Kind::HardwareException => true,
-        Kind::Assert | Kind::IllegalInstruction => {
-            cause == effect || cause == Kind::HardwareException
-        }
-        _ => cause != Kind::Assert,
-    }
-}
-
-enum Link {
-    /// The same fault, as another tool saw it.
-    Twin,
-    Aftermath,
-}
-
-fn link(cause: &Group, effect: &Group) -> Option<Link> {
-    let (first, second) = (&cause.finding.record, &effect.finding.record);
-    let (strong, weak, earlier) = (
-        strength(first),
-        strength(second),
-        cause.order < effect.order,
-    );
-    // XML has bare names, so it cannot tell one variant from another.
-    if cause.finding.id == effect.finding.id
-        && effect.finding.evidence == [Origin::SanitizerXml]
-        && effect.finding.variant.is_none()
-        && cause.finding.variant.is_some()
-    {
-        return Some(Link::Twin);
-    }
-    if first.kind == Kind::LaunchFailure && second.kind == Kind::LaunchFailure {
-        return (first.origin.is_sanitizer() && !second.origin.is_sanitizer())
-            .then_some(Link::Twin);
-    }
-    if !first.kind.kills_context()
-        || (is_about_the_gpu(second.kind) && !is_about_the_gpu(first.kind))
-    {
-        return None;
-    }
-    let one_event = strong > weak && could_be_one(first.kind, second.kind);
-    // A dead context is one process's. Another rank's different error is its own.
-    let (here, there) = (&cause.finding.ranks, &effect.finding.ranks);
-    let one_process =
-        here.is_empty() || there.is_empty() || there.iter().any(|rank| here.contains(rank));
-    match weak {
-        Strength::ChannelStopped => (strong > weak).then_some(Link::Aftermath),
-        Strength::SecondHand => (one_event
-            || (earlier && strong >= weak && (one_process || second.kind == Kind::KernelFailure)))
-            .then_some(Link::Aftermath),
-        Strength::Xid => one_event.then_some(Link::Aftermath),
-        Strength::DumpMessages | Strength::Debugger => {
-            let kernels = first.kernel.as_deref().zip(second.kernel.as_deref());
-            let same_kernel =
-                kernels.is_none_or(|(first, second)| symbol::base(first) == symbol::base(second));
-            let names_more = strong == weak
-                && first.kernel.is_some()
-                && second.kernel.is_none()
-                && first.kind == second.kind;
-            ((one_event || names_more) && same_kernel).then_some(Link::Twin)
-        }
-        Strength::Direct => None,
-    }
-}
-
-/// Keeps the causes, in their order, and moves what they explain to `aftermath`.
-pub(super) fn fold_aftermath(
-    mut groups: Vec<Group>,
+/// Keeps the causes, in their order, which must be the order in which they happened.
+pub fn fold(
+    mut findings: Vec<Finding>,
+    scope: FoldScope,
     aftermath: &mut Vec<CountedError>,
-) -> Vec<Group> {
-    // The strongest are settled first, so that nothing is explained by a group that is itself explained.
-    let mut by_strength: Vec<usize> = (0..groups.len()).collect();
-    by_strength.sort_by_key(|at| {
-        let finding = &groups[*at].finding;
+) -> Vec<Finding> {
+    let mut causes: Vec<usize> = Vec::new();
+    // A fault happened when any tool first saw it.
+    let mut first_seen: Vec<usize> = (0..findings.len()).collect();
+    for at in strongest_first(&findings) {
+        match find_cause(&findings, &causes, at, scope) {
+            Some(link) => {
+                if link.relation == Relation::Twin {
+                    first_seen[link.cause] = first_seen[link.cause].min(at);
+                }
+                let effect = std::mem::take(&mut findings[at]);
+                absorb(&mut findings[link.cause], effect, &link, aftermath);
+            }
+            None => causes.insert(causes.partition_point(|cause| *cause < at), at),
+        }
+    }
+    causes.sort_by_key(|cause| first_seen[*cause]);
+    let mut kept = Vec::new();
+    for at in causes {
+        kept.push(std::mem::take(&mut findings[at]));
+    }
+    kept
+}
+
+/// The strongest are settled first, so that nothing is explained by a finding that is itself explained.
+fn strongest_first(findings: &[Finding]) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..findings.len()).collect();
+    order.sort_by_key(|at| {
+        let finding = &findings[*at];
+        let record = &finding.record;
+        let strength = Strength::of(record);
+        // Of equals, the one that says most leads. Returned errors all say the same, so the earliest does.
+        let lacks_variant = strength != Strength::SecondHand && finding.variant.is_none();
         (
-            std::cmp::Reverse(strength(&finding.record)),
-            finding.record.kernel.is_none(),
-            finding.variant.is_none(),
-            !finding.record.origin.is_sanitizer(),
+            std::cmp::Reverse(strength),
+            record.kernel.is_none(),
+            lacks_variant,
+            !record.origin.is_sanitizer(),
         )
     });
-    let mut causes: Vec<usize> = Vec::new();
-    for at in by_strength {
-        let links = causes
-            .iter()
-            .filter_map(|cause| Some((*cause, link(&groups[*cause], &groups[at])?)));
-        let Some((cause, link)) = links.min_by_key(|(cause, _)| *cause) else {
-            causes.push(at);
-            continue;
+    order
+}
+
+struct FoundCause {
+    cause: usize,
+    relation: Relation,
+    /// The effect cannot be a fault of its own.
+    is_certain: bool,
+}
+
+fn find_cause(
+    findings: &[Finding],
+    causes: &[usize],
+    effect: usize,
+    scope: FoldScope,
+) -> Option<FoundCause> {
+    for &cause in causes {
+        let pair = FindingPair {
+            cause: &findings[cause],
+            effect: &findings[effect],
+            cause_came_first: cause < effect,
         };
-        let effect = std::mem::take(&mut groups[at].finding);
-        let cause = &mut groups[cause].finding;
-        let same_rank = cause.ranks.is_empty()
-            || effect.ranks.is_empty()
-            || cause.ranks.first() == effect.ranks.first();
-        if cause.record.host_stack.is_empty() && same_rank {
-            cause
-                .record
-                .host_stack
-                .clone_from(&effect.record.host_stack);
+        if scope == FoldScope::OneUnit && !pair.may_share_a_rank() {
+            continue;
         }
-        if cause.ranks.is_empty() {
-            cause.ranks.extend(effect.ranks.first());
-        }
-        match link {
-            Link::Twin => {
-                extend_unique(&mut cause.evidence, effect.evidence);
-                cause.record.kernel = cause.record.kernel.take().or(effect.record.kernel);
-                cause.record.launch = cause.record.launch.or(effect.record.launch);
-            }
-            Link::Aftermath => {
-                let record = effect.record;
-                let summary = match record
-                    .api
-                    .and_then(|api| api.error.or(api.code.map(|code| format!("error {code}"))))
-                {
-                    Some(error) => format!("later calls returned {error}"),
-                    None => record.message.clone(),
-                };
-                let example = record.details.into_iter().next().unwrap_or(record.message);
-                CountedError {
-                    summary,
-                    count: effect.count,
-                    ranks: effect.ranks,
-                    example,
-                }
-                .add_to(aftermath);
-            }
+        if let Some(relation) = pair.relation() {
+            return Some(FoundCause {
+                cause,
+                relation,
+                is_certain: is_certain(&pair, relation, scope),
+            });
         }
     }
-    groups
-        .into_iter()
-        .enumerate()
-        .filter(|(at, _)| causes.contains(at))
-        .map(|(_, group)| group)
-        .collect()
+    None
+}
+
+fn is_certain(pair: &FindingPair, relation: Relation, scope: FoldScope) -> bool {
+    let (cause, effect) = (&pair.cause.record, &pair.effect.record);
+    let is_same_process =
+        scope == FoldScope::OneUnit || cause.pids.iter().any(|pid| effect.pids.contains(pid));
+    // After anything less than a dead context, the program goes on and can meet another fault.
+    let is_same_event = match relation {
+        Relation::Twin => true,
+        Relation::Repeat => {
+            cause.ended_context() || cause.host_stack.is_empty() || effect.host_stack.is_empty()
+        }
+        Relation::Aftermath => cause.ended_context(),
+    };
+    is_same_process && is_same_event
+}
+
+fn absorb(
+    cause: &mut Finding,
+    mut effect: Finding,
+    link: &FoundCause,
+    aftermath: &mut Vec<CountedError>,
+) {
+    let is_same_rank =
+        cause.ranks.is_empty() || effect.ranks.is_empty() || cause.ranks[0] == effect.ranks[0];
+    if cause.record.host_stack.is_empty() && is_same_rank {
+        cause
+            .record
+            .host_stack
+            .clone_from(&effect.record.host_stack);
+        if link.relation == Relation::Repeat && link.is_certain {
+            cause.id = fingerprint::id(&cause.record);
+            cause.sites.clone_from(&effect.sites);
+        }
+    }
+    if cause.ranks.is_empty() {
+        cause.ranks.extend(effect.ranks.first());
+    }
+    match link.relation {
+        Relation::Twin => add_twin(cause, &effect, link),
+        Relation::Repeat => add_repeat(cause, &effect, link),
+        Relation::Aftermath => as_aftermath(&effect).add_to(aftermath),
+    }
+    if link.is_certain {
+        cause.explains.append(&mut effect.explains);
+    } else {
+        cause.explains.push(Explained {
+            relation: link.relation,
+            finding: effect,
+        });
+    }
+}
+
+fn add_twin(cause: &mut Finding, twin: &Finding, link: &FoundCause) {
+    if link.is_certain && cause.record.xid.is_some() {
+        cause.count = cause.count.max(twin.count);
+    }
+    extend_unique(&mut cause.evidence, twin.evidence.iter().copied());
+    if cause.record.kernel.is_none() {
+        cause.record.kernel.clone_from(&twin.record.kernel);
+    }
+    cause.record.launch = cause.record.launch.or(twin.record.launch);
+}
+
+fn add_repeat(cause: &mut Finding, repeat: &Finding, link: &FoundCause) {
+    let is_from_other_tools = !repeat
+        .evidence
+        .iter()
+        .any(|tool| cause.evidence.contains(tool));
+    cause.count = if link.is_certain && is_from_other_tools {
+        cause.count.max(repeat.count)
+    } else {
+        cause.count.saturating_add(repeat.count)
+    };
+    extend_unique(&mut cause.ranks, repeat.ranks.iter().copied());
+    extend_unique(&mut cause.evidence, repeat.evidence.iter().copied());
+    cause.evidence.sort_unstable();
+}
+
+fn as_aftermath(effect: &Finding) -> CountedError {
+    let record = &effect.record;
+    let api = record.api.clone().unwrap_or_default();
+    let summary = match (api.error, api.code) {
+        (Some(error), _) => format!("later calls returned {error}"),
+        (None, Some(code)) => format!("later calls returned error {code}"),
+        (None, None) => record.message.clone(),
+    };
+    CountedError {
+        summary,
+        count: effect.count,
+        ranks: effect.ranks.clone(),
+        example: record.details.first().unwrap_or(&record.message).clone(),
+    }
+}
+
+/// Makes findings again of all that a known or suppressed finding explained.
+pub fn release_from_excused(report: &mut Report) {
+    if report
+        .all_findings()
+        .all(|finding| finding.is_new() || finding.explains.is_empty())
+    {
+        return;
+    }
+    let mut findings = std::mem::take(&mut report.findings);
+    findings.append(&mut report.suppressed);
+    // What is released goes on the end of the list, where it may release more.
+    let mut at = 0;
+    while at < findings.len() {
+        if !findings[at].is_new() {
+            for explained in std::mem::take(&mut findings[at].explains) {
+                take_back(&mut findings[at], &explained, &mut report.aftermath);
+                findings.push(explained.finding);
+            }
+        }
+        at += 1;
+    }
+    for finding in FindingSet::merged(findings) {
+        if finding.suppressed_by.is_some() {
+            report.suppressed.push(finding);
+        } else {
+            report.findings.push(finding);
+        }
+    }
+    mark_faulted_ranks(report);
+}
+
+/// Undoes the counting that `absorb` did.
+fn take_back(cause: &mut Finding, explained: &Explained, aftermath: &mut Vec<CountedError>) {
+    let effect = &explained.finding;
+    match explained.relation {
+        Relation::Twin => {}
+        Relation::Repeat => {
+            cause.count = cause.count.saturating_sub(effect.count).max(1);
+            let first = cause.ranks.first().copied();
+            cause
+                .ranks
+                .retain(|rank| Some(*rank) == first || !effect.ranks.contains(rank));
+        }
+        Relation::Aftermath => {
+            let summary = as_aftermath(effect).summary;
+            if let Some(entry) = aftermath.iter_mut().find(|entry| entry.summary == summary) {
+                entry.count = entry.count.saturating_sub(effect.count);
+                entry.ranks.retain(|rank| !effect.ranks.contains(rank));
+            }
+            aftermath.retain(|entry| entry.count > 0);
+        }
+    }
+}
+
+/// Marks the ranks that had a finding.
+pub fn mark_faulted_ranks(report: &mut Report) {
+    let faulted: HashSet<u32> = report
+        .findings
+        .iter()
+        .flat_map(|finding| finding.ranks.clone())
+        .collect();
+    for rank in &mut report.ranks {
+        if faulted.contains(&rank.rank) {
+            rank.state = RankState::Fault;
+        }
+    }
 }

@@ -1,299 +1,179 @@
-//! Matching records against the user's suppressions, ours and NVIDIA's.
+//! The user's suppressions: which one matches a record or a finding, and which went unused.
 
-use crate::model::{Finding, Frame, FramePattern, Kind, NvidiaRule, Record, Suppression, symbol};
-use regex::Regex;
-use std::cell::RefCell;
-use std::collections::HashMap;
+use super::patterns::Patterns;
+use super::{fingerprint, nvidia_rule};
+use crate::knowledge::users_frame;
+use crate::model::{Finding, Frame, Record, Report, Suppression, extend_unique};
 
-pub(super) struct Rules {
-    active: Vec<(Suppression, bool)>,
-    expired: Vec<String>,
+/// A rule's place in its `RuleBook`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RuleNumber(usize);
+
+struct TrackedRule {
+    rule: Suppression,
+    is_expired: bool,
+    was_used: bool,
+}
+
+/// Every rule of a job. Each node's cutriage may have had its own, so only some apply at a time.
+#[derive(Default)]
+pub struct RuleBook {
+    rules: Vec<TrackedRule>,
+    applying: Vec<RuleNumber>,
     patterns: Patterns,
 }
 
-impl Rules {
-    pub fn new(rules: &[Suppression]) -> Self {
-        let is_expired = |rule: &&Suppression| {
-            rule.expires
-                .is_some_and(|last| last < jiff::ZonedDateTime::now().date())
-        };
-        let (expired, active): (Vec<_>, Vec<_>) = rules.iter().partition(is_expired);
-        let expired = expired
-            .iter()
-            .map(|rule| {
-                format!(
-                    "{}, expired {}",
-                    rule.label(),
-                    rule.expires.unwrap_or_default()
-                )
-            })
-            .collect();
-        Rules {
-            active: active
-                .into_iter()
-                .map(|rule| (rule.clone(), false))
-                .collect(),
-            expired,
-            patterns: Patterns::default(),
+impl RuleBook {
+    /// From now on these rules apply, and no others.
+    pub fn apply(&mut self, rules: &[Suppression]) {
+        self.applying.clear();
+        for rule in rules {
+            let at = match self.rules.iter().position(|known| known.rule == *rule) {
+                Some(at) => at,
+                None => self.add(rule),
+            };
+            if !self.rules[at].is_expired {
+                self.applying.push(RuleNumber(at));
+            }
         }
     }
 
-    /// The first rule without an id that matches. Ids belong to findings, which do not exist yet.
-    pub fn matching(&mut self, record: &Record) -> Option<usize> {
-        self.first(|rule, patterns| rule.id.is_none() && patterns.rule_matches(rule, record))
+    fn add(&mut self, rule: &Suppression) -> usize {
+        let is_expired = rule
+            .expires
+            .is_some_and(|last| last < jiff::ZonedDateTime::now().date());
+        self.rules.push(TrackedRule {
+            rule: rule.clone(),
+            is_expired,
+            was_used: false,
+        });
+        self.rules.len() - 1
     }
 
-    pub fn matching_id(&mut self, finding: &Finding) -> Option<usize> {
-        let has_id = |rule: &Suppression| {
-            rule.id
-                .as_ref()
-                .is_some_and(|id| finding.id.starts_with(&id.to_lowercase()))
-        };
-        self.first(|rule, patterns| has_id(rule) && patterns.rule_matches(rule, &finding.record))
+    /// The first rule that matches. Without `id`, a rule that names one cannot.
+    pub fn matching(&mut self, record: &Record, id: Option<&str>) -> Option<RuleNumber> {
+        for number in &self.applying {
+            let tracked = &mut self.rules[number.0];
+            if id_matches(&tracked.rule, id) && rule_matches(&tracked.rule, record, &self.patterns)
+            {
+                tracked.was_used = true;
+                return Some(*number);
+            }
+        }
+        None
     }
 
-    fn first(&mut self, matches: impl Fn(&Suppression, &Patterns) -> bool) -> Option<usize> {
-        let at = self
-            .active
-            .iter()
-            .position(|(rule, _)| matches(rule, &self.patterns))?;
-        self.active[at].1 = true;
-        Some(at)
+    /// The first rule that matches `record`, which is one of the occurrences of `finding`.
+    pub fn matching_occurrence(
+        &mut self,
+        finding: &Finding,
+        record: &Record,
+    ) -> Option<RuleNumber> {
+        if fingerprint::has_identity(finding) {
+            self.matching(record, Some(&finding.id))
+        } else {
+            self.matching(record, None)
+        }
     }
 
-    pub fn reason(&self, at: usize) -> String {
-        self.active[at].0.reason.clone()
+    pub fn rule(&self, number: RuleNumber) -> &Suppression {
+        &self.rules[number.0].rule
     }
 
-    /// The rules that matched nothing, and those that have expired.
-    pub fn leftovers(self) -> (Vec<String>, Vec<String>) {
-        (
-            self.active
-                .iter()
-                .filter(|(_, used)| !used)
-                .map(|(rule, _)| rule.label())
-                .collect(),
-            self.expired,
-        )
+    /// Marks `finding` as suppressed by this rule, or by none.
+    pub fn mark(&self, finding: &mut Finding, number: Option<RuleNumber>) {
+        let rule = number.map(|number| self.rule(number));
+        finding.suppressed_by = rule.map(|rule| rule.reason.clone());
+        finding.suppressed_by_id = rule.is_some_and(|rule| rule.id.is_some());
+    }
+
+    /// Lists the rules that matched nothing, and those that have expired.
+    pub fn list_idle_rules(&self, report: &mut Report) {
+        report.unused_suppressions.clear();
+        report.expired_suppressions.clear();
+        for TrackedRule {
+            rule,
+            is_expired,
+            was_used,
+        } in &self.rules
+        {
+            if *is_expired {
+                let label = format!(
+                    "{}, expired {}",
+                    rule.label(),
+                    rule.expires.unwrap_or_default()
+                );
+                extend_unique(&mut report.expired_suppressions, [label]);
+            } else if !was_used {
+                report.unused_suppressions.push(rule.label());
+            }
+        }
     }
 }
 
-/// Regular expressions, compiled when first needed.
-#[derive(Default)]
-struct Patterns(RefCell<HashMap<String, Option<Regex>>>);
-
-impl Patterns {
-    /// Whether `pattern` matches the whole of `text`.
-    fn whole(&self, pattern: &str, text: &str) -> bool {
-        // A record that was copied unedited has brackets in its names, and some files start a pattern with a bare `*`.
-        let compile = || {
-            Regex::new(&format!(
-                "^(?:{}{pattern})$",
-                if pattern.starts_with('*') { "." } else { "" }
-            ))
-            .ok()
-        };
-        pattern == text
-            || self
-                .0
-                .borrow_mut()
-                .entry(pattern.to_owned())
-                .or_insert_with(compile)
-                .as_ref()
-                .is_some_and(|compiled| compiled.is_match(text))
+fn id_matches(rule: &Suppression, id: Option<&str>) -> bool {
+    match &rule.id {
+        Some(start) => id.is_some_and(|id| id.starts_with(&start.to_lowercase())),
+        None => true,
     }
+}
 
-    /// Whether `text` holds `glob`, in which `*` stands for anything.
-    fn holds(&self, glob: &str, text: &str) -> bool {
-        self.whole(
-            &format!(
-                ".*{}.*",
-                glob.split('*')
-                    .map(regex::escape)
-                    .collect::<Vec<_>>()
-                    .join(".*")
-            ),
-            text,
-        )
+fn rule_matches(rule: &Suppression, record: &Record, patterns: &Patterns) -> bool {
+    if let Some(kind) = &rule.kind
+        && *kind != record.kind.name()
+    {
+        return false;
     }
-
-    fn rule_matches(&self, rule: &Suppression, record: &Record) -> bool {
-        let frames = || {
-            record
-                .device_stack
-                .iter()
-                .chain(record.race.iter().map(|side| &side.at))
-                .chain(&record.host_stack)
-        };
-        let in_frame = |glob: &str, frame: &Frame| {
-            let file = frame.source.as_ref().map(ToString::to_string);
-            [&frame.function, &frame.module, &file]
-                .into_iter()
-                .flatten()
-                .any(|text| self.holds(glob, text))
-        };
-        let own_line = || {
-            crate::knowledge::users_frame(&record.host_stack)?
-                .source
-                .as_ref()
-        };
-        rule.kind
+    if let Some(glob) = &rule.kernel
+        && !record
+            .kernel
             .as_ref()
-            .is_none_or(|kind| *kind == record.kind.name())
-            && rule.kernel.as_ref().is_none_or(|glob| {
-                record
-                    .kernel
-                    .as_ref()
-                    .is_some_and(|kernel| self.holds(glob, kernel))
-            })
-            && rule.file.as_ref().is_none_or(|glob| {
-                record
-                    .source
-                    .as_ref()
-                    .or_else(own_line)
-                    .is_some_and(|source| self.holds(glob, &source.to_string()))
-            })
-            && rule
-                .frame
-                .as_ref()
-                .is_none_or(|glob| frames().any(|frame| in_frame(glob, frame)))
-            && rule
-                .nvidia
-                .as_ref()
-                .is_none_or(|nvidia| self.nvidia_matches(nvidia, record))
+            .is_some_and(|kernel| patterns.holds_glob(glob, kernel))
+    {
+        return false;
     }
+    if let Some(glob) = &rule.file
+        && !line_of(record).is_some_and(|line| patterns.holds_glob(glob, &line))
+    {
+        return false;
+    }
+    if let Some(glob) = &rule.frame
+        && !frames_of(record).any(|frame| frame_holds(frame, glob, patterns))
+    {
+        return false;
+    }
+    match &rule.nvidia {
+        Some(nvidia) => nvidia_rule::matches(nvidia, record, patterns),
+        None => true,
+    }
+}
 
-    fn nvidia_matches(&self, rule: &NvidiaRule, record: &Record) -> bool {
-        let by_host = record.device_stack.is_empty();
-        // The second value is the XML's wording, where the text log has another.
-        let (same_kind, xml_text) = match rule.kind.as_str() {
-            "Api" => (record.api.is_some(), ""),
-            "Initcheck" => (record.kind == Kind::Uninitialized && !by_host, ""),
-            "InitcheckApiError" => (
-                record.kind == Kind::Uninitialized && by_host,
-                "Host API uninitialized memory access",
-            ),
-            "Analysis" | "Hazard" => (record.kind == Kind::Race, "Race condition"),
-            "Precise" => (
-                matches!(
-                    record.kind,
-                    Kind::OutOfBounds | Kind::Misaligned | Kind::InvalidAccess
-                ),
-                "",
-            ),
-            "Leak" => (record.kind == Kind::Leak, ""),
-            "Synccheck" => (record.kind == Kind::Barrier, ""),
-            _ => (false, ""),
-        };
-        let api = record.api.clone().unwrap_or_default();
-        let text = |pattern: &Option<String>, value: &Option<String>| {
-            pattern.as_ref().is_none_or(|pattern| {
-                value
-                    .as_ref()
-                    .is_some_and(|value| self.whole(pattern, value))
-            })
-        };
-        let number = |wanted: Option<u64>, value: Option<u64>| wanted.is_none() || wanted == value;
-        let side = |((access, at), side): (&(_, FramePattern), &crate::model::RaceSide)| {
-            (Option::is_none(access) || *access == side.access) && self.frame(at, &side.at)
-        };
-        same_kind
-            && record.origin.is_sanitizer()
-            && rule.text.as_ref().is_none_or(|pattern| {
-                self.whole(pattern, &record.message) || self.whole(pattern, xml_text)
-            })
-            && text(&rule.api, &api.call)
-            && (record.api.is_none() || text(&rule.error, &api.error))
-            && number(rule.result, api.code.map(u64::from))
-            && number(rule.size, record.size)
-            && number(rule.address, record.address.map(|address| address.0))
-            && rule.at.as_ref().is_none_or(|at| {
-                record
-                    .device_stack
-                    .first()
-                    .is_some_and(|frame| self.frame(at, frame))
-            })
-            && rule.race.len() <= record.race.len()
-            && rule.race.iter().zip(&record.race).all(side)
-            && self.stack(
-                &rule.device_stack,
-                record.device_stack.get(1..).unwrap_or_default(),
-            )
-            && self.host_stack(&rule.host_stack, &record.host_stack)
+/// The device line, or else the user's own host line, as `file:line`.
+fn line_of(record: &Record) -> Option<String> {
+    if let Some(source) = &record.source {
+        return Some(source.to_string());
     }
+    Some(
+        users_frame(&record.host_stack)?
+            .source
+            .as_ref()?
+            .to_string(),
+    )
+}
 
-    fn frame(&self, pattern: &FramePattern, frame: &Frame) -> bool {
-        // The XML cuts a name's parameters, and the text log may strip a path's folders.
-        let function = |pattern: &String, name: &String| {
-            let cut = name
-                .find('(')
-                .zip(name.rfind(')'))
-                .filter(|(open, close)| open < close)
-                .map(|(open, close)| format!("{}{}", &name[..open], &name[close + 1..]));
-            self.whole(pattern, name)
-                || cut.is_some_and(|cut| self.whole(pattern, &cut))
-                || self.whole(pattern, &symbol::base(name))
-        };
-        let path = |pattern: &String, path: &String| {
-            self.whole(pattern, path)
-                || (!path.contains('/')
-                    && self.whole(pattern.rsplit('/').next().unwrap_or(pattern), path))
-        };
-        pattern.function.as_ref().is_none_or(|pattern| {
-            frame
-                .function
-                .as_ref()
-                .is_some_and(|name| function(pattern, name))
-        }) && pattern.module.as_ref().is_none_or(|pattern| {
-            frame
-                .module
-                .as_ref()
-                .is_some_and(|module| path(pattern, module))
-        }) && pattern.path.as_ref().is_none_or(|pattern| {
-            frame
-                .source
-                .as_ref()
-                .is_some_and(|source| path(pattern, &source.file))
-        }) && pattern.line.is_none_or(|line| {
-            frame
-                .source
-                .as_ref()
-                .is_some_and(|source| u64::from(source.line) == line)
-        })
-    }
+fn frames_of(record: &Record) -> impl Iterator<Item = &Frame> {
+    let race_sides = record.race.iter().map(|side| &side.at);
+    record
+        .device_stack
+        .iter()
+        .chain(race_sides)
+        .chain(&record.host_stack)
+}
 
-    /// Frame by frame from the top, as the sanitizer compares them.
-    fn stack(&self, patterns: &[FramePattern], frames: &[Frame]) -> bool {
-        patterns.len() <= frames.len()
-            && patterns
-                .iter()
-                .zip(frames)
-                .all(|(pattern, frame)| self.frame(pattern, frame))
-    }
-
-    /// The same, except that versions differ in how many of CUDA's own frames they put on top.
-    fn host_stack(&self, patterns: &[FramePattern], frames: &[Frame]) -> bool {
-        let is_cudas = |function: &Option<String>, module: &Option<String>| {
-            let is_call = |name: &String| {
-                name.starts_with("cuda")
-                    || (name.starts_with("cu") && name[2..].starts_with(char::is_uppercase))
-            };
-            function.as_ref().is_some_and(is_call)
-                || [function, module]
-                    .into_iter()
-                    .flatten()
-                    .any(|name| name.contains("libcuda") || name.contains("(cuda|"))
-        };
-        let optional = patterns
-            .iter()
-            .take_while(|pattern| is_cudas(&pattern.function, &pattern.module))
-            .count();
-        let extra = frames
-            .iter()
-            .take_while(|frame| is_cudas(&frame.function, &frame.module))
-            .count();
-        let mut skips = (0..=optional.min(patterns.len().saturating_sub(1)))
-            .flat_map(|ours| (0..=extra).map(move |theirs| (ours, theirs)));
-        skips.any(|(ours, theirs)| self.stack(&patterns[ours..], &frames[theirs..]))
-    }
+fn frame_holds(frame: &Frame, glob: &str, patterns: &Patterns) -> bool {
+    let line = frame.source.as_ref().map(ToString::to_string);
+    let mut texts = [&frame.function, &frame.module, &line]
+        .into_iter()
+        .flatten();
+    texts.any(|text| patterns.holds_glob(glob, text))
 }

@@ -1,0 +1,206 @@
+//! Sorting the paths that the user gave by what they hold. What cannot be read is named, never passed over.
+
+use super::loose::{LooseFile, Naming};
+use super::options::ReadOptions;
+use super::{bundle, saved_report};
+use crate::ingest::Content;
+use crate::model::{Note, NoteCode, Report};
+use crate::rundir::{self, FolderKind, Manifest};
+use anyhow::{Context, Result, bail};
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+/// An archive may hold a copy of itself.
+const MOST_NESTED_ARCHIVES: usize = 3;
+
+/// A folder that cutriage wrote.
+pub struct InputFolder {
+    pub kind: FolderKind,
+    pub path: PathBuf,
+}
+
+/// What one path on the command line turned out to hold.
+pub(super) struct Argument {
+    pub name: String,
+    /// Its places in `Inputs::files`.
+    pub files: Vec<usize>,
+    /// It holds a run folder or a report, which speak for themselves.
+    pub holds_results: bool,
+}
+
+/// What a path that was seen before held.
+#[derive(Clone, Default)]
+struct Holdings {
+    files: Vec<usize>,
+    holds_results: bool,
+}
+
+#[derive(Default)]
+pub struct Inputs {
+    pub folders: Vec<InputFolder>,
+    pub(super) reports: Vec<Report>,
+    pub(super) files: Vec<LooseFile>,
+    pub(super) arguments: Vec<Argument>,
+    /// What a folder or archive holds that could not be read.
+    pub(super) unread: Vec<Note>,
+    /// The paths, as the user would type them.
+    pub(super) shown: Vec<String>,
+    /// By real path, since links and overlapping arguments lead to one file twice.
+    seen: HashMap<PathBuf, Holdings>,
+    /// Holds what was unpacked, for as long as it is needed.
+    unpacked: Vec<tempfile::TempDir>,
+    open_archives: usize,
+}
+
+impl Inputs {
+    pub fn gather(paths: &[PathBuf], options: &ReadOptions) -> Result<Inputs> {
+        let mut inputs = Inputs::default();
+        for path in paths {
+            let name = rundir::shown(path);
+            inputs.shown.push(if path == "-" {
+                "LOG_FILE".into()
+            } else {
+                name.clone()
+            });
+            let Holdings {
+                files,
+                holds_results,
+            } = inputs.add(path, options)?;
+            if !path.is_dir()
+                && let [only] = files[..]
+            {
+                inputs.files[only].naming = Naming::OnTheCommandLine;
+            }
+            inputs.arguments.push(Argument {
+                name,
+                files,
+                holds_results,
+            });
+        }
+        Ok(inputs)
+    }
+
+    /// The plain files among the inputs.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.files.iter().map(|file| file.path.as_path())
+    }
+
+    fn add(&mut self, path: &Path, options: &ReadOptions) -> Result<Holdings> {
+        let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        if let Some(holdings) = self.seen.get(&real) {
+            return Ok(holdings.clone());
+        }
+        // Noted before it is read, so that a link back to a folder above ends here.
+        self.seen.insert(real.clone(), Holdings::default());
+        let added = if path.join(rundir::MANIFEST).is_file() {
+            self.add_results_folder(path)
+        } else if path.is_dir() {
+            self.add_folder(path, options)
+        } else {
+            self.add_file(path, options)
+        };
+        match &added {
+            Ok(holdings) => self.seen.insert(real, holdings.clone()),
+            Err(_) => self.seen.remove(&real),
+        };
+        added
+    }
+
+    fn add_results_folder(&mut self, path: &Path) -> Result<Holdings> {
+        let kind = Manifest::read(path)?.kind;
+        self.folders.push(InputFolder {
+            kind,
+            path: path.to_owned(),
+        });
+        Ok(Holdings {
+            files: Vec::new(),
+            holds_results: true,
+        })
+    }
+
+    fn add_folder(&mut self, folder: &Path, options: &ReadOptions) -> Result<Holdings> {
+        let mut holdings = Holdings::default();
+        for path in entries(folder)? {
+            // A pipe or a device would never end.
+            let added = if path.exists() && !path.is_file() && !path.is_dir() {
+                Err(anyhow::anyhow!(
+                    "{} is not a plain file",
+                    rundir::shown(&path)
+                ))
+            } else {
+                self.add(&path, options)
+            };
+            match added {
+                Ok(inner) => {
+                    holdings.files.extend(inner.files);
+                    holdings.holds_results |= inner.holds_results;
+                }
+                Err(error) => self.unread.push(unread_note(&error)),
+            }
+        }
+        Ok(holdings)
+    }
+
+    fn add_file(&mut self, path: &Path, options: &ReadOptions) -> Result<Holdings> {
+        let input = options.open(path);
+        if !input
+            .as_ref()
+            .is_ok_and(|input| input.content == Content::Archive)
+        {
+            bundle::refuse_if_damaged(path)?;
+        }
+        let input = input?;
+        match input.content {
+            Content::Report => {
+                self.reports.push(saved_report::parse(input)?);
+                Ok(Holdings {
+                    files: Vec::new(),
+                    holds_results: true,
+                })
+            }
+            Content::Archive => {
+                if self.open_archives == MOST_NESTED_ARCHIVES {
+                    bail!(
+                        "{} lies inside {MOST_NESTED_ARCHIVES} other archives. Unpack it yourself",
+                        input.name
+                    );
+                }
+                let folder = bundle::unpack(input)?;
+                self.open_archives += 1;
+                let added = self.add(folder.path(), options);
+                self.open_archives -= 1;
+                self.unpacked.push(folder);
+                added
+            }
+            _ => {
+                self.files.push(LooseFile::new(path, input, options));
+                Ok(Holdings {
+                    files: vec![self.files.len() - 1],
+                    holds_results: false,
+                })
+            }
+        }
+    }
+}
+
+/// All that a folder holds, hidden files too, but not git's own folder.
+fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
+    let cannot_read = || format!("cannot read {}", rundir::shown(folder));
+    let mut paths = rundir::list(folder);
+    let mut hidden = Vec::new();
+    for entry in std::fs::read_dir(folder).with_context(cannot_read)? {
+        let path = entry.with_context(cannot_read)?.path();
+        let name = rundir::name_of(&path);
+        if name.starts_with('.') && name != ".git" && name != ".gitignore" {
+            hidden.push(path);
+        }
+    }
+    hidden.sort();
+    paths.append(&mut hidden);
+    Ok(paths)
+}
+
+fn unread_note(error: &anyhow::Error) -> Note {
+    Note::new(NoteCode::Unreadable, format!("{error:#}"))
+        .with_fix("If it is no evidence, name the other files in place of their folder.")
+}

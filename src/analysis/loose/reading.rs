@@ -1,0 +1,211 @@
+//! Reading loose files. Each unit must prove its own check: none speaks for another.
+
+use super::file::{LooseFile, Naming};
+use super::runs::SanitizerRuns;
+use super::units::{self, LooseUnit};
+use crate::analysis::account;
+use crate::analysis::options::ReadOptions;
+use crate::ingest::{Content, Facts, Joined};
+use crate::model::{Note, NoteCode, Report};
+use crate::triage::{self, Tally, TallyResult, Unit, UnitResult, advice};
+use crate::{judge, text};
+use anyhow::Result;
+use std::path::Path;
+
+const MOST_FILES_NAMED: usize = 8;
+
+pub struct LooseReading<'a> {
+    files: &'a mut [LooseFile],
+    options: &'a ReadOptions,
+    tally: Tally,
+    runs: SanitizerRuns,
+    /// For each file: it shows a sanitizer's work, or a fault.
+    shows_evidence: Vec<bool>,
+    /// The inputs that should have shown some, and do not.
+    without_evidence: Vec<String>,
+    pub gaps: Vec<Note>,
+    warnings: Vec<Note>,
+}
+
+impl<'a> LooseReading<'a> {
+    pub fn of(files: &'a mut [LooseFile], options: &'a ReadOptions) -> Result<Self> {
+        let units = units::units_of(files);
+        let mut reading = LooseReading {
+            shows_evidence: vec![false; files.len()],
+            files,
+            options,
+            tally: Tally::new(None),
+            runs: SanitizerRuns::default(),
+            without_evidence: Vec::new(),
+            gaps: Vec::new(),
+            warnings: Vec::new(),
+        };
+        for unit in &units {
+            let file = &reading.files[unit.file];
+            // A rank in the name of a lone file may be a folder's, and tells nothing apart.
+            let rank = if units.len() > 1 {
+                file.likely_rank()
+            } else {
+                file.recorded_rank()
+            };
+            let is_the_only_input = units.len() == 1 && file.naming == Naming::OnTheCommandLine;
+            match reading.read_unit(*unit, rank) {
+                Ok(()) => {}
+                Err(error) if is_the_only_input => return Err(error),
+                Err(error) => reading
+                    .gaps
+                    .push(Note::new(NoteCode::Unreadable, format!("{error:#}"))),
+            }
+        }
+        Ok(reading)
+    }
+
+    fn read_unit(&mut self, unit: LooseUnit, rank: Option<u32>) -> Result<()> {
+        let rules = self.options.suppressions.as_deref().unwrap_or_default();
+        self.tally.begin(
+            Unit {
+                rank,
+                ..Unit::default()
+            },
+            rules,
+        );
+        let facts = self.read_files(unit);
+        let result = self.tally.end();
+        let facts = facts?;
+        let has_sanitizer = facts.has_sanitizer_output()
+            || facts
+                .problems
+                .iter()
+                .any(|note| note.code != NoteCode::Unreadable);
+        if has_sanitizer {
+            self.account_for(&facts, &result, rank);
+        } else {
+            self.gaps.extend(facts.problems);
+        }
+        let shows_evidence = has_sanitizer || result.has_findings;
+        self.shows_evidence[unit.file] = shows_evidence;
+        if let Some(xml) = unit.xml {
+            self.shows_evidence[xml] = shows_evidence;
+        }
+        Ok(())
+    }
+
+    fn read_files(&mut self, unit: LooseUnit) -> Result<Facts> {
+        let file = &mut self.files[unit.file];
+        if file.content == Content::CoreDump {
+            file.read_dump(&mut self.tally, self.options)?;
+            self.runs.dumps += 1;
+            return Ok(Facts::default());
+        }
+        let mut records = file.open(self.options)?.records()?;
+        if let Some(xml) = unit.xml {
+            records = Box::new(Joined::new(
+                records,
+                self.files[xml].open(self.options)?.records()?,
+            ));
+        }
+        Ok(self.tally.read(records))
+    }
+
+    /// Notes what a unit's sanitizer left unchecked. Only a fault in the same unit can account for that.
+    fn account_for(&mut self, facts: &Facts, result: &UnitResult, rank: Option<u32>) {
+        let mut gaps = account::gaps(facts, None);
+        self.runs.add(facts, &gaps, rank);
+        if result.symptoms.contains(&NoteCode::Launcher) {
+            let message =
+                "the launcher says that a rank failed, so the job is not checked to its end";
+            gaps.push(Note::new(NoteCode::Crashed, message));
+        }
+        let another_rank_failed_first = facts.blamed.is_some_and(|blamed| {
+            !result.dead_ranks.is_empty() && !result.dead_ranks.contains(&blamed.rank)
+        });
+        if result.ended_context && !another_rank_failed_first {
+            account::excuse_dead_context(&mut gaps, facts.total, &mut self.warnings);
+        }
+        for gap in gaps {
+            gap.add_to(&mut self.gaps, rank);
+        }
+    }
+
+    /// Notes it if none of `files`, which are all that the argument `name` holds, shows a sanitizer's work.
+    pub fn require_evidence(&mut self, name: &str, files: &[usize]) {
+        if !files.iter().any(|file| self.shows_evidence[*file]) {
+            let name = if name == "-" { "standard input" } else { name };
+            self.without_evidence.push(name.into());
+        }
+    }
+
+    /// `arguments` is how many paths the user gave, and `shown` those paths.
+    pub fn into_report(mut self, arguments: usize, shown: &[String]) -> Report {
+        if arguments == 1 && !self.without_evidence.is_empty() {
+            self.gaps.push(nothing_to_go_on(&self.runs));
+        } else {
+            self.note_files_without_evidence();
+        }
+        let TallyResult { mut report, facts } = self.tally.finish();
+        report.gaps.append(&mut self.gaps);
+        report.warnings.append(&mut self.warnings);
+        self.runs.fill_in(&mut report);
+        triage::mark_faulted_ranks(&mut report);
+        // The advice depends on the verdict.
+        judge::stamp(&mut report);
+        advice::explain_symptoms(&mut report, &facts);
+        advice::advise(&mut report, &facts, shown);
+        triage::attach_snippets(&mut report, Path::new("."));
+        report
+    }
+
+    fn note_files_without_evidence(&mut self) {
+        let mut unremarkable = Vec::new();
+        for (file, shows_evidence) in self.files.iter().zip(&self.shows_evidence) {
+            if *shows_evidence || file.naming == Naming::OnTheCommandLine {
+                continue;
+            }
+            // A folder may hold anything, but a rank whose only log shows nothing was not checked.
+            match file.likely_rank() {
+                Some(rank) if !self.has_evidence_of(rank) => {
+                    self.without_evidence.push(file.name.clone())
+                }
+                _ => unremarkable.push(file.name.clone()),
+            }
+        }
+        if !self.without_evidence.is_empty() {
+            let message = format!(
+                "there is no sanitizer's work in {}",
+                some_of(&self.without_evidence)
+            );
+            let fix = "If that is only the job's own output, leave it out. Otherwise that part of the job was not checked.";
+            self.gaps
+                .push(Note::new(NoteCode::NoEvidence, message).with_fix(fix));
+        }
+        if !unremarkable.is_empty() {
+            let message = format!(
+                "there is no fault, and no sanitizer's work, in {}",
+                some_of(&unremarkable)
+            );
+            self.warnings.push(Note::new(NoteCode::NoEvidence, message));
+        }
+    }
+
+    fn has_evidence_of(&self, rank: u32) -> bool {
+        let mut files = self.files.iter().zip(&self.shows_evidence);
+        files.any(|(file, shows_evidence)| *shows_evidence && file.likely_rank() == Some(rank))
+    }
+}
+
+fn nothing_to_go_on(runs: &SanitizerRuns) -> Note {
+    let message = if runs.dumps > 0 && runs.is_empty() {
+        "the dump holds no exception, and a dump checks no memory"
+    } else {
+        "there is no GPU fault here, and no sanitizer summary to show that the job was checked"
+    };
+    Note::new(NoteCode::NoEvidence, message)
+}
+
+fn some_of(names: &[String]) -> String {
+    let mut shown = names[..names.len().min(MOST_FILES_NAMED)].to_vec();
+    if names.len() > MOST_FILES_NAMED {
+        shown.push(text::count(names.len() - MOST_FILES_NAMED, "more file"));
+    }
+    text::and_list(&shown)
+}

@@ -1,0 +1,111 @@
+//! Counting the sanitizer runs that loose files show, and the ranks that they were of.
+
+use crate::analysis::account;
+use crate::ingest::Facts;
+use crate::model::{Coverage, CoverageUnit, Note, NoteCode, Rank, RankState, Report};
+use crate::text;
+use std::collections::BTreeSet;
+
+/// A higher number in a file's name or a line's prefix is more likely a process id.
+const HIGHEST_RANK: u32 = 1 << 16;
+
+#[derive(Default)]
+pub struct SanitizerRuns {
+    started: u32,
+    checked: u32,
+    ranks: Vec<Rank>,
+    pub dumps: u32,
+}
+
+impl SanitizerRuns {
+    pub fn is_empty(&self) -> bool {
+        self.started == 0
+    }
+
+    /// Counts the runs in one unit. `gaps` are the reasons why its account is no proof.
+    pub fn add(&mut self, facts: &Facts, gaps: &[Note], rank_of_file: Option<u32>) {
+        let started = facts.banners.max(facts.summaries).max(1);
+        self.started += started;
+        self.checked += if account::is_checked(gaps) {
+            started
+        } else {
+            facts.summaries.min(started - 1)
+        };
+        let has_no_gap = |rank: u32| {
+            account::is_checked(
+                gaps.iter()
+                    .filter(|gap| gap.ranks.is_empty() || gap.ranks.contains(&rank)),
+            )
+        };
+        let numbers = match rank_of_file {
+            Some(rank) => vec![rank],
+            None => facts.started_ranks.clone(),
+        };
+        for rank in numbers {
+            let has_finished = rank_of_file.is_some() || facts.finished_ranks.contains(&rank);
+            let checked = has_finished && has_no_gap(rank);
+            let state = if checked {
+                RankState::Clean
+            } else {
+                RankState::Unchecked
+            };
+            self.ranks.push(Rank {
+                rank,
+                injected: checked,
+                checked,
+                state,
+                ..Rank::default()
+            });
+        }
+    }
+
+    /// The ranks below the highest one seen that no file is from.
+    fn silent_ranks(&self) -> Vec<u32> {
+        let seen: BTreeSet<u32> = self.ranks.iter().map(|rank| rank.rank).collect();
+        match seen.last() {
+            Some(&last) if self.ranks.len() > 1 && last < HIGHEST_RANK => {
+                (0..last).filter(|rank| !seen.contains(rank)).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// Gives the report its ranks and its coverage.
+    pub fn fill_in(mut self, report: &mut Report) {
+        let silent = self.silent_ranks();
+        self.started += silent.len() as u32;
+        for rank in &silent {
+            self.ranks.push(Rank {
+                rank: *rank,
+                ..Rank::default()
+            });
+        }
+        if !silent.is_empty() {
+            report.gaps.push(Note {
+                ranks: silent,
+                ..Note::new(NoteCode::NeverReported, "never reported")
+            });
+        }
+        // Of a rank that is in several files, the unchecked one counts.
+        self.ranks.sort_by_key(|rank| (rank.rank, rank.checked));
+        self.ranks.dedup_by_key(|rank| rank.rank);
+        let remark = match (self.started, self.dumps) {
+            (0, 0) => Some("this is only the job's own output".into()),
+            (0, dumps) => Some(text::count(dumps, "core dump")),
+            _ => None,
+        };
+        let ranks_are_known = self.ranks.len() == self.started as usize;
+        report.covered.push(Coverage {
+            unit: if ranks_are_known {
+                CoverageUnit::Ranks
+            } else {
+                CoverageUnit::SanitizerRuns
+            },
+            checked: self.checked,
+            total: self.started,
+            remark,
+            wording: None,
+        });
+        report.ranks = self.ranks;
+    }
+}

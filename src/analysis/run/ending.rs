@@ -1,0 +1,127 @@
+//! Notes about a job as a whole: how it ended, and what its plan left out.
+
+use super::folder::RunFolder;
+use crate::model::{Note, NoteCode, Report, Run, extend_unique};
+use crate::rundir::{Engine, Stop};
+use crate::triage::advice;
+use crate::{os, text};
+
+const MOST_PROCESSES_NAMED: usize = 12;
+
+pub fn add_notes(folder: &RunFolder, run: &Run, report: &mut Report) {
+    note_stop(folder, run, report);
+    let lacks_an_end = folder
+        .parts
+        .iter()
+        .any(|part| part.end.is_none() && part.plan.supervisor.is_some());
+    if folder.parts.is_empty() || lacks_an_end {
+        let message = "the run has no recorded end: it is still going, or cutriage was killed";
+        report.gaps.push(Note::new(NoteCode::Interrupted, message));
+    }
+    if let Some(error) = &run.error {
+        report.gaps.push(Note::new(NoteCode::WrapperError, error));
+    }
+    note_no_memory_check(folder, report);
+    note_leftovers(folder, report);
+    note_narrowing(folder, report);
+}
+
+fn note_stop(folder: &RunFolder, run: &Run, report: &mut Report) {
+    let timed_out = |after: String| {
+        let message = format!("the job timed out after {after}, and was ended");
+        Note::new(NoteCode::TimedOut, message).with_fix(advice::hang_suspects(run))
+    };
+    match folder.stop() {
+        Some(Stop::Timeout(limit)) => report.gaps.push(timed_out(text::duration(limit))),
+        Some(Stop::Silence(limit)) => report
+            .gaps
+            .push(timed_out(format!("{} of silence", text::duration(limit)))),
+        Some(Stop::Signal(signal)) => {
+            let message = format!(
+                "the job was stopped by {} before its end",
+                os::signal_name(signal)
+            );
+            report.gaps.push(Note::new(NoteCode::Interrupted, message));
+        }
+        Some(Stop::FailFast) => {
+            let message = "--fail-fast ended the job at its first fault";
+            report.warnings.push(Note::new(NoteCode::FailFast, message));
+        }
+        None => {}
+    }
+}
+
+fn note_no_memory_check(folder: &RunFolder, report: &mut Report) {
+    if report
+        .findings
+        .iter()
+        .any(|finding| finding.record.kind.kills_context())
+    {
+        return;
+    }
+    if let Some(part) = folder
+        .parts
+        .iter()
+        .find(|part| part.plan.engine != Engine::Sanitizer)
+    {
+        let message = format!(
+            "no GPU fault was caught, but the {} profile checks no memory",
+            part.plan.profile
+        );
+        report
+            .gaps
+            .push(Note::new(NoteCode::NoMemoryCheck, message));
+    }
+}
+
+fn note_leftovers(folder: &RunFolder, report: &mut Report) {
+    let mut leftovers = Vec::new();
+    let mut cut_off = Vec::new();
+    for status in folder.statuses() {
+        leftovers.extend(status.leftovers.iter().cloned());
+        cut_off.extend(status.cut_off.iter().cloned());
+    }
+    for end in folder.ends() {
+        leftovers.extend(end.leftovers.iter().cloned());
+        cut_off.extend(end.cut_off.iter().cloned());
+    }
+    leftovers.retain(|process| !cut_off.contains(process));
+    if !leftovers.is_empty() {
+        let message = format!(
+            "the job left {} running, which cutriage ended",
+            some_of(&leftovers)
+        );
+        report
+            .warnings
+            .push(Note::new(NoteCode::Leftovers, message));
+    }
+    if !cut_off.is_empty() {
+        let message = format!(
+            "the job left {} running, which cutriage ended, so any GPU work that was still to come there is not checked",
+            some_of(&cut_off)
+        );
+        let fix = "Have the job wait for the processes that it starts, or end them itself.";
+        report
+            .gaps
+            .push(Note::new(NoteCode::CutOff, message).with_fix(fix));
+    }
+}
+
+fn some_of(processes: &[String]) -> String {
+    text::and_list(&processes[..processes.len().min(MOST_PROCESSES_NAMED)])
+}
+
+fn note_narrowing(folder: &RunFolder, report: &mut Report) {
+    let mut only = Vec::new();
+    for part in &folder.parts {
+        extend_unique(
+            &mut only,
+            part.plan.only_ranks.as_deref().map(text::rank_list),
+        );
+        extend_unique(&mut only, part.plan.narrowed_to.iter().cloned());
+    }
+    if !only.is_empty() {
+        let message = format!("the check covered only {}", text::and_list(&only));
+        report.warnings.push(Note::new(NoteCode::Narrowed, message));
+    }
+}

@@ -1,0 +1,141 @@
+//! Reading every evidence file of a job, each rank's start as a unit of its own.
+
+use super::folder::{RunFolder, Start};
+use crate::analysis::account;
+use crate::analysis::options::ReadOptions;
+use crate::ingest::{Facts, Input, Joined, Records};
+use crate::model::{Note, NoteCode, Suppression};
+use crate::rundir::{self, EVIDENCE_FILES, Engine, EvidenceReader, Plan};
+use crate::triage::{Tally, Unit, UnitSource};
+use anyhow::Result;
+use std::path::{Path, PathBuf};
+
+pub struct EvidenceReading<'a> {
+    pub tally: Tally,
+    pub options: &'a ReadOptions,
+    /// Core dumps that could not be read.
+    pub gaps: Vec<Note>,
+    pub warnings: Vec<Note>,
+}
+
+impl<'a> EvidenceReading<'a> {
+    /// Reads all of the job's evidence, and notes on each start what it showed.
+    pub fn read(&mut self, run: &mut RunFolder) -> Result<()> {
+        let mut starts = std::mem::take(&mut run.starts);
+        for start in &mut starts {
+            let plan = run.plan_of(start);
+            self.read_start(start, plan)?;
+        }
+        run.starts = starts;
+        for part in &run.parts {
+            let output_capped = part.end.as_ref().is_some_and(|end| end.output_capped);
+            let unit = Unit {
+                source: UnitSource::LauncherOutput,
+                output_capped,
+                ..Unit::default()
+            };
+            self.tally.begin(unit, self.rules_of(&part.plan));
+            for name in rundir::OUTPUT {
+                let path = part.folder.join(name);
+                if path.is_file() {
+                    self.tally.read(self.open(&path)?);
+                }
+            }
+            self.tally.end();
+        }
+        Ok(())
+    }
+
+    fn rules_of<'p>(&self, plan: &'p Plan) -> &'p [Suppression]
+    where
+        'a: 'p,
+    {
+        self.options
+            .suppressions
+            .as_deref()
+            .unwrap_or(&plan.suppressions)
+    }
+
+    fn open(&self, path: &Path) -> Result<Box<dyn Records>> {
+        Ok(Input::evidence(
+            &rundir::shown(path),
+            self.options.reader(path)?,
+        ))
+    }
+
+    fn read_start(&mut self, start: &mut Start, plan: &Plan) -> Result<()> {
+        let host = &start.status.host;
+        let unit = Unit {
+            source: UnitSource::RankFolder,
+            rank: Some(start.rank),
+            host: if host.is_empty() {
+                None
+            } else {
+                Some(host.clone())
+            },
+            output_capped: start.status.output_capped,
+        };
+        self.tally.begin(unit, self.rules_of(plan));
+        let mut sanitizers_account = Facts::default();
+        for evidence in EVIDENCE_FILES {
+            let paths = evidence.paths_in(&start.folder);
+            match evidence.reader {
+                EvidenceReader::Sanitizer => {
+                    sanitizers_account = self.read_sanitizer_files(&paths)?
+                }
+                EvidenceReader::Log => self.read_logs(&paths)?,
+                EvidenceReader::CoreDump => self.read_dumps(&paths),
+                EvidenceReader::None => {}
+            }
+        }
+        start.result = self.tally.end();
+        if plan.engine == Engine::Sanitizer {
+            start.gaps = account::gaps(&sanitizers_account, print_limit(plan));
+        }
+        if start.result.ended_context {
+            account::excuse_dead_context(
+                &mut start.gaps,
+                sanitizers_account.total,
+                &mut self.warnings,
+            );
+        }
+        Ok(())
+    }
+
+    /// The text log and the XML, or whichever of them is there.
+    fn read_sanitizer_files(&mut self, paths: &[PathBuf]) -> Result<Facts> {
+        let records: Box<dyn Records> = match paths {
+            [text, xml] => Box::new(Joined::new(self.open(text)?, self.open(xml)?)),
+            [only] => self.open(only)?,
+            _ => return Ok(Facts::default()),
+        };
+        Ok(self.tally.read(records))
+    }
+
+    fn read_logs(&mut self, paths: &[PathBuf]) -> Result<()> {
+        for path in paths {
+            self.tally.read(self.open(path)?);
+        }
+        Ok(())
+    }
+
+    fn read_dumps(&mut self, paths: &[PathBuf]) {
+        if self.options.live {
+            return;
+        }
+        for path in paths {
+            if let Err(error) = self
+                .options
+                .read_dump(path, &rundir::shown(path), &mut self.tally)
+            {
+                self.gaps
+                    .push(Note::new(NoteCode::Unreadable, format!("{error:#}")));
+            }
+        }
+    }
+}
+
+fn print_limit(plan: &Plan) -> Option<u64> {
+    let flag = plan.flags.iter().find(|flag| flag.name == "print-limit")?;
+    flag.value.parse().ok()
+}

@@ -1,0 +1,88 @@
+//! The report on one job's run folders, before it is compared with a baseline and judged.
+
+use super::evidence::EvidenceReading;
+use super::folder::RunFolder;
+use super::ranks::{self, RankScope};
+use super::{ending, summary};
+use crate::analysis::options::ReadOptions;
+use crate::judge;
+use crate::knowledge::GPUS;
+use crate::model::{Report, Run, extend_unique};
+use crate::text;
+use crate::triage::{self, Tally, TallyResult, advice};
+use anyhow::Result;
+use std::path::Path;
+
+/// Which job to read.
+pub struct RunRequest<'a> {
+    pub folders: &'a [&'a Path],
+    /// Read only the ranks that this part started.
+    pub only_part: Option<&'a str>,
+    /// Its name, if it is a job of a batch.
+    pub job: Option<&'a str>,
+    /// The inputs as the user would type them, for the next step.
+    pub shown: &'a [String],
+}
+
+impl<'a> RunRequest<'a> {
+    pub fn whole(folders: &'a [&'a Path]) -> RunRequest<'a> {
+        RunRequest {
+            folders,
+            only_part: None,
+            job: None,
+            shown: &[],
+        }
+    }
+}
+
+pub fn read(request: &RunRequest, options: &ReadOptions) -> Result<Report> {
+    let mut folder = RunFolder::open(request.folders, request.only_part);
+    let mut reading = EvidenceReading {
+        tally: Tally::new(request.job),
+        options,
+        gaps: Vec::new(),
+        warnings: Vec::new(),
+    };
+    reading.read(&mut folder)?;
+    let TallyResult { mut report, facts } = reading.tally.finish();
+    report.gaps.append(&mut folder.damage);
+    report.gaps.append(&mut reading.gaps);
+    report.warnings.append(&mut reading.warnings);
+    for part in &folder.parts {
+        extend_unique(&mut report.warnings, part.plan.warnings.iter().cloned());
+    }
+
+    let run = summary::run_of(&folder, request.folders[0]);
+    ending::add_notes(&folder, &run, &mut report);
+    let scope = if request.only_part.is_some() {
+        RankScope::OwnPart
+    } else {
+        RankScope::WholeJob
+    };
+    let mut coverage = ranks::cover(&folder, scope, &run, &mut report);
+    coverage.remark = Some(how_it_was_checked(&run));
+    report.covered.push(coverage);
+    triage::mark_faulted_ranks(&mut report);
+    report.run = Some(run);
+    report.environment = summary::environment_of(&folder);
+
+    // The advice depends on the verdict.
+    judge::stamp(&mut report);
+    advice::explain_symptoms(&mut report, &facts);
+    advice::advise(&mut report, &facts, request.shown);
+    let cwd = Path::new(&folder.plan().cwd);
+    triage::attach_snippets(&mut report, if cwd.is_dir() { cwd } else { Path::new(".") });
+    Ok(report)
+}
+
+/// Such as `memcheck, CUDA 12.8, 14m02s`.
+fn how_it_was_checked(run: &Run) -> String {
+    let mut words = vec![run.profile.clone()];
+    if let Some(version) = &run.sanitizer {
+        words.push(GPUS.release_name(version));
+    }
+    if let Some(seconds) = run.seconds {
+        words.push(text::duration(seconds));
+    }
+    words.join(", ")
+}

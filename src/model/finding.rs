@@ -1,0 +1,163 @@
+//! A finding: one bug, however often and wherever it was seen.
+
+use super::bug_key::BugKey;
+use super::frame::{Frame, Source};
+use super::job::JobRef;
+use super::origin::Origin;
+use super::record::Record;
+use super::symbol;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The most lines that a finding lists.
+pub const MOST_SITES: usize = 32;
+
+/// One bug. The record's fields are those of its first occurrence.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Finding {
+    /// Stable across runs, ranks and edits that move lines.
+    pub id: String,
+    /// What tells it from others of the same id, such as a kernel's namespace or functor.
+    pub variant: Option<String>,
+    /// Another finding of this report or its baseline has the same id, and another variant.
+    pub shares_id: bool,
+    /// Whether the baseline has it.
+    pub known: bool,
+    pub count: u64,
+    /// Some of the output that it was counted in was not saved.
+    pub count_is_lower_bound: bool,
+    pub summary: String,
+    #[serde(flatten)]
+    pub record: Record,
+    /// The first to fail comes first.
+    pub ranks: Vec<u32>,
+    /// The machine of the first rank.
+    pub host: Option<String>,
+    /// The user's own innermost host frame.
+    pub caller: Option<Frame>,
+    /// Where the address lies against its allocation.
+    pub position: Option<String>,
+    /// What that suggests.
+    pub hint: Option<String>,
+    /// Reasons to think that the tool may have reported it falsely.
+    pub caveats: Vec<String>,
+    /// The distinct lines that it happened on.
+    pub sites: Vec<Site>,
+    pub snippet: Option<Snippet>,
+    /// The tools that reported it.
+    pub evidence: Vec<Origin>,
+    /// In a batch: the jobs that hit it.
+    pub jobs: Vec<JobRef>,
+    /// For a suppressed finding: the rule's reason.
+    pub suppressed_by: Option<String>,
+    /// For a suppressed finding: the rule names its id.
+    pub suppressed_by_id: bool,
+    /// Errors elsewhere that are put down to this one, but only while it is new.
+    /// Once it is known or suppressed they are findings again, since they may be faults of their own.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub explains: Vec<Explained>,
+}
+
+impl Finding {
+    pub fn key(&self) -> BugKey {
+        BugKey {
+            id: self.id.clone(),
+            variant: self.variant.clone(),
+        }
+    }
+
+    /// The line to open in an editor.
+    pub fn location(&self) -> Option<&Source> {
+        if let Some(source) = &self.record.source {
+            return Some(source);
+        }
+        self.caller.as_ref()?.source.as_ref()
+    }
+
+    /// The summary, with the kernel if there is one.
+    pub fn title(&self) -> String {
+        match &self.record.kernel {
+            Some(kernel) => format!("{} in {}", self.summary, symbol::short(kernel)),
+            None => self.summary.clone(),
+        }
+    }
+
+    /// Neither the baseline nor a suppression has it.
+    pub fn is_new(&self) -> bool {
+        !self.known && self.suppressed_by.is_none()
+    }
+
+    /// It does not fail the run, but the GPU ran nothing more for its process.
+    pub fn cut_the_check_short(&self) -> bool {
+        !self.is_new() && self.record.ended_context()
+    }
+
+    /// This finding, and all that it explains.
+    pub fn family(&self) -> Vec<&Finding> {
+        let mut family = vec![self];
+        for explained in &self.explains {
+            family.extend(explained.finding.family());
+        }
+        family
+    }
+
+    /// Calls `change` on this finding, and on all that it explains.
+    pub fn change_family(&mut self, change: &mut impl FnMut(&mut Finding)) {
+        change(self);
+        for explained in &mut self.explains {
+            explained.finding.change_family(change);
+        }
+    }
+}
+
+/// An error that another finding stands for.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Explained {
+    pub relation: Relation,
+    pub finding: Finding,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Relation {
+    /// The same fault, as another tool saw it.
+    Twin,
+    /// The same error, returned by another call. It is included in the count and the ranks.
+    Repeat,
+    /// It follows from the fault, and is counted in the report's aftermath.
+    Aftermath,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Site {
+    pub source: Source,
+    pub count: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Snippet {
+    pub source: Source,
+    pub first_line: u32,
+    pub lines: Vec<String>,
+}
+
+pub struct SnippetLine<'a> {
+    pub number: u32,
+    pub code: &'a str,
+    pub is_the_fault: bool,
+}
+
+impl Snippet {
+    pub fn numbered(&self) -> Vec<SnippetLine<'_>> {
+        let mut lines = Vec::new();
+        for (number, code) in (self.first_line..u32::MAX).zip(&self.lines) {
+            lines.push(SnippetLine {
+                number,
+                code,
+                is_the_fault: number == self.source.line,
+            });
+        }
+        lines
+    }
+}

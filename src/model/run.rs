@@ -1,0 +1,69 @@
+//! One run of a launch command under cutriage.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub const LAUNCH_BLOCKING: &str = "CUDA_LAUNCH_BLOCKING";
+
+/// An environment variable or sanitizer flag that we set.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Setting {
+    pub name: String,
+    pub value: String,
+    pub why: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Run {
+    pub folder: String,
+    /// The command as typed, with secrets masked.
+    pub command: Vec<String>,
+    /// The cutriage options that repeat this check.
+    pub options: Vec<String>,
+    pub cwd: String,
+    pub profile: String,
+    pub started: Option<String>,
+    pub seconds: Option<f64>,
+    /// The command's own status; 128+N if signal N killed it.
+    pub exit_code: Option<i32>,
+    /// A fault ended a rank's CUDA context, and every failure in the job follows from that.
+    pub failed_after_fault: bool,
+    /// 126 or 127, if a rank's program could not be started.
+    pub not_started: Option<i32>,
+    pub timed_out: bool,
+    /// The signal that stopped cutriage.
+    pub signal: Option<i32>,
+    /// Why cutriage itself could not do its job.
+    pub error: Option<String>,
+    /// The sanitizer's version.
+    pub sanitizer: Option<String>,
+    /// The flags that the sanitizer got, without its output files.
+    pub sanitizer_flags: Vec<String>,
+    /// The variables that we set.
+    pub settings: Vec<Setting>,
+    /// The whole cutriage command that repeats this check. In a batch, only a job with a finding has it.
+    pub repeat: Vec<String>,
+    /// The same check with only NVIDIA's tools, to be run with `settings`.
+    pub without_cutriage: Vec<String>,
+}
+
+impl Run {
+    /// Whether the command failed by itself, with no fault to account for that.
+    pub fn failed_unexplained(&self) -> bool {
+        let was_ended = self.timed_out || self.signal.is_some();
+        !was_ended && !self.failed_after_fault && self.exit_code.is_some_and(|code| code != 0)
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Hunt {
+    /// Cheap runs that faulted.
+    pub faulted: u32,
+    /// Runs under memcheck.
+    pub reruns: u32,
+    /// Whether a run under memcheck saw the fault too.
+    pub confirmed: bool,
+}

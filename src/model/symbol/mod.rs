@@ -1,0 +1,9 @@
+//! C++ function names: demangled, taken apart and shortened.
+
+mod mangled;
+mod names;
+mod parts;
+
+pub use mangled::demangle;
+pub use names::{base, functor, is_driver_helper, kernel, short, without_counters};
+pub use parts::NameParts;

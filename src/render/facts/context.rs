@@ -1,0 +1,84 @@
+//! The run that a report's findings are shown against.
+
+use crate::model::{CoverageUnit, Finding, Frame, Report, Run, Source};
+use crate::text::{quote, shell_line};
+
+/// The run that showed the first finding.
+pub fn run_of(report: &Report) -> Option<&Run> {
+    let Some(finding) = report
+        .findings
+        .first()
+        .filter(|finding| !finding.jobs.is_empty())
+    else {
+        return report.run.as_ref();
+    };
+    // Over several nights a job has several runs, and only some had the finding.
+    let key = finding.key();
+    let mut jobs = report.jobs().iter();
+    jobs.find(|job| job.id == finding.jobs[0] && job.findings.contains(&key))?
+        .run
+        .as_ref()
+}
+
+/// A source line without the job's working folder in front.
+pub fn shown_source(report: &Report, source: &Source) -> Source {
+    let cwd = run_of(report).map(|run| format!("{}/", run.cwd));
+    let short = cwd.and_then(|cwd| source.file.strip_prefix(&cwd));
+    Source {
+        file: short.unwrap_or(&source.file).into(),
+        line: source.line,
+    }
+}
+
+pub fn shown_frame(report: &Report, frame: &Frame) -> String {
+    let source = frame
+        .source
+        .as_ref()
+        .map(|source| shown_source(report, source));
+    Frame {
+        source,
+        ..frame.clone()
+    }
+    .to_string()
+}
+
+/// Whether rank numbers mean anything here. A process tree gets one only so that it can be listed.
+pub fn has_ranks(report: &Report) -> bool {
+    if report
+        .covered
+        .iter()
+        .any(|coverage| coverage.unit == CoverageUnit::ProcessTrees)
+    {
+        return false;
+    }
+    let beyond_the_first = |finding: &Finding| finding.ranks != [0];
+    report.jobs.is_none() || report.findings.iter().any(beyond_the_first)
+}
+
+/// Lines of shell that repeat the run.
+pub struct Commands {
+    pub with_cutriage: String,
+    /// The same check with only NVIDIA's tools, if a sanitizer ran.
+    pub without_cutriage: Option<String>,
+}
+
+pub fn commands(report: &Report) -> Option<Commands> {
+    let run = run_of(report)?;
+    let mut commands = Commands {
+        with_cutriage: shell_line(&run.repeat),
+        without_cutriage: None,
+    };
+    if !run.without_cutriage.is_empty() {
+        let mut line = String::from("env ");
+        for setting in run
+            .settings
+            .iter()
+            .filter(|setting| !setting.value.is_empty())
+        {
+            line += &quote(format!("{}={}", setting.name, setting.value));
+            line += " \\\n    ";
+        }
+        commands.without_cutriage = Some(line + &shell_line(&run.without_cutriage));
+    }
+    Some(commands)
+}

@@ -1,0 +1,19 @@
+//! The labelled lines that every format shows, so that none of them words a report by itself.
+
+mod context;
+mod environment;
+mod finding;
+mod headline;
+mod ranks;
+mod row;
+mod stacks;
+mod summary;
+
+pub use context::{Commands, commands, run_of};
+pub use environment::environment_rows;
+pub use finding::finding_rows;
+pub use headline::{CUT_SHORT, Headline, Tag, headline, title};
+pub use ranks::{RankGroup, rank_groups};
+pub use row::{Row, RowStyle, columns};
+pub use stacks::{FrameRun, device_stack_runs, host_stack_runs};
+pub use summary::summary_rows;

@@ -1,0 +1,76 @@
+//! A labelled line.
+
+use crate::text::and_list;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum RowStyle {
+    Plain,
+    /// It says what was not checked.
+    Doubt,
+    /// It goes on from the row before, and has no label.
+    Continued,
+}
+
+#[derive(Clone)]
+pub struct Row {
+    pub label: &'static str,
+    pub value: String,
+    pub style: RowStyle,
+}
+
+impl Row {
+    pub fn new(label: &'static str, value: impl Into<String>) -> Row {
+        Row {
+            label,
+            value: value.into(),
+            style: RowStyle::Plain,
+        }
+    }
+}
+
+/// A list of rows that leaves out those with nothing to say.
+#[derive(Default)]
+pub struct Rows {
+    pub list: Vec<Row>,
+}
+
+impl Rows {
+    pub fn add(&mut self, label: &'static str, value: impl Into<String>) {
+        self.add_styled(RowStyle::Plain, label, value);
+    }
+
+    pub fn add_styled(&mut self, style: RowStyle, label: &'static str, value: impl Into<String>) {
+        let value = value.into();
+        if !value.is_empty() {
+            self.list.push(Row {
+                label,
+                value,
+                style,
+            });
+        }
+    }
+
+    pub fn add_some(&mut self, label: &'static str, value: Option<String>) {
+        self.add(label, value.unwrap_or_default());
+    }
+}
+
+/// Rows as plain text, in two columns.
+pub fn columns(rows: &[Row]) -> String {
+    let width = rows.iter().map(|row| row.label.len()).max().unwrap_or(0);
+    let mut text = String::new();
+    for Row { label, value, .. } in rows {
+        text += &format!("{label:width$}  {value}\n");
+    }
+    text
+}
+
+/// At most `most` items, and how many more there are.
+pub fn some_of(items: impl ExactSizeIterator<Item = String>, most: usize) -> String {
+    let more = items.len().saturating_sub(most);
+    let mut shown: Vec<String> = items.take(most).collect();
+    if more > 0 {
+        shown.push(format!("{more} more"));
+    }
+    and_list(&shown)
+}

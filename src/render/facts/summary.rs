@@ -1,0 +1,224 @@
+//! The rows that stand under the findings: what was checked, and all that is not a finding.
+
+use super::context::{has_ranks, shown_frame};
+use super::headline::CUT_SHORT;
+use super::row::{Row, RowStyle, Rows, some_of};
+use crate::model::{CountedError, Finding, Note, Report, Snapshot, extend_unique, symbol};
+use crate::render::view::View;
+use crate::text::{and_list, count, rank_list, thousands};
+
+/// How many of one kind of row fit on a screen.
+const MOST_ROWS: usize = 8;
+const MOST_WHEREABOUTS: usize = 32;
+const MOST_AFTERMATH: usize = 6;
+const MOST_FRAMES: usize = 6;
+
+pub fn summary_rows(report: &Report, view: View) -> Vec<Row> {
+    let most = if view.all { usize::MAX } else { MOST_ROWS };
+    let mut rows = Rows::default();
+    rows.add("Checked", &report.coverage);
+    add_notes(&mut rows, RowStyle::Doubt, "Unchecked", &report.gaps, most);
+    add_cut_short(&mut rows, report, most);
+    if let Some(total) = report.total_errors
+        && report.unprinted_errors > 0
+    {
+        let unprinted = thousands(report.unprinted_errors);
+        rows.add(
+            "Total",
+            format!(
+                "{}, of which {unprinted} were past the print limit",
+                count(total, "error")
+            ),
+        );
+    }
+    add_whereabouts(&mut rows, report, most.max(MOST_WHEREABOUTS));
+    if view.all {
+        add_counted_errors(&mut rows, report, "Aftermath", &report.aftermath);
+        add_counted_errors(&mut rows, report, "Harmless", &report.harmless);
+    } else {
+        let first = report.aftermath.iter().take(MOST_AFTERMATH);
+        rows.add(
+            "Aftermath",
+            first
+                .map(|error| with_ranks(report, error))
+                .collect::<Vec<_>>()
+                .join("; "),
+        );
+        add_hidden(&mut rows, report);
+    }
+    rows.add("Gone", titles(&report.gone, most));
+    if !report.not_rechecked.is_empty() {
+        rows.add(
+            "Not seen",
+            format!(
+                "{}, but not fully rechecked",
+                titles(&report.not_rechecked, most)
+            ),
+        );
+    }
+    add_rules(&mut rows, "Unused", &report.unused_suppressions, most);
+    add_rules(&mut rows, "Expired", &report.expired_suppressions, most);
+    add_notes(&mut rows, RowStyle::Plain, "Note", &report.warnings, most);
+    for advice in &report.advice {
+        rows.add("Advice", advice);
+    }
+    rows.list
+}
+
+fn add_notes(rows: &mut Rows, style: RowStyle, label: &'static str, notes: &[Note], most: usize) {
+    for note in notes.iter().take(most) {
+        rows.add_styled(style, label, note.sentence());
+        if let Some(fix) = &note.fix {
+            rows.add_styled(RowStyle::Continued, "", fix);
+        }
+    }
+    if notes.len() > most {
+        rows.add_styled(
+            style,
+            label,
+            format!("and {} more (--all shows them)", notes.len() - most),
+        );
+    }
+}
+
+fn add_cut_short(rows: &mut Rows, report: &Report, most: usize) {
+    if !report.cut_short {
+        return;
+    }
+    let jobs = report.jobs().iter().filter(|job| job.cut_short);
+    let jobs: Vec<String> = jobs.map(|job| job.id.to_string()).collect();
+    let who = if jobs.is_empty() {
+        "the program".into()
+    } else {
+        some_of(jobs.into_iter(), most)
+    };
+    rows.add_styled(RowStyle::Doubt, "Unchecked", format!("{who}: {CUT_SHORT}"));
+}
+
+fn titles(findings: &[Finding], most: usize) -> String {
+    some_of(
+        findings
+            .iter()
+            .map(|finding| format!("{} [{}]", finding.title(), finding.id)),
+        most,
+    )
+}
+
+fn add_rules(rows: &mut Rows, label: &'static str, rules: &[String], most: usize) {
+    if !rules.is_empty() {
+        rows.add(
+            label,
+            format!(
+                "{}: {}",
+                count(rules.len(), "suppression"),
+                some_of(rules.iter().cloned(), most)
+            ),
+        );
+    }
+}
+
+fn with_ranks(report: &Report, error: &CountedError) -> String {
+    if error.ranks.is_empty() || !has_ranks(report) {
+        error.summary.clone()
+    } else {
+        format!("{} on {}", error.summary, rank_list(&error.ranks))
+    }
+}
+
+fn add_counted_errors(
+    rows: &mut Rows,
+    report: &Report,
+    label: &'static str,
+    errors: &[CountedError],
+) {
+    for error in errors {
+        rows.add(
+            label,
+            format!(
+                "{} ({}): {}",
+                with_ranks(report, error),
+                thousands(error.count),
+                error.example
+            ),
+        );
+    }
+}
+
+fn add_hidden(rows: &mut Rows, report: &Report) {
+    let mut hidden = Vec::new();
+    for error in &report.harmless {
+        hidden.push(count(error.count, &format!("harmless {}", error.summary)));
+    }
+    let suppressed = report
+        .suppressed
+        .iter()
+        .map(|finding| finding.count)
+        .fold(0, u64::saturating_add);
+    if suppressed > 0 {
+        hidden.push(count(suppressed, "suppressed record"));
+    }
+    if !hidden.is_empty() {
+        rows.add(
+            "Hidden",
+            format!("{} (--all shows them)", and_list(&hidden)),
+        );
+    }
+}
+
+/// Where some ranks were when the job was ended.
+struct Whereabouts {
+    row: Row,
+    ranks: Vec<u32>,
+}
+
+fn add_whereabouts(rows: &mut Rows, report: &Report, most: usize) {
+    let mut all: Vec<Whereabouts> = Vec::new();
+    let mut add = |row: Row, rank: Option<u32>| match all
+        .iter_mut()
+        .find(|known| known.row.label == row.label && known.row.value == row.value)
+    {
+        Some(known) => extend_unique(&mut known.ranks, rank),
+        None => all.push(Whereabouts {
+            row,
+            ranks: Vec::from_iter(rank),
+        }),
+    };
+    for snapshot in &report.snapshots {
+        add(snapshot_row(report, snapshot), snapshot.rank);
+    }
+    for rank in &report.ranks {
+        if let Some(line) = &rank.last_output {
+            add(Row::new("Last said", line), Some(rank.rank));
+        }
+    }
+    for Whereabouts { row, ranks } in all.into_iter().take(most) {
+        if ranks.is_empty() || !has_ranks(report) {
+            rows.add(row.label, row.value);
+        } else {
+            rows.add(row.label, format!("{}: {}", rank_list(&ranks), row.value));
+        }
+    }
+}
+
+fn snapshot_row(report: &Report, snapshot: &Snapshot) -> Row {
+    if let Some(signal) = &snapshot.signal {
+        let frames = snapshot.stack.iter().take(MOST_FRAMES);
+        let frames: Vec<String> = frames.map(|frame| shown_frame(report, frame)).collect();
+        let at = if frames.is_empty() { "" } else { " at " };
+        return Row::new(
+            "Stopped",
+            format!(
+                "by {signal} in host code{at}{}",
+                frames.join(", called from ")
+            ),
+        );
+    }
+    let mut words = snapshot
+        .kernel
+        .as_deref()
+        .map_or("a kernel with no name".into(), symbol::short);
+    if let Some(launch) = snapshot.launch {
+        words += &format!(", grid {}, block {}", launch.grid, launch.block);
+    }
+    Row::new("Running", words)
+}

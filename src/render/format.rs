@@ -1,0 +1,44 @@
+//! Choosing a format.
+
+use super::view::View;
+use super::{html, junit, markdown, sarif, terminal};
+use crate::model::Report;
+use crate::text::printable;
+use anyhow::Result;
+
+/// The fields that hold a command's words, which are quoted where they are shown.
+const COMMAND_FIELDS: [&str; 4] = ["command", "options", "repeat", "without_cutriage"];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+    Markdown,
+    Html,
+    Junit,
+    Sarif,
+}
+
+/// The report without control characters. Paths and earlier reports reach us without passing a reader that removes them.
+pub fn cleaned(report: &Report) -> Result<Report> {
+    report.map_strings(&mut |field, text| {
+        if COMMAND_FIELDS.contains(&field) {
+            text.to_owned()
+        } else {
+            printable(text).into_owned()
+        }
+    })
+}
+
+/// Text comes with colours, which `console` takes out where they are not wanted.
+pub fn render(report: &Report, format: Format, view: View) -> Result<String> {
+    Ok(match format {
+        Format::Json => serde_json::to_string_pretty(report)? + "\n",
+        Format::Text => terminal::render(&cleaned(report)?, view),
+        Format::Markdown => markdown::render(&cleaned(report)?),
+        Format::Html => html::render(&cleaned(report)?)?,
+        Format::Junit => junit::render(&cleaned(report)?)?,
+        Format::Sarif => serde_json::to_string_pretty(&sarif::render(&cleaned(report)?))? + "\n",
+    })
+}

@@ -1,0 +1,130 @@
+//! A list of findings in which one bug is one finding, however often it is added.
+
+use crate::model::{BugKey, Explained, Finding, MOST_SITES, Site, extend_unique};
+use std::collections::HashMap;
+
+/// One bug may be suppressed on some of its lines, and for different reasons.
+#[derive(PartialEq, Eq, Hash)]
+struct SetKey {
+    bug: BugKey,
+    suppressed_by: Option<String>,
+}
+
+#[derive(Default)]
+pub struct FindingSet {
+    findings: Vec<Finding>,
+    places: HashMap<SetKey, usize>,
+}
+
+impl FindingSet {
+    /// The same findings, with those that are one bug made one.
+    pub fn merged(findings: Vec<Finding>) -> Vec<Finding> {
+        let mut set = FindingSet::default();
+        for finding in findings {
+            set.add(finding);
+        }
+        set.findings
+    }
+
+    pub fn add(&mut self, finding: Finding) {
+        let key = key_of(&finding);
+        match self.places.get(&key) {
+            Some(at) => merge(&mut self.findings[*at], finding),
+            None => {
+                self.places.insert(key, self.findings.len());
+                self.findings.push(finding);
+            }
+        }
+    }
+
+    pub fn contains(&self, finding: &Finding) -> bool {
+        self.places.contains_key(&key_of(finding))
+    }
+
+    pub fn as_slice(&self) -> &[Finding] {
+        &self.findings
+    }
+
+    pub fn into_list(self) -> Vec<Finding> {
+        self.findings
+    }
+}
+
+fn key_of(finding: &Finding) -> SetKey {
+    SetKey {
+        bug: finding.key(),
+        suppressed_by: finding.suppressed_by.clone(),
+    }
+}
+
+/// Adds a later sighting of a bug to the first. Every field is named, so that a new one cannot be forgotten.
+fn merge(first: &mut Finding, later: Finding) {
+    let Finding {
+        known,
+        count,
+        count_is_lower_bound,
+        ranks,
+        caveats,
+        sites,
+        snippet,
+        evidence,
+        jobs,
+        suppressed_by_id,
+        explains,
+        // These are the same in both.
+        id: _,
+        variant: _,
+        suppressed_by: _,
+        // These describe the first sighting.
+        summary: _,
+        record: _,
+        host: _,
+        caller: _,
+        position: _,
+        hint: _,
+        // This is worked out afterwards.
+        shares_id: _,
+    } = later;
+    first.known &= known;
+    first.count = first.count.saturating_add(count);
+    first.count_is_lower_bound |= count_is_lower_bound;
+    first.suppressed_by_id |= suppressed_by_id;
+    extend_unique(&mut first.ranks, ranks);
+    extend_unique(&mut first.caveats, caveats);
+    extend_unique(&mut first.evidence, evidence);
+    first.evidence.sort_unstable();
+    extend_unique(&mut first.jobs, jobs);
+    merge_sites(&mut first.sites, sites);
+    merge_explained(&mut first.explains, explains);
+    if first.snippet.is_none()
+        && snippet.as_ref().map(|snippet| &snippet.source) == first.location()
+    {
+        first.snippet = snippet;
+    }
+}
+
+fn merge_sites(sites: &mut Vec<Site>, more: Vec<Site>) {
+    for site in more {
+        if let Some(known) = sites
+            .iter_mut()
+            .find(|known| known.source.is_same_line(&site.source))
+        {
+            known.count = known.count.saturating_add(site.count);
+        } else if sites.len() < MOST_SITES {
+            sites.push(site);
+        }
+    }
+}
+
+fn merge_explained(explains: &mut Vec<Explained>, more: Vec<Explained>) {
+    for new in more {
+        let key = key_of(&new.finding);
+        let is_same = |known: &&mut Explained| {
+            known.relation == new.relation && key_of(&known.finding) == key
+        };
+        match explains.iter_mut().find(is_same) {
+            Some(known) => merge(&mut known.finding, new.finding),
+            None => explains.push(new),
+        }
+    }
+}

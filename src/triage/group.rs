@@ -1,0 +1,141 @@
+//! The records of one bug within one unit of evidence, folded as they come.
+
+use crate::knowledge::users_frame;
+use crate::model::{Finding, Kind, MOST_SITES, Origin, Record, Site, Source};
+use std::collections::BTreeMap;
+
+/// Where a record stands among all that were read: its file, then its place in that file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ReadOrder {
+    pub file: usize,
+    pub offset: u64,
+}
+
+/// Counts events, where several tools may each report the same one.
+#[derive(Default)]
+struct EventCount {
+    by_tool: BTreeMap<Origin, u64>,
+}
+
+impl EventCount {
+    fn add(&mut self, record: &Record) {
+        *self.by_tool.entry(record.origin).or_default() += 1;
+        if record.joined {
+            *self.by_tool.entry(Origin::SanitizerXml).or_default() += 1;
+        }
+    }
+
+    fn total(&self) -> u64 {
+        self.by_tool.values().copied().max().unwrap_or(0)
+    }
+}
+
+struct CountedLine {
+    source: Source,
+    count: EventCount,
+}
+
+pub struct Group {
+    /// The record to show: the earliest.
+    record: Record,
+    pub order: ReadOrder,
+    count: EventCount,
+    /// Where each rank first had it.
+    ranks: BTreeMap<u32, ReadOrder>,
+    lines: Vec<CountedLine>,
+}
+
+impl Group {
+    pub fn new(record: Record, order: ReadOrder) -> Group {
+        let mut group = Group {
+            record: Record::default(),
+            order,
+            count: EventCount::default(),
+            ranks: BTreeMap::new(),
+            lines: Vec::new(),
+        };
+        group.count_in(&record, order);
+        group.record = record;
+        group
+    }
+
+    pub fn add(&mut self, record: Record, order: ReadOrder) {
+        self.count_in(&record, order);
+        let shown = &mut self.record;
+        // The text log has whole names and the nearest allocation, which the XML lacks.
+        let is_fuller_twin = shown.origin == Origin::SanitizerXml
+            && record.origin == Origin::SanitizerText
+            && shown.rank == record.rank
+            && shown.address == record.address;
+        if order < self.order || is_fuller_twin {
+            *shown = record;
+            self.order = order.min(self.order);
+        } else if record.is_second_hand() && shown.host_stack.is_empty() {
+            shown.host_stack = record.host_stack;
+        } else if shown.xid.is_some()
+            && matches!(shown.kind, Kind::InvalidAccess | Kind::HardwareException)
+        {
+            shown.kind = record.kind;
+        }
+    }
+
+    fn count_in(&mut self, record: &Record, order: ReadOrder) {
+        self.count.add(record);
+        if let Some(rank) = record.rank {
+            let first = self.ranks.entry(rank).or_insert(order);
+            *first = order.min(*first);
+        }
+        if let Some(source) = self.line_of(record) {
+            self.count_line(source, record);
+        }
+    }
+
+    fn line_of<'a>(&self, record: &'a Record) -> Option<&'a Source> {
+        if record.source.is_some() {
+            return record.source.as_ref();
+        }
+        // A dead context fails every later call too, and those lines are innocent.
+        if record.is_second_hand() && !self.lines.is_empty() {
+            return None;
+        }
+        users_frame(&record.host_stack)?.source.as_ref()
+    }
+
+    fn count_line(&mut self, source: &Source, record: &Record) {
+        if let Some(line) = self
+            .lines
+            .iter_mut()
+            .find(|line| line.source.is_same_line(source))
+        {
+            line.count.add(record);
+        } else if self.lines.len() < MOST_SITES {
+            let mut count = EventCount::default();
+            count.add(record);
+            self.lines.push(CountedLine {
+                source: source.clone(),
+                count,
+            });
+        }
+    }
+
+    /// A finding that still lacks its id and its words.
+    pub fn into_finding(self) -> Finding {
+        let mut ranks: Vec<u32> = self.ranks.keys().copied().collect();
+        ranks.sort_by_key(|rank| self.ranks[rank]);
+        let mut sites = Vec::new();
+        for line in self.lines {
+            sites.push(Site {
+                source: line.source,
+                count: line.count.total(),
+            });
+        }
+        Finding {
+            count: self.count.total(),
+            evidence: self.count.by_tool.into_keys().collect(),
+            record: self.record,
+            ranks,
+            sites,
+            ..Finding::default()
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! Matching text against the patterns in suppression rules.
+
+use regex::Regex;
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+/// Regular expressions, compiled when first needed.
+#[derive(Default)]
+pub struct Patterns {
+    compiled: RefCell<HashMap<String, Option<Regex>>>,
+}
+
+impl Patterns {
+    /// Whether the regular expression `pattern` matches the whole of `text`.
+    pub fn matches_whole(&self, pattern: &str, text: &str) -> bool {
+        // A record that was copied unedited has brackets in its names.
+        if pattern == text {
+            return true;
+        }
+        let mut compiled = self.compiled.borrow_mut();
+        match compiled
+            .entry(pattern.to_owned())
+            .or_insert_with(|| compile(pattern))
+        {
+            Some(regex) => regex.is_match(text),
+            None => false,
+        }
+    }
+
+    /// Whether `text` holds `glob`, in which `*` stands for anything.
+    pub fn holds_glob(&self, glob: &str, text: &str) -> bool {
+        let pieces: Vec<String> = glob.split('*').map(regex::escape).collect();
+        self.matches_whole(&format!(".*{}.*", pieces.join(".*")), text)
+    }
+}
+
+fn compile(pattern: &str) -> Option<Regex> {
+    // Some files start a pattern with a bare `*`.
+    let start = if pattern.starts_with('*') { "." } else { "" };
+    Regex::new(&format!("^(?:{start}{pattern})$")).ok()
+}
