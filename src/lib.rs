@@ -14,6 +14,7 @@ mod judge;
 mod knowledge;
 mod launcher;
 mod model;
+mod notebook;
 mod os;
 mod plan;
 mod privacy;

@@ -23,4 +23,4 @@ pub use hunt::guilty_kernel;
 pub use inputs::Inputs;
 pub use options::ReadOptions;
 pub use read::{job_state, read, read_batch, read_part};
-pub use saved_report::read_baseline as read_report;
+pub use saved_report::read_baseline;

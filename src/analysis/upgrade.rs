@@ -111,5 +111,6 @@ fn coverage_of(report: &Report) -> Coverage {
         total: report.ranks.len() as u32,
         remark: None,
         wording: Some(report.coverage.clone()),
+        ranks_seen: None,
     }
 }

@@ -32,8 +32,6 @@ pub struct DoctorArgs {
     tools: Tools,
 }
 
-pub use DoctorArgs as Args;
-
 #[derive(clap::Args)]
 pub struct DemoArgs {
     /// Show the sample even if there is a GPU

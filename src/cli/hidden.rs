@@ -2,11 +2,12 @@
 //!
 //! They are read by hand, because a parser would take a `--` out of the program's own words.
 
+use super::kernel;
 use super::rank::{self, WrappedWords};
 use crate::plan::{PART_VARIABLE, RANK_COMMAND};
 use crate::supervise::debug_log::{self, ProcessRole};
 use crate::supervise::{empty_variables, keeper};
-use crate::{batch, doctor, exit, toolkit};
+use crate::{batch, doctor, exit, notebook, toolkit};
 use anyhow::Result;
 use std::ffi::{OsStr, OsString};
 
@@ -28,6 +29,11 @@ pub fn run(words: &[OsString]) -> Option<Result<i32>> {
             keeper::run(rest)
         }
         (empty_variables::COMMAND, _) => empty_variables::run(rest),
+        (notebook::run::COMMAND, [python, file]) => notebook::run::become_python(python, file),
+        (notebook::kernel::COMMAND, _) => notebook::kernel::start(rest),
+        (kernel::CELL_COMMAND, [folder, shown @ ..]) => {
+            kernel::print_cell_news(folder.as_ref(), shown)
+        }
         (toolkit::PROBE, [answer]) => toolkit::report_probe(answer.as_ref()).map(|()| exit::CLEAN),
         (batch::slurm::COMMAND, [file]) => batch::slurm::run_task(file.as_ref()),
         (doctor::selftest::COMMAND, []) => doctor::selftest::overrun(),

@@ -5,6 +5,7 @@ mod doctor;
 mod dry_run;
 mod hidden;
 mod hunt;
+mod kernel;
 mod rank;
 mod report;
 mod run;
@@ -22,6 +23,7 @@ const EXAMPLES: &str = "\
 Examples:
   cutriage accelerate launch train.py        check every rank; name the kernel and address
   cutriage torchrun --nproc-per-node 8 a.py  the same for torchrun, mpirun, srun, deepspeed...
+  cutriage train.py                          or a script by itself, or a notebook
   cutriage --profile racecheck ./app         look for races instead
   cutriage report slurm-1234.out             find the first real fault in a log that you have
   cutriage hunt python train.py              catch a fault that comes one run in ten
@@ -59,7 +61,9 @@ enum Command {
     /// Write what a bug ticket needs, safe to post in public
     Ticket(ticket::TicketArgs),
     /// Say whether this machine can check a job, and what to do if not
-    Doctor(doctor::Args),
+    Doctor(doctor::DoctorArgs),
+    /// Add a Jupyter kernel that shows the report under the cell that faulted
+    InstallKernel(kernel::InstallKernelArgs),
     /// See it work: on your GPU, or else on a sample
     Demo(doctor::DemoArgs),
     /// Check one rank, for a launcher in which you place cutriage by hand
@@ -136,6 +140,7 @@ fn run_command(command: Command) -> Result<i32> {
         Command::Batch(args) => batch::main(args),
         Command::Ticket(args) => ticket::main(args),
         Command::Doctor(args) => doctor::main(args),
+        Command::InstallKernel(args) => kernel::install(args),
         Command::Demo(args) => doctor::demo(args),
         Command::Rank(args) => rank::by_hand(args),
         Command::Completions { shell } => print(&completions(shell)?),

@@ -63,7 +63,7 @@ impl Known {
         };
         if let Some(path) = &self.baseline {
             options.baseline =
-                Some(analysis::read_report(path).context("--baseline cannot be used")?);
+                Some(analysis::read_baseline(path).context("--baseline cannot be used")?);
         }
         if let Some(path) = &tools.cuda_gdb {
             options.cuda_gdb = Some(CudaTool::Debugger.named(path)?);
@@ -106,6 +106,18 @@ pub struct Scope {
     all_kernels: bool,
 }
 
+impl Scope {
+    pub fn request(self, command: Vec<OsString>) -> Request {
+        Request {
+            command,
+            profile: self.profile,
+            kernels: self.kernel,
+            all_kernels: self.all_kernels,
+            ..Request::default()
+        }
+    }
+}
+
 #[derive(Clone)]
 struct RankList(Vec<u32>);
 
@@ -134,19 +146,18 @@ impl Check {
         suppressions: Option<Vec<Suppression>>,
     ) -> Request {
         let scope = scope.unwrap_or_default();
+        let mut typed_options: Vec<OsString> = std::env::args_os().skip(1).collect();
+        typed_options.truncate(typed_options.len().saturating_sub(self.command.len()));
         Request {
-            command: self.command,
-            profile: scope.profile,
+            typed_options: Some(typed_options),
             sanitizer: tools.sanitizer.clone(),
             cuda_gdb: tools.cuda_gdb.clone(),
             sanitizer_args: self.sanitizer_arg,
             blocking: self.launch_blocking,
             python_hook: self.python_hook,
             ranks: self.ranks.map(|ranks| ranks.0),
-            kernels: scope.kernel,
-            all_kernels: scope.all_kernels,
             suppressions: suppressions.unwrap_or_default(),
-            is_a_rank: false,
+            ..scope.request(self.command)
         }
     }
 }

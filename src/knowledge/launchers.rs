@@ -87,6 +87,10 @@ pub struct OptionMeanings {
     pub environment: OptionNames,
     /// With one of these, the programs are in a file and not on the command line.
     pub program_file: OptionNames,
+    /// With one of these, the ranks start in a container.
+    pub container: OptionNames,
+    /// The option that mounts a folder into the container.
+    pub mounts: OptionNames,
     /// The script is a Python module.
     pub module: OptionNames,
     /// The script is a program.
@@ -141,6 +145,8 @@ pub struct Launcher {
     pub program_follows_dashes: bool,
     /// The command may be one word that holds a line of shell.
     pub runs_a_shell: bool,
+    /// `out-of-reach`: the subcommands that start a new container, into which cutriage can be mounted.
+    pub mounts_with: Vec<String>,
     /// `out-of-reach`: where, in words.
     pub runs_the_job: String,
     /// `out-of-reach`: what to do, in words.
@@ -321,6 +327,8 @@ mod tests {
                 &meanings.remote,
                 &meanings.environment,
                 &meanings.program_file,
+                &meanings.container,
+                &meanings.mounts,
                 &meanings.module,
                 &meanings.no_python,
                 &meanings.in_process,

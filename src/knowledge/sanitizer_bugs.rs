@@ -1,5 +1,4 @@
 //! What the sanitizer is known to get wrong, from `profiles/sanitizer-bugs.toml`.
-#![allow(dead_code)]
 
 use super::gpus::{GPUS, version};
 use super::table::table;

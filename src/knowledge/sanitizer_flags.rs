@@ -54,6 +54,12 @@ pub fn read_sanitizer_flags(words: &[OsString]) -> Result<TypedFlags> {
     })
 }
 
+/// Whether a flag leaves some kernel launches unchecked.
+pub fn filters_launches(name: &str, value: &str) -> bool {
+    const FILTERS: [&str; 4] = ["kernel-", "launch-count", "launch-skip", "nvtx-"];
+    value != "0" && FILTERS.iter().any(|start| name.starts_with(start))
+}
+
 fn arity_of(flag: &str) -> Option<Arity> {
     let known = LAUNCHERS
         .named("compute-sanitizer")?

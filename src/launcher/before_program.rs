@@ -3,7 +3,7 @@
 use super::invocation::Invocation;
 use super::line::{Stretch, Word, WordSpan};
 use super::recognised::Recognised;
-use super::size;
+use super::{container, size};
 use anyhow::{Result, bail};
 
 /// Puts the wrapper in front of the program of each segment.
@@ -27,7 +27,8 @@ pub fn hook(call: &Invocation, found: &mut Recognised) -> Result<Vec<Stretch>> {
             (Some(before), Some(more)) => Some(before.saturating_add(more)),
             _ => None,
         };
-        stretches.push(Stretch::Words(command.copy(segment.start..options.end)));
+        let own_words = container::with_our_mounts(call, segment.start, &options, found);
+        stretches.push(Stretch::Words(own_words));
         let is_last = segment.end == call.span.end;
         // srun lets the components of one job share the last one's program.
         if is_last || options.end < segment.end {

@@ -21,6 +21,8 @@ pub enum Word {
     WrapperScript,
     /// Sets PYTHON_EXEC to the wrapper for the command that follows.
     PythonExec,
+    /// The start of an option, which is completed with what cutriage needs mounted in a container.
+    Mounts(String),
 }
 
 impl Word {
@@ -38,7 +40,9 @@ impl Word {
 }
 
 pub fn has_wrapper(words: &[Word]) -> bool {
-    words.iter().any(|word| word.as_plain().is_none())
+    words
+        .iter()
+        .any(|word| !matches!(word, Word::Plain(_) | Word::Mounts(_)))
 }
 
 /// Some of the command's words, by their positions.

@@ -9,6 +9,8 @@ pub struct FoundOption {
     pub value: Option<String>,
     /// The position of its first word.
     pub at: usize,
+    /// How many more words it takes.
+    following: usize,
 }
 
 pub struct LauncherOptions {
@@ -53,7 +55,7 @@ impl LauncherOptions {
         }
     }
 
-    /// The words of `span`, less the switches that are in one of the lists.
+    /// The words of `span`, less the options that are in one of the lists.
     pub fn copy_without(
         &self,
         lists: &[&OptionNames],
@@ -63,7 +65,7 @@ impl LauncherOptions {
         let mut dropped = Vec::new();
         for option in &self.found {
             if lists.iter().any(|names| names.contains(&option.name)) {
-                dropped.push(option.at);
+                dropped.extend(option.at..=option.at + option.following);
             }
         }
         let mut words = Vec::new();
@@ -126,6 +128,9 @@ pub fn read(syntax: &OptionSyntax, command: TypedCommand, span: WordSpan) -> Lau
             options.ambiguous = true;
             break;
         };
+        if let Some(last) = options.found.last_mut() {
+            last.following = values;
+        }
         options.end = span.end.min(at + 1 + values);
         if options.has(&syntax.last) {
             break;
@@ -214,6 +219,7 @@ impl OptionReader<'_> {
             name,
             value: value.map(String::from),
             at: self.at,
+            following: 0,
         }
     }
 }

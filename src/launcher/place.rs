@@ -3,8 +3,17 @@
 use crate::knowledge::{LAUNCHERS, RankVariables};
 use crate::rundir::Place;
 
+/// The Python hook sets this for each worker that a running cluster starts through cutriage.
+const WORKER_VARIABLE: &str = "CUTRIAGE_WORKER";
+
 /// Only the sets of variables named in `sources` are believed: a shell inside a Slurm job has rank variables too.
 pub fn place(sources: &[String], variable: impl Fn(&str) -> Option<String>) -> Place {
+    if variable(WORKER_VARIABLE).is_some() {
+        return Place {
+            is_worker: true,
+            ..Place::default()
+        };
+    }
     for source in sources {
         for names in &LAUNCHERS.rank_variables {
             if names.name == *source
@@ -34,6 +43,7 @@ fn read(names: &RankVariables, variable: &impl Fn(&str) -> Option<String>) -> Op
         local_rank: number(&names.local_rank),
         local_size: number(&names.local_size),
         restart: number(&names.restart).unwrap_or(0),
+        is_worker: false,
     };
     if let (None, Some(ranks), Some(nodes)) =
         (place.local_size, place.world_size, number(&names.nodes))

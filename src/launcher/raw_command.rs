@@ -2,12 +2,16 @@
 
 use super::line::{LOCAL_RANK_ARGUMENT, MARK, Word};
 use super::recognised::Recognised;
+use super::script;
 use super::walk::recognise;
+use crate::notebook;
 use std::ffi::OsString;
+use std::path::Path;
 
 /// `command` with `prefix` wherever a sanitizer must stand to reach its ranks without our wrapper.
 pub fn with_prefix(command: &[String], prefix: &[String]) -> Vec<OsString> {
-    let typed: Vec<OsString> = command.iter().map(OsString::from).collect();
+    let mut typed = interpreter_of(command);
+    typed.extend(command.iter().map(OsString::from));
     let prefix: Vec<OsString> = prefix.iter().map(OsString::from).collect();
     let Ok(found) = recognise(&typed, &["cutriage".into()]) else {
         return [prefix, typed].concat();
@@ -17,13 +21,24 @@ pub fn with_prefix(command: &[String], prefix: &[String]) -> Vec<OsString> {
     }
     let mut words = Vec::new();
     for word in &found.words {
-        match word.as_plain() {
-            Some(plain) if plain == LOCAL_RANK_ARGUMENT => {}
-            Some(plain) => words.push(plain.clone()),
-            None => words.extend_from_slice(&prefix),
+        match word {
+            Word::Plain(plain) if plain == LOCAL_RANK_ARGUMENT => {}
+            Word::Plain(plain) => words.push(plain.clone()),
+            // Only the user's own mounts, if there were any.
+            Word::Mounts(start) => words.extend(start.strip_suffix(',').map(OsString::from)),
+            _ => words.extend_from_slice(&prefix),
         }
     }
     words
+}
+
+/// What runs a command that is only a script or a notebook, when cutriage does not.
+fn interpreter_of(command: &[String]) -> Vec<OsString> {
+    match command.first().map(Path::new) {
+        Some(file) if notebook::is_notebook(file) => vec!["jupyter".into(), "execute".into()],
+        Some(file) if script::needs_python(file) => vec!["python".into()],
+        _ => Vec::new(),
+    }
 }
 
 /// One sanitizer in front of a Python launcher follows all of its ranks on that node.

@@ -39,6 +39,8 @@ pub struct Recognised {
     pub spans_nodes: bool,
     /// The ranks get another PATH or other libraries than ours, so only they can find their tools.
     pub other_environment: bool,
+    /// The ranks start in a container, into which cutriage and its sanitizer are mounted.
+    pub mounts_our_tools: bool,
     /// What `env` sets on the way.
     pub assignments: Vec<Assignment>,
     /// The programs, Python scripts and Python modules that do the work, as they were typed.

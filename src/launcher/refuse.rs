@@ -1,6 +1,8 @@
 //! Commands whose work starts out of our reach, and where cutriage belongs in them.
 
+use super::container::{ContainerCommand, RoleInContainer};
 use super::invocation::Invocation;
+use super::line::{MARK, WordSpan};
 use crate::knowledge::{HookStyle, LAUNCHERS};
 use crate::text;
 use anyhow::{Error, anyhow};
@@ -17,6 +19,9 @@ pub enum Started {
 pub fn out_of_reach(call: &Invocation, started: Started) -> Error {
     let command = call.command;
     let program = program_position(call);
+    if let Some(container) = new_container(call, program, started) {
+        return container.into();
+    }
     let ours = text::shell_line(our_words(command.ours, started));
     let is_script = program + 1 == call.span.end && command.text(program).contains(' ');
     let inside = if program == call.span.end {
@@ -33,6 +38,37 @@ pub fn out_of_reach(call: &Invocation, started: Started) -> Error {
         call.launcher.fix,
         text::shell_line(&command.words[..program])
     )
+}
+
+/// `call` taken apart around its `program`, if it starts a container that cutriage can be mounted into.
+fn new_container(call: &Invocation, program: usize, started: Started) -> Option<ContainerCommand> {
+    let command = call.command;
+    let subcommand = command.text(call.first_option - 1).to_owned();
+    if !call.launcher.mounts_with.contains(&subcommand) {
+        return None;
+    }
+    let has_launcher = (program..call.span.end).any(|at| {
+        let inner = Invocation::find(command, at..call.span.end);
+        inner.is_some_and(|inner| inner.launcher.starts_ranks())
+    });
+    let role = match started {
+        Started::Once => RoleInContainer::WholeJob,
+        Started::ForEachRank if has_launcher => RoleInContainer::Node,
+        Started::ForEachRank => RoleInContainer::Rank,
+    };
+    let words_in = |span: WordSpan| {
+        let mut words = command.words[span].to_vec();
+        words.retain(|word| word != MARK);
+        words
+    };
+    Some(ContainerCommand {
+        runtime: command.program_name(call.span.start),
+        mount_option: call.launcher.meanings.mounts.iter().next()?.to_owned(),
+        runtime_words: words_in(0..call.first_option),
+        container_words: words_in(call.first_option..program),
+        job: words_in(program..command.words.len()),
+        role,
+    })
 }
 
 /// Where the command that `call` runs starts, or the end of its words if it names none.

@@ -22,6 +22,7 @@ fn rewritten(line: &str) -> String {
         Word::Wrapper => "W".into(),
         Word::PythonWrapper => "W:python".into(),
         Word::WrapperScript => "W.py".into(),
+        Word::Mounts(start) => format!("{start}OURS"),
         Word::PythonExec => "PYTHON_EXEC=W".into(),
     };
     read(line)
@@ -121,6 +122,14 @@ fn the_wrapper_lands_in_front_of_each_rank() {
             "salloc -N1 --no-bell srun ./a",
             "salloc -N1 --no-bell srun W ./a",
         ),
+        (
+            "srun --container-image x ./a",
+            "srun --container-mounts=OURS --container-image x W ./a",
+        ),
+        (
+            "srun --container-mounts /a:/b --container-image=x ./a",
+            "srun --container-mounts=/a:/b,OURS --container-image=x W ./a",
+        ),
         ("docker ps", "W docker ps"),
         (
             "horovodrun -np 2 --gloo python a.py",
@@ -186,12 +195,12 @@ fn ranks_and_nodes_are_read_from_the_command() {
 fn what_cannot_be_reached_or_read_comes_with_the_corrected_command() {
     for (typed, corrected) in [
         (
-            "docker run --rm -it --gpus all -v /a:/b img python a.py",
-            "docker run --rm -it --gpus all -v /a:/b img cutriage python a.py",
+            "docker exec -it box python a.py",
+            "docker exec -it box cutriage python a.py",
         ),
         (
-            "srun apptainer exec --nv a.sif ./a",
-            "srun apptainer exec --nv a.sif cutriage rank --out cutriage-runs/job ./a",
+            "srun ssh box ./a",
+            "srun ssh box cutriage rank --out cutriage-runs/job ./a",
         ),
         (
             "ray job submit --working-dir . -- python a.py",
@@ -229,6 +238,29 @@ fn what_cannot_be_reached_or_read_comes_with_the_corrected_command() {
     ] {
         let message = read(typed).unwrap_err().to_string();
         assert!(message.ends_with(corrected), "{message}");
+    }
+}
+
+#[test]
+fn a_new_container_gets_our_mounts_and_a_cutriage_of_the_right_kind() {
+    let cutriage = crate::os::own_path().unwrap().display().to_string();
+    for (typed, expected) in [
+        (
+            "docker run --rm -it -v /a:/b img python a.py",
+            "docker run -v C:C:ro -v /s:/s:ro -v /o:/o --rm -it -v /a:/b img C --sanitizer /s/cs --out /o -- python a.py",
+        ),
+        (
+            "srun apptainer exec --nv a.sif ./a",
+            "srun apptainer exec --bind C:C:ro --bind /s:/s:ro --bind /o:/o --nv a.sif C rank --sanitizer /s/cs --out /o -- ./a",
+        ),
+        (
+            "srun podman run img torchrun a.py",
+            "srun podman run -v C:C:ro -v /s:/s:ro -v /o:/o img C --run-id job --sanitizer /s/cs --out /o -- torchrun a.py",
+        ),
+    ] {
+        let container: ContainerCommand = read(typed).unwrap_err().downcast().unwrap();
+        let lines = container.with_cutriage_inside(&[], Some("/s/cs".as_ref()), "/o".as_ref());
+        assert_eq!(lines.unwrap()[1].replace(&cutriage, "C"), expected);
     }
 }
 

@@ -36,6 +36,12 @@ pub struct Finding {
     pub host: Option<String>,
     /// The user's own innermost host frame.
     pub caller: Option<Frame>,
+    /// In a Ray job: the actor or task that had it first, and its node.
+    pub worker: Option<String>,
+    /// In a notebook: the code cell that it came from, counted from 1.
+    pub cell: Option<u32>,
+    /// The code of its line in that cell.
+    pub cell_code: Option<String>,
     /// Where the address lies against its allocation.
     pub position: Option<String>,
     /// What that suggests.

@@ -67,8 +67,9 @@ pub fn labels(processes: &[Process]) -> Vec<String> {
     processes.iter().map(Process::label).collect()
 }
 
+/// It is 0 in a container whose first process belongs to a group outside it.
 pub fn own_group() -> u32 {
-    process::getpgrp().as_raw_nonzero().get() as u32
+    Process::read(std::process::id()).map_or(0, |me| me.group)
 }
 
 /// A folder under /proc may vanish at any time, and then has no entries.

@@ -1,7 +1,7 @@
 //! The sanitizer's flags: the profile's, the user's, and those that cutriage keeps to itself.
 
 use super::request::Request;
-use crate::knowledge::read_sanitizer_flags;
+use crate::knowledge::{filters_launches, read_sanitizer_flags};
 use crate::model::{Note, NoteCode, symbol};
 use crate::profile::Profile;
 use crate::rundir::{Flag, FlagOrigin};
@@ -26,9 +26,6 @@ const RESERVED: &[&str] = &[
     "read",
     "mode",
 ];
-
-/// The starts of the flags that choose which launches are checked.
-const LAUNCH_FILTERS: &[&str] = &["kernel-", "launch-count", "launch-skip", "nvtx-"];
 
 /// What came of settling the flags, apart from the flags themselves.
 #[derive(Default)]
@@ -72,13 +69,6 @@ pub fn tool_in(flags: &[Flag]) -> Option<&str> {
     Some(&flag.value)
 }
 
-pub fn filters_launches(flag: &Flag) -> bool {
-    flag.value != "0"
-        && LAUNCH_FILTERS
-            .iter()
-            .any(|start| flag.name.starts_with(start))
-}
-
 /// Makes the flags of a sanitizer profile final, given those that the user `typed`.
 pub fn settle(profile: &mut Profile, typed: Vec<Flag>, request: &Request) -> Result<FlagEffects> {
     let mut effects = FlagEffects::default();
@@ -90,7 +80,7 @@ pub fn settle(profile: &mut Profile, typed: Vec<Flag>, request: &Request) -> Res
         }
     }
     for flag in &profile.flags {
-        if filters_launches(flag) || flag.name == "target-processes-filter" {
+        if filters_launches(&flag.name, &flag.value) || flag.name == "target-processes-filter" {
             let words = format!("what --{} {} leaves in", flag.name, flag.value);
             effects.narrowed_to.push(words);
         }

@@ -3,9 +3,9 @@
 use super::flags::{self, FlagEffects};
 use super::planned::Planned;
 use super::request::Request;
-use super::{variables, warnings};
+use super::{container, variables, warnings};
 use crate::knowledge::LAUNCHERS;
-use crate::launcher::{self, Recognised};
+use crate::launcher::{self, ContainerCommand, Recognised};
 use crate::privacy::Secrets;
 use crate::profile::{Config, Profile};
 use crate::python::PythonHook;
@@ -15,7 +15,7 @@ use anyhow::{Result, bail};
 use std::path::{Path, PathBuf};
 
 pub fn make(request: &Request, config: &Config) -> Result<Planned> {
-    let mut found = launcher::recognise(&request.command, &request.our_words())?;
+    let mut found = recognise(request)?;
     if request.is_a_rank && found.launchers.is_empty() {
         found.rank_sources = LAUNCHERS.all_rank_variables();
     }
@@ -33,6 +33,9 @@ pub fn make(request: &Request, config: &Config) -> Result<Planned> {
     let secrets = Secrets::of_this_process(&request.command, &private);
 
     let mut plan = plan_of(request, &profile, &found, &secrets)?;
+    if found.mounts_our_tools && plan.engine == Engine::Sanitizer {
+        plan.tool = container::sanitizer_to_mount(plan.tool.as_deref())?;
+    }
     plan.narrowed_to = effects.narrowed_to;
     plan.warnings
         .extend(warnings::needs_cache(request, &profile, &found));
@@ -47,6 +50,17 @@ pub fn make(request: &Request, config: &Config) -> Result<Planned> {
         command: found,
         private,
     })
+}
+
+fn recognise(request: &Request) -> Result<Recognised> {
+    let command = launcher::with_interpreter(&request.command)?;
+    match launcher::recognise(&command, &request.our_words()) {
+        Ok(found) => Ok(found),
+        Err(error) => match error.downcast_ref::<ContainerCommand>() {
+            Some(container) => Err(container::refusal(container, request)?),
+            None => Err(error),
+        },
+    }
 }
 
 /// A process tree with no rank counts as rank 0, so `--ranks` with any other number would check nothing of that rank.
@@ -96,6 +110,8 @@ fn plan_of(
         user: os::user_name(),
         home: os::variable("HOME"),
         host: os::host_name(),
+        // JSON cannot hold a path that is not UTF-8.
+        program: os::own_path().ok().filter(|path| path.to_str().is_some()),
         profile: profile.name.clone(),
         engine: profile.engine,
         flags: profile.flags.clone(),

@@ -1,5 +1,6 @@
 //! From a command, a profile and the user's options to what each rank gets, with a reason for every part.
 
+mod container;
 mod flags;
 mod make;
 mod names;

@@ -5,13 +5,14 @@ pub const RANK_COMMAND: &str = "__rank";
 /// With this set to a part's folder, cutriage acts as torchrun's PYTHON_EXEC.
 pub const PART_VARIABLE: &str = "CUTRIAGE_PART";
 /// A program with one of these names must come after `--`.
-pub const SUBCOMMANDS: [&str; 12] = [
+pub const SUBCOMMANDS: [&str; 13] = [
     "run",
     "report",
     "hunt",
     "batch",
     "ticket",
     "doctor",
+    "install-kernel",
     "demo",
     "rank",
     "completions",

@@ -2,7 +2,7 @@
 
 use super::names::{PART_VARIABLE, RANK_COMMAND};
 use super::warnings;
-use crate::launcher::{Recognised, Word};
+use crate::launcher::{Mount, Recognised, Word};
 use crate::model::{Note, NoteCode};
 use crate::privacy::Secrets;
 use crate::rundir::{self, Engine, Plan};
@@ -106,6 +106,16 @@ impl Planned {
         Ok(())
     }
 
+    fn mounts(&self, cutriage: &Path, part: &Path) -> Vec<String> {
+        let sanitizer = match self.plan.engine {
+            Engine::Sanitizer => self.plan.tool.as_deref(),
+            Engine::Coredump | Engine::Gdb => None,
+        };
+        let run_folder = part.ancestors().nth(2).unwrap_or(part);
+        let mounts = Mount::all(cutriage, sanitizer, run_folder);
+        mounts.iter().map(Mount::to_string).collect()
+    }
+
     /// The command to start, given cutriage's own path and the folder that holds the plan.
     pub fn launch(&self, cutriage: &Path, part: &Path) -> StartCommand {
         let mut start = StartCommand::default();
@@ -130,6 +140,10 @@ impl Planned {
                     start
                         .words
                         .extend([script.into(), cutriage.into(), part.into()]);
+                }
+                Word::Mounts(option) => {
+                    let mounts = self.mounts(cutriage, part).join(",");
+                    start.words.push(format!("{option}{mounts}").into());
                 }
                 Word::PythonExec => {
                     start.set_for_what_follows(&[("PYTHON_EXEC", cutriage), (PART_VARIABLE, part)]);

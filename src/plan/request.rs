@@ -19,6 +19,8 @@ pub enum Blocking {
 #[derive(Clone, Debug, Default)]
 pub struct Request {
     pub command: Vec<OsString>,
+    /// The words between `cutriage` and the command, if the request comes from the command line.
+    pub typed_options: Option<Vec<OsString>>,
     pub profile: Option<String>,
     pub sanitizer: Option<PathBuf>,
     pub cuda_gdb: Option<PathBuf>,

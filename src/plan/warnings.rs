@@ -2,9 +2,10 @@
 
 use super::flags;
 use super::request::Request;
-use crate::knowledge::{Circumstances, RunCondition, SANITIZER_BUGS, table};
+use crate::knowledge::{Circumstances, RunCondition, SANITIZER_BUGS, filters_launches, table};
 use crate::launcher::Recognised;
 use crate::model::{Note, NoteCode};
+use crate::notebook::{self, NotebookFile};
 use crate::profile::Profile;
 use crate::rundir::Plan;
 use crate::{rundir, text};
@@ -67,6 +68,9 @@ pub fn needs_cache(request: &Request, profile: &Profile, found: &Recognised) -> 
     for program in &found.programs {
         words += &python_code(program.as_ref()).unwrap_or_default();
     }
+    for word in &request.command {
+        words += &notebook_code(word.as_ref()).unwrap_or_default();
+    }
     let mut captures = GRAPHS.capture.iter();
     let capture = captures.find(|capture| capture.happens_in(&found.programs, &words))?;
     let message = format!(
@@ -88,14 +92,30 @@ fn python_code(path: &Path) -> Option<String> {
     let mut bytes = Vec::new();
     let file = std::fs::File::open(path).ok()?;
     file.take(MOST_SOURCE_BYTES).read_to_end(&mut bytes).ok()?;
+    Some(without_comments(&String::from_utf8_lossy(&bytes)))
+}
+
+fn notebook_code(path: &Path) -> Option<String> {
+    if !notebook::is_notebook(path) {
+        return None;
+    }
+    let file = NotebookFile::read(path).ok()?;
+    Some(
+        file.code_cells()
+            .map(|cell| without_comments(&cell.source()))
+            .collect(),
+    )
+}
+
+fn without_comments(source: &str) -> String {
     let mut code = String::new();
-    for line in String::from_utf8_lossy(&bytes).lines() {
+    for line in source.lines() {
         if !line.trim_start().starts_with('#') {
             code.push('\n');
             code.push_str(line);
         }
     }
-    Some(code)
+    code
 }
 
 /// Warnings about the false reports that `plan` may get from a sanitizer of this version, or of any if it is unknown.
@@ -107,7 +127,11 @@ pub fn false_reports(plan: &Plan, sanitizer: Option<&str>) -> Vec<Note> {
     if !plan.rank_sources.is_empty() && (plan.ranks_asked != Some(1) || plan.spans_nodes) {
         run.conditions.push(RunCondition::SeveralRanks);
     }
-    if plan.flags.iter().any(flags::filters_launches) {
+    if plan
+        .flags
+        .iter()
+        .any(|flag| filters_launches(&flag.name, &flag.value))
+    {
         run.conditions.push(RunCondition::KernelFilter);
     }
     let tool = flags::tool_in(&plan.flags).unwrap_or_default();

@@ -7,11 +7,20 @@ use std::path::Path;
 pub enum HookEvent {
     /// The process has joined a running cluster, which the detail names.
     JoinedCluster,
+    /// It has left that cluster, and has noted each worker that had no sanitizer.
+    CoveredCluster,
+    /// The detail names something that did the job's work with no sanitizer.
+    Unreached,
+    /// The process is a worker, and the detail names an actor or task that it runs.
+    Work,
+    /// The detail is the process's rank, and `injected` or `bare`.
+    Rank,
     Other,
 }
 
 #[derive(Debug, PartialEq)]
 pub struct HookNote {
+    pub pid: u32,
     pub event: HookEvent,
     pub detail: String,
 }
@@ -24,11 +33,15 @@ pub fn read(rank_folder: &Path) -> Vec<HookNote> {
 
 fn parse(line: &str) -> Option<HookNote> {
     let mut fields = line.splitn(3, '\t');
-    let _pid = fields.next()?;
+    let pid = fields.next()?.parse().ok()?;
     let event = match fields.next()? {
         "joined" => HookEvent::JoinedCluster,
+        "covered" => HookEvent::CoveredCluster,
+        "unreached" => HookEvent::Unreached,
+        "work" => HookEvent::Work,
+        "rank" => HookEvent::Rank,
         _ => HookEvent::Other,
     };
     let detail = fields.next()?.to_owned();
-    Some(HookNote { event, detail })
+    Some(HookNote { pid, event, detail })
 }

@@ -5,7 +5,8 @@
 
 use super::disk::{list, name_of};
 use super::names::{
-    DEBUG_LOG, DUMP_ENDING, GDB_LOG, KERNEL_LOG, OUTPUT, PYTHON_NOTES, SANITIZER_LOG, SANITIZER_XML,
+    CELL_ERRORS, CELLS, DEBUG_LOG, DUMP_ENDING, GDB_LOG, KERNEL_LOG, OUTPUT, PYTHON_NOTES,
+    SANITIZER_LOG, SANITIZER_XML,
 };
 use std::path::{Path, PathBuf};
 
@@ -75,7 +76,12 @@ pub const EVIDENCE_FILES: &[EvidenceFile] = &[
         masking: Masking::Impossible,
     },
     EvidenceFile {
-        name: FileName::Exactly(&[PYTHON_NOTES]),
+        name: FileName::Exactly(&[CELL_ERRORS]),
+        reader: EvidenceReader::Log,
+        masking: Masking::WhenTheRankEnds,
+    },
+    EvidenceFile {
+        name: FileName::Exactly(&[PYTHON_NOTES, CELLS]),
         reader: EvidenceReader::None,
         masking: Masking::WhenTheRankEnds,
     },

@@ -19,6 +19,9 @@ pub const KERNEL_LOG: &str = "kernel.log";
 /// Written only under CUTRIAGE_LOG, in a part's folder and in each rank's.
 pub const DEBUG_LOG: &str = "debug.log";
 pub const PYTHON_NOTES: &str = "python-notes.tsv";
+/// cutriage's Jupyter kernel writes these: the name and number of each cell, and the traceback of each CUDA error.
+pub const CELLS: &str = "cells.jsonl";
+pub const CELL_ERRORS: &str = "cell-errors.log";
 /// Saved output, oldest first. The last two exist only while a long output is being written.
 pub const OUTPUT: [&str; 3] = ["output.log", "output.older.log", "output.newer.log"];
 pub const DUMP_ENDING: &str = ".nvcudmp";

@@ -105,6 +105,8 @@ pub struct Plan {
     pub user: Option<String>,
     pub home: Option<String>,
     pub host: String,
+    /// cutriage's own path, for the Python hook.
+    pub program: Option<PathBuf>,
     pub profile: String,
     pub engine: Engine,
     pub flags: Vec<Flag>,

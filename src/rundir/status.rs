@@ -53,6 +53,8 @@ pub struct Place {
     pub local_rank: Option<u32>,
     pub local_size: Option<u32>,
     pub restart: u32,
+    /// A running cluster started it for the job, so it has no rank.
+    pub is_worker: bool,
 }
 
 /// `status.json`: what the wrapper saw of one start of one rank.

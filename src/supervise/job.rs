@@ -1,13 +1,13 @@
 //! The supervisor: it starts the launch command, watches it, and sees to it that the job ends.
 
 use super::alerts::{AlertReader, LiveReading};
-use super::debug_log;
 use super::ending::{Ending, EndingSignal, LaunchProcess};
 use super::events::{self, ENDING, Event, Events};
 use super::part::PartFolder;
 use super::relay::{OutputDisplay, Relay};
 use super::saved::{self, SavedOutput};
 use super::silence::SilenceClock;
+use super::{cluster_workers, debug_log};
 use crate::analysis::ReadOptions;
 use crate::exit::NotStarted;
 use crate::os::{self, process, raw, terminal};
@@ -98,6 +98,7 @@ pub fn run(
     };
     supervisor.limit_messages_to_timeout();
     supervisor.watch();
+    cluster_workers::wait_for(part, supervisor.end.stop);
     let seconds = supervisor.started.elapsed().as_secs_f64();
     supervisor.end.seconds = (seconds * 1000.0).round() / 1000.0;
     supervisor.pass_on_last_output();

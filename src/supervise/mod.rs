@@ -7,6 +7,7 @@
 //! `job` is the supervisor, `rank` the wrapper and `keeper` the keeper.
 
 mod alerts;
+mod cluster_workers;
 pub mod debug_log;
 pub mod debugger;
 pub mod dumps;

@@ -115,12 +115,7 @@ fn proof_file(sanitizer: &Path) -> Option<PathBuf> {
 fn version_behind_site_script(path: &Path) -> Option<String> {
     let mut start = [0; 2];
     File::open(path).ok()?.read_exact(&mut start).ok()?;
-    // A toolkit's own bin/compute-sanitizer is a script too, which only starts this file.
-    let beside = path
-        .canonicalize()
-        .ok()?
-        .with_file_name("../compute-sanitizer/compute-sanitizer");
-    if start != *b"#!" || beside.is_file() {
+    if start != *b"#!" || Sanitizer::behind_toolkit_script(path).is_some() {
         return None;
     }
     os::output_of(&duct::cmd(path, ["--version"]), PATIENCE)

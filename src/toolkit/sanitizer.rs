@@ -68,6 +68,16 @@ impl Sanitizer {
         self.options.insert(name.into(), takes_value);
     }
 
+    /// A toolkit's `bin/compute-sanitizer` is a script that only starts the binary in the sanitizer's own folder.
+    pub fn behind_toolkit_script(path: &Path) -> Option<PathBuf> {
+        let script = path.canonicalize().ok()?;
+        if script.file_name()? != "compute-sanitizer" {
+            return None;
+        }
+        let binary = script.with_file_name("../compute-sanitizer/compute-sanitizer");
+        binary.canonicalize().ok()
+    }
+
     /// The flags that every launch gets, whatever the profile.
     pub fn fixed_flags() -> [Flag; 2] {
         let flag = |name: &str, value: &str, why: &str| Flag {

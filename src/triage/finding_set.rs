@@ -80,6 +80,9 @@ fn merge(first: &mut Finding, later: Finding) {
         record: _,
         host: _,
         caller: _,
+        worker: _,
+        cell: _,
+        cell_code: _,
         position: _,
         hint: _,
         // This is worked out afterwards.

@@ -3,6 +3,7 @@
 pub mod advice;
 pub mod baseline;
 mod cause;
+mod caveats;
 mod describe;
 mod finding_set;
 pub mod fingerprint;
@@ -20,6 +21,7 @@ mod variant;
 
 pub use baseline::Baseline;
 pub use cause::mark_faulted_ranks;
+pub use caveats::add_caveats;
 pub use describe::attach_snippets;
 pub use finding_set::FindingSet;
 pub use resuppress::apply_rules;

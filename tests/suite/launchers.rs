@@ -1,6 +1,11 @@
 //! Every rank is reached, under the real launchers.
 
+mod containers;
 mod defaults;
+mod notebooks;
+mod ray;
+mod scripts;
+mod trainers;
 
 use crate::run::RANK_1_FAULTS;
 use crate::support::*;
@@ -368,9 +373,9 @@ fn what_is_out_of_reach_is_refused_before_anything_starts() {
         .exits(125)
         .says("    cutriage srun python train.py");
     sandbox
-        .sh("cutriage --profile racecheck docker run --rm image ./app")
+        .sh("cutriage --profile racecheck ssh box ./app")
         .exits(125)
-        .says("docker run --rm image cutriage --profile racecheck ./app");
+        .says("ssh box cutriage --profile racecheck ./app");
     sandbox
         .sh("cutriage srun --new-option thing ./app")
         .exits(125)

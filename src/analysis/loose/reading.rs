@@ -7,6 +7,7 @@ use crate::analysis::account;
 use crate::analysis::options::ReadOptions;
 use crate::ingest::{Content, Facts, Joined};
 use crate::model::{Note, NoteCode, Report};
+use crate::notebook::KnownCells;
 use crate::triage::{self, Tally, TallyResult, Unit, UnitResult, advice};
 use crate::{judge, text};
 use anyhow::Result;
@@ -147,11 +148,14 @@ impl<'a> LooseReading<'a> {
         report.warnings.append(&mut self.warnings);
         self.runs.fill_in(&mut report);
         triage::mark_faulted_ranks(&mut report);
+        triage::add_caveats(&mut report);
         // The advice depends on the verdict.
         judge::stamp(&mut report);
         advice::explain_symptoms(&mut report, &facts);
         advice::advise(&mut report, &facts, shown);
         triage::attach_snippets(&mut report, Path::new("."));
+        let paths: Vec<&Path> = self.files.iter().map(|file| file.path.as_path()).collect();
+        KnownCells::of_notebooks_in(&paths, Path::new(".")).place_findings(&mut report);
         report
     }
 

@@ -105,6 +105,7 @@ impl SanitizerRuns {
             total: self.started,
             remark,
             wording: None,
+            ranks_seen: None,
         });
         report.ranks = self.ranks;
     }

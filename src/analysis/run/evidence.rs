@@ -24,7 +24,13 @@ impl<'a> EvidenceReading<'a> {
         let mut starts = std::mem::take(&mut run.starts);
         for start in &mut starts {
             let plan = run.plan_of(start);
-            self.read_start(start, plan)?;
+            // The evidence of a tree of ranks is from all of them, so each record's own rank counts.
+            let rank = if run.inner_ranks.is_empty() {
+                Some(start.rank)
+            } else {
+                None
+            };
+            self.read_start(start, rank, plan)?;
         }
         run.starts = starts;
         for part in &run.parts {
@@ -63,11 +69,11 @@ impl<'a> EvidenceReading<'a> {
         ))
     }
 
-    fn read_start(&mut self, start: &mut Start, plan: &Plan) -> Result<()> {
+    fn read_start(&mut self, start: &mut Start, rank: Option<u32>, plan: &Plan) -> Result<()> {
         let host = &start.status.host;
         let unit = Unit {
             source: UnitSource::RankFolder,
-            rank: Some(start.rank),
+            rank,
             host: if host.is_empty() {
                 None
             } else {

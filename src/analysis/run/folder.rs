@@ -1,5 +1,6 @@
 //! The bookkeeping files of a job's folders: who planned what, and how each rank ended.
 
+use super::inner_ranks::InnerRanks;
 use crate::model::{Note, NoteCode};
 use crate::rundir::{self, CommandEnd, Place, Plan, Status, Stop};
 use crate::triage::UnitResult;
@@ -34,6 +35,8 @@ pub struct RunFolder {
     pub starts: Vec<Start>,
     /// Files that could not be read.
     pub damage: Vec<Note>,
+    /// The ranks inside the job's one process tree, if that is all that it has.
+    pub(super) inner_ranks: InnerRanks,
     part_numbers: HashMap<String, usize>,
     /// Stands in where a part's plan is lost.
     no_plan: Plan,
@@ -69,6 +72,11 @@ impl RunFolder {
             }
         }
         run.number_starts();
+        if let [tree] = run.starts.as_slice()
+            && tree.status.place.rank.is_none()
+        {
+            run.inner_ranks = InnerRanks::read(&tree.folder);
+        }
         let fault_time = |start: &Start| start.status.first_fault_at.unwrap_or(f64::MAX);
         run.starts.sort_by(|a, b| {
             fault_time(a)

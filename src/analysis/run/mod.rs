@@ -1,13 +1,17 @@
 //! Run folders: each rank's evidence, and what the supervisor saw.
 
+mod banner;
+mod cells;
 mod ending;
 mod evidence;
 mod failure;
 mod folder;
+mod inner_ranks;
 mod launches;
 mod ranks;
 mod report;
 mod summary;
+mod workers;
 
 pub use launches::group_by_job;
 pub use report::{RunRequest, read};

@@ -3,6 +3,7 @@
 use super::failure::{self, Failures};
 use super::folder::{RunFolder, Start};
 use super::launches::{self, MOST_RANKS};
+use super::workers;
 use crate::analysis::account;
 use crate::knowledge::LAUNCHERS;
 use crate::model::{Coverage, CoverageUnit, Note, NoteCode, Rank, RankState, Report, Run};
@@ -89,7 +90,9 @@ pub fn cover(run: &RunFolder, scope: RankScope, summary: &Run, report: &mut Repo
     }
     note_absent_ranks(run, scope, report);
     Coverage {
-        unit: if is_tree {
+        unit: if run.statuses().any(|status| status.place.is_worker) {
+            CoverageUnit::DriverAndWorkers
+        } else if is_tree {
             CoverageUnit::ProcessTrees
         } else {
             CoverageUnit::Ranks
@@ -222,7 +225,7 @@ impl RankAudit<'_> {
             let fix = "Put cutriage directly in front of that command, inside the script.";
             gaps.push(Note::new(NoteCode::Escaped, message).with_fix(fix));
         }
-        if self.failures.is_accounted_for(start) {
+        if self.failures.is_accounted_for(start) || workers::was_dismissed(start) {
             gaps.retain(|gap| gap.code != NoteCode::Crashed);
         } else if !was_repeated
             && self.run.stop().is_none()

@@ -3,7 +3,7 @@
 use super::evidence::EvidenceReading;
 use super::folder::RunFolder;
 use super::ranks::{self, RankScope};
-use super::{ending, summary};
+use super::{banner, cells, ending, summary, workers};
 use crate::analysis::options::ReadOptions;
 use crate::judge;
 use crate::knowledge::GPUS;
@@ -44,6 +44,7 @@ pub fn read(request: &RunRequest, options: &ReadOptions) -> Result<Report> {
         warnings: Vec::new(),
     };
     reading.read(&mut folder)?;
+    workers::excuse_idle_processes(&mut folder);
     let TallyResult { mut report, facts } = reading.tally.finish();
     report.gaps.append(&mut folder.damage);
     report.gaps.append(&mut reading.gaps);
@@ -60,18 +61,26 @@ pub fn read(request: &RunRequest, options: &ReadOptions) -> Result<Report> {
         RankScope::WholeJob
     };
     let mut coverage = ranks::cover(&folder, scope, &run, &mut report);
+    folder
+        .inner_ranks
+        .replace_the_tree(&mut report, &mut coverage);
+    workers::name_in_findings(&folder, &mut report);
+    report.warnings.extend(banner::explanation(&folder));
     coverage.remark = Some(how_it_was_checked(&run));
     report.covered.push(coverage);
     triage::mark_faulted_ranks(&mut report);
     report.run = Some(run);
     report.environment = summary::environment_of(&folder);
+    triage::add_caveats(&mut report);
 
     // The advice depends on the verdict.
     judge::stamp(&mut report);
     advice::explain_symptoms(&mut report, &facts);
     advice::advise(&mut report, &facts, request.shown);
     let cwd = Path::new(&folder.plan().cwd);
-    triage::attach_snippets(&mut report, if cwd.is_dir() { cwd } else { Path::new(".") });
+    let cwd = if cwd.is_dir() { cwd } else { Path::new(".") };
+    triage::attach_snippets(&mut report, cwd);
+    cells::of_run(&folder, cwd).place_findings(&mut report);
     Ok(report)
 }
 

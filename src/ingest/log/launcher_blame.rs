@@ -9,7 +9,7 @@ const ROOT_CAUSE: &str = "Root Cause (first observed failure)";
 /// torchrun gives the rank within this many lines of that heading.
 const ROOT_CAUSE_LINES: u32 = 8;
 const ABORTS: &[&str] = &["MPI_Abort", "MPI_ABORT", "process rank"];
-const EXITS: &[&str] = &["(exitcode", "srun: error"];
+const EXITS: &[&str] = &["(exitcode", "srun: error", " terminated with "];
 
 #[derive(Default)]
 pub struct BlameParser {
@@ -40,7 +40,10 @@ impl BlameParser {
         } else if EXITS.iter().any(|phrase| text.contains(phrase)) {
             let exited = regex!(concat!(
                 r"failed \(exitcode: -?[0-9]+\) local_rank: ([0-9]+)",
-                r"|: task ([0-9]+): (?:Exited|Aborted|Segm)"
+                r"|: task ([0-9]+): (?:Exited|Aborted|Segm)",
+                // mp.spawn, and Lightning.
+                r"|[Pp]rocess ([0-9]+) terminated with (?:the following|signal|exit code)",
+                r"|\[rank: ([0-9]+)\] Child process with PID"
             ));
             blame(exited, BlameTrust::FirstToExit)
         } else {

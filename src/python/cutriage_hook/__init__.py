@@ -11,6 +11,8 @@ import sys
 from cutriage_hook.clusters import watch_clusters
 from cutriage_hook.imports import after_import, watch_imports
 from cutriage_hook.notes import attempt, note, rank_folder
+from cutriage_hook.ranks import watch_ranks
+from cutriage_hook.ray_workers import watch_ray
 
 __all__ = ["after_import", "attempt", "note", "rank_folder", "start"]
 
@@ -27,6 +29,8 @@ def start() -> None:
     note("loaded", ".".join(str(part) for part in sys.version_info[:3]))
     attempt("empty variables", _restore_empty_variables)
     attempt("clusters", watch_clusters)
+    attempt("ray workers", watch_ray)
+    attempt("ranks", watch_ranks)
     if os.environ.get("CUTRIAGE_PROBE"):
         attempt("probe", _start_probe)
 

@@ -1,6 +1,6 @@
 //! The run that a report's findings are shown against.
 
-use crate::model::{CoverageUnit, Finding, Frame, Report, Run, Source};
+use crate::model::{Finding, Frame, Report, Run, Source};
 use crate::text::{quote, shell_line};
 
 /// The run that showed the first finding.
@@ -47,7 +47,7 @@ pub fn has_ranks(report: &Report) -> bool {
     if report
         .covered
         .iter()
-        .any(|coverage| coverage.unit == CoverageUnit::ProcessTrees)
+        .any(|coverage| !coverage.has_real_ranks())
     {
         return false;
     }

@@ -33,6 +33,7 @@ pub fn finding_rows(report: &Report, finding: &Finding) -> Vec<Row> {
         );
     }
     rows.add("first", first_seen_by(finding, ranks));
+    rows.add_some("worker", finding.worker.clone());
     if let Some(launch) = record.launch {
         rows.add(
             "launch",
@@ -44,6 +45,7 @@ pub fn finding_rows(report: &Report, finding: &Finding) -> Vec<Row> {
     if let Some(caller) = &finding.caller {
         rows.add("from", shown_frame(report, caller));
     }
+    rows.add_some("code", finding.cell_code.clone());
     rows.add("detail", details(record));
     if finding.sites.len() > 1 {
         rows.add("sites", sites(report, finding));

@@ -3,7 +3,7 @@
 use super::log_tail::LogTail;
 use super::state::WrappedRank;
 use crate::os::{self, process};
-use crate::python::notes::{self, HookEvent};
+use crate::python::notes::{self, HookEvent, HookNote};
 use crate::rundir::{self, Engine, RankRequest};
 use crate::supervise::events::{ENDING, Event, Events};
 use crate::supervise::link::{KeeperMessage, KeeperSocket, LinkEvent, WrapperMessage};
@@ -251,7 +251,8 @@ impl<'a, 'plan> RankWatch<'a, 'plan> {
 
     fn request(&self) -> Option<RankRequest> {
         let plan = self.rank.plan;
-        if plan.spans_nodes || plan.engine == Engine::Coredump {
+        let is_far = plan.spans_nodes || self.rank.status.place.is_worker;
+        if is_far || plan.engine == Engine::Coredump {
             self.rank.part.request()
         } else {
             None
@@ -309,11 +310,30 @@ impl<'a, 'plan> RankWatch<'a, 'plan> {
         if !self.rank.runs_under(Engine::Sanitizer) {
             return;
         }
+        // Each process that joined a cluster must also have accounted for its workers.
+        let mut uncovered = Vec::new();
         for note in notes::read(&self.rank.folder) {
-            if note.event == HookEvent::JoinedCluster {
-                self.joined_clusters.insert(note.detail);
+            let escaped = &mut self.rank.status.escaped;
+            match note.event {
+                HookEvent::JoinedCluster => uncovered.push(note),
+                HookEvent::CoveredCluster => {
+                    self.joined_clusters.remove(&note.detail);
+                    let is_its_join =
+                        |join: &HookNote| join.pid == note.pid && join.detail == note.detail;
+                    if let Some(at) = uncovered.iter().position(is_its_join) {
+                        uncovered.remove(at);
+                    }
+                }
+                HookEvent::Unreached
+                    if escaped.len() < MOST_ESCAPES && !escaped.contains(&note.detail) =>
+                {
+                    escaped.push(note.detail);
+                }
+                _ => {}
             }
         }
+        self.joined_clusters
+            .extend(uncovered.into_iter().map(|join| join.detail));
         for name in self.joined_clusters.difference(&self.own_clusters) {
             debug!("the job joined a running {name} cluster");
             let escaped = &mut self.rank.status.escaped;

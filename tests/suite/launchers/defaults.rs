@@ -114,6 +114,49 @@ fn a_site_script_is_tried_again_when_its_sanitizer_changes() {
 }
 
 #[test]
+#[ignore = "needs the real tools"]
+fn an_initcheck_finding_says_when_it_may_be_false() {
+    let sandbox = Sandbox::with_stand_in().env("STAND_IN_WRITES", "text");
+    let record = "========= Uninitialized __global__ memory read of size 4 bytes
+=========     at sum(float *)+0x70 in sum.cu:9
+=========     by thread (0,0,0) in block (0,0,0)
+=========     Address 0x7f3a1c000400
+=========";
+    sandbox.program(
+        "job",
+        &format!("gpu ok; echo '{record}' >>\"$STAND_IN_LOG\""),
+    );
+    let check = |options: &str| {
+        sandbox
+            .sh(&format!("cutriage --profile initcheck {options} job"))
+            .exits(99)
+    };
+    check("").omits("may be false");
+    check("--kernel sum").says("caution  it may be false: before CUDA 13.5");
+    let on_two_ranks = check(&format!("{} --no-python", torchrun(2)));
+    on_two_ranks
+        .says("caution  it may be false: initcheck does not see writes to memory that is shared");
+}
+
+#[test]
+fn a_logged_over_read_by_nccl_says_that_it_may_be_false() {
+    let log = format!(
+        "========= Invalid __global__ read of size 16 bytes
+=========     at {NCCL_KERNEL}(ncclDevKernelArgsStorage<4096>)+0x70
+=========     by thread (0,0,0) in block (0,0,0)
+=========     Address 0x7f3a1c000400 is out of bounds
+"
+    );
+    let sandbox = Sandbox::new();
+    let report = sandbox.write("old.log", log).report("old.log");
+    let caveats = report["findings"][0]["caveats"].to_string();
+    assert!(
+        caveats.contains("NCCL reads whole words on purpose"),
+        "{caveats}"
+    );
+}
+
+#[test]
 fn ranks_that_cannot_be_told_apart_are_refused_before_the_launch() {
     let sandbox = Sandbox::new();
     sandbox
