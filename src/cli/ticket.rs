@@ -20,7 +20,7 @@ pub struct TicketArgs {
     /// Only the finding whose id starts with this
     #[arg(long, value_name = "ID")]
     finding: Option<String>,
-    /// Leave out source snippets
+    /// Leave out source snippets and config files
     #[arg(long)]
     no_source: bool,
     /// Put core dumps in the bundle. They are not redacted, and can hold model data
@@ -105,6 +105,9 @@ fn summary(ticket: &Ticket, core_dumps: CoreDumps) -> String {
     let mut rows = row("Wrote", &file(ticket::MARKDOWN));
     rows += &row("", &file(ticket::HTML));
     rows += &row("", &file(ticket::BUNDLE));
+    if !ticket.quoted_files.is_empty() {
+        rows += &row("Quoted", &and_list(&ticket.quoted_files));
+    }
     if ticket.redacted.is_empty() {
         rows += &row("Redacted", "nothing: no secret or name was recognised");
     } else {
@@ -122,10 +125,14 @@ fn summary(ticket: &Ticket, core_dumps: CoreDumps) -> String {
         "Before",
         "you post it, read ticket.md and add a reproducer. Nothing was uploaded.",
     );
-    let title = quote(&ticket.title);
-    let body = file(ticket::MARKDOWN);
-    rows + &row(
-        "Next",
-        &format!("gh issue create --title {title} --body-file {body}"),
-    )
+    let mut command = String::from("gh issue create");
+    if let Some(repository) = &ticket.repository {
+        command += &format!(" --repo {repository}");
+    }
+    command += &format!(
+        " --title {} --body-file {}",
+        quote(&ticket.title),
+        file(ticket::MARKDOWN)
+    );
+    rows + &row("Next", &command)
 }

@@ -50,10 +50,8 @@ pub(super) fn bare(line: &str, start: usize) -> Option<Literal> {
     let stop = regex!(r#"\s|\\*["'`]|\\[nr]|</|&quot;|[;&,][A-Za-z_]{2,}=[^=\s]"#).find(rest);
     let word = &rest[..stop.map_or(rest.len(), |stop| stop.start())];
     let mut value = word.trim_end_matches([',', ';']);
-    for (open, close) in [('(', ')'), ('{', '}'), ('[', ']'), ('(', ')')] {
-        if !value.contains(open) {
-            value = value.trim_end_matches([close, ',']);
-        }
+    while let Some(inner) = without_stray_bracket(value) {
+        value = inner.trim_end_matches(',');
     }
     if value.is_empty() {
         return None;
@@ -63,6 +61,16 @@ pub(super) fn bare(line: &str, start: usize) -> Option<Literal> {
         end: start + value.len(),
         quoting: Quoting::Bare,
     })
+}
+
+/// The word without its last character, if that closes a bracket that the word did not open.
+fn without_stray_bracket(word: &str) -> Option<&str> {
+    for [open, close] in [['(', ')'], ['{', '}'], ['[', ']']] {
+        if word.matches(close).count() > word.matches(open).count() && word.ends_with(close) {
+            return word.strip_suffix(close);
+        }
+    }
+    None
 }
 
 pub(super) fn quoted_or_bare(line: &str, start: usize) -> Option<Literal> {

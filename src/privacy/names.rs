@@ -24,6 +24,7 @@ pub(super) struct NameRules {
     harmless_endings: Vec<String>,
     harmless: Vec<String>,
     many_valued: Vec<String>,
+    lookups: Vec<String>,
     setters: Vec<String>,
 }
 
@@ -96,6 +97,12 @@ impl NameRules {
     pub fn takes_many_values(&self, option: &str) -> bool {
         let is_listed = |last: &String| has(&self.many_valued, last);
         self.secrecy(option) == Secrecy::Certain && words_of(option).last().is_some_and(is_listed)
+    }
+
+    pub fn is_lookup(&self, name: &str) -> bool {
+        words_of(name)
+            .last()
+            .is_some_and(|last| has(&self.lookups, last))
     }
 
     pub fn is_setter(&self, word: &str) -> bool {

@@ -17,7 +17,7 @@ const MOST_NAMES: usize = 8192;
 const NAME: &str = r"([\p{L}_][\p{L}\p{M}0-9_.-]*)";
 const HOST: &str = r"([A-Za-z][A-Za-z0-9._-]*[A-Za-z0-9])";
 /// A name with spaces counts only if a slash or a quote shows where it ends.
-const FOLDER: &str = r#"(?:(\p{L}[\p{L}\p{M}.'-]*(?:(?:\\? |%20)\p{L}[\p{L}\p{M}0-9.'-]*)(?:\\? \p{Lu}[\p{L}\p{M}'-]*)?)[/\\"]|([\p{L}_][\p{L}\p{M}0-9_.-]*|[0-9]{5,}[A-Za-z0-9]*))"#;
+const FOLDER: &str = r#"(?:(\p{L}[\p{L}\p{M}.'-]*(?:(?:\\? |%20)\p{L}[\p{L}\p{M}0-9.'-]*)(?:\\? \p{Lu}[\p{L}\p{M}'-]*)?)[/\\"]|((?:\p{L}')?[\p{L}_][\p{L}\p{M}0-9_.-]*|[0-9]{5,}[A-Za-z0-9]*))"#;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum NameKind {

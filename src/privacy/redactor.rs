@@ -143,7 +143,7 @@ impl Survey {
 }
 
 fn is_command(field: &str) -> bool {
-    matches!(field, "command" | "options")
+    matches!(field, "command" | "options" | "repeat" | "without_cutriage")
 }
 
 /// Matches each word in any case, also inside a longer name, and however its parts are joined.

@@ -1,6 +1,6 @@
 //! The table in `profiles/privacy.toml`.
 
-use super::names::{NameRules, Secrecy};
+use super::names::{NameRules, Secrecy, words_of};
 use crate::knowledge::table;
 use regex::Regex;
 use serde::Deserialize;
@@ -19,6 +19,7 @@ pub struct Privacy {
     pub(super) values: ValueRules,
     pub(super) shapes: ShapeRules,
     pub(super) people: PeopleRules,
+    pub config_files: ConfigFileRules,
 }
 
 #[derive(Deserialize)]
@@ -52,7 +53,31 @@ pub(super) struct PeopleRules {
     pub address_words: Vec<String>,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ConfigFileRules {
+    endings: Vec<String>,
+    pub largest_bytes: u64,
+    data_words: Vec<String>,
+    config_words: Vec<String>,
+}
+
 impl Privacy {
+    /// Whether a file that a command gives after `option` holds settings, and not data or keys.
+    pub fn is_config_file(&self, option: &str, file_name: &str) -> bool {
+        let rules = &self.config_files;
+        let Some((stem, ending)) = file_name.rsplit_once('.') else {
+            return false;
+        };
+        let words = words_of(&format!("{option} {stem}"));
+        let has_any = |listed: &[String]| words.iter().any(|word| listed.contains(word));
+        // With a word after it, `--token-file` is no longer taken to be harmless.
+        let holds_keys = self.looks_secret(&format!("{option} {stem} x"));
+        rules.endings.contains(&ending.to_ascii_lowercase())
+            && !holds_keys
+            && (has_any(&rules.config_words) || !has_any(&rules.data_words))
+    }
+
     /// Whether a variable or option of this name may hold a secret.
     pub fn looks_secret(&self, name: &str) -> bool {
         self.names.secrecy(name) != Secrecy::Ordinary

@@ -159,6 +159,8 @@ pub(super) fn joiner_after(name: &SettingName, line: &str) -> Option<FoundJoiner
         ending_at(Joiner::Assignment, found.end())
     } else if let Some(found) = regex!(r"^(?:, *|\()").find(rest) {
         ending_at(Joiner::Neighbour, found.end())
+    } else if rest.starts_with(" is ") {
+        ending_at(Joiner::Space, " is ".len())
     } else if rest.starts_with([' ', '\t']) {
         let is_argument = name.is_option() || PRIVACY.names.is_setter(last_word(name.before));
         let joiner = if is_argument {

@@ -226,7 +226,10 @@ impl LineScan<'_> {
     fn consider(&mut self, value: &Literal, threshold: Threshold, joiner: Joiner) -> bool {
         let text = &self.line[value.content.clone()];
         let is_secret = match value.quoting {
-            Quoting::Quoted => threshold.is_met_by(text) || is_short_password(text, threshold),
+            Quoting::Quoted => {
+                threshold.is_met_by(text)
+                    || (threshold == Threshold::Unusual && self.is_odd_string(value))
+            }
             Quoting::Bare => threshold.is_met_by(text) && !self.is_code_or_prose(value, joiner),
         };
         if !is_secret || literal::is_placeholder(text) {
@@ -234,6 +237,21 @@ impl LineScan<'_> {
         }
         self.found.push(value.content.clone());
         true
+    }
+
+    /// In quotes, `hunter2` and `my-own-phrase` cannot be variables, and few of a model's strings look like them.
+    fn is_odd_string(&self, value: &Literal) -> bool {
+        let text = &self.line[value.content.clone()];
+        let is_one_word = text.chars().all(|c| c.is_ascii_alphanumeric());
+        let is_one_phrase = text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+        let is_long = text.len() >= 12 && !PRIVACY.names.is_lookup(self.name_before(value));
+        (is_one_word && text.len() > 6 && mixes_letters_and_digits(text))
+            || (is_one_phrase && is_long)
+    }
+
+    fn name_before(&self, value: &Literal) -> &str {
+        let before = &self.line[..value.content.start];
+        last_word(before.trim_end_matches([' ', '=', ':', '"', '\'']))
     }
 
     fn is_code_or_prose(&self, value: &Literal, joiner: Joiner) -> bool {
@@ -257,22 +275,11 @@ impl LineScan<'_> {
     /// Whether the value is a variable that holds the secret, as in `login(password=password)`.
     fn is_passed_on(&self, value: &Literal) -> bool {
         let text = &self.line[value.content.clone()];
-        let name = last_word(
-            self.line[..value.content.start].trim_end_matches([' ', '=', ':', '"', '\'']),
-        );
+        let name = self.name_before(value);
         let ends_alike = name
             .to_ascii_lowercase()
             .ends_with(&text.to_ascii_lowercase());
         let is_identifier = text.contains('_') && is_made_of_words(text);
         ends_alike || (is_identifier && PRIVACY.looks_secret(text))
     }
-}
-
-/// In quotes, `hunter2` cannot be a variable, and few of a model's own strings look like it.
-fn is_short_password(text: &str, threshold: Threshold) -> bool {
-    let is_one_word = text.chars().all(|c| c.is_ascii_alphanumeric());
-    threshold == Threshold::Unusual
-        && is_one_word
-        && text.len() > 6
-        && mixes_letters_and_digits(text)
 }

@@ -137,6 +137,7 @@ const CERTAIN_FORMS: &[&str] = &[
     "aws configure set aws_secret_access_key §",
     "AccountName=store;AccountKey=§;EndpointSuffix=core",
     "wandbKey=§",
+    "env: [{name: API_TOKEN, value: §}]",
     "ENV WANDB_API_KEY §",
     "machine api.wandb.ai\n  login user\n  password §",
     "machine x login user password §",
@@ -196,6 +197,14 @@ fn a_generated_value_goes_after_an_ambiguous_name() {
 }
 
 #[test]
+fn a_phrase_in_a_string_goes_after_token() {
+    assert_eq!(
+        redacted("login(token='my-own-phrase')"),
+        "login(token='[redacted]')"
+    );
+}
+
+#[test]
 fn tokens_go_by_their_shape() {
     let body = generated().repeat(2);
     for start in [
@@ -234,6 +243,7 @@ fn ordinary_code_and_settings_stay() {
 pad_token_id=50257, num_key_value_heads=8, eos_token='<|endoftext|>', max_tokens=4096
 float *key_cache = out + key_idx;
 key_states = self.k_proj(x)
+uint64_t key = 0x9E3779B97F4A7C15ULL; model_key = 'bert-base-uncased'
 key = \"layers.0.self_attn.q_proj.weight\"
 token=token, api_key=args.api_key, password=password, hf_token: str | None = None
 api_key = os.environ[\"OPENAI_API_KEY\"]

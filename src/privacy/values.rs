@@ -59,7 +59,11 @@ fn is_hex(text: &str) -> bool {
 
 /// A count, an address, a part of one, or a finding's id.
 fn is_number(value: &str) -> bool {
-    let digits = value.strip_prefix("0x").unwrap_or(value);
+    // C writes a type after the digits, as in 0x9E37ULL.
+    let digits = match value.strip_prefix("0x") {
+        Some(digits) => digits.trim_end_matches(['u', 'U', 'l', 'L']),
+        None => value,
+    };
     let is_decimal = digits.bytes().all(|byte| byte.is_ascii_digit());
     (is_hex(digits) && digits.len() <= LONGEST_HEX)
         || (is_decimal && digits.len() <= LONGEST_DECIMAL)

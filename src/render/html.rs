@@ -25,6 +25,13 @@ struct HtmlPage<'a> {
     commands: Option<Commands>,
     settings: &'a [Setting],
     environment: Vec<Row>,
+    quotations: &'a [Quotation],
+}
+
+/// Text that a ticket shows beside the report, such as a traceback.
+pub struct Quotation {
+    pub title: String,
+    pub text: String,
 }
 
 struct Card<'a> {
@@ -53,6 +60,10 @@ struct JobRow<'a> {
 }
 
 pub fn render(report: &Report) -> Result<String> {
+    render_with_quotations(report, &[])
+}
+
+pub fn render_with_quotations(report: &Report, quotations: &[Quotation]) -> Result<String> {
     let mut profiles = Vec::new();
     extend_unique(
         &mut profiles,
@@ -77,6 +88,7 @@ pub fn render(report: &Report) -> Result<String> {
         commands: facts::commands(report),
         settings: facts::run_of(report).map_or(&[], |run| &run.settings),
         environment: facts::environment_rows(report),
+        quotations,
     };
     Ok(page.render()? + "\n")
 }

@@ -11,4 +11,5 @@ pub mod terminal;
 mod view;
 
 pub use format::{Format, cleaned, render};
+pub use html::{Quotation, render_with_quotations};
 pub use view::View;

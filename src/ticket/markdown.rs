@@ -1,150 +1,279 @@
 //! `ticket.md`: the answers to what maintainers ask, within GitHub's limit for an issue.
 
-use crate::model::{Finding, Frame, Report};
+use super::attachments::Attachments;
+use super::packages::TemplateHeadings;
+use super::stacks;
+use crate::model::{Finding, Report};
 use crate::render::facts;
-use crate::render::markdown::{self, fenced, folded, table};
+use crate::render::markdown::{self, fenced, folded, prose, table};
 use crate::text;
 
 /// GitHub takes 65,536 characters. The rest is for the user's own words.
 const ROOM: usize = 60_000;
+/// The findings get what these three leave.
+const ROOM_FOR_OUTPUT: usize = 14_000;
+const ROOM_FOR_CONFIGS: usize = 17_000;
+const ROOM_FOR_THE_RUN: usize = 14_000;
 
-/// A stack with each long run of framework frames cut to its ends.
-fn trimmed_stack(runs: Vec<facts::FrameRun>) -> Vec<String> {
-    let lines = runs.into_iter().flat_map(|run| match run.frames {
-        [first, between @ .., last] if run.is_framework && between.len() > 1 => vec![
-            first.to_string(),
-            format!("... {} ...", text::count(between.len(), "framework frame")),
-            last.to_string(),
-        ],
-        _ => run.frames.iter().map(Frame::to_string).collect(),
-    });
-    lines
-        .take(30)
-        .map(|line| format!("  {}\n", text::clip(&line, 300)))
-        .collect()
-}
-
-fn stacks(finding: &Finding) -> String {
-    let record = &finding.record;
-    let kernel = record
-        .kernel
-        .iter()
-        .map(|kernel| format!("  {kernel}\n"))
-        .collect();
-    let parts = [
-        ("kernel", kernel),
-        (
-            "device stack",
-            trimmed_stack(facts::device_stack_runs(&record.device_stack)),
-        ),
-        (
-            "host stack",
-            trimmed_stack(facts::host_stack_runs(&record.host_stack)),
-        ),
-    ];
-    let body: String = parts
-        .iter()
-        .filter(|(_, lines)| !Vec::is_empty(lines))
-        .map(|(title, lines)| format!("{title}:\n{}", lines.concat()))
-        .collect();
-    if body.is_empty() {
-        body
-    } else {
-        folded("Full name and stacks", &fenced("text", &body))
-    }
-}
-
-/// Adds as many of `parts` as fit in `room`, and says how many did not.
-fn as_many_as_fit(parts: impl ExactSizeIterator<Item = String>, room: usize, noun: &str) -> String {
-    let (all, mut out) = (parts.len(), String::new());
-    for (done, part) in parts.enumerate() {
-        if out.len() + part.len() > room {
-            return out
-                + &format!(
-                    "{} did not fit here; see ticket.html.\n\n",
-                    text::count(all - done, noun)
-                );
-        }
-        out += &part;
-    }
-    out
-}
+/// Later findings are folded.
+const OPEN_FINDINGS: usize = 3;
+const MOST_ROWS: usize = 24;
 
 pub fn title(report: &Report) -> String {
     text::clip(&facts::title(report), 200).into_owned()
 }
 
-pub fn render(report: &Report) -> String {
-    let head = format!(
-        "**Title**\n\n{}## What happened\n\n",
-        fenced("text", &title(report))
-    );
-    let mut sections = vec![format!(
-        "## What was checked, and what was not\n\n{}",
-        markdown::summary(report, 24)
-    )];
-    if !report.ranks.is_empty() {
-        sections.push(table(
-            ["Ranks", "State", "Exit code", "Why not checked"],
-            facts::rank_groups(report)
-                .iter()
-                .take(24)
-                .map(facts::RankGroup::cells),
-        ));
+pub struct Issue<'a> {
+    pub report: &'a Report,
+    pub attachments: &'a Attachments,
+    /// The bug template of the project that it is for, if that has one.
+    pub template: Option<&'a TemplateHeadings>,
+}
+
+impl Issue<'_> {
+    pub fn render(&self) -> String {
+        let opening = self.opening();
+        let mut rest = self.output();
+        rest += &as_many_as_fit(self.run_sections(), ROOM_FOR_THE_RUN, "section");
+        rest += &as_many_as_fit(self.configs(), ROOM_FOR_CONFIGS, "config file");
+        rest += &self.reproducer();
+        rest += &self.environment();
+        let room = ROOM.saturating_sub(opening.len() + rest.len());
+        opening + &self.findings(room) + &rest
     }
-    if report.jobs.is_some() {
-        sections.push(folded("Jobs", &markdown::jobs(report, 40)));
+
+    fn opening(&self) -> String {
+        match self.template {
+            // A template's form has a field of its own for the title.
+            Some(template) => format!("### {}\n\n", template.description),
+            None => format!(
+                "**Title**\n\n{}## What happened\n\n",
+                fenced("text", &title(self.report))
+            ),
+        }
     }
-    sections.push(
-        "## To reproduce\n\n".to_owned()
-            + &match facts::commands(report) {
-                Some(facts::Commands {
-                    with_cutriage: ours,
-                    without_cutriage: raw,
-                }) => {
-                    fenced("sh", &ours)
-                        + &raw
-                            .map(|raw| format!("Without cutriage:\n\n{}", fenced("sh", &raw)))
-                            .unwrap_or_default()
-                }
-                None => "The log does not give the command.\n\n".into(),
-            },
-    );
-    if let Some(run) = facts::run_of(report).filter(|run| !run.settings.is_empty()) {
-        let rows = run.settings.iter().take(60).map(|setting| {
-            format!(
+
+    /// In a template, ours stand below its own headings.
+    fn heading(&self, words: &str) -> String {
+        let level = if self.template.is_some() {
+            "####"
+        } else {
+            "##"
+        };
+        format!("{level} {words}\n\n")
+    }
+
+    fn findings(&self, room: usize) -> String {
+        if self.report.findings.is_empty() {
+            return format!("{}.\n\n", facts::headline(self.report).sentence);
+        }
+        let mut parts = Vec::new();
+        let mut length = 0;
+        for (at, finding) in self.report.findings.iter().enumerate() {
+            // A report can have thousands, and those past the room are only counted.
+            let mut part = if length > room {
+                String::new()
+            } else {
+                self.finding(finding)
+            };
+            if at >= OPEN_FINDINGS {
+                part = folded(&format!("Finding {}", at + 1), &part);
+            }
+            length += part.len();
+            parts.push(part);
+        }
+        as_many_as_fit(parts, room, "finding")
+    }
+
+    fn finding(&self, finding: &Finding) -> String {
+        let mut out = markdown::finding(self.report, finding);
+        if self.template.is_some() {
+            // That makes its heading one level deeper.
+            out.insert(0, '#');
+        }
+        let host_stack = stacks::split_host_stack(finding);
+        if !host_stack.up_to_model.is_empty() {
+            out += "The host's stack, innermost call first:\n\n";
+            out += &fenced("text", &stacks::in_full(host_stack.up_to_model));
+        }
+        let mut details = String::new();
+        if let Some(kernel) = &finding.record.kernel {
+            details += &format!("kernel:\n  {kernel}\n");
+        }
+        if !finding.record.device_stack.is_empty() {
+            details += &format!(
+                "device stack:\n{}",
+                stacks::device(&finding.record.device_stack)
+            );
+        }
+        if !host_stack.rest.is_empty() {
+            details += &format!(
+                "rest of the host stack:\n{}",
+                stacks::in_short(host_stack.rest)
+            );
+        }
+        if !details.is_empty() {
+            out += &folded("Full name and stacks", &fenced("text", &details));
+        }
+        out
+    }
+
+    fn output(&self) -> String {
+        let excerpt = &self.attachments.excerpt;
+        let mut out = String::new();
+        if !excerpt.output.is_empty() {
+            out += &self.heading(excerpt.title_of_output());
+            out += &fenced(
+                "text",
+                &without_middle(&excerpt.output, ROOM_FOR_OUTPUT / 4),
+            );
+        }
+        if !excerpt.traceback.is_empty() {
+            out += &self.heading("The traceback");
+            out += &fenced(
+                "pytb",
+                &without_middle(&excerpt.traceback, ROOM_FOR_OUTPUT / 4 * 3),
+            );
+        }
+        out
+    }
+
+    fn run_sections(&self) -> Vec<String> {
+        let report = self.report;
+        let checked = self.heading("What was checked, and what was not")
+            + &markdown::summary(report, MOST_ROWS);
+        let mut sections = vec![checked];
+        if !report.ranks.is_empty() {
+            let groups = facts::rank_groups(report);
+            let rows = groups.iter().take(MOST_ROWS).map(|group| group.cells());
+            sections.push(table(
+                ["Ranks", "State", "Exit code", "Why not checked"],
+                rows,
+            ));
+        }
+        if report.jobs.is_some() {
+            sections.push(folded("Jobs", &markdown::jobs(report, 40)));
+        }
+        sections.push(self.heading("To reproduce") + &self.commands());
+        sections
+    }
+
+    /// The variables that we set stand once: in the command without cutriage, if there is one.
+    fn commands(&self) -> String {
+        let Some(commands) = facts::commands(self.report) else {
+            return "The log does not give the command.\n\n".into();
+        };
+        let mut out = fenced("sh", &commands.with_cutriage);
+        if let Some(command) = commands.without_cutriage {
+            return out + "The same without cutriage:\n\n" + &fenced("sh", &command);
+        }
+        let mut variables = String::new();
+        for setting in facts::run_of(self.report).map_or(&[][..], |run| &run.settings) {
+            variables += &format!(
                 "{}={}  # {}\n",
                 setting.name,
                 text::quote(&setting.value),
                 setting.why
-            )
-        });
-        sections.push(folded(
-            "Settings that cutriage changed",
-            &fenced("text", &rows.collect::<String>()),
-        ));
-    }
-    sections.push(format!(
-        "## Environment\n\n{}",
-        fenced("text", &facts::columns(&facts::environment_rows(report)))
-    ));
-    let tail = as_many_as_fit(sections.into_iter(), ROOM / 2, "section")
-        + "## Minimal reproducer\n\n```python\n# The smallest program that still fails goes here.\n```\n";
-    let finding = |(at, finding): (usize, &Finding)| {
-        let whole = markdown::finding(report, finding) + &stacks(finding);
-        if at < 3 {
-            whole
-        } else {
-            folded(&format!("Finding {}", at + 1), &whole)
+            );
         }
-    };
-    let findings = match report.findings.as_slice() {
-        [] => format!("{}.\n\n", facts::headline(report).sentence),
-        findings => as_many_as_fit(
-            findings.iter().enumerate().map(finding),
-            ROOM - head.len() - tail.len(),
-            "finding",
-        ),
-    };
-    head + &findings + &tail
+        if !variables.is_empty() {
+            out += &folded(
+                "Settings that cutriage changed",
+                &fenced("text", &variables),
+            );
+        }
+        out
+    }
+
+    fn configs(&self) -> Vec<String> {
+        let mut parts = Vec::new();
+        for config in &self.attachments.configs {
+            parts.push(format!(
+                "{}:\n\n{}",
+                prose(&config.title()),
+                fenced("text", &config.text)
+            ));
+        }
+        parts
+    }
+
+    fn reproducer(&self) -> String {
+        self.heading("Minimal reproducer")
+            + &fenced(
+                "python",
+                "# The smallest program that still fails goes here.",
+            )
+    }
+
+    fn environment(&self) -> String {
+        let heading = match self.template {
+            Some(template) => format!("### {}\n\n", template.versions),
+            None => self.heading("Environment"),
+        };
+        heading
+            + &fenced(
+                "text",
+                &facts::columns(&facts::environment_rows(self.report)),
+            )
+    }
+}
+
+/// As many of `parts` as fit in `room`, and how many did not.
+fn as_many_as_fit(parts: Vec<String>, room: usize, noun: &str) -> String {
+    let mut out = String::new();
+    for (done, part) in parts.iter().enumerate() {
+        if out.len() + part.len() > room {
+            let missing = text::count(parts.len() - done, noun);
+            return out + &format!("{missing} did not fit here; see ticket.html.\n\n");
+        }
+        out += part;
+    }
+    out
+}
+
+/// The lines, with as many left out as it takes. The end gets most of the room, since the error is there.
+fn without_middle(lines: &[String], room: usize) -> String {
+    let lines: Vec<String> = lines
+        .iter()
+        .map(|line| format!("{}\n", text::clip(line, 400)))
+        .collect();
+    let first = how_many_fit(lines.iter(), room / 4);
+    let room_left = room - lines[..first].concat().len();
+    let last = how_many_fit(lines[first..].iter().rev(), room_left);
+    let left_out = lines.len() - first - last;
+    if left_out == 0 {
+        return lines.concat();
+    }
+    let note = format!(
+        "... {} left out; see ticket.html ...\n",
+        text::count(left_out, "line")
+    );
+    lines[..first].concat() + &note + &lines[lines.len() - last..].concat()
+}
+
+fn how_many_fit<'a>(lines: impl Iterator<Item = &'a String>, room: usize) -> usize {
+    let mut length = 0;
+    let mut count = 0;
+    for line in lines {
+        length += line.len();
+        if length > room {
+            break;
+        }
+        count += 1;
+    }
+    count
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_traceback_keeps_its_start_and_its_error() {
+        let lines: Vec<String> = (1..=9).map(|number| number.to_string()).collect();
+        assert_eq!(
+            without_middle(&lines, 8),
+            "1\n... 5 lines left out; see ticket.html ...\n7\n8\n9\n"
+        );
+    }
 }

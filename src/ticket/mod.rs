@@ -1,8 +1,13 @@
 //! A bug ticket: Markdown, HTML and a bundle of the evidence, all safe to post in public.
 
+mod attachments;
 mod bundle;
+mod configs;
 mod evidence;
+mod excerpt;
 mod markdown;
+mod packages;
+mod stacks;
 mod survey;
 mod trim;
 mod write;

@@ -1,12 +1,14 @@
 //! From the inputs to a ticket's three files.
 
+use super::attachments::{self, Attachments};
 use super::bundle::{Bundle, CoreDumps, Omissions};
-use super::{evidence, markdown, survey};
+use super::evidence::{self, TicketFile};
+use super::markdown::{self, Issue};
+use super::{configs, packages, survey};
 use crate::analysis::{Inputs, ReadOptions};
 use crate::model::Report;
 use crate::privacy::{Redactor, Secrets};
-use crate::render::{self, Format, View};
-use crate::rundir;
+use crate::{render, rundir};
 use anyhow::{Result, bail};
 use std::path::{Path, PathBuf};
 
@@ -34,6 +36,10 @@ pub struct TicketRequest {
 pub struct Ticket {
     pub folder: PathBuf,
     pub title: String,
+    /// Where on GitHub it belongs, if the kernel is a known library's.
+    pub repository: Option<String>,
+    /// The config files that it quotes.
+    pub quoted_files: Vec<String>,
     /// What was taken out, in words.
     pub redacted: Vec<String>,
     pub omissions: Omissions,
@@ -54,10 +60,16 @@ pub fn write(request: &TicketRequest, options: &ReadOptions) -> Result<Ticket> {
     }
 
     let files = evidence::files_of(&inputs);
+    let mut attachments = gather_attachments(&report, &files, request);
+    packages::drop_unused_settings(&mut report, &attachments.excerpt.traceback.join("\n"));
+    let package = packages::at_fault(&report);
+
     let mut survey = survey::of(&report, &files)?;
+    survey.read(&attachments.text());
     survey.words = request.private_words.clone();
     let mut redactor = survey.into_redactor(Secrets::of_this_process::<&str>(&[], &[]))?;
     let report = redacted(&report, &mut redactor)?;
+    attachments.redact(&mut redactor);
 
     let folder = make_folder(request.out.as_deref())?;
     let bundle = Bundle {
@@ -66,16 +78,46 @@ pub fn write(request: &TicketRequest, options: &ReadOptions) -> Result<Ticket> {
         core_dumps: request.core_dumps,
     };
     let omissions = bundle.write(&folder.join(BUNDLE), &mut redactor)?;
-    let page = render::render(&report, Format::Html, View::default())?;
-    rundir::write(&folder.join(HTML), page)?;
     let report = render::cleaned(&report)?;
-    rundir::write(&folder.join(MARKDOWN), markdown::render(&report))?;
+    let page = render::render_with_quotations(&report, &attachments.quotations())?;
+    rundir::write(&folder.join(HTML), page)?;
+    let issue = Issue {
+        report: &report,
+        attachments: &attachments,
+        template: package.and_then(|package| package.headings.as_ref()),
+    };
+    rundir::write(&folder.join(MARKDOWN), issue.render())?;
     Ok(Ticket {
         folder,
         title: markdown::title(&report),
+        repository: package.map(|package| package.repository.clone()),
+        quoted_files: attachments
+            .configs
+            .into_iter()
+            .map(|config| config.name)
+            .collect(),
         redacted: redactor.summary(),
         omissions,
     })
+}
+
+fn gather_attachments(
+    report: &Report,
+    files: &[TicketFile],
+    request: &TicketRequest,
+) -> Attachments {
+    let run = render::facts::run_of(report);
+    let mut attachments = Attachments {
+        excerpt: attachments::excerpt_for(report, run, files),
+        ..Attachments::default()
+    };
+    if let Some(run) = run
+        && request.source_code == SourceCode::Quoted
+        && attachments::is_among(run, files, &request.paths)
+    {
+        attachments.configs = configs::named_by(run);
+    }
+    attachments
 }
 
 fn keep_only_finding(report: &mut Report, id: &str) -> Result<()> {

@@ -1,6 +1,7 @@
 //! `cutriage ticket`.
 
 mod redaction;
+mod trainer;
 
 use crate::support::*;
 use proptest::prelude::*;

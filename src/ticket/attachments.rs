@@ -1,0 +1,126 @@
+//! What a ticket quotes beside the report: the failing rank's output, and the job's config files.
+
+use super::configs::ConfigFile;
+use super::evidence::{Packing, TicketFile};
+use super::excerpt::{self, Excerpt};
+use crate::model::{Report, Run};
+use crate::privacy::Redactor;
+use crate::render::Quotation;
+use crate::rundir;
+use std::path::{Path, PathBuf};
+
+#[derive(Default)]
+pub struct Attachments {
+    pub excerpt: Excerpt,
+    pub configs: Vec<ConfigFile>,
+}
+
+impl Attachments {
+    /// All of their text, for a search.
+    pub fn text(&self) -> String {
+        let texts: Vec<String> = self
+            .quotations()
+            .into_iter()
+            .map(|quotation| quotation.text)
+            .collect();
+        texts.join("\n")
+    }
+
+    pub fn quotations(&self) -> Vec<Quotation> {
+        let mut quotations = vec![
+            Quotation {
+                title: self.excerpt.title_of_output().into(),
+                text: self.excerpt.output.join("\n"),
+            },
+            Quotation {
+                title: "The traceback".into(),
+                text: self.excerpt.traceback.join("\n"),
+            },
+        ];
+        quotations.retain(|quotation| !quotation.text.is_empty());
+        for config in &self.configs {
+            quotations.push(Quotation {
+                title: config.title(),
+                text: config.text.clone(),
+            });
+        }
+        quotations
+    }
+
+    pub fn redact(&mut self, redactor: &mut Redactor) {
+        for lines in [&mut self.excerpt.output, &mut self.excerpt.traceback] {
+            let redacted = redactor.text(&lines.join("\n"));
+            *lines = redacted.lines().map(String::from).collect();
+        }
+        for config in &mut self.configs {
+            config.name = redactor.text(&config.name);
+            config.text = redactor.text(&config.text);
+        }
+    }
+}
+
+/// From the output of the process that had the first finding. `run` is the run that showed it.
+pub fn excerpt_for(report: &Report, run: Option<&Run>, files: &[TicketFile]) -> Excerpt {
+    let mut fallback = None;
+    for file in outputs(report, run, files) {
+        // The bundle names a file that cannot be read.
+        let Ok(output) = file.open() else { continue };
+        let excerpt = excerpt::of(output);
+        if excerpt.shows_gpu_error {
+            return excerpt;
+        }
+        let is_better =
+            |earlier: &Excerpt| earlier.traceback.is_empty() && !excerpt.traceback.is_empty();
+        if fallback.as_ref().is_none_or(is_better) {
+            fallback = Some(excerpt);
+        }
+    }
+    fallback.unwrap_or_default()
+}
+
+/// The outputs that can be that process's, such as those of each start of its rank.
+fn outputs<'a>(report: &Report, run: Option<&Run>, files: &'a [TicketFile]) -> Vec<&'a TicketFile> {
+    let rank = report
+        .findings
+        .first()
+        .and_then(|finding| finding.ranks.first().copied());
+    let mut outputs: Vec<&TicketFile> = files
+        .iter()
+        .filter(|file| is_output_of(file, rank))
+        .collect();
+    // A batch or a hunt has many runs. One job's nodes may each have a folder of their own.
+    let has_many_runs = report.jobs.is_some() || report.hunt.is_some();
+    if has_many_runs {
+        outputs.retain(|file| run.is_some_and(|run| is_inside(&file.path, run.folder.as_ref())));
+    }
+    outputs
+}
+
+fn is_output_of(file: &TicketFile, rank: Option<u32>) -> bool {
+    if file.packing == Packing::LooseText {
+        return file.name.extension() == Some("log".as_ref());
+    }
+    // The launcher's output has no status beside it.
+    let status = file.path.with_file_name(rundir::STATUS);
+    if !file.path.ends_with(rundir::OUTPUT[0]) || !status.exists() {
+        return false;
+    }
+    // A whole process tree has no rank of its own.
+    let status: serde_json::Value = rundir::read_json(&status).unwrap_or_default();
+    match (status["rank"].as_u64(), rank) {
+        (Some(own), Some(wanted)) => own == u64::from(wanted),
+        _ => true,
+    }
+}
+
+fn is_inside(path: &Path, folder: &Path) -> bool {
+    let real = |path: &Path| -> Option<PathBuf> { path.canonicalize().ok() };
+    matches!((real(path), real(folder)), (Some(path), Some(folder)) if path.starts_with(&folder))
+}
+
+/// Whether the run's own folder is among the inputs. A report or bundle from elsewhere must not make us read local files.
+pub fn is_among(run: &Run, files: &[TicketFile], paths: &[PathBuf]) -> bool {
+    let folder = Path::new(&run.folder);
+    let has_files = files.iter().any(|file| is_inside(&file.path, folder));
+    has_files && paths.iter().any(|path| is_inside(folder, path))
+}

@@ -1,0 +1,109 @@
+//! The table in `profiles/tickets.toml`: which frameworks a job uses, and where their bugs go.
+
+use crate::knowledge::table;
+use crate::model::{Report, Run, Setting};
+use serde::Deserialize;
+
+table!(TABLE: PackageTable = "tickets.toml");
+
+const MOST_FINDINGS_SEARCHED: usize = 8;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PackageTable {
+    package: Vec<TicketPackage>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TicketPackage {
+    name: String,
+    pub repository: String,
+    #[serde(default)]
+    variables: Vec<String>,
+    #[serde(default)]
+    signs: Vec<String>,
+    #[serde(default)]
+    kernels: Vec<String>,
+    pub headings: Option<TemplateHeadings>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TemplateHeadings {
+    pub description: String,
+    pub versions: String,
+}
+
+/// The package whose kernel the first finding is in.
+pub fn at_fault(report: &Report) -> Option<&'static TicketPackage> {
+    let kernel = report.findings.first()?.record.kernel.as_ref()?;
+    let owns_it =
+        |package: &&TicketPackage| package.kernels.iter().any(|part| kernel.contains(part));
+    TABLE.package.iter().find(owns_it)
+}
+
+impl TicketPackage {
+    fn shows_in(&self, lower_case_text: &str) -> bool {
+        if self.signs.is_empty() {
+            return lower_case_text.contains(&self.name);
+        }
+        self.signs.iter().any(|sign| lower_case_text.contains(sign))
+    }
+
+    fn is_installed(&self, report: &Report) -> bool {
+        let python = report
+            .environment
+            .as_ref()
+            .and_then(|environment| environment.python.as_ref());
+        // Some packages have their CUDA version in their name, as cupy-cuda12x does.
+        let is_this = |name: &String| name.split('-').next() == Some(&self.name);
+        python.is_some_and(|python| python.packages.keys().any(is_this))
+    }
+
+    fn owns(&self, setting: &Setting) -> bool {
+        self.variables
+            .iter()
+            .any(|start| setting.name.starts_with(start))
+    }
+}
+
+/// Takes out of each run the settings for frameworks that it does not use.
+pub fn drop_unused_settings(report: &mut Report, output: &str) {
+    let mut run = report.run.take();
+    let mut jobs = report.jobs.take();
+    if let Some(run) = &mut run {
+        run.settings = settings_in_use(report, run, output);
+    }
+    for job in jobs.iter_mut().flatten() {
+        if let Some(run) = &mut job.run {
+            run.settings = settings_in_use(report, run, output);
+        }
+    }
+    report.run = run;
+    report.jobs = jobs;
+}
+
+fn settings_in_use(report: &Report, run: &Run, output: &str) -> Vec<Setting> {
+    let mut evidence = run.command.join(" ") + output;
+    for finding in report.findings.iter().take(MOST_FINDINGS_SEARCHED) {
+        evidence += finding.record.kernel.as_deref().unwrap_or_default();
+        for frame in &finding.record.host_stack {
+            evidence += &format!(" {frame} {}", frame.module.as_deref().unwrap_or_default());
+        }
+    }
+    let evidence = evidence.to_lowercase();
+    let any_shows = TABLE
+        .package
+        .iter()
+        .any(|package| package.shows_in(&evidence));
+    let mut settings = run.settings.clone();
+    for package in &TABLE.package {
+        // Where the evidence shows no framework at all, whatever is installed may be in use.
+        let is_used = package.shows_in(&evidence) || (!any_shows && package.is_installed(report));
+        if !is_used {
+            settings.retain(|setting| !package.owns(setting));
+        }
+    }
+    settings
+}
