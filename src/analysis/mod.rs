@@ -17,6 +17,8 @@ mod read;
 mod run;
 mod saved_report;
 mod shards;
+#[cfg(test)]
+mod tests;
 mod upgrade;
 
 pub use hunt::guilty_kernel;

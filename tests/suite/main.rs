@@ -18,3 +18,4 @@ mod support;
 mod survival;
 mod ticket;
 mod trainer;
+mod verdict;

@@ -1,0 +1,62 @@
+//! What a suppression covers, in evidence and in saved reports.
+
+use super::scene::*;
+use serde_json::json;
+
+/// A log with one bug on lines 3 and 9, and its saved report.
+fn scene() -> Scene {
+    let scene = Scene::new();
+    scene.write(
+        "log",
+        sanitizer_log(&(overrun("scatter(int)", 3) + &overrun("scatter(int)", 9))),
+    );
+    scene.save("log", "saved.json");
+    scene
+}
+
+fn lines_left(scene: &Scene, input: &str) -> Vec<u32> {
+    let findings = scene.report(input).findings;
+    findings
+        .iter()
+        .map(|finding| finding.location().unwrap().line)
+        .collect()
+}
+
+#[test]
+fn a_rule_with_an_id_and_a_line_covers_only_that_line() {
+    for (covered, left) in [(3, 9), (9, 3)] {
+        let mut scene = scene();
+        scene.suppress(json!({ "id": scene.report("log").findings[0].id, "file": format!("kernels.cu:{covered}") }));
+        for input in ["log", "saved.json"] {
+            assert_eq!(lines_left(&scene, input), [left], "{input}");
+        }
+    }
+}
+
+#[test]
+fn rules_apply_to_a_saved_report() {
+    let mut scene = scene();
+    scene.suppress(json!({ "kernel": "scatter" }));
+    assert_eq!(scene.check("saved.json"), 0);
+}
+
+#[test]
+fn rules_apply_to_a_bundle() {
+    let mut scene = Scene::new();
+    let bundle = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/fixtures/format-1/bundle.tar.gz"
+    );
+    scene.write("bundle.tar.gz", std::fs::read(bundle).unwrap());
+    scene.suppress(json!({ "kernel": "scatter_rows" }));
+    assert_eq!(scene.report("bundle.tar.gz").suppressed.len(), 1);
+}
+
+#[test]
+fn the_rules_given_replace_a_saved_reports_own() {
+    let mut scene = scene();
+    scene.suppress(json!({ "kernel": "scatter" }));
+    scene.save("log", "suppressed.json");
+    scene.suppress(json!({ "kernel": "gather" }));
+    assert_eq!(scene.check("suppressed.json"), 99);
+}

@@ -1,0 +1,208 @@
+//! A folder of made-up logs, runs and batches to report on.
+
+use crate::analysis::{self, ReadOptions, saved_report};
+use crate::judge::judge;
+use crate::model::{Report, Suppression};
+use serde_json::{Value, json};
+use std::path::{Path, PathBuf};
+
+pub const RACE: &str = "\
+========= Error: Race reported between Write access at tile_sum(float *)+0x10 in tiles.cu:12
+=========     and Read access at tile_sum(float *)+0x20 in tiles.cu:17 [8 hazards]
+=========
+";
+
+/// What a program prints when some kernel failed, and it cannot say which.
+pub const CRASH: &str = "RuntimeError: CUDA error: an illegal memory access was encountered\n";
+
+/// The sanitizer's record of an overrun.
+pub fn overrun(kernel: &str, line: u32) -> String {
+    format!(
+        "========= Invalid __global__ write of size 4 bytes
+=========     at {kernel}+0x10 in kernels.cu:{line}
+=========     by thread (0,0,0) in block (0,0,0)
+=========     Address 0x7f0000000400 is out of bounds
+=========
+"
+    )
+}
+
+/// `CRASH`, with a traceback that ends in `function`.
+pub fn crash_in(function: &str) -> String {
+    format!(
+        "Traceback (most recent call last):\n  File \"train.py\", line 9, in {function}\n    step()\n{CRASH}"
+    )
+}
+
+/// A whole sanitizer log with these records.
+pub fn sanitizer_log(records: &str) -> String {
+    let errors = records.matches("=========\n").count();
+    format!("========= COMPUTE-SANITIZER\n{records}========= ERROR SUMMARY: {errors} errors\n")
+}
+
+/// What one rank left.
+#[derive(Clone, Debug, Default)]
+pub struct MadeRank {
+    pub records: String,
+    pub output: String,
+    pub exit_code: i32,
+    pub lacks_summary: bool,
+}
+
+impl MadeRank {
+    pub fn clean() -> MadeRank {
+        MadeRank::default()
+    }
+
+    pub fn with(records: &str) -> MadeRank {
+        MadeRank {
+            records: records.into(),
+            ..MadeRank::default()
+        }
+    }
+
+    pub fn printing(self, output: &str) -> MadeRank {
+        MadeRank {
+            output: output.into(),
+            ..self
+        }
+    }
+
+    /// As a shell gives it: 128+N for signal N.
+    pub fn exiting(self, exit_code: i32) -> MadeRank {
+        MadeRank { exit_code, ..self }
+    }
+}
+
+pub struct Scene {
+    folder: tempfile::TempDir,
+    pub options: ReadOptions,
+    /// The rules that runs and batches are made with.
+    pub own_rules: Vec<Suppression>,
+}
+
+/// A rule with these fields, given as JSON.
+pub fn rule(mut fields: Value) -> Suppression {
+    fields["reason"] = "it is harmless".into();
+    serde_json::from_value(fields).unwrap()
+}
+
+impl Scene {
+    pub fn new() -> Scene {
+        Scene {
+            folder: tempfile::tempdir().unwrap(),
+            options: ReadOptions::default(),
+            own_rules: Vec::new(),
+        }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        let path = self.path(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, content).unwrap();
+    }
+
+    fn write_manifest(&self, folder: &str, kind: &str) {
+        let manifest = json!({ "format": 1, "kind": kind, "cutriage": "0", "created": "2030-01-01T00:00:00Z" });
+        self.write(&format!("{folder}/manifest.json"), manifest.to_string());
+    }
+
+    /// A run folder with all of a job's ranks.
+    pub fn run(&self, name: &str, ranks: &[MadeRank]) {
+        self.node(name, 0, ranks, ranks.len());
+    }
+
+    /// The run folder of one node, which has the ranks from `first` on.
+    pub fn node(&self, name: &str, first: usize, ranks: &[MadeRank], world_size: usize) {
+        self.write_manifest(name, "run");
+        let part = crate::text::digest([name]);
+        let plan = json!({
+            "command": ["torchrun", "train.py"], "profile": "memcheck", "launchers": ["torchrun"],
+            "started": "2030-01-01T00:00:00Z", "suppressions": self.own_rules,
+            "supervisor": { "pid": 1, "started": 1, "machine": "elsewhere" },
+        });
+        self.write(&format!("{name}/parts/{part}/plan.json"), plan.to_string());
+        let exit_code = match ranks {
+            [only] => only.exit_code,
+            _ => i32::from(ranks.iter().any(|rank| rank.exit_code != 0)),
+        };
+        self.write(
+            &format!("{name}/parts/{part}/outcome.json"),
+            json!({ "exit_code": exit_code }).to_string(),
+        );
+        for (number, rank) in (first..).zip(ranks) {
+            let folder = format!("{name}/ranks/{number}");
+            let signal = if rank.exit_code > 128 {
+                Some(rank.exit_code - 128)
+            } else {
+                None
+            };
+            let status = json!({
+                "rank": number, "world_size": world_size, "part": part, "injected": true, "gpu_visible": true,
+                "finished": true, "exit_code": rank.exit_code, "signal": signal,
+            });
+            self.write(&format!("{folder}/status.json"), status.to_string());
+            let log = if rank.lacks_summary {
+                format!("========= COMPUTE-SANITIZER\n{}", rank.records)
+            } else {
+                sanitizer_log(&rank.records)
+            };
+            self.write(&format!("{folder}/sanitizer.log"), log);
+            self.write(&format!("{folder}/output.log"), &rank.output);
+        }
+    }
+
+    /// A batch's folder, with one rank for each job.
+    pub fn batch(&self, name: &str, jobs: &[(&str, MadeRank)]) {
+        self.shard(name, jobs, Value::Null);
+    }
+
+    pub fn shard(&self, name: &str, jobs: &[(&str, MadeRank)], shard: Value) {
+        self.write_manifest(name, "batch");
+        let mut entries = Vec::new();
+        for (job, rank) in jobs {
+            entries.push(json!({ "name": job, "profile": "memcheck", "folder": job }));
+            self.run(&format!("{name}/jobs/{job}"), std::slice::from_ref(rank));
+            self.write(&format!("{name}/jobs/{job}/result.json"), "{}");
+        }
+        let roster = json!({ "file": "nightly.toml", "shard": shard, "jobs": entries, "suppressions": self.own_rules });
+        self.write(&format!("{name}/batch.json"), roster.to_string());
+    }
+
+    /// The report on these inputs, which are separated by spaces.
+    pub fn report(&self, names: &str) -> Report {
+        let paths: Vec<PathBuf> = names
+            .split_whitespace()
+            .map(|name| self.path(name))
+            .collect();
+        analysis::read(&paths, &self.options).unwrap()
+    }
+
+    /// The exit code of `report --check`.
+    pub fn check(&self, names: &str) -> i32 {
+        judge(&self.report(names), None).check_code
+    }
+
+    pub fn save(&self, names: &str, to: &str) {
+        self.write(to, serde_json::to_string(&self.report(names)).unwrap());
+    }
+
+    /// From now on, what these inputs show is known.
+    pub fn know(&mut self, names: &str) {
+        self.options.baseline = None;
+        self.save(names, "baseline.json");
+        self.use_baseline(&self.path("baseline.json"));
+    }
+
+    pub fn use_baseline(&mut self, path: &Path) {
+        self.options.baseline = Some(saved_report::read_baseline(path).unwrap());
+    }
+
+    pub fn suppress(&mut self, fields: Value) {
+        self.options.suppressions = Some(vec![rule(fields)]);
+    }
+}

@@ -1,0 +1,95 @@
+//! The verdict through the command itself. `src/analysis/tests` has the many cases that need no process.
+
+use crate::support::*;
+
+const CLEAN_LOG: &str = "========= COMPUTE-SANITIZER\n========= ERROR SUMMARY: 0 errors\n";
+
+/// A sandbox whose last run found a fault.
+fn after_a_run() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox
+        .sh("mkdir cutriage-runs; cp -r $FIXTURES/format-1/run cutriage-runs/")
+        .exits(0);
+    sandbox
+}
+
+#[test]
+fn a_file_on_standard_input_is_read_in_place_of_the_last_run() {
+    after_a_run()
+        .write("log", CLEAN_LOG)
+        .sh("cutriage report --check <log")
+        .exits(0);
+}
+
+#[test]
+fn a_silent_pipe_gives_the_last_run_and_says_so() {
+    after_a_run()
+        .sh("true | cutriage report --check")
+        .exits(99)
+        .says("nothing came on standard input");
+}
+
+#[test]
+fn a_finding_with_no_host_frame_has_its_source_lines() {
+    let sandbox = Sandbox::new();
+    sandbox.write("tiles.cu", "tile[threadIdx.x] = 1;\n".repeat(20));
+    sandbox
+        .sh("cutriage report $FIXTURES/logs/racecheck.log")
+        .says(">    12 | tile[threadIdx.x] = 1;");
+}
+
+#[test]
+fn a_sarif_result_with_no_source_line_still_has_a_file() {
+    let sarif = Sandbox::new().sh("cutriage report --format sarif $FIXTURES/logs/xid-79.log");
+    sarif.says(r#""uri": "report.json""#);
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_suppressed_race_does_not_make_a_batch_with_a_segfault_clean() {
+    let sandbox = Sandbox::with_stand_in();
+    sandbox.program("job", "gpu ok; grep -v SUMMARY $FIXTURES/logs/racecheck.log | tail -n +2 >>$STAND_IN_LOG; kill -SEGV $$");
+    sandbox.write(
+        "cutriage.toml",
+        "[[suppress]]\nkind = 'race'\nreason = 'it is benign'\n",
+    );
+    sandbox.write("n.toml", "[[job]]\nname = 'a'\ncommand = 'job'\n");
+    sandbox
+        .sh("cutriage batch n.toml")
+        .exits(1)
+        .says("1 suppressed record")
+        .omits("CLEAN");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_known_fault_excuses_the_gloo_rank_that_then_loses_its_peer() {
+    let sandbox = Sandbox::with_stand_in();
+    let job = "\
+import os, subprocess, torch.distributed as dist
+dist.init_process_group('gloo')
+subprocess.run(['gpu', 'fault' if dist.get_rank() == 1 else 'ok'])
+dist.barrier()
+if dist.get_rank() == 1:
+    os._exit(1)
+dist.barrier()
+";
+    sandbox
+        .write("job.py", job)
+        .sh("cutriage --out old gpu fault")
+        .exits(99);
+    let done = sandbox.sh(&format!("cutriage --baseline old {} job.py", torchrun(2)));
+    done.exits(0).says("not checked past that point");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_count_from_output_that_was_capped_says_at_least() {
+    let sandbox = Sandbox::with_stand_in();
+    let line = "k.cu:1: k: block: [0,0,0], thread: [0,0,0] Assertion `i < n` failed. ";
+    sandbox.write("line", format!("{line}{}", "-".repeat(1000)));
+    sandbox
+        .sh("cutriage sh -c 'gpu ok; yes \"$(cat line)\" | head -n 30000' >/dev/null")
+        .exits(99)
+        .says("seen     at least ");
+}
