@@ -88,7 +88,7 @@ pub(super) fn is_placeholder(value: &str) -> bool {
 /// Whether a bare value is code that computes the secret: `args.token`, `get_token()`, `*key` or `keys[0]`.
 pub(super) fn is_expression(value: &str) -> bool {
     let code = regex!(
-        r"^([*&!~(-]*)([A-Za-z_][A-Za-z0-9_]*(?:(?:\.|::|->)[A-Za-z_][A-Za-z0-9_]*)*)([(\[<].*|:)?$"
+        r"^([*&!~(\[-]*)([A-Za-z_][A-Za-z0-9_]*(?:(?:\.|::|->)[A-Za-z_][A-Za-z0-9_]*)*)([(\[<].*|:)?$"
     );
     let Some(parts) = code.captures(value) else {
         return false;

@@ -21,6 +21,8 @@ enum Awaited {
     Nothing,
     /// The value of an option whose line ended in a backslash.
     ContinuedValue(Threshold),
+    /// The string after an option in a list of strings. `type=str` after it is no value.
+    NextString(Threshold),
     /// The items of a list, or a string on a line of its own.
     Items(Threshold),
     /// The `value:` that goes with a `name:`, as in Kubernetes.
@@ -70,6 +72,13 @@ impl LineScan<'_> {
             Awaited::ContinuedValue(threshold) => {
                 if !rest.starts_with('-') {
                     self.read_values(start, threshold, Joiner::Argument);
+                }
+            }
+            Awaited::NextString(threshold) => {
+                if let Some(value) = literal::quoted(self.line, start)
+                    && !self.line[value.content.clone()].starts_with('-')
+                {
+                    self.consider(&value, threshold, Joiner::Argument);
                 }
             }
             Awaited::PairedValue(threshold) => {
@@ -145,7 +154,7 @@ impl LineScan<'_> {
             return;
         };
         if name.is_option() && name.before.ends_with(['"', '\'']) {
-            self.awaited = Awaited::ContinuedValue(threshold);
+            self.awaited = Awaited::NextString(threshold);
         } else if name.is_option() && name.before.trim() == "-" {
             self.awaited = Awaited::Items(threshold);
         } else if is_label(label) {
@@ -267,7 +276,8 @@ impl LineScan<'_> {
                 let passes_it_on = is_a_name && self.is_passed_on(value);
                 let opens_a_sentence =
                     is_a_name && regex!(r"^(?: [A-Za-z`']+){2}").is_match(&self.line[value.end..]);
-                literal::is_expression(text) || passes_it_on || opens_a_sentence
+                let ends_a_condition = text.ends_with(':');
+                literal::is_expression(text) || ends_a_condition || passes_it_on || opens_a_sentence
             }
         }
     }

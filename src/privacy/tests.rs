@@ -150,6 +150,7 @@ const CERTAIN_FORMS: &[&str] = &[
     "t.py --wandb-key \\\r\n  § --lr 3",
     "args:\n  - --token\n  - §\n  - --lr",
     "['--token', '§']",
+    "[\n  '--token',\n  '§',\n]",
     "env[\"HF_TOKEN\"] = \"§\"; env.setdefault('WANDB_API_KEY', '§')",
     "API_KEY: Optional[str] = \"§\"",
     "const char password[] = \"§\";",
@@ -243,6 +244,10 @@ fn ordinary_code_and_settings_stay() {
 pad_token_id=50257, num_key_value_heads=8, eos_token='<|endoftext|>', max_tokens=4096
 float *key_cache = out + key_idx;
 key_states = self.k_proj(x)
+parser.add_argument(
+  '--api-key',
+  type=str,
+if credentials == 0: secrets = [value for value in found]
 uint64_t key = 0x9E3779B97F4A7C15ULL; model_key = 'bert-base-uncased'
 key = \"layers.0.self_attn.q_proj.weight\"
 token=token, api_key=args.api_key, password=password, hf_token: str | None = None

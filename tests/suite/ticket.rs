@@ -1,5 +1,6 @@
 //! `cutriage ticket`.
 
+mod environment;
 mod redaction;
 mod trainer;
 
@@ -76,69 +77,6 @@ proptest! {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
-fn a_ticket_has_the_environment_and_no_ones_name() {
-    let sandbox = Sandbox::with_stand_in().env("USER", "scatter");
-    sandbox.program(
-        "nvidia-smi",
-        "case $1 in *compute_cap) echo 9.0 ;; *) echo '0, GPU-1, NVIDIA H100, 570.86.10, 81559' ;; esac",
-    );
-    sandbox
-        .write(
-            "job.py",
-            format!(
-                "{}print(os.environ['HOME'], 'scatter on big-box-7', '/home/carol/data')",
-                crate::run::RANK_1_FAULTS
-            ),
-        )
-        .write("kernels.cu", "a\nb\nPRIVATE CODE\n");
-    let commit = sandbox.sh("git init -q . && git add . && git -c user.name=t -c user.email=t@example.com commit -qm t && echo >>job.py && git rev-parse HEAD").stdout;
-    sandbox
-        .sh(&format!(
-            "unshare -ru sh -c 'hostname big-box-7; exec cutriage --out o {} job.py'",
-            torchrun(2)
-        ))
-        .exits(99);
-    sandbox
-        .sh(&format!("env -u USER cutriage ticket --out t && {UNPACK}"))
-        .exits(0)
-        .says("host names");
-    let ticket = sandbox
-        .sh("tr -s ' ' <t/ticket.md")
-        .says("scatter_rows<float>")
-        .says("GPU 1 x NVIDIA H100")
-        .says("Compute capability 9.0")
-        .says("Driver 570.86.10")
-        .says("torch 2.13");
-    let ticket = ticket
-        .says("Python 3.12")
-        .says("cuDNN unknown")
-        .says(&format!("{} (dirty)", commit.trim()))
-        .says("CUDA_LAUNCH_BLOCKING 1 (set by cutriage)")
-        .says("PRIVATE CODE");
-    ticket
-        .says("--launch-timeout 0 torchrun --nproc-per-node 2")
-        .says("rank 1 on HOST1");
-    sandbox
-        .sh("grep -rw -e big-box-7 -e scatter -e carol -e $HOME t x")
-        .exits(1);
-    sandbox
-        .sh("cutriage ticket o --no-source --out u && zgrep -a PRIVATE u/*")
-        .exits(1);
-    let essence = |report: serde_json::Value| {
-        ["id", "kernel", "address", "ranks", "count"].map(|field| each(&report["findings"], field))
-    };
-    assert_eq!(
-        essence(sandbox.report("t/bundle.tar.gz")),
-        essence(sandbox.report("o"))
-    );
-    assert_eq!(
-        essence(sandbox.report("x/cutriage-bundle/evidence")),
-        essence(sandbox.report("o"))
-    );
-}
-
-#[test]
 fn a_ticket_from_a_huge_log_fits_githubs_limits_and_says_what_it_trimmed() {
     let sandbox = Sandbox::new();
     let kernels = (0..400).map(|n| {
@@ -169,40 +107,86 @@ fn a_ticket_from_a_huge_log_fits_githubs_limits_and_says_what_it_trimmed() {
 }
 
 #[test]
-fn one_finding_can_be_picked_and_core_dumps_go_in_only_on_request() {
+fn one_finding_can_be_picked_from_a_pipe() {
     let sandbox = Sandbox::new();
-    let id = sandbox.report("$FIXTURES/logs/racecheck.log")["findings"][0]["id"]
-        .as_str()
-        .unwrap()
-        .to_owned();
+    let race = &sandbox.report("$FIXTURES/logs/racecheck.log")["findings"][0];
+    let start = &race["id"].as_str().unwrap()[..6];
     sandbox
-        .sh(&format!(
-            "cutriage ticket - --finding {} --out one <$FIXTURES/xml/every-kind.xml && cat one/ticket.md",
-            &id[..6]
-        ))
+        .sh(&format!("cutriage ticket - --finding {start} --out t <$FIXTURES/xml/every-kind.xml && cat t/ticket.md"))
         .exits(0)
         .says("tile_sum")
         .omits("route_tokens");
-    sandbox
+}
+
+#[test]
+fn an_id_that_no_finding_has_gets_a_list_of_the_findings() {
+    Sandbox::new()
         .sh("cutriage ticket $FIXTURES/logs/racecheck.log --finding 000000")
         .exits(125)
-        .says(&id);
-    sandbox
-        .sh("cutriage ticket $FIXTURES/logs/racecheck.log --out one")
+        .says("The findings are:")
+        .says("tile_sum");
+}
+
+#[test]
+fn an_earlier_ticket_is_not_overwritten() {
+    Sandbox::new()
+        .write("t/ticket.md", "edited")
+        .sh("cutriage ticket $FIXTURES/logs/racecheck.log --out t")
         .exits(125)
         .says("already has a ticket");
+}
+
+#[test]
+fn core_dumps_go_in_only_on_request() {
+    let sandbox = Sandbox::new();
     sandbox
-        .sh("cutriage --profile coredump make_core.py fault; cutriage ticket --out t && tar -tzf t/bundle.tar.gz")
+        .sh("cutriage --profile coredump make_core.py fault")
+        .exits(99);
+    sandbox
+        .sh("cutriage ticket --out t && tar -tzf t/bundle.tar.gz && cutriage report t/bundle.tar.gz")
         .exits(0)
         .says("1 core dump")
+        .says("lookup_tokens")
         .omits(".nvcudmp");
-    sandbox
-        .sh("cutriage report t/bundle.tar.gz")
-        .says("lookup_tokens");
     sandbox
         .sh("cutriage ticket --include-cores --out u && tar -tzf u/bundle.tar.gz")
         .exits(0)
         .says(".nvcudmp");
+}
+
+/// A crash in `o`, of a command that names `job.yaml`.
+fn crash_with_a_config() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("job.yaml", "layers: 12\n")
+        .program("job", "make_core.py fault")
+        .sh("cutriage --profile coredump --out o job --config job.yaml")
+        .exits(99);
+    sandbox
+}
+
+#[test]
+fn a_config_that_changed_after_the_run_is_marked() {
+    crash_with_a_config()
+        .sh("touch -d '1 hour' job.yaml && cutriage ticket o --out t && cat t/ticket.md")
+        .says("job.yaml, which has changed since the run started")
+        .says("layers: 12");
+}
+
+#[test]
+fn no_source_leaves_the_config_out() {
+    crash_with_a_config()
+        .sh("cutriage ticket o --no-source --out t && cat t/ticket.md t/ticket.html")
+        .exits(0)
+        .omits("layers");
+}
+
+#[test]
+fn a_report_from_elsewhere_cannot_have_a_local_file_quoted() {
+    crash_with_a_config()
+        .sh("cp o/report.json sent.json && cutriage ticket sent.json --out t && cat t/ticket.md")
+        .exits(0)
+        .omits("layers");
 }
 
 #[test]
