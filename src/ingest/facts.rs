@@ -35,6 +35,21 @@ pub struct SeenSymptom {
     pub lines: CountedError,
 }
 
+/// What the sanitizer said of one rank in one of the runs that a log holds.
+#[derive(Clone, Debug, Default)]
+pub struct SanitizerAccount {
+    /// Runs count from 0. A new one starts with a banner that comes after all earlier sanitizers have finished.
+    pub run: u32,
+    pub rank: Option<u32>,
+    /// How many banners have had no summary.
+    pub unfinished: u32,
+    /// The errors that its summaries count, and those that the log shows.
+    pub counted: u64,
+    pub shown: u64,
+    /// The program was killed, or returned an error.
+    pub program_failed: bool,
+}
+
 /// What a file says besides its records.
 #[derive(Debug, Default)]
 pub struct Facts {
@@ -44,6 +59,8 @@ pub struct Facts {
     /// The same by rank, where the lines say.
     pub started_ranks: Vec<u32>,
     pub finished_ranks: Vec<u32>,
+    /// The same for each run and rank by itself, in order.
+    pub accounts: Vec<SanitizerAccount>,
     /// The sanitizer's own count.
     pub total: Option<u64>,
     pub unprinted: u64,
@@ -64,6 +81,49 @@ pub struct Facts {
 }
 
 impl Facts {
+    /// The run that the log has come to.
+    pub(super) fn current_run(&self) -> u32 {
+        self.accounts.last().map_or(0, |account| account.run)
+    }
+
+    /// This rank's account in the current run. Past the limit, the last account stands for all the rest.
+    pub(super) fn account(&mut self, rank: Option<u32>) -> &mut SanitizerAccount {
+        self.account_in(self.current_run(), rank)
+    }
+
+    fn account_in(&mut self, run: u32, rank: Option<u32>) -> &mut SanitizerAccount {
+        let first_of_run = self.accounts.partition_point(|account| account.run < run);
+        let at = match self.accounts[first_of_run..]
+            .iter()
+            .position(|account| account.rank == rank)
+        {
+            Some(at) => first_of_run + at,
+            None if self.accounts.len() >= limits::WRITERS => self.accounts.len() - 1,
+            None => {
+                self.accounts.push(SanitizerAccount {
+                    run,
+                    rank,
+                    ..SanitizerAccount::default()
+                });
+                self.accounts.len() - 1
+            }
+        };
+        &mut self.accounts[at]
+    }
+
+    pub(super) fn open_account(&mut self, rank: Option<u32>) {
+        let mut run = self.current_run();
+        let mut current = self
+            .accounts
+            .iter()
+            .rev()
+            .take_while(|account| account.run == run);
+        if self.summaries > 0 && current.all(|account| account.unfinished == 0) {
+            run += 1;
+        }
+        self.account_in(run, rank).unfinished += 1;
+    }
+
     pub(super) fn problem(&mut self, note: Note, rank: Option<u32>) {
         if self.problems.len() < limits::NOTES {
             note.add_to(&mut self.problems, rank);
@@ -104,6 +164,7 @@ impl Facts {
             summaries,
             started_ranks,
             finished_ranks,
+            accounts,
             total,
             unprinted,
             text_records,
@@ -121,6 +182,7 @@ impl Facts {
         self.summaries += summaries;
         extend_unique(&mut self.started_ranks, started_ranks);
         extend_unique(&mut self.finished_ranks, finished_ranks);
+        self.accounts.extend(accounts);
         if let Some(total) = total {
             self.total = Some(self.total.unwrap_or(0).saturating_add(total));
         }

@@ -1,7 +1,7 @@
 //! Joining a sanitizer's XML with its text log, record by record and in bounded memory.
 
 use super::facts::{Facts, Records};
-use crate::model::{Frame, Kind, Origin, Record, Source};
+use crate::model::{Frame, Kind, Origin, Record, Source, symbol};
 use crate::text::base_name;
 use std::collections::VecDeque;
 
@@ -98,6 +98,16 @@ fn are_twins(text: &Record, xml: &Record) -> bool {
         && agree(text.block, xml.block)
         && agree(code(text), code(xml))
         && agree(line(text), line(xml))
+        && agree(innermost_function(text), innermost_function(xml))
+}
+
+/// The bare name, which is all that the XML may have. It may also have cut even that off.
+fn innermost_function(record: &Record) -> Option<String> {
+    let name = symbol::base(record.device_stack.first()?.function.as_deref()?);
+    if name.is_empty() || name == "void" {
+        return None;
+    }
+    Some(name)
 }
 
 fn has_folders(stack: &[Frame]) -> bool {
@@ -137,6 +147,7 @@ fn merge(text: &mut Record, xml: Record) {
         joined: _,
         rank: _,
         offset: _,
+        sanitizer_run: _,
         // The sanitizer gives none of these.
         launch: _,
         instruction: _,

@@ -79,6 +79,9 @@ pub struct Record {
     /// Where it starts in its file. Interleaved records end in another order than they start.
     #[serde(skip)]
     pub offset: u64,
+    /// Which of its log's sanitizer runs it is in, or comes after.
+    #[serde(skip)]
+    pub sanitizer_run: u32,
     /// Processes that the record may have come from, to match a dump with its Xid.
     #[serde(skip)]
     pub pids: Vec<u32>,

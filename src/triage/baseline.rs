@@ -1,7 +1,7 @@
 //! Comparing a report with an earlier one: each finding is new, known or gone.
 
-use super::{cause, fingerprint};
-use crate::model::{BugKey, Finding, JobRef, NoteCode, Origin, Report, symbol};
+use super::{cause, fingerprint, variant};
+use crate::model::{BugKey, Finding, JobRef, NoteCode, Origin, Report};
 use std::collections::HashSet;
 
 /// A set of bugs, to look findings up in.
@@ -11,7 +11,7 @@ struct BugIndex {
     /// The ids of findings that only the XML showed, with a bare name.
     bare_ids: HashSet<String>,
     /// The ids of the other findings that a bare name could stand for.
-    ids_without_functor: HashSet<String>,
+    namespaced_ids: HashSet<String>,
 }
 
 /// The XML gives a kernel without its namespace, so it cannot be told from its namesakes.
@@ -24,7 +24,7 @@ fn has_bare_name(finding: &Finding) -> bool {
 /// A generic kernel's bare name says too little to stand for one of its uses.
 fn bare_name_could_be(finding: &Finding) -> bool {
     let kernel = finding.record.kernel.as_deref();
-    finding.variant.is_some() && kernel.is_some_and(|kernel| symbol::functor(kernel).is_none())
+    finding.variant.is_some() && kernel.is_some_and(variant::is_only_namespaces)
 }
 
 impl BugIndex {
@@ -33,7 +33,7 @@ impl BugIndex {
         if has_bare_name(finding) {
             self.bare_ids.insert(finding.id.clone());
         } else if bare_name_could_be(finding) {
-            self.ids_without_functor.insert(finding.id.clone());
+            self.namespaced_ids.insert(finding.id.clone());
         }
     }
 
@@ -41,7 +41,7 @@ impl BugIndex {
         if self.keys.contains(&finding.key()) {
             true
         } else if has_bare_name(finding) {
-            self.ids_without_functor.contains(&finding.id)
+            self.namespaced_ids.contains(&finding.id)
         } else {
             self.bare_ids.contains(&finding.id) && bare_name_could_be(finding)
         }

@@ -5,7 +5,7 @@
 
 use super::finding_set::FindingSet;
 use super::fingerprint;
-use super::link::{FindingPair, Strength};
+use super::link::{self, FindingPair, Strength};
 use crate::model::{CountedError, Explained, Finding, RankState, Relation, Report, extend_unique};
 use std::collections::HashSet;
 
@@ -84,7 +84,8 @@ fn find_cause(
             effect: &findings[effect],
             cause_came_first: cause < effect,
         };
-        if scope == FoldScope::OneUnit && !pair.may_share_a_rank() {
+        let is_same_run = pair.cause.record.sanitizer_run == pair.effect.record.sanitizer_run;
+        if scope == FoldScope::OneUnit && !(is_same_run && pair.may_share_a_rank()) {
             continue;
         }
         if let Some(relation) = pair.relation() {
@@ -108,7 +109,9 @@ fn is_certain(pair: &FindingPair, relation: Relation, scope: FoldScope) -> bool 
         Relation::Repeat => {
             cause.ended_context() || cause.host_stack.is_empty() || effect.host_stack.is_empty()
         }
-        Relation::Aftermath => cause.ended_context(),
+        Relation::Aftermath => {
+            cause.ended_context() && link::could_be_one_event(cause.kind, effect.kind)
+        }
     };
     is_same_process && is_same_event
 }

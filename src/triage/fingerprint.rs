@@ -62,8 +62,29 @@ pub fn variant_of_record(record: &Record) -> Option<String> {
         Kind::Assert if !record.is_second_hand() => {
             Some(record.message.replace(|c: char| c.is_ascii_digit(), ""))
         }
+        Kind::Leak | Kind::UnusedMemory | Kind::Uninitialized => calling_library(record),
         _ => None,
     }
+}
+
+/// With no frame of the user's, the library that made the call is all that there is to go by.
+fn calling_library(record: &Record) -> Option<String> {
+    if users_frame(&record.host_stack).is_some() {
+        return None;
+    }
+    let modules = record
+        .host_stack
+        .iter()
+        .filter_map(|frame| frame.module.as_deref());
+    let library = modules
+        .map(base_name)
+        .find(|name| !name.starts_with("libcuda"))?;
+    // What follows `.so` is its version.
+    let name = library.split(".so").next().unwrap_or(library);
+    Some(format!(
+        "in {}",
+        symbol::without_counters(stable_file(name))
+    ))
 }
 
 /// The exception that a warp took, from the driver's words in an Xid 13.

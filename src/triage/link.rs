@@ -46,7 +46,7 @@ fn is_about_the_gpu(kind: Kind) -> bool {
 }
 
 /// Whether the two could be one event. An assert's line is often printed after the error that it caused.
-fn could_be_one_event(cause: Kind, effect: Kind) -> bool {
+pub fn could_be_one_event(cause: Kind, effect: Kind) -> bool {
     match effect {
         Kind::GpuHardware | Kind::GpuDriver => is_about_the_gpu(cause),
         Kind::LaunchFailure => false,

@@ -1,5 +1,6 @@
 //! Matching text against the patterns in suppression rules.
 
+use crate::text::regex;
 use regex::Regex;
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -25,6 +26,12 @@ impl Patterns {
             Some(regex) => regex.is_match(text),
             None => false,
         }
+    }
+
+    /// Like `holds_glob`, except that a line number at the end must be whole: `k.cu:3` is not in `k.cu:31`.
+    pub fn holds_place(&self, glob: &str, text: &str) -> bool {
+        let line = regex!(r":[0-9]+$").find(glob);
+        line.is_none_or(|line| text.ends_with(line.as_str())) && self.holds_glob(glob, text)
     }
 
     /// Whether `text` holds `glob`, in which `*` stands for anything.

@@ -13,6 +13,8 @@ struct TrackedRule {
     rule: Suppression,
     is_expired: bool,
     was_used: bool,
+    /// It has the id of a crash that could be any other.
+    names_a_bare_crash: bool,
 }
 
 /// Every rule of a job. Each node's cutriage may have had its own, so only some apply at a time.
@@ -46,6 +48,7 @@ impl RuleBook {
             rule: rule.clone(),
             is_expired,
             was_used: false,
+            names_a_bare_crash: false,
         });
         self.rules.len() - 1
     }
@@ -70,10 +73,13 @@ impl RuleBook {
         record: &Record,
     ) -> Option<RuleNumber> {
         if fingerprint::has_identity(finding) {
-            self.matching(record, Some(&finding.id))
-        } else {
-            self.matching(record, None)
+            return self.matching(record, Some(&finding.id));
         }
+        for tracked in &mut self.rules {
+            tracked.names_a_bare_crash |=
+                tracked.rule.id.is_some() && id_matches(&tracked.rule, Some(&finding.id));
+        }
+        self.matching(record, None)
     }
 
     pub fn rule(&self, number: RuleNumber) -> &Suppression {
@@ -91,21 +97,19 @@ impl RuleBook {
     pub fn list_idle_rules(&self, report: &mut Report) {
         report.unused_suppressions.clear();
         report.expired_suppressions.clear();
-        for TrackedRule {
-            rule,
-            is_expired,
-            was_used,
-        } in &self.rules
-        {
-            if *is_expired {
+        for tracked in &self.rules {
+            let label = tracked.rule.label();
+            if tracked.is_expired {
                 let label = format!(
-                    "{}, expired {}",
-                    rule.label(),
-                    rule.expires.unwrap_or_default()
+                    "{label}, expired {}",
+                    tracked.rule.expires.unwrap_or_default()
                 );
                 extend_unique(&mut report.expired_suppressions, [label]);
-            } else if !was_used {
-                report.unused_suppressions.push(rule.label());
+            } else if tracked.names_a_bare_crash && !tracked.was_used {
+                let why = "which cannot cover a crash with no kernel, frame or job, since every such crash has that id";
+                report.unused_suppressions.push(format!("{label}, {why}"));
+            } else if !tracked.was_used {
+                report.unused_suppressions.push(label);
             }
         }
     }
@@ -133,7 +137,7 @@ fn rule_matches(rule: &Suppression, record: &Record, patterns: &Patterns) -> boo
         return false;
     }
     if let Some(glob) = &rule.file
-        && !line_of(record).is_some_and(|line| patterns.holds_glob(glob, &line))
+        && !line_of(record).is_some_and(|line| patterns.holds_place(glob, &line))
     {
         return false;
     }
@@ -175,5 +179,5 @@ fn frame_holds(frame: &Frame, glob: &str, patterns: &Patterns) -> bool {
     let mut texts = [&frame.function, &frame.module, &line]
         .into_iter()
         .flatten();
-    texts.any(|text| patterns.holds_glob(glob, text))
+    texts.any(|text| patterns.holds_place(glob, text))
 }

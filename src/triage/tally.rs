@@ -10,7 +10,7 @@ use super::{describe, fingerprint};
 use crate::ingest::{Facts, Records, SeenSymptom, limits};
 use crate::knowledge::Harmless;
 use crate::model::{
-    Address, CountedError, Finding, Kind, Note, NoteCode, Record, Report, Suppression,
+    Address, CountedError, Finding, Kind, Note, NoteCode, Origin, Record, Report, Suppression,
     extend_unique,
 };
 use crate::text;
@@ -31,14 +31,23 @@ struct LastKernel {
     variant: Option<String>,
 }
 
+#[derive(Clone, Debug)]
+pub struct DeadContext {
+    pub sanitizer_run: u32,
+    /// Empty where the evidence gives no rank.
+    pub ranks: Vec<u32>,
+    /// Only the XML has it, and the text log beside that may be of another run.
+    pub only_in_xml: bool,
+}
+
 /// What a unit showed by itself, whatever a baseline or a rule makes of it.
 #[derive(Clone, Debug, Default)]
 pub struct UnitResult {
     pub has_findings: bool,
     /// A fault ended a CUDA context in it.
     pub ended_context: bool,
-    /// The ranks whose context ended, where the evidence says.
-    pub dead_ranks: Vec<u32>,
+    /// Where those faults were.
+    pub dead_contexts: Vec<DeadContext>,
     /// The kinds of symptom that it printed.
     pub symptoms: Vec<NoteCode>,
 }
@@ -164,6 +173,10 @@ impl Tally {
 
     fn add(&mut self, mut record: Record) {
         record.rank = self.unit.rank.or(record.rank);
+        if self.unit.source != UnitSource::LooseFile {
+            // A rank has one sanitizer, whatever its program prints.
+            record.sanitizer_run = 0;
+        }
         self.note_page(&record);
         if let Some(rule) = Harmless::rule_for(&record) {
             let hidden = CountedError {
@@ -239,7 +252,11 @@ impl Tally {
             result.has_findings = true;
             if finding.record.ended_context() {
                 result.ended_context = true;
-                extend_unique(&mut result.dead_ranks, finding.ranks.iter().copied());
+                result.dead_contexts.push(DeadContext {
+                    sanitizer_run: finding.record.sanitizer_run,
+                    ranks: finding.ranks.clone(),
+                    only_in_xml: finding.evidence == [Origin::SanitizerXml],
+                });
             }
             if self.findings.as_slice().len() < limits::FINDINGS || self.findings.contains(&finding)
             {

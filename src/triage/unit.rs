@@ -54,6 +54,13 @@ impl GroupKey {
     }
 }
 
+/// The process that a group's records are from, as far as a log tells.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct GroupOwner {
+    sanitizer_run: u32,
+    rank: Option<u32>,
+}
+
 struct RuledGroup {
     group: Group,
     variant: Option<String>,
@@ -63,8 +70,8 @@ struct RuledGroup {
 #[derive(Default)]
 pub struct UnitGroups {
     groups: Vec<RuledGroup>,
-    /// For each key, the group of each rank.
-    places: HashMap<GroupKey, HashMap<Option<u32>, usize>>,
+    /// For each key, the group of each process.
+    places: HashMap<GroupKey, HashMap<GroupOwner, usize>>,
     /// Records that there was no room for.
     pub unlisted: u64,
 }
@@ -76,12 +83,16 @@ impl UnitGroups {
             Strength::Direct => None,
             _ => record.rank,
         };
-        let by_rank = self.places.get(&key);
-        if let Some(at) = by_rank.and_then(|by_rank| by_rank.get(&rank)) {
+        let owner = GroupOwner {
+            sanitizer_run: record.sanitizer_run,
+            rank,
+        };
+        let by_owner = self.places.get(&key);
+        if let Some(at) = by_owner.and_then(|by_owner| by_owner.get(&owner)) {
             self.groups[*at].group.add(record, order);
             return;
         }
-        let has_room = by_rank.is_some() || self.places.len() < limits::FINDINGS;
+        let has_room = by_owner.is_some() || self.places.len() < limits::FINDINGS;
         if !has_room || self.groups.len() >= MOST_GROUPS {
             self.unlisted += 1;
             return;
@@ -94,7 +105,7 @@ impl UnitGroups {
         self.places
             .entry(key)
             .or_default()
-            .insert(rank, self.groups.len() - 1);
+            .insert(owner, self.groups.len() - 1);
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &GroupKey> {

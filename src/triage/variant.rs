@@ -44,8 +44,7 @@ pub fn of_kernel(kernel: &str) -> Option<String> {
     if names.is_empty() {
         return None;
     }
-    let mut seen = HashSet::new();
-    names.retain(|name| !IGNORED.is_match(name) && seen.insert(name.clone()));
+    names.retain(|name| !IGNORED.is_match(name));
     if names.is_empty() {
         return None;
     }
@@ -64,31 +63,56 @@ pub fn of_kernel(kernel: &str) -> Option<String> {
     ))
 }
 
-/// The names among template arguments, leaving out parameter lists, which demanglers spell differently.
+/// Whether the kernel has nothing but its namespaces to tell it from others of its name.
+pub fn is_only_namespaces(kernel: &str) -> bool {
+    let template = NameParts::of(kernel).template.unwrap_or_default();
+    names_in(&template)
+        .iter()
+        .all(|name| IGNORED.is_match(name))
+}
+
+/// The names among template arguments, in their order, with each namespace only once.
 fn names_in(template: &str) -> Vec<String> {
+    let template = without_parameter_lists(template);
     // A value of an enum has its type in front, as in `(ns::Mode)2`.
     let tokens = regex!(
-        r"(?-u)\((?:\w*::)*(?P<enum>\w+)\)(?P<value>-?[0-9]+)|(?P<name>[A-Za-z_]\w*)|[0-9]\w*|[()]"
+        r"(?-u)\((?:\w*::)*(?P<enum>\w+)\)(?P<value>-?[0-9]+)|(?P<name>[A-Za-z_]\w*)(?P<scope>::)?|[0-9]\w*"
     );
     let mut names = Vec::new();
-    let mut depth = 0usize;
-    for token in tokens.captures_iter(template) {
-        match &token[0] {
-            "(" => depth += 1,
-            ")" => depth = depth.saturating_sub(1),
-            _ if depth > 0 => {}
-            _ => {
-                if let Some(name) = token.name("name") {
-                    names.push(name.as_str().to_owned());
-                } else if let Some(name) = token.name("enum")
-                    && !IGNORED.is_match(name.as_str())
-                {
-                    names.push(format!("{}={}", name.as_str(), &token["value"]));
-                }
+    let mut scopes = HashSet::new();
+    for token in tokens.captures_iter(&template) {
+        if let Some(name) = token.name("name") {
+            let is_repeated_scope = token.name("scope").is_some() && !scopes.insert(name.as_str());
+            if !is_repeated_scope {
+                names.push(name.as_str().to_owned());
             }
+        } else if let Some(name) = token.name("enum")
+            && !IGNORED.is_match(name.as_str())
+        {
+            names.push(format!("{}={}", name.as_str(), &token["value"]));
         }
     }
     names
+}
+
+/// Demanglers spell a function's parameters differently. Other brackets, as in `&(relu(float))`, stay.
+fn without_parameter_lists(template: &str) -> String {
+    let mut kept = String::new();
+    let mut depth = 0;
+    let mut previous = ' ';
+    for c in template.chars() {
+        let follows_a_name = previous.is_alphanumeric() || "_>)]".contains(previous);
+        if c == '(' && (depth > 0 || follows_a_name) {
+            depth += 1;
+        } else if c == ')' && depth > 0 {
+            depth -= 1;
+            kept.push(' ');
+        } else if depth == 0 {
+            kept.push(c);
+        }
+        previous = c;
+    }
+    kept
 }
 
 #[cfg(test)]
@@ -108,6 +132,10 @@ mod tests {
             "void @::forward_kernel<float>(float*)",
             "@::(anonymous namespace)::forward_kernel(float*)",
             "void reduce<ops::@::Step, 128>(float*)",
+            "void parallel_for<launch_@(Args&)::{lambda(int)#1}>(int)",
+            "void apply<&(@(float))>(float*)",
+            "void k<__nv_dl_wrapper_t<__nv_dl_tag<void (*)(float*), &(@(float*)), 1u>, float*>>()",
+            "void gemm<Fwd, Bwd, @>()",
             "void map<Compose<AddFunctor<float>, @Functor<float>>>(float*)",
         ] {
             let one = variant(&pattern.replace('@', "Fwd"));

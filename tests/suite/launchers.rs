@@ -401,7 +401,7 @@ fn one_runs_ranks_do_not_stand_in_for_anothers() {
     sandbox
         .sh("cutriage report --check shared half")
         .exits(98)
-        .says("rank 1: never reported in one of the separate runs");
+        .says("rank 1: never reported");
     rank(0, "--out narrow --ranks 0").exits(0);
     sandbox
         .sh("RANK=1 cutriage --run-id j --out unchecked true")

@@ -85,11 +85,16 @@ dist.barrier()
 #[test]
 #[ignore = "needs the real tools"]
 fn a_count_from_output_that_was_capped_says_at_least() {
+    let job = "\
+import subprocess
+subprocess.run(['gpu', 'ok'])
+for _ in range(30000):
+    print('k.cu:1: k: block: [0,0,0], thread: [0,0,0] Assertion `i < n` failed.', '-' * 1000)
+";
     let sandbox = Sandbox::with_stand_in();
-    let line = "k.cu:1: k: block: [0,0,0], thread: [0,0,0] Assertion `i < n` failed. ";
-    sandbox.write("line", format!("{line}{}", "-".repeat(1000)));
     sandbox
-        .sh("cutriage sh -c 'gpu ok; yes \"$(cat line)\" | head -n 30000' >/dev/null")
+        .write("job.py", job)
+        .sh("cutriage python job.py >/dev/null")
         .exits(99)
         .says("seen     at least ");
 }

@@ -1,5 +1,6 @@
 //! Files that the user already has: logs, XML, notebooks and core dumps.
 
+mod accounts;
 mod file;
 mod reading;
 mod runs;

@@ -1,5 +1,6 @@
 //! Reading loose files. Each unit must prove its own check: none speaks for another.
 
+use super::accounts;
 use super::file::{LooseFile, Naming};
 use super::runs::SanitizerRuns;
 use super::units::{self, LooseUnit};
@@ -117,12 +118,10 @@ impl<'a> LooseReading<'a> {
                 "the launcher says that a rank failed, so the job is not checked to its end";
             gaps.push(Note::new(NoteCode::Crashed, message));
         }
-        let another_rank_failed_first = facts.blamed.is_some_and(|blamed| {
-            !result.dead_ranks.is_empty() && !result.dead_ranks.contains(&blamed.rank)
-        });
-        if result.ended_context && !another_rank_failed_first {
+        if result.ended_context && !accounts::another_rank_failed_first(facts, result) {
             account::excuse_dead_context(&mut gaps, facts.total, &mut self.warnings);
         }
+        accounts::add_own_gaps(facts, result, rank, &mut gaps);
         for gap in gaps {
             gap.add_to(&mut self.gaps, rank);
         }

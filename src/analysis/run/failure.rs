@@ -3,6 +3,7 @@
 
 use super::folder::Start;
 use crate::model::NoteCode;
+use std::collections::BTreeSet;
 
 const KILLED_BY_SIGTERM: i32 = 128 + libc::SIGTERM;
 
@@ -24,37 +25,52 @@ fn follows_a_peer(start: &Start) -> bool {
             NoteCode::PeerLost | NoteCode::Nccl | NoteCode::CollectiveTimeout
         )
     };
-    // A rank that crashes on its own account while it is being stopped has a bug of its own.
-    let has_crashed = matches!(
-        start.status.signal,
-        Some(libc::SIGSEGV | libc::SIGBUS | libc::SIGILL | libc::SIGFPE)
-    );
-    !has_crashed && (was_stopped(start) || start.result.symptoms.iter().any(lost_its_peer))
+    was_stopped(start) || start.result.symptoms.iter().any(lost_its_peer)
 }
 
-/// The failures of one job's ranks, against its faults.
+/// A dead context makes a program raise or abort. These signals come from a bug in its host code,
+/// or from another program of the same process tree.
+fn host_code_crashed(start: &Start) -> bool {
+    matches!(
+        start.status.signal,
+        Some(libc::SIGSEGV | libc::SIGBUS | libc::SIGILL | libc::SIGFPE)
+    )
+}
+
+/// The failures of one job's ranks, against its faults. A launcher's restart is a fresh try, so each stands by itself.
 pub struct Failures {
-    /// A rank failed after a fault had ended its context.
-    a_rank_died_of_a_fault: bool,
+    /// The tries in which a rank failed after a fault had ended its context.
+    restarts_with_a_dead_rank: BTreeSet<u32>,
 }
 
 impl Failures {
     pub fn among(starts: &[Start]) -> Failures {
-        let died_of_a_fault = |start: &Start| start.result.ended_context && has_failed(start);
+        let dead = starts
+            .iter()
+            .filter(|start| start.result.ended_context && has_failed(start));
         Failures {
-            a_rank_died_of_a_fault: starts.iter().any(died_of_a_fault),
+            restarts_with_a_dead_rank: dead.map(|start| start.status.place.restart).collect(),
         }
+    }
+
+    fn a_peer_died(&self, start: &Start) -> bool {
+        self.restarts_with_a_dead_rank
+            .contains(&start.status.place.restart)
     }
 
     /// Whether a fault accounts for the way this rank ended.
     pub fn is_accounted_for(&self, start: &Start) -> bool {
-        start.result.ended_context || (self.a_rank_died_of_a_fault && follows_a_peer(start))
+        if host_code_crashed(start) {
+            return false;
+        }
+        start.result.ended_context || (self.a_peer_died(start) && follows_a_peer(start))
     }
 
-    /// Whether a fault accounts for every failure among `starts`, and there is one.
+    /// Whether a fault accounts for every failure among `starts`, and the last try had one.
     pub fn all_follow_from_a_fault(&self, starts: &[Start]) -> bool {
+        let last = starts.iter().max_by_key(|start| start.status.place.restart);
         let is_explained = |start: &Start| !has_failed(start) || self.is_accounted_for(start);
-        self.a_rank_died_of_a_fault && starts.iter().all(is_explained)
+        last.is_some_and(|last| self.a_peer_died(last)) && starts.iter().all(is_explained)
     }
 }
 
@@ -107,6 +123,21 @@ mod tests {
     fn a_peer_that_failed_by_itself_is_not() {
         assert!(!is_excused(&[faulted(1), start(7)]));
         assert!(!is_excused(&[faulted(1), start(137)]));
+    }
+
+    #[test]
+    fn a_fault_does_not_account_for_a_later_restart() {
+        let mut later = start(1);
+        later.status.place.restart = 1;
+        later.result.symptoms.push(NoteCode::Nccl);
+        assert!(!is_excused(&[faulted(1), later]));
+    }
+
+    #[test]
+    fn a_fault_does_not_account_for_a_segmentation_fault() {
+        let mut crashed = faulted(139);
+        crashed.status.signal = Some(libc::SIGSEGV);
+        assert!(!is_excused(&[crashed]));
     }
 
     #[test]

@@ -204,3 +204,59 @@ fn a_run_passes_against_its_own_report_with_all_of_its_aftermath() {
     scene.know("run");
     assert_eq!(scene.check("run"), 0);
 }
+
+#[test]
+fn a_known_overrun_does_not_absorb_an_assert_of_the_same_process_tree() {
+    let scene = scene();
+    scene.run(
+        "run",
+        &[fatal().printing("RuntimeError: CUDA error: device-side assert triggered\n")],
+    );
+    assert_eq!(scene.check("run"), 99);
+}
+
+#[test]
+fn a_known_fault_excuses_nothing_of_another_rank_or_run_in_its_log() {
+    let scene = scene();
+    let known = sanitizer_log(&fatal().records);
+    let of_rank = |rank: u32, text: &str| -> String {
+        text.lines()
+            .map(|line| format!("{rank}: {line}\n"))
+            .collect()
+    };
+    let killed = sanitizer_log("========= Error: process didn't terminate successfully\n");
+    let unseen = sanitizer_log("").replace("0 errors", "7 errors");
+    let crashed_later = sanitizer_log(&crash_in("backward"));
+    for (other, code) in [(killed, 98), (unseen, 98), (crashed_later, 99)] {
+        for log in [
+            known.clone() + &other,
+            other.clone() + &known,
+            of_rank(0, &known) + &of_rank(1, &other),
+        ] {
+            scene.write("log", &log);
+            assert_eq!(scene.check("log"), code, "{log}");
+        }
+    }
+}
+
+#[test]
+fn a_known_race_does_not_excuse_the_failed_program_of_a_log() {
+    let scene = scene();
+    scene.write(
+        "log",
+        sanitizer_log(&format!(
+            "{RACE}========= Target application returned an error\n"
+        )),
+    );
+    assert_eq!(scene.check("log"), 98);
+}
+
+#[test]
+fn a_known_fault_in_a_log_does_not_swallow_another_kernels_in_an_xml_file() {
+    let scene = scene();
+    let xml = "<ComputeSanitizerOutput><record><kind>Precise</kind><what><text>Invalid __global__ write of size 4 bytes</text></what>\
+        <where><func>gather</func><path>kernels.cu</path><line>3</line></where></record></ComputeSanitizerOutput>";
+    scene.write("a.xml", xml);
+    scene.write("b.log", sanitizer_log(&fatal().records));
+    assert_eq!(scene.check("a.xml b.log"), 99);
+}

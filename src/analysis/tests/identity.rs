@@ -174,3 +174,21 @@ fn two_exceptions_of_xid_13_are_two_findings() {
         ["out of range address", "illegal instruction encoding"]
     );
 }
+
+#[test]
+fn leaks_with_no_frame_of_the_users_are_told_apart_by_their_library() {
+    let leak = |library: &str| {
+        let frames = format!(
+            "=========     Host Frame: [0x10] in libcuda.so.1\n=========     Host Frame: [0x20] in {library}\n"
+        );
+        sanitizer_log(&format!(
+            "========= Leaked 64 bytes at 0x7f0000000000\n{frames}=========\n"
+        ))
+    };
+    let mut scene = Scene::new();
+    scene.write("old", leak("liba.so.1"));
+    scene.write("same", leak("liba.so.2"));
+    scene.write("new", leak("libb.so.1"));
+    scene.know("old");
+    assert_eq!([scene.check("same"), scene.check("new")], [0, 99]);
+}

@@ -107,3 +107,17 @@ fn any_other_text_in_a_folder_is_only_noted() {
     let report = scene.report("logs");
     assert!(report.outcome.passes() && report.has_warning(NoteCode::NoEvidence));
 }
+
+#[test]
+fn one_sanitizers_summary_does_not_stand_for_anothers() {
+    let banner = "========= COMPUTE-SANITIZER\n";
+    let summary = "========= ERROR SUMMARY: 0 errors\n";
+    for log in [
+        format!("{summary}{banner}"),
+        format!("0: {banner}1: {banner}0: {summary}0: {summary}"),
+    ] {
+        let scene = Scene::new();
+        scene.write("log", &log);
+        assert_eq!(scene.check("log"), 98, "{log}");
+    }
+}

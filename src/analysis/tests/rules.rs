@@ -60,3 +60,14 @@ fn the_rules_given_replace_a_saved_reports_own() {
     scene.suppress(json!({ "kernel": "gather" }));
     assert_eq!(scene.check("suppressed.json"), 99);
 }
+
+#[test]
+fn a_line_number_in_a_rule_is_matched_whole() {
+    let mut scene = Scene::new();
+    scene.write(
+        "log",
+        sanitizer_log(&(overrun("scatter(int)", 3) + &overrun("scatter(int)", 31))),
+    );
+    scene.suppress(json!({ "file": "kernels.cu:3" }));
+    assert_eq!(lines_left(&scene, "log"), [31]);
+}

@@ -22,7 +22,8 @@ pub struct ParsedLog {
 }
 
 impl ParsedLog {
-    pub fn push(&mut self, record: Record) {
+    pub fn push(&mut self, mut record: Record) {
+        record.sanitizer_run = self.facts.current_run();
         self.records.push_back(record.settled());
     }
 }

@@ -80,6 +80,7 @@ impl OpenRecord {
         let after_banner = parsed.facts.banners > 0;
         if self.is_sure() || (after_banner && self.record.kind != Kind::Unknown) {
             parsed.facts.text_records += 1;
+            parsed.facts.account(self.record.rank).shown += 1;
             parsed.push(self.record);
         } else if after_banner {
             let said = format!("the sanitizer said: {}", clip(&self.record.message, 300));

@@ -9,7 +9,6 @@ use crate::text::{clip, number, regex};
 
 /// Starts of lines that add nothing.
 const CHATTER: &[&str] = &[
-    "Target application returned",
     "Default timeout can",
     "Tracking kernels launched",
     "This tool is deprecated",
@@ -18,6 +17,7 @@ const CHATTER: &[&str] = &[
 
 pub fn read(text: &str, rank: Option<u32>, facts: &mut Facts) -> LineClaim {
     if matches!(text, "COMPUTE-SANITIZER" | "CUDA-MEMCHECK") {
+        facts.open_account(rank);
         facts.banners += 1;
         add_rank(&mut facts.started_ranks, rank);
     } else if let Some(rest) = text.strip_prefix("ERROR SUMMARY:") {
@@ -26,7 +26,10 @@ pub fn read(text: &str, rank: Option<u32>, facts: &mut Facts) -> LineClaim {
         read_summary(rest, rank, facts);
     } else if let Some(rest) = text.strip_prefix("LEAK SUMMARY:") {
         read_leak_summary(rest, rank, facts);
+    } else if text.starts_with("Target application returned") {
+        facts.account(rank).program_failed = true;
     } else if let Some(note) = tool_message(text) {
+        facts.account(rank).program_failed |= note.code == NoteCode::Crashed;
         facts.problem(note, rank);
     } else if !CHATTER.iter().any(|start| text.starts_with(start)) {
         return LineClaim::Passed;
@@ -58,6 +61,9 @@ fn read_summary(text: &str, rank: Option<u32>, facts: &mut Facts) {
         return;
     }
     let counted = errors_and_warnings(text).unwrap_or(0).max(shown);
+    let account = facts.account(rank);
+    account.unfinished = account.unfinished.saturating_sub(1);
+    account.counted = account.counted.saturating_add(counted);
     facts.summaries += 1;
     facts.total = Some(facts.total.unwrap_or(0).saturating_add(counted));
     add_rank(&mut facts.finished_ranks, rank);

@@ -5,5 +5,5 @@ mod names;
 mod parts;
 
 pub use mangled::demangle;
-pub use names::{base, functor, is_driver_helper, kernel, short, without_counters};
+pub use names::{base, is_driver_helper, kernel, short, without_counters};
 pub use parts::NameParts;

@@ -43,7 +43,7 @@ pub fn kernel(name: &str) -> Option<String> {
 }
 
 /// What a generic kernel was made to do: the functor, or the function that holds its lambda.
-pub fn functor(kernel: &str) -> Option<String> {
+fn functor(kernel: &str) -> Option<String> {
     const MOST_NAMES: usize = 1024;
     let template = NameParts::of(kernel).template?;
     let plumbing = regex!(
