@@ -3,13 +3,13 @@
 use crate::model::{Kind, Note, NoteCode, Report};
 use crate::plan::{Planned, Request};
 use crate::profile::Config;
-use crate::rundir::{self, FolderKind};
+use crate::rundir;
 use crate::runner::{self, Runner};
-use crate::supervise::events::{ENDING, Event};
+use crate::series::{RunSeries, SeriesEnd};
 use crate::{analysis, console, text};
 use anyhow::Result;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 pub struct Hunter<'a> {
     pub request: &'a Request,
@@ -17,12 +17,6 @@ pub struct Hunter<'a> {
     pub attempts: u32,
     /// By default, enough that a fault as frequent as the one caught is unlikely to be missed.
     pub reruns: Option<u32>,
-}
-
-pub struct HuntEnd {
-    pub report: Report,
-    /// The signal that stopped the hunt.
-    pub signal: Option<i32>,
 }
 
 /// The cheap run that faulted.
@@ -58,17 +52,12 @@ impl Hunter<'_> {
         runner::plan(&request, self.config)
     }
 
-    pub fn run(&self, mut cheap: Planned, folder: &Path, runner: &Runner) -> Result<HuntEnd> {
+    pub fn run(&self, mut cheap: Planned, folder: &Path, runner: &Runner) -> Result<SeriesEnd> {
         console::say(format!(
             "hunting for up to {}. Each one reruns the job, and so may overwrite its checkpoints and other files.",
             text::count(self.attempts, "attempt")
         ));
-        let mut series = RunSeries {
-            folder,
-            runner,
-            signal: None,
-            is_broken: false,
-        };
+        let mut series = RunSeries::new(folder, runner);
         let mut not_confirmed = None;
         if let Some(caught) = self.catch(&mut cheap, &mut series)?
             && !caught.is_hardware_or_driver()
@@ -92,10 +81,7 @@ impl Hunter<'_> {
                 .push(Note::new(NoteCode::NotConfirmed, message));
             rundir::write_json(&folder.join(rundir::REPORT), &report)?;
         }
-        Ok(HuntEnd {
-            report,
-            signal: series.signal,
-        })
+        Ok(series.end(report))
     }
 
     /// Repeats the cheap run until it faults.
@@ -164,47 +150,4 @@ fn confirm(
         }
     }
     Ok(())
-}
-
-/// The runs of one hunt, each in a folder of its own.
-struct RunSeries<'a> {
-    folder: &'a Path,
-    runner: &'a Runner<'a>,
-    signal: Option<i32>,
-    /// A run failed in a way that the next would too.
-    is_broken: bool,
-}
-
-impl RunSeries<'_> {
-    fn run(&mut self, planned: &mut Planned, stage: &str, number: u32) -> Result<Report> {
-        let stage_folder = self.folder.join(stage);
-        rundir::make_private(&stage_folder)?;
-        let out = stage_folder.join(number.to_string());
-        let folder = rundir::claim(Some(&out), FolderKind::Run, None)?;
-        let report = self.runner.run(planned, &folder)?;
-        self.signal = report.run.as_ref().and_then(|run| run.signal);
-        self.is_broken = report
-            .gaps
-            .iter()
-            .any(|gap| matches!(gap.code, NoteCode::WrapperError | NoteCode::NotStarted));
-        Ok(report)
-    }
-
-    /// Also notices a signal that came between two runs.
-    fn is_over(&mut self) -> bool {
-        while let Some(event) = self.runner.events.next(Duration::ZERO) {
-            if let Event::Signal { number, .. } = event
-                && ENDING.contains(&number)
-            {
-                self.signal.get_or_insert(number);
-            }
-        }
-        self.signal.is_some() || self.is_broken
-    }
-
-    fn save(&self) -> Result<Report> {
-        let report = analysis::read(&[self.folder.to_owned()], self.runner.options)?;
-        rundir::write_json(&self.folder.join(rundir::REPORT), &report)?;
-        Ok(report)
-    }
 }

@@ -4,10 +4,12 @@
 
 mod analysis;
 mod batch;
+mod blame;
 mod cli;
 mod console;
 mod doctor;
 mod exit;
+mod explain;
 mod hunt;
 mod ingest;
 mod judge;
@@ -23,6 +25,7 @@ mod python;
 mod render;
 mod rundir;
 mod runner;
+mod series;
 mod supervise;
 mod text;
 mod ticket;

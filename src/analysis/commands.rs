@@ -10,6 +10,11 @@ pub fn fill_in(report: &mut Report) {
     for run in report.run.iter_mut().chain(&mut report.other_runs) {
         fill_in_run(run);
     }
+    if report.explain.is_some()
+        && let Some(run) = &mut report.run
+    {
+        run.repeat.insert(1, "explain".into());
+    }
     for job in report.jobs.iter_mut().flatten() {
         if !job.findings.is_empty()
             && let Some(run) = &mut job.run

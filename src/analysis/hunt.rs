@@ -63,9 +63,12 @@ pub fn read(folder: &Path, shown: &[String], options: &ReadOptions) -> Result<Re
     };
     // A filter matches parts of names, so a rerun can find a fault in another kernel.
     for rerun in reruns {
-        report
-            .findings
-            .extend(rerun.findings.into_iter().filter(is_the_sanitizers_own));
+        report.findings.extend(
+            rerun
+                .findings
+                .into_iter()
+                .filter(Finding::is_the_sanitizers_own),
+        );
     }
     report.findings = FindingSet::merged(report.findings);
     let coverage = report.covered.pop().unwrap_or_default();
@@ -115,17 +118,13 @@ fn most_telling(mut attempts: Vec<Report>) -> Report {
     }
 }
 
-fn is_the_sanitizers_own(finding: &Finding) -> bool {
-    finding.evidence.iter().any(|origin| origin.is_sanitizer()) && !finding.record.is_second_hand()
-}
-
 /// Whether the sanitizer itself saw a fault in the kernel that the dump blames, or in any if it blames none.
 fn confirms(finding: &Finding, guilty: Option<&str>) -> bool {
     let is_same_kernel = match (guilty, &finding.record.kernel) {
         (Some(guilty), Some(kernel)) => symbol::base(kernel) == guilty,
         _ => true,
     };
-    is_same_kernel && is_the_sanitizers_own(finding)
+    is_same_kernel && finding.is_the_sanitizers_own()
 }
 
 /// Takes out the first rerun that confirms the fault, with the finding that does so first.

@@ -65,6 +65,7 @@ fn add(all: &mut Report, report: Report) {
         shards,
         attempts,
         hunt,
+        explain,
         // These are worked out for the whole.
         schema: _,
         verdict: _,
@@ -109,4 +110,5 @@ fn add(all: &mut Report, report: Report) {
     all.next = all.next.take().or(next);
     all.attempts = all.attempts.or(attempts);
     all.hunt = all.hunt.take().or(hunt);
+    all.explain = all.explain.take().or(explain);
 }

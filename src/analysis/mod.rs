@@ -8,6 +8,7 @@ mod bundle;
 mod commands;
 mod conclude;
 mod expected;
+mod explain;
 mod hunt;
 mod inputs;
 mod loose;
@@ -21,6 +22,7 @@ mod shards;
 mod tests;
 mod upgrade;
 
+pub use explain::ProbedRun;
 pub use hunt::guilty_kernel;
 pub use inputs::Inputs;
 pub use options::ReadOptions;

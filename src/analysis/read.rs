@@ -4,7 +4,7 @@ use super::conclude::{self, Piece};
 use super::inputs::Inputs;
 use super::options::ReadOptions;
 use super::run::{self, RunRequest};
-use super::{batch, hunt, loose, saved_report, shards};
+use super::{batch, explain, hunt, loose, saved_report, shards};
 use crate::model::{JobState, Report};
 use crate::rundir::{self, FolderKind, RosterEntry};
 use crate::{judge, text, triage};
@@ -45,6 +45,10 @@ impl Inputs {
                 FolderKind::Run => run_folders.push(path),
                 FolderKind::Hunt => pieces.push(Piece::of_folders(
                     hunt::read(path, &self.shown, options)?,
+                    &[path],
+                )),
+                FolderKind::Explain => pieces.push(Piece::of_folders(
+                    explain::read(path, &self.shown, options)?,
                     &[path],
                 )),
                 FolderKind::Batch => {

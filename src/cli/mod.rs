@@ -3,6 +3,7 @@
 mod batch;
 mod doctor;
 mod dry_run;
+mod explain;
 mod hidden;
 mod hunt;
 mod kernel;
@@ -27,6 +28,7 @@ Examples:
   cutriage --profile racecheck ./app         look for races instead
   cutriage report slurm-1234.out             find the first real fault in a log that you have
   cutriage hunt python train.py              catch a fault that comes one run in ten
+  cutriage explain                           name the last run's PyTorch operator; write a reproducer
   cutriage ticket                            write a bug report from the last run
   cutriage doctor                            can this machine check a job?";
 
@@ -56,6 +58,8 @@ enum Command {
     Report(report::ReportArgs),
     /// Repeat a job cheaply until it faults, then pin the fault down
     Hunt(hunt::HuntArgs),
+    /// Rerun a PyTorch job to find the operator, tensor and bad value, and write a reproducer
+    Explain(explain::ExplainArgs),
     /// Run many jobs, and tell new findings from known ones
     Batch(batch::BatchArgs),
     /// Write what a bug ticket needs, safe to post in public
@@ -137,6 +141,7 @@ fn run_command(command: Command) -> Result<i32> {
         Command::Run(args) => run::main(args),
         Command::Report(args) => report::main(args),
         Command::Hunt(args) => hunt::main(args),
+        Command::Explain(args) => explain::main(args),
         Command::Batch(args) => batch::main(args),
         Command::Ticket(args) => ticket::main(args),
         Command::Doctor(args) => doctor::main(args),

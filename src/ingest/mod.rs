@@ -8,6 +8,7 @@ mod join;
 pub mod limits;
 mod log;
 mod notebook;
+pub mod probe;
 mod unreadable;
 mod wording;
 pub mod xml;

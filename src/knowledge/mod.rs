@@ -3,6 +3,7 @@
 mod errors;
 mod gpus;
 mod harmless;
+mod index_rules;
 mod launchers;
 mod option_syntax;
 mod sanitizer_bugs;
@@ -16,6 +17,7 @@ mod xids;
 pub use errors::*;
 pub use gpus::*;
 pub use harmless::*;
+pub use index_rules::*;
 pub use launchers::*;
 pub use option_syntax::*;
 pub use sanitizer_bugs::*;

@@ -3,6 +3,7 @@
 use super::bug_key::BugKey;
 use super::frame::{Frame, Source};
 use super::job::JobRef;
+use super::operation::Explanation;
 use super::origin::Origin;
 use super::record::Record;
 use super::symbol;
@@ -48,6 +49,8 @@ pub struct Finding {
     pub hint: Option<String>,
     /// Reasons to think that the tool may have reported it falsely.
     pub caveats: Vec<String>,
+    #[serde(flatten)]
+    pub explanation: Explanation,
     /// The distinct lines that it happened on.
     pub sites: Vec<Site>,
     pub snippet: Option<Snippet>,
@@ -87,6 +90,11 @@ impl Finding {
             Some(kernel) => format!("{} in {}", self.summary, symbol::short(kernel)),
             None => self.summary.clone(),
         }
+    }
+
+    /// The sanitizer saw it happen, rather than an error that it later caused.
+    pub fn is_the_sanitizers_own(&self) -> bool {
+        self.evidence.iter().any(|origin| origin.is_sanitizer()) && !self.record.is_second_hand()
     }
 
     /// Neither the baseline nor a suppression has it.

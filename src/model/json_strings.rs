@@ -4,8 +4,21 @@ use serde_json::Value;
 
 /// Fields whose values are enums, addresses or dates. A change would make the file unreadable.
 const CLOSED_FIELDS: &[&str] = &[
-    "access", "address", "base", "code", "engine", "evidence", "expires", "kind", "outcome", "pc",
-    "relation", "state", "unit", "verdict",
+    "access",
+    "address",
+    "base",
+    "code",
+    "direction",
+    "engine",
+    "evidence",
+    "expires",
+    "kind",
+    "outcome",
+    "pc",
+    "relation",
+    "state",
+    "unit",
+    "verdict",
 ];
 
 /// Passes each free text through `change`, which also gets the name of its field.

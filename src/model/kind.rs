@@ -28,6 +28,8 @@ pub enum Kind {
     ApiError,
     GpuHardware,
     GpuDriver,
+    BadValue,
+    Crash,
     #[default]
     #[serde(other)]
     Unknown,
@@ -53,7 +55,13 @@ impl Kind {
         use Kind::*;
         !matches!(
             self,
-            Race | Uninitialized | Leak | UnusedMemory | LaunchFailure | ApiError
+            Race | Uninitialized
+                | Leak
+                | UnusedMemory
+                | LaunchFailure
+                | ApiError
+                | BadValue
+                | Crash
         )
     }
 

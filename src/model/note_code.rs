@@ -107,13 +107,15 @@ note_codes! {
     NoGpu = "no-gpu",
     /// The profile checks no memory.
     NoMemoryCheck = "no-memory-check",
+    /// `explain` saw the job fail, but in no operation.
+    NoOperation = "no-operation",
     /// The sanitizer attached but returned no results.
     NoResults = "no-results",
     /// `--ranks` names a rank that the job does not have.
     NoSuchRank = "no-such-rank",
     /// The sanitizer's log ends without its summary.
     NoSummary = "no-summary",
-    /// A hunt caught no fault.
+    /// A hunt or an `explain` caught no fault.
     NotCaught = "not-caught",
     /// A hunt's reruns did not confirm the fault.
     NotConfirmed = "not-confirmed",
@@ -129,6 +131,10 @@ note_codes! {
     PeerLost = "peer-lost",
     /// The sanitizer counted errors that it did not print.
     PrintLimit = "print-limit",
+    /// `explain`'s probe did not load in a rank.
+    ProbeNotLoaded = "probe-not-loaded",
+    /// The probe let some operations through unrecorded or unchecked.
+    ProbeSkipped = "probe-skipped",
     /// The command failed, and no GPU fault explains that.
     ProgramFailed = "program-failed",
     /// A sanitizer flag that cutriage manages was not passed on.

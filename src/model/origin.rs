@@ -28,6 +28,7 @@ pub enum Origin {
     KernelLog,
     #[default]
     ProgramOutput,
+    Probe,
 }
 
 impl Origin {
@@ -40,6 +41,7 @@ impl Origin {
             Origin::DumpLog => "driver's dump messages",
             Origin::KernelLog => "kernel log",
             Origin::ProgramOutput => "program output",
+            Origin::Probe => "probe",
         }
     }
 

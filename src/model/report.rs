@@ -7,6 +7,7 @@ use super::job::{Job, Shard};
 use super::json_strings::map_json_strings;
 use super::note::{CountedError, Note};
 use super::note_code::NoteCode;
+use super::operation::ExplainSummary;
 use super::outcome::{Outcome, Verdict};
 use super::rank::{Rank, Snapshot};
 use super::run::{Hunt, Run};
@@ -71,6 +72,8 @@ pub struct Report {
     pub attempts: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hunt: Option<Hunt>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub explain: Option<ExplainSummary>,
 }
 
 impl Report {

@@ -92,7 +92,7 @@ pub fn claim(out: Option<&Path>, kind: FolderKind, id: Option<&str>) -> Result<P
             let or = match kind {
                 FolderKind::Run => ", or give every node of one job the same --run-id",
                 FolderKind::Batch => ", or finish that batch with --resume",
-                FolderKind::Hunt | FolderKind::Bundle => "",
+                FolderKind::Hunt | FolderKind::Explain | FolderKind::Bundle => "",
             };
             bail!(
                 "{} already holds another run. Choose another folder with --out{or}",

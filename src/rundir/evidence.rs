@@ -5,8 +5,8 @@
 
 use super::disk::{list, name_of};
 use super::names::{
-    CELL_ERRORS, CELLS, DEBUG_LOG, DUMP_ENDING, GDB_LOG, KERNEL_LOG, OUTPUT, PYTHON_NOTES,
-    SANITIZER_LOG, SANITIZER_XML,
+    CELL_ERRORS, CELLS, DEBUG_LOG, DUMP_ENDING, GDB_LOG, KERNEL_LOG, OUTPUT, PROBE_OPERATORS,
+    PROBE_PROCESS, PROBE_RING, PYTHON_NOTES, SANITIZER_LOG, SANITIZER_XML,
 };
 use std::path::{Path, PathBuf};
 
@@ -89,6 +89,12 @@ pub const EVIDENCE_FILES: &[EvidenceFile] = &[
         name: FileName::Exactly(&[DEBUG_LOG]),
         reader: EvidenceReader::None,
         masking: Masking::AsItIsWritten,
+    },
+    // The probe's record can hold the job's arguments and source. `analysis::explain` reads it.
+    EvidenceFile {
+        name: FileName::Exactly(&[PROBE_PROCESS, PROBE_OPERATORS, PROBE_RING]),
+        reader: EvidenceReader::None,
+        masking: Masking::Impossible,
     },
 ];
 

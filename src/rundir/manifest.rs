@@ -14,6 +14,7 @@ pub const FORMAT: u32 = 1;
 pub enum FolderKind {
     Run,
     Hunt,
+    Explain,
     Batch,
     Bundle,
 }

@@ -8,6 +8,7 @@ mod names;
 mod plan;
 mod roster;
 mod status;
+mod trial;
 
 pub use claim::*;
 pub use disk::*;
@@ -17,3 +18,4 @@ pub use names::*;
 pub use plan::*;
 pub use roster::*;
 pub use status::*;
+pub use trial::*;

@@ -30,3 +30,13 @@ pub const BATCH: &str = "batch.json";
 pub const JOB_RESULT: &str = "result.json";
 pub const ATTEMPTS: &str = "attempts";
 pub const RERUNS: &str = "reruns";
+pub const TRIALS: &str = "trials";
+pub const TRIAL: &str = "trial.json";
+pub const REPRODUCER: &str = "repro.py";
+/// The real inputs that a reproducer loads.
+pub const SAVED_INPUTS: &str = "inputs.pt";
+/// In a rank's folder: a folder for each process that the probe watched, with the three files below.
+pub const PROBE: &str = "probe";
+pub const PROBE_PROCESS: &str = "process.json";
+pub const PROBE_OPERATORS: &str = "operators.jsonl";
+pub const PROBE_RING: &str = "ring";

@@ -1,6 +1,6 @@
 //! A list of findings in which one bug is one finding, however often it is added.
 
-use crate::model::{BugKey, Explained, Finding, MOST_SITES, Site, extend_unique};
+use crate::model::{BugKey, Explained, Explanation, Finding, MOST_SITES, Site, extend_unique};
 use std::collections::HashMap;
 
 /// One bug may be suppressed on some of its lines, and for different reasons.
@@ -71,6 +71,7 @@ fn merge(first: &mut Finding, later: Finding) {
         jobs,
         suppressed_by_id,
         explains,
+        explanation,
         // These are the same in both.
         id: _,
         variant: _,
@@ -97,6 +98,14 @@ fn merge(first: &mut Finding, later: Finding) {
     extend_unique(&mut first.evidence, evidence);
     first.evidence.sort_unstable();
     extend_unique(&mut first.jobs, jobs);
+    // Its tensor is placed by its own address, so only the operation and the script can be taken over.
+    if first.explanation.reproducer.is_none() && explanation.reproducer.is_some() {
+        first.explanation = Explanation {
+            tensor: None,
+            tensor_place: None,
+            ..explanation
+        };
+    }
     merge_sites(&mut first.sites, sites);
     merge_explained(&mut first.explains, explains);
     if first.snippet.is_none()

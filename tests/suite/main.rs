@@ -3,6 +3,7 @@
 mod batch;
 mod cores;
 mod doctor;
+mod explain;
 mod formats;
 mod gpu;
 mod hunt;

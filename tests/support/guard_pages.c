@@ -63,7 +63,8 @@ static void crashed(int number, siginfo_t *info, void *context) {
     size_t page = (address - arena) / PAGE;
     while (page > 0 && sizes[page] == 0) page--;
     char command[256];
-    snprintf(command, sizeof command, "gpu fault %s %p %p %u", function, address, arena + page * PAGE, sizes[page]);
+    snprintf(command, sizeof command, "STAND_IN_ACCESS='%p %p %u' gpu fault %s", address, arena + page * PAGE,
+             sizes[page], function);
     if (system(command) != 0) fprintf(stderr, "failed: %s\n", command);
   }
   raise(number);

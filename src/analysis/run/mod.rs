@@ -13,5 +13,6 @@ mod report;
 mod summary;
 mod workers;
 
+pub use folder::RunFolder;
 pub use launches::group_by_job;
 pub use report::{RunRequest, read};

@@ -8,12 +8,11 @@ from __future__ import annotations
 import ast
 import functools
 import linecache
-import sys
 import textwrap
 from typing import NamedTuple
 
 from cutriage_probe.operators import Recipe
-from cutriage_probe.origins import add_folder, import_folder
+from cutriage_probe.origins import add_folders_of
 
 DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
 IMPORTS = (ast.Import, ast.ImportFrom)
@@ -59,10 +58,7 @@ def _add(recipe: Recipe, file: File, roots: list[ast.stmt]) -> None:
 def _add_folders(recipe: Recipe, statement: ast.Import | ast.ImportFrom) -> None:
     names = [alias.name for alias in statement.names] if isinstance(statement, ast.Import) else [statement.module or ""]
     for name in names:
-        file = getattr(sys.modules.get(name), "__file__", None)
-        folder = import_folder(name, file) if file else None
-        if folder is not None:
-            add_folder(recipe, folder)
+        add_folders_of(recipe, name)
 
 
 @functools.lru_cache(maxsize=4)

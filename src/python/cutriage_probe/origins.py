@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import sysconfig
-from types import FrameType
+from types import FrameType, ModuleType
 
 from cutriage_probe.operators import Recipe
 
@@ -54,9 +54,31 @@ def add_import(recipe: Recipe, name: str, file: str) -> str:
         recipe.statements += ["import importlib.util", "\n".join(lines)]
         return variable
     add_folder(recipe, folder)
+    add_folders_of(recipe, name)
     if f"import {name}" not in recipe.statements:
         recipe.statements.append(f"import {name}")
     return name
+
+
+def add_folders_of(recipe: Recipe, name: str) -> None:
+    """Adds the folders of a module that is not installed, and of all such modules that it uses."""
+    waiting = [name]
+    seen = set(MAIN_MODULES)
+    while waiting:
+        name = waiting.pop()
+        members = getattr(sys.modules.get(name), "__dict__", {})
+        file = members.get("__file__")
+        if name in seen or not file or is_installed(file) or is_standard(file) or name.partition(".")[0] in MACHINERY:
+            continue
+        seen.add(name)
+        folder = import_folder(name, os.path.abspath(file))
+        if folder is not None:
+            add_folder(recipe, folder)
+        for value in list(members.values()):
+            if isinstance(value, ModuleType):
+                waiting.append(value.__name__)
+            elif callable(value):
+                waiting.append(str(getattr(value, "__module__", "")))
 
 
 def add_folder(recipe: Recipe, folder: str) -> None:

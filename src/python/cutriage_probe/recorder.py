@@ -23,6 +23,8 @@ from cutriage_probe.values import describe
 
 LONGEST_ERROR = 500
 MOST_COMPLAINTS = 5
+# A reproducer is run with the job's values of these.
+SCRIPTS_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "CUDA_VISIBLE_DEVICES")
 
 
 class Call(NamedTuple):
@@ -166,6 +168,7 @@ class Recorder:
             "parent": os.getppid(),
             "host": socket.gethostname(),
             "python": sys.executable,
+            "variables": {name: os.environ[name] for name in SCRIPTS_VARIABLES if name in os.environ},
         }
         try:
             self._record = Record(self._rank_folder, process)

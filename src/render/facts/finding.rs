@@ -1,6 +1,7 @@
 //! The rows of one finding.
 
 use super::context::{has_ranks, shown_frame, shown_source};
+use super::operation;
 use super::row::{Row, Rows, some_of};
 use crate::model::{Access, Finding, Kind, RaceSide, Record, Report, symbol};
 use crate::text::{and_list, count, rank_list, thousands};
@@ -26,6 +27,7 @@ pub fn finding_rows(report: &Report, finding: &Finding) -> Vec<Row> {
     rows.add("called", device_callers(report, record));
     rows.add("address", address(finding));
     rows.add_some("likely", finding.hint.clone());
+    operation::add_explanation(&mut rows, report, &finding.explanation);
     for (at, side) in record.race.iter().take(MOST_RACE_SIDES).enumerate() {
         rows.add(
             if at == 0 { "between" } else { "and" },
@@ -42,7 +44,14 @@ pub fn finding_rows(report: &Report, finding: &Finding) -> Vec<Row> {
     }
     rows.add_some("opcode", record.instruction.clone());
     rows.add_some("call", record.api.as_ref().and_then(|api| api.call.clone()));
-    if let Some(caller) = &finding.caller {
+    let operations_line = finding
+        .explanation
+        .operation
+        .as_ref()
+        .and_then(|operation| operation.source.as_ref());
+    if let Some(caller) = &finding.caller
+        && (operations_line.is_none() || caller.source.as_ref() != operations_line)
+    {
         rows.add("from", shown_frame(report, caller));
     }
     rows.add_some("code", finding.cell_code.clone());

@@ -4,6 +4,7 @@ mod context;
 mod environment;
 mod finding;
 mod headline;
+mod operation;
 mod ranks;
 mod row;
 mod stacks;

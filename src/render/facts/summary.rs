@@ -2,6 +2,7 @@
 
 use super::context::{has_ranks, shown_frame};
 use super::headline::CUT_SHORT;
+use super::operation;
 use super::row::{Row, RowStyle, Rows, some_of};
 use crate::model::{CountedError, Finding, Note, Report, Snapshot, extend_unique, symbol};
 use crate::render::view::View;
@@ -16,6 +17,7 @@ const MOST_FRAMES: usize = 6;
 pub fn summary_rows(report: &Report, view: View) -> Vec<Row> {
     let most = if view.all { usize::MAX } else { MOST_ROWS };
     let mut rows = Rows::default();
+    operation::add_ending(&mut rows, report);
     rows.add("Checked", &report.coverage);
     add_notes(&mut rows, RowStyle::Doubt, "Unchecked", &report.gaps, most);
     add_cut_short(&mut rows, report, most);

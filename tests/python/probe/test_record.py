@@ -34,10 +34,10 @@ def test_the_crash_is_at_the_recorded_end_of_the_storage(ran):
     assert f"at {out['address'] + out['storage_bytes']:#x}" in outcome.output
 
 
-def test_a_custom_operator_is_imported_from_the_module_that_registered_it(ran):
+def test_a_custom_operator_is_imported_from_the_module_that_registered_it(ran, built):
     recipe = ran["operator_forward"].entries(b"R")[0]["operator"]["recipe"]
     assert recipe["callee"] == "torch.ops.router.scatter_rows.default"
-    assert (recipe["folders"], recipe["statements"]) == ([str(ROUTER.parent)], ["import router"])
+    assert (recipe["folders"], recipe["statements"]) == ([str(ROUTER.parent), str(built)], ["import router"])
 
 
 def test_a_foreign_kernel_has_the_range_of_its_integers(ran):

@@ -1,0 +1,240 @@
+//! `cutriage explain`.
+
+use super::dry_run;
+use super::shared::{self, Known, Tools};
+use crate::explain::{ExplainPlans, Explainer, InputSaving, SanitizerUse};
+use crate::model::{Report, Run, symbol};
+use crate::plan::{Blocking, Request};
+use crate::privacy::MASK;
+use crate::rundir::{self, FolderKind};
+use crate::runner::{self, Runner};
+use crate::supervise::job::{self, Limits};
+use crate::{analysis, console, exit, judge, text};
+use anyhow::{Context, Result, bail};
+use clap::ValueEnum;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+#[derive(clap::Args)]
+pub struct ExplainArgs {
+    /// If made-up values do not reproduce the fault, save the operator's real inputs, which can be private
+    #[arg(long)]
+    save_inputs: bool,
+    /// Run the job under the sanitizer too, checking only kernels whose name holds this; may be repeated
+    #[arg(long, value_name = "TEXT")]
+    kernel: Vec<String>,
+    /// Run the job under the sanitizer too, with this profile, such as memcheck
+    #[arg(long, value_name = "NAME")]
+    profile: Option<String>,
+    /// Where results go [default: a new folder under ./cutriage-runs]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// End each run after this long, such as 90s, 30m or 2h
+    #[arg(long, value_name = "DURATION", value_parser = text::parse_duration)]
+    timeout: Option<Duration>,
+    /// Print each command and variable with its reason, and start nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Whether to set CUDA_LAUNCH_BLOCKING=1 [default: auto]
+    #[arg(long, value_enum, value_name = "WHEN")]
+    launch_blocking: Option<Blocking>,
+    /// Pass a flag to the sanitizer, as in --sanitizer-arg=--padding=64; may be repeated
+    #[arg(long, value_name = "FLAG", allow_hyphen_values = true)]
+    sanitizer_arg: Vec<String>,
+    /// The launch command, exactly as you would type it [default: the last run's]
+    #[arg(trailing_var_arg = true, value_name = "COMMAND", value_hint = clap::ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    known: Known,
+    #[command(flatten)]
+    tools: Tools,
+}
+
+pub fn main(mut args: ExplainArgs) -> Result<i32> {
+    let mut sanitizer_use = SanitizerUse::Never;
+    if args.profile.is_some() || !args.kernel.is_empty() {
+        sanitizer_use = SanitizerUse::FromTheStart;
+    }
+    if args.command.is_empty() {
+        let last = last_report()?;
+        args.repeat(&last)?;
+        if sanitizer_use == SanitizerUse::Never && args.narrow_to_sanitizers_finding(&last) {
+            sanitizer_use = SanitizerUse::IfNothingFails;
+        }
+    }
+    let config = args.known.config()?;
+    let options = args.known.analysis(&args.tools, None)?;
+    let request = Request {
+        command: args.command,
+        profile: args.profile,
+        sanitizer: args.tools.sanitizer.clone(),
+        cuda_gdb: args.tools.cuda_gdb.clone(),
+        sanitizer_args: args.sanitizer_arg,
+        blocking: args.launch_blocking.unwrap_or_default(),
+        kernels: args.kernel,
+        suppressions: args.known.rules(&config)?.unwrap_or_default(),
+        ..Request::default()
+    };
+    let plans = ExplainPlans {
+        request: &request,
+        config: &config,
+        sanitizer_use,
+    };
+    if args.dry_run {
+        console::to_stdout(&describe(&plans, args.out.as_deref())?)?;
+        return Ok(exit::CLEAN);
+    }
+    let mut first = plans.first_job()?;
+    runner::preflight(&mut first)?;
+    match runner::prove_tool(&mut plans.job_under_sanitizer()?) {
+        Err(error) if args.tools.sanitizer.is_some() => return Err(error),
+        Err(error) => console::warn(format!(
+            "this can name the operator, but not the address: {error:#}"
+        )),
+        Ok(()) => {}
+    }
+    let events = job::catch_signals()?;
+    let folder = claim(args.out.as_deref())?;
+    rundir::remember_as_last(&folder);
+    runner::print_warnings(&first);
+    let runner = Runner {
+        options: &options,
+        events: &events,
+        limits: Limits {
+            timeout: args.timeout,
+            ..Limits::default()
+        },
+        records_machine: true,
+        interactive: false,
+    };
+    let saving = if args.save_inputs {
+        InputSaving::IfNeeded
+    } else {
+        InputSaving::Never
+    };
+    let end = Explainer::new(&plans, saving, &folder, &runner).run(first)?;
+    shared::print_report(&end.report, false, &folder)?;
+    Ok(judge::judge(&end.report, end.signal).exit_code)
+}
+
+fn claim(out: Option<&Path>) -> Result<PathBuf> {
+    if let Some(out) = out.filter(|out| !out.join(rundir::MANIFEST).exists()) {
+        for name in [rundir::REPRODUCER, rundir::SAVED_INPUTS] {
+            if out.join(name).exists() {
+                bail!(
+                    "{} already has a {name}, which this would replace. Choose another folder with --out",
+                    out.display()
+                );
+            }
+        }
+    }
+    rundir::claim(out, FolderKind::Explain, None)
+}
+
+fn describe(plans: &ExplainPlans, out: Option<&Path>) -> Result<String> {
+    let folder = std::path::absolute(out.unwrap_or("cutriage-runs/NEW".as_ref()))?;
+    let section = |title: &str, mut planned, stage: &str| -> Result<String> {
+        ExplainPlans::add_probe(&mut planned, &folder);
+        Ok(format!(
+            "{title}:\n\n{}",
+            dry_run::describe(&planned, Some(&folder.join(stage).join("N")), &[])?
+        ))
+    };
+    let mut text = section("First, the job", plans.first_job()?, rundir::ATTEMPTS)?;
+    if plans.sanitizer_use == SanitizerUse::IfNothingFails {
+        text += &section(
+            "If it has no fault, the job again",
+            plans.job_under_sanitizer()?,
+            rundir::ATTEMPTS,
+        )?;
+    }
+    let script = plans.script(vec![
+        "python".into(),
+        folder.join(rundir::REPRODUCER).into(),
+    ])?;
+    Ok(text
+        + &section(
+            "Then, after a fault, the reproducer, with the job's own Python",
+            script,
+            rundir::TRIALS,
+        )?)
+}
+
+fn last_report() -> Result<Report> {
+    let missing = "no run has been made from this folder, so there is none to repeat. \
+                   Give the command, as in `cutriage explain python train.py`";
+    let folder = rundir::last_run(None).context(missing)?;
+    analysis::read(&[folder], &analysis::ReadOptions::default())
+}
+
+impl ExplainArgs {
+    /// Takes the last run's command and launch blocking, and moves to its working folder.
+    fn repeat(&mut self, last: &Report) -> Result<()> {
+        let give_it = "Give the command, as in `cutriage explain python train.py`";
+        let Some(run) = last
+            .run
+            .as_ref()
+            .filter(|run| !run.command.is_empty() && last.jobs.is_none())
+        else {
+            bail!("the last run was a batch, or has no command to repeat. {give_it}");
+        };
+        if run
+            .command
+            .iter()
+            .any(|word| word.contains(MASK) || word.contains(char::REPLACEMENT_CHARACTER))
+        {
+            bail!(
+                "the last run's command held a secret or bytes that are not text, which were not saved. {give_it}"
+            );
+        }
+        self.command = run.command.iter().map(OsString::from).collect();
+        if self.launch_blocking.is_none() {
+            let when = option_value(run, "--launch-blocking");
+            self.launch_blocking = when.and_then(|when| Blocking::from_str(when, false).ok());
+        }
+        // The user's paths are relative to where they are now.
+        let paths = [
+            &mut self.out,
+            &mut self.known.config,
+            &mut self.known.baseline,
+        ];
+        for path in paths
+            .into_iter()
+            .flatten()
+            .chain(&mut self.known.suppressions)
+        {
+            *path = std::path::absolute(&path)?;
+        }
+        std::env::set_current_dir(&run.cwd).with_context(|| {
+            format!(
+                "cannot enter {}, where the last run was made. {give_it}",
+                run.cwd
+            )
+        })?;
+        console::say(format!(
+            "repeating the last run: {}",
+            text::shell_line(&run.command)
+        ));
+        Ok(())
+    }
+
+    /// Returns whether the last run's first finding was one that the sanitizer itself saw in the job.
+    fn narrow_to_sanitizers_finding(&mut self, last: &Report) -> bool {
+        let (Some(run), Some(finding)) = (&last.run, last.findings.first()) else {
+            return false;
+        };
+        if run.sanitizer.is_none() || !finding.is_the_sanitizers_own() {
+            return false;
+        }
+        self.profile = option_value(run, "--profile").map(String::from);
+        self.kernel
+            .extend(finding.record.kernel.as_deref().map(symbol::base));
+        true
+    }
+}
+
+fn option_value<'a>(run: &'a Run, name: &str) -> Option<&'a str> {
+    let at = run.options.iter().position(|word| word == name)?;
+    run.options.get(at + 1).map(String::as_str)
+}

@@ -1,0 +1,11 @@
+//! `cutriage explain`: the job under the probe, then a script that repeats the operation that failed.
+
+mod inputs;
+mod plans;
+mod script;
+mod settings;
+mod spelling;
+mod workflow;
+
+pub use plans::{ExplainPlans, SanitizerUse};
+pub use workflow::{Explainer, InputSaving};

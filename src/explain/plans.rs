@@ -1,0 +1,122 @@
+//! The plans of an `explain`'s runs.
+
+use super::settings;
+use crate::ingest::probe::PythonProcess;
+use crate::plan::{BLOCKING, Planned, Request};
+use crate::profile::Config;
+use crate::rundir::{Change, Engine, Variable};
+use crate::{os, runner};
+use anyhow::{Result, bail};
+use std::ffi::OsString;
+use std::path::Path;
+
+const NO_SANITIZER: &str = "coredump";
+
+/// When the job itself is given to the sanitizer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SanitizerUse {
+    Never,
+    /// The sanitizer saw a fault in the last run, which may be one that only it can see.
+    IfNothingFails,
+    FromTheStart,
+}
+
+pub struct ExplainPlans<'a> {
+    /// Its profile and kernels are those of a run under the sanitizer.
+    pub request: &'a Request,
+    pub config: &'a Config,
+    pub sanitizer_use: SanitizerUse,
+}
+
+impl ExplainPlans<'_> {
+    pub fn first_job(&self) -> Result<Planned> {
+        match self.sanitizer_use {
+            SanitizerUse::FromTheStart => self.job_under_sanitizer(),
+            SanitizerUse::Never | SanitizerUse::IfNothingFails => self.job_at_full_speed(),
+        }
+    }
+
+    /// A core dump costs nothing until a fault, and then names the kernel.
+    pub fn job_at_full_speed(&self) -> Result<Planned> {
+        let mut planned = runner::plan(&without_sanitizer(self.request), self.config)?;
+        // That profile leaves launches alone, but here they block wherever they would under the sanitizer.
+        let is_blocking = |variable: &&Variable| variable.name == BLOCKING;
+        if !planned
+            .plan
+            .variables
+            .iter()
+            .any(|variable| is_blocking(&variable))
+        {
+            let sanitized = self.job_under_sanitizer()?.plan;
+            planned
+                .plan
+                .variables
+                .extend(sanitized.variables.iter().find(is_blocking).cloned());
+        }
+        let repeated = Request {
+            profile: None,
+            kernels: Vec::new(),
+            ..self.request.clone()
+        };
+        planned.plan.options = repeated.options();
+        Ok(planned)
+    }
+
+    pub fn job_under_sanitizer(&self) -> Result<Planned> {
+        let planned = runner::plan(self.request, self.config)?;
+        if planned.plan.engine != Engine::Sanitizer {
+            bail!(
+                "the profile `{}` runs no sanitizer, and `explain` needs one for its reproducer. Leave out --profile",
+                planned.plan.profile
+            );
+        }
+        Ok(planned)
+    }
+
+    /// A script runs under the sanitizer with no filter, or without one if none works here.
+    pub fn script(&self, command: Vec<OsString>) -> Result<Planned> {
+        let request = Request {
+            command,
+            kernels: Vec::new(),
+            ranks: None,
+            ..self.request.clone()
+        };
+        let mut planned = runner::plan(&request, self.config)?;
+        if runner::prove_tool(&mut planned).is_ok() {
+            return Ok(planned);
+        }
+        runner::plan(&without_sanitizer(&request), self.config)
+    }
+
+    pub fn add_probe(planned: &mut Planned, folder: &Path) {
+        let variable = settings::probe_variable(folder);
+        planned
+            .plan
+            .variables
+            .retain(|other| other.name != variable.name);
+        planned.plan.variables.push(variable);
+    }
+}
+
+fn without_sanitizer(request: &Request) -> Request {
+    Request {
+        profile: Some(NO_SANITIZER.into()),
+        sanitizer_args: Vec::new(),
+        kernels: Vec::new(),
+        all_kernels: false,
+        ..request.clone()
+    }
+}
+
+/// Gives a script the libraries and GPUs that the job's own start-up chose.
+pub fn copy_variables(process: &PythonProcess, planned: &mut Planned) {
+    for (name, value) in &process.variables {
+        if os::variable(name).as_ref() != Some(value) {
+            planned.plan.variables.push(Variable {
+                name: name.clone(),
+                change: Change::Force(value.clone()),
+                why: "as the job had it".into(),
+            });
+        }
+    }
+}

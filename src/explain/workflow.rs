@@ -1,0 +1,269 @@
+//! The steps of an `explain`. The sanitizer is the slow part, so it gets only the reproducer where it can.
+
+use super::plans::{self, ExplainPlans, SanitizerUse};
+use super::script;
+use super::settings::{Capture, ProbeSettings, Replay};
+use crate::analysis::ProbedRun;
+use crate::blame::{self, SuspectCall};
+use crate::ingest::probe::RecordedCall;
+use crate::model::Report;
+use crate::plan::Planned;
+use crate::rundir::{self, ScriptValues, Trial};
+use crate::runner::{self, Runner};
+use crate::series::{RunSeries, SeriesEnd};
+use crate::{console, os};
+use anyhow::{Context, Result};
+use std::path::Path;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum InputSaving {
+    Never,
+    /// If neither made-up values nor ranges reproduce the fault.
+    IfNeeded,
+}
+
+pub struct Explainer<'a> {
+    plans: &'a ExplainPlans<'a>,
+    saving: InputSaving,
+    folder: &'a Path,
+    runner: &'a Runner<'a>,
+    series: RunSeries<'a>,
+    job_runs: u32,
+    trials: u32,
+}
+
+/// The run that failed, and the plan that repeats it.
+struct FailedJob {
+    run: ProbedRun,
+    planned: Planned,
+}
+
+impl<'a> Explainer<'a> {
+    pub fn new(
+        plans: &'a ExplainPlans,
+        saving: InputSaving,
+        folder: &'a Path,
+        runner: &'a Runner,
+    ) -> Self {
+        let series = RunSeries::new(folder, runner);
+        Explainer {
+            plans,
+            saving,
+            folder,
+            runner,
+            series,
+            job_runs: 0,
+            trials: 0,
+        }
+    }
+
+    pub fn run(mut self, first: Planned) -> Result<SeriesEnd> {
+        console::say(
+            "explaining. This reruns the job, and so may overwrite its checkpoints and other files.",
+        );
+        let mut job = self.find_failure(first)?;
+        if let Some(suspect) = job.run.suspect_to_reproduce().cloned() {
+            // A report is there even if a later step is killed.
+            self.series.save()?;
+            self.reproduce(&mut job, &suspect)?;
+        }
+        let report = self.series.save()?;
+        self.write_labelled_script(&report)?;
+        Ok(self.series.end(report))
+    }
+
+    fn find_failure(&mut self, mut planned: Planned) -> Result<FailedJob> {
+        let run = self.run_job(&mut planned, None)?;
+        let is_settled = run.has_fault() || run.suspect_to_reproduce().is_some();
+        let was_probed = run.ranks.iter().any(|rank| rank.notes.torch.is_some());
+        let timed_out = run.report.runs().any(|run| run.timed_out);
+        let may_go_on =
+            self.plans.sanitizer_use == SanitizerUse::IfNothingFails && was_probed && !timed_out;
+        if is_settled || !may_go_on || self.series.is_over() {
+            return Ok(FailedJob { run, planned });
+        }
+        let mut sanitized = self.plans.job_under_sanitizer()?;
+        if runner::prove_tool(&mut sanitized).is_err() {
+            return Ok(FailedJob { run, planned });
+        }
+        console::say(
+            "the job had no fault by itself, so it now runs under the sanitizer too, which saw the last one",
+        );
+        let run = self.run_job(&mut sanitized, None)?;
+        Ok(FailedJob {
+            run,
+            planned: sanitized,
+        })
+    }
+
+    fn reproduce(&mut self, job: &mut FailedJob, suspect: &SuspectCall) -> Result<()> {
+        for call in suspect.calls() {
+            if self.try_script(job, suspect, call, ScriptValues::MadeUp)? {
+                return Ok(());
+            }
+        }
+        if self.try_ranges(job, suspect)? {
+            return Ok(());
+        }
+        let call = &suspect.call;
+        let is_whole = script::write(call, ScriptValues::MadeUp).missing.is_empty();
+        let lacks_ranges =
+            call.entry.ranges.is_none() && call.entry.bad_value.is_none() && has_integers(call);
+        let wants_inputs = self.saving == InputSaving::IfNeeded;
+        // A kill from outside is not worth another run of the job.
+        if !is_whole
+            || !job.run.has_fault()
+            || !(lacks_ranges || wants_inputs)
+            || self.series.is_over()
+        {
+            return Ok(());
+        }
+        let Some(again) = self.capture(job, suspect)? else {
+            return Ok(());
+        };
+        if lacks_ranges && self.try_ranges(job, &again)? {
+            return Ok(());
+        }
+        let saved = again.process.inputs_of(&again.call);
+        if saved.is_file() {
+            let kept = self.folder.join(rundir::SAVED_INPUTS);
+            std::fs::rename(&saved, &kept).with_context(|| rundir::cannot_write(&kept))?;
+            self.try_script(job, &again, &again.call, ScriptValues::Real)?;
+        }
+        Ok(())
+    }
+
+    fn try_ranges(&mut self, job: &FailedJob, suspect: &SuspectCall) -> Result<bool> {
+        for call in suspect.calls() {
+            let ranges = call.entry.ranges.as_deref().unwrap_or_default();
+            let differs_from_zeros = ranges.iter().any(|range| !range.is_all_zero());
+            if differs_from_zeros && self.try_script(job, suspect, call, ScriptValues::Ranges)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Runs the job again, and returns its suspect if it failed in the same operator.
+    fn capture(
+        &mut self,
+        job: &mut FailedJob,
+        suspect: &SuspectCall,
+    ) -> Result<Option<SuspectCall>> {
+        let operator = suspect.call.operator.name.clone();
+        let save_inputs = self.saving == InputSaving::IfNeeded;
+        let wanted = if save_inputs {
+            "inputs"
+        } else {
+            "integer ranges"
+        };
+        console::say(format!(
+            "running the job again, for the real {wanted} of {operator}"
+        ));
+        let run = self.run_job(
+            &mut job.planned,
+            Some(Capture {
+                operator,
+                save_inputs,
+            }),
+        )?;
+        Ok(run.suspect.filter(|again| again.has_operator_of(suspect)))
+    }
+
+    fn run_job(&mut self, planned: &mut Planned, capture: Option<Capture>) -> Result<ProbedRun> {
+        let mut settings = ProbeSettings::default();
+        settings.capture = capture;
+        self.job_runs += 1;
+        self.run_probed(planned, &settings, rundir::ATTEMPTS, self.job_runs)
+    }
+
+    fn run_probed(
+        &mut self,
+        planned: &mut Planned,
+        settings: &ProbeSettings,
+        stage: &str,
+        number: u32,
+    ) -> Result<ProbedRun> {
+        settings.write(self.folder)?;
+        ExplainPlans::add_probe(planned, self.folder);
+        self.series.run(planned, stage, number)?;
+        ProbedRun::read(&self.series.folder_of(stage, number), self.runner.options)
+    }
+
+    /// Writes a script and runs it. Returns whether it failed as the job did.
+    fn try_script(
+        &mut self,
+        job: &FailedJob,
+        suspect: &SuspectCall,
+        call: &RecordedCall,
+        values: ScriptValues,
+    ) -> Result<bool> {
+        let script = script::write(call, values);
+        if values != ScriptValues::MadeUp && !script.missing.is_empty() {
+            return Ok(false);
+        }
+        let trial = Trial {
+            operator: call.operator.name.clone(),
+            values,
+            script: job.planned.secrets.mask_text(&script.text),
+            missing: script.missing,
+        };
+        self.trials += 1;
+        let trial_folder = self.series.folder_of(rundir::TRIALS, self.trials);
+        rundir::make_private(&trial_folder)?;
+        rundir::write_json(&trial_folder.join(rundir::TRIAL), &trial)?;
+        if !trial.missing.is_empty() || self.series.is_over() {
+            return Ok(false);
+        }
+        let path = self.folder.join(rundir::REPRODUCER);
+        rundir::write(&path, &trial.script)?;
+        console::say(format!(
+            "trying a reproducer of {} with {}",
+            trial.operator,
+            values.words()
+        ));
+
+        let mut settings = ProbeSettings::default();
+        let mut planned;
+        if job.planned.runs_here && suspect.process.host == os::host_name() {
+            planned = self
+                .plans
+                .script(vec![suspect.process.python.clone().into(), path.into()])?;
+            // Under a sanitizer, some of the job's variables were the sanitizer's own.
+            if !job.run.had_a_sanitizer() {
+                plans::copy_variables(&suspect.process, &mut planned);
+            }
+        } else {
+            // Only the job's launcher can reach its machine, its container and its GPUs.
+            planned = self.plans.script(self.plans.request.command.clone())?;
+            settings.replay = Some(Replay {
+                script: path,
+                rank: rundir::name_of(&suspect.rank_folder),
+            });
+        }
+        let run = self.run_probed(&mut planned, &settings, rundir::TRIALS, self.trials)?;
+        Ok(blame::compare(job.run.failure(), run.failure()).confirms())
+    }
+
+    /// Leaves the script that the report shows, and none if it shows none.
+    fn write_labelled_script(&self, report: &Report) -> Result<()> {
+        let path = self.folder.join(rundir::REPRODUCER);
+        match report
+            .all_findings()
+            .find_map(|finding| finding.explanation.reproducer.as_ref())
+        {
+            Some(reproducer) => rundir::write(&path, reproducer.text()),
+            None if self.trials > 0 && path.exists() => {
+                std::fs::remove_file(&path).with_context(|| rundir::cannot_write(&path))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+fn has_integers(call: &RecordedCall) -> bool {
+    let is_integer = |dtype: &str| dtype.starts_with("int") || dtype == "uint8" || dtype == "bool";
+    call.tensors()
+        .iter()
+        .any(|tensor| is_integer(&tensor.layout.dtype) && tensor.layout.elements() > 0)
+}

@@ -1,0 +1,434 @@
+//! `cutriage explain`, with real PyTorch on the CPU. An overrun is a real one, into a guard page, and the stand-in
+//! sanitizer reports its real address.
+
+use crate::support::*;
+use serde_json::{Value, json};
+use std::sync::LazyLock;
+
+/// With the C extension, its guard pages and the planted bugs in the working folder.
+fn with_extension(sandbox: Sandbox) -> Sandbox {
+    let include = tool("torch/include/python3.12");
+    sandbox
+        .sh(&format!(
+            "cp $FIXTURES/explain/*.py . && cc -shared -fPIC -I{include} -o rows.so $FIXTURES/explain/rows.c \
+             && cc -shared -fPIC -o guard_pages.so {ROOT}/tests/support/guard_pages.c"
+        ))
+        .exits(0);
+    sandbox.env("OMP_NUM_THREADS", "1")
+}
+
+const GUARDED: &str = "LD_PRELOAD=$PWD/guard_pages.so";
+
+/// One `explain` that found a fault, with its folder `o`.
+struct Explained {
+    sandbox: Sandbox,
+    done: Done,
+    report: Value,
+}
+
+impl Explained {
+    #[track_caller]
+    fn by(sandbox: Sandbox, line: &str) -> Explained {
+        let done = sandbox.sh(line).exits(99);
+        let report = sandbox.json("o/report.json");
+        Explained {
+            sandbox,
+            done,
+            report,
+        }
+    }
+
+    fn train(command: &str) -> Explained {
+        let sandbox = with_extension(Sandbox::with_stand_in());
+        Explained::by(
+            sandbox,
+            &format!("{GUARDED} cutriage explain --out o {command}"),
+        )
+    }
+
+    fn finding(&self) -> &Value {
+        &self.report["findings"][0]
+    }
+
+    fn text(&self) -> String {
+        self.done.output()
+    }
+
+    /// The JSON of the one line of `file` that holds `code`.
+    #[track_caller]
+    fn line(&self, file: &str, code: &str) -> Value {
+        let at = self
+            .sandbox
+            .read(file)
+            .lines()
+            .position(|line| line.contains(code));
+        json!({"file": self.sandbox.cwd.join(file), "line": at.unwrap() + 1})
+    }
+
+    #[track_caller]
+    fn names(&self, operator: &str, direction: &str, source: Value) {
+        let operation = &self.finding()["operation"];
+        let named = json!([
+            operation["name"],
+            operation["module"],
+            operation["direction"],
+            operation["source"]
+        ]);
+        assert_eq!(
+            named,
+            json!([operator, "transformer.h.1.mlp.dropout", direction, source]),
+            "{}",
+            self.text()
+        );
+    }
+
+    /// The stand-in's kernel is the function that the script really crashed in.
+    #[track_caller]
+    fn is_reproduced_in(&self, function: &str) {
+        let finding = self.finding();
+        assert_eq!(finding["reproducer"]["confirmed"], true, "{}", self.text());
+        assert_eq!(
+            finding["kernel"],
+            format!("void {function}<float>(T1 *, int)")
+        );
+        assert_eq!(finding["tensor"], "out", "{}", self.text());
+        assert_eq!(finding["tensor_place"]["elements_out"], 1);
+    }
+}
+
+static FORWARD: LazyLock<Explained> =
+    LazyLock::new(|| Explained::train("python train.py forward operator"));
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_custom_operator_that_overruns_in_forward_is_named_and_reproduced() {
+    FORWARD.names(
+        "router::scatter_rows",
+        "forward",
+        FORWARD.line("router.py", "kernels.scatter_rows"),
+    );
+    FORWARD.is_reproduced_in("scatter_rows_kernel");
+    let slots = &FORWARD.finding()["operation"]["arguments"][1];
+    let layout = json!([
+        slots["name"],
+        slots["shape"],
+        slots["strides"],
+        slots["dtype"],
+        slots["device"]
+    ]);
+    assert_eq!(layout, json!(["slots", [128], [1], "int64", "cpu"]));
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn the_real_ranges_are_tried_when_made_up_values_do_not_fault() {
+    let tried = json!([
+        "with made-up values, it ran without a fault",
+        "with the job's integer ranges, the same operator fails in the same way",
+    ]);
+    assert_eq!(FORWARD.finding()["reproducer"]["tried"], tried);
+    assert_eq!(FORWARD.report["explain"]["job_runs"], 1);
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn the_reproducer_is_short_and_crashes_by_itself_in_the_jobs_function() {
+    assert!(FORWARD.text().contains("crashed in scatter_rows_kernel"));
+    assert!(FORWARD.sandbox.read("o/repro.py").lines().count() <= 15);
+    let elsewhere = format!("export {GUARDED}; cd .. && python work/o/repro.py");
+    FORWARD
+        .sandbox
+        .sh(&format!("{elsewhere}; exit $?"))
+        .exits(139)
+        .says("crashed in scatter_rows_kernel");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn the_folder_gives_the_same_report_later_and_elsewhere() {
+    let elsewhere = Sandbox::new();
+    elsewhere
+        .sh(&format!("cp -r {}/o .", FORWARD.sandbox.cwd.display()))
+        .exits(0);
+    assert_eq!(elsewhere.report("o"), FORWARD.report);
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_direct_call_that_overruns_in_backward_on_rank_1_has_its_forward_line() {
+    let explained = Explained::train(&format!("{} train.py backward direct", torchrun(2)));
+    explained.names(
+        "rows.copy_rows",
+        "backward",
+        explained.line("router.py", "ctx.kernels.copy_rows"),
+    );
+    explained.is_reproduced_in("copy_rows_kernel");
+    let finding = explained.finding();
+    assert_eq!(
+        finding["operation"]["forward_source"],
+        explained.line("router.py", "Route.apply")
+    );
+    assert_eq!(finding["ranks"], json!([1]));
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_direct_call_that_overruns_in_forward_is_named_and_reproduced() {
+    let explained = Explained::train("python train.py forward direct");
+    explained.names(
+        "rows.scatter_rows",
+        "forward",
+        explained.line("router.py", "kernels.scatter_rows"),
+    );
+    explained.is_reproduced_in("scatter_rows_kernel");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_custom_operator_that_overruns_in_backward_is_named_and_reproduced() {
+    let explained = Explained::train("python train.py backward operator");
+    explained.names(
+        "router::copy_rows",
+        "backward",
+        explained.line("router.py", "ctx.kernels.copy_rows"),
+    );
+    explained.is_reproduced_in("copy_rows_kernel");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn an_interpreted_triton_kernel_that_overruns_is_named_and_reproduced() {
+    let sandbox = with_extension(Sandbox::with_stand_in());
+    let variables = format!("{GUARDED} TRITON_INTERPRET=1 GUARD_PAGES_KERNEL=shift_kernel");
+    let explained = Explained::by(
+        sandbox,
+        &format!("{variables} cutriage explain --out o python train.py triton"),
+    );
+    explained.names(
+        "shift_kernel",
+        "forward",
+        explained.line("shift.py", "shift_kernel[lambda"),
+    );
+    explained.is_reproduced_in("shift_kernel");
+}
+
+/// The oldest PyTorch, which also starts in half the time.
+fn with_old_torch(sandbox: Sandbox) -> Sandbox {
+    with_extension(sandbox.on_path(&tool("torch-2.5/bin")))
+}
+
+const BAD_LABEL: &str = "
+import torch
+try:
+    torch.zeros(3)[torch.tensor([7])]
+except IndexError:
+    pass
+def work(rank):
+    torch.nn.functional.cross_entropy(torch.zeros(4, 5), torch.tensor([0, 1, 5, 2]))
+torch.multiprocessing.start_processes(work, start_method='fork')
+";
+
+#[test]
+#[ignore = "needs the real tools"]
+fn the_bad_label_that_ended_a_worker_is_found_with_no_sanitizer_and_a_caught_one_is_not() {
+    let sandbox = with_old_torch(Sandbox::new());
+    sandbox.write("job.py", BAD_LABEL);
+    let explained = Explained::by(sandbox, "cutriage explain --out o python job.py");
+    let bad = &explained.finding()["bad_value"];
+    assert_eq!(
+        json!([bad["argument"], bad["index"], bad["value"], bad["limit"]]),
+        json!(["target", [2], 5, 5])
+    );
+    assert_eq!(
+        explained.finding()["reproducer"]["confirmed"],
+        true,
+        "{}",
+        explained.text()
+    );
+    assert_eq!(
+        each(&explained.report["findings"], "kind"),
+        json!(["bad-value"])
+    );
+    assert!(
+        explained
+            .text()
+            .contains("label 5 at target[2], but there are 5 classes")
+    );
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn real_inputs_are_saved_only_on_request_and_stay_out_of_the_ticket() {
+    let sandbox = with_old_torch(Sandbox::new());
+    sandbox.write(
+        "job.py",
+        "import rows, torch\nrows.picky(torch.tensor([1., 2, 3, 42]))",
+    );
+    sandbox
+        .sh("cutriage explain --out first python job.py")
+        .exits(99)
+        .says("UNCONFIRMED: with made-up values, it ran without a fault")
+        .says("Next       cutriage explain --save-inputs python job.py");
+    assert!(sandbox.read("first/repro.py").starts_with("# UNCONFIRMED"));
+    assert_eq!(sandbox.sh("find first -name '*.pt'").stdout, "");
+
+    let explained = Explained::by(sandbox, "cutriage explain --out o --save-inputs");
+    let reproducer = &explained.finding()["reproducer"];
+    assert_eq!(
+        json!([reproducer["confirmed"], reproducer["inputs"]]),
+        json!([true, "inputs.pt"])
+    );
+    let packed = explained
+        .sandbox
+        .sh("cutriage ticket --include-cores --out t o && tar tf t/bundle.tar.gz");
+    assert!(!packed.exits(0).says("report.json").stdout.contains(".pt"));
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_builtin_operator_gets_its_integer_ranges_from_a_second_run_of_the_job() {
+    let sandbox = with_old_torch(Sandbox::new());
+    // No rule covers this operator, and it trusts the positions that it is given.
+    let job = "import torch\nx = torch.ones(1, 1, 2, 2)\n\
+               torch.ops.aten.max_pool2d_with_indices_backward(x, x, [1, 1], [1, 1], [0, 0], [1, 1], False, \
+               torch.full((1, 1, 2, 2), 1 << 44))";
+    sandbox.write("job.py", job);
+    let explained = Explained::by(sandbox, "cutriage explain --out o python job.py");
+    assert_eq!(
+        explained.finding()["reproducer"]["confirmed"],
+        true,
+        "{}",
+        explained.text()
+    );
+    assert_eq!(explained.report["explain"]["job_runs"], 2);
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_kill_from_outside_shows_the_running_operation_but_is_no_fault() {
+    let sandbox = with_old_torch(Sandbox::new());
+    sandbox.write(
+        "job.py",
+        "import os, torch\nlibrary = torch.library.Library('slow', 'DEF')\nlibrary.define('step(Tensor x) -> ()')\n\
+         library.impl('step', lambda x: os.kill(os.getpid(), 9) if x[0] else None, 'CPU')\n\
+         torch.ops.slow.step(torch.ones(2))",
+    );
+    sandbox
+        .sh("cutriage explain --out o python job.py")
+        .exits(137)
+        .says("Ended in   slow::step, from job.py:5");
+    assert_eq!(sandbox.json("o/report.json")["findings"], json!([]));
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_job_that_ends_well_is_inconclusive_and_keeps_its_stdout() {
+    let sandbox = with_old_torch(Sandbox::new());
+    let done = sandbox
+        .sh("cutriage explain --out o python -c 'import torch; print(torch.ones(2).sum().item())'")
+        .exits(98)
+        .says("may overwrite its checkpoints")
+        .says("the job ended well under the probe");
+    assert_eq!(done.stdout, "2.0\n");
+    assert_eq!(sandbox.read("o/repro.py"), "");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn under_srun_the_reproducer_runs_in_the_rank_that_faulted() {
+    let slurm = Slurm::start();
+    let sandbox = with_old_torch(slurm.sandbox());
+    sandbox.write(
+        "job.py",
+        "import os, torch\ntorch.nn.Embedding(4, 2)(torch.tensor([4 * int(os.environ['SLURM_PROCID'])]))",
+    );
+    let explained = Explained::by(
+        sandbox,
+        "cutriage explain --out o srun -N2 -n2 python job.py",
+    );
+    assert_eq!(explained.finding()["ranks"], json!([1]));
+    assert_eq!(
+        explained.finding()["reproducer"]["confirmed"],
+        true,
+        "{}",
+        explained.text()
+    );
+    assert!(
+        explained
+            .sandbox
+            .read("o/trials/1/ranks/1/output.log")
+            .contains("repro.py")
+    );
+}
+
+#[test]
+fn a_probe_that_did_not_load_is_reported_with_the_reason_and_nothing_is_named() {
+    let sandbox = Sandbox::new();
+    let fail = "'raise RuntimeError(\"CUDA error: device-side assert triggered\")'";
+    sandbox.write("old/torch.py", "__version__ = '1.13.1'");
+    for (command, code, reason) in [
+        (
+            format!("python3 -I -c {fail}"),
+            99,
+            "no Python process ran cutriage's hook",
+        ),
+        (
+            "python3 -c pass".into(),
+            98,
+            "the job never imported PyTorch",
+        ),
+        (
+            "env -C old python3 -c 'import torch; exit(3)'".into(),
+            3,
+            "PyTorch 1.13.1 is too old",
+        ),
+    ] {
+        sandbox
+            .sh(&format!("cutriage explain {command}"))
+            .exits(code)
+            .says(reason);
+        assert_eq!(sandbox.report("")["findings"][0]["operation"], Value::Null);
+    }
+}
+
+#[test]
+fn with_no_command_and_no_last_run_it_asks_for_one() {
+    Sandbox::new()
+        .sh("cutriage explain")
+        .exits(125)
+        .says("Give the command");
+}
+
+#[test]
+fn a_last_command_whose_secret_was_masked_is_not_repeated() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .sh("cutriage --profile coredump echo --hf-token=hf_abcdefghijklmnopqrstuvwxyz012345")
+        .exits(0);
+    sandbox
+        .sh("cutriage explain")
+        .exits(125)
+        .says("held a secret");
+}
+
+#[test]
+fn a_users_own_script_in_the_out_folder_is_never_replaced() {
+    let sandbox = Sandbox::new();
+    sandbox.write("repro.py", "mine");
+    sandbox
+        .sh("cutriage explain --out . true")
+        .exits(125)
+        .says("already has a repro.py");
+}
+
+#[test]
+fn a_dry_run_shows_the_probe_and_blocking_launches_and_starts_nothing() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .sh("cutriage explain --dry-run touch started")
+        .exits(0)
+        .says("CUTRIAGE_PROBE=")
+        .says("CUDA_LAUNCH_BLOCKING=1")
+        .says("repro.py");
+    assert_eq!(sandbox.sh("ls").stdout, "");
+}
