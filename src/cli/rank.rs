@@ -1,11 +1,14 @@
 //! The rank wrapper's two ways in: from a launcher that cutriage started, and placed by hand.
 
 use super::shared::{Check, Known, Scope, Tools};
-use crate::rundir::{self, FolderKind, Plan};
+use crate::exit::NotStarted;
+use crate::rundir::{self, Engine, FolderKind, Plan};
 use crate::supervise::{PartFolder, rank};
-use crate::{os, runner, text};
+use crate::toolkit::Sanitizer;
+use crate::{launcher, os, runner, text};
 use anyhow::{Context, Result, ensure};
 use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -54,10 +57,28 @@ pub fn from_launcher(part: &Path, kind: WrappedWords, words: &[OsString]) -> Res
         !program.is_empty(),
         "the launcher gave cutriage no program to run"
     );
+    let is_a_worker = os::variable(launcher::WORKER_VARIABLE).is_some();
+    if is_a_worker
+        && plan.engine == Engine::Sanitizer
+        && Sanitizer::choose(plan.tool.as_deref()).is_err()
+    {
+        return become_plain_worker(&program);
+    }
     let part = PartFolder {
         folder: part.to_owned(),
     };
     rank::run(&part, &plan, program)
+}
+
+/// A cluster may have nodes on which no sanitizer works, and the job must still run there.
+fn become_plain_worker(program: &[OsString]) -> Result<i32> {
+    let mut command = std::process::Command::new(&program[0]);
+    command.args(&program[1..]);
+    // Without the variable, the worker reports that it had no sanitizer. On a node with no driver it needs none.
+    if os::cuda::Driver::load().is_ok() {
+        command.env_remove(launcher::WORKER_VARIABLE);
+    }
+    Err(NotStarted::new(&program[0], &command.exec()).into())
 }
 
 /// What every rank of this launch has in common, and no other launch.

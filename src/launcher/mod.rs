@@ -22,7 +22,7 @@ mod walk;
 
 pub use container::{ContainerCommand, Mount};
 pub use line::{LOCAL_RANK_ARGUMENT, Word};
-pub use place::place;
+pub use place::{WORKER_VARIABLE, place};
 pub use raw_command::with_prefix;
 pub use recognised::{LauncherSize, Recognised};
 pub use script::with_interpreter;

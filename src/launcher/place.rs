@@ -4,7 +4,7 @@ use crate::knowledge::{LAUNCHERS, RankVariables};
 use crate::rundir::Place;
 
 /// The Python hook sets this for each worker that a running cluster starts through cutriage.
-const WORKER_VARIABLE: &str = "CUTRIAGE_WORKER";
+pub const WORKER_VARIABLE: &str = "CUTRIAGE_WORKER";
 
 /// Only the sets of variables named in `sources` are believed: a shell inside a Slurm job has rank variables too.
 pub fn place(sources: &[String], variable: impl Fn(&str) -> Option<String>) -> Place {

@@ -3,7 +3,7 @@
 use super::request::Request;
 use crate::knowledge::{filters_launches, read_sanitizer_flags};
 use crate::model::{Note, NoteCode, symbol};
-use crate::profile::Profile;
+use crate::profile::{LeftOutKernels, Profile};
 use crate::rundir::{Flag, FlagOrigin};
 use crate::text;
 use crate::toolkit::Sanitizer;
@@ -135,14 +135,11 @@ fn is_bare_name(name: &str) -> bool {
 
 /// Adds the profile's exclusions, and returns a note on each.
 fn leave_libraries_out(profile: &mut Profile) -> Vec<Note> {
-    // Whoever names kernels gets just those, even if they are a library's.
-    let names_kernels = |flag: &Flag| matches!(flag.name.as_str(), "kernel-name" | "kernel-regex");
-    if profile.flags.iter().any(names_kernels) {
-        return Vec::new();
-    }
     let mut notes = Vec::new();
     for left_out in profile.left_out.clone().into_values() {
-        if left_out.tool.is_some() && left_out.tool.as_deref() != tool_in(&profile.flags) {
+        let is_for_this_tool =
+            left_out.tool.is_none() || left_out.tool.as_deref() == tool_in(&profile.flags);
+        if !is_for_this_tool || !would_be_checked_unasked(&left_out, &profile.flags) {
             continue;
         }
         let message = format!(
@@ -162,6 +159,19 @@ fn leave_libraries_out(profile: &mut Profile) -> Vec<Note> {
         );
     }
     notes
+}
+
+/// A filter that names the library gets it, and one that cannot match it needs no exclusion beside it.
+fn would_be_checked_unasked(left_out: &LeftOutKernels, flags: &[Flag]) -> bool {
+    let mut parts = Vec::new();
+    for flag in flags {
+        if matches!(flag.name.as_str(), "kernel-name" | "kernel-regex") {
+            let (_key, part) = flag.value.split_once('=').unwrap_or_default();
+            parts.push(part);
+        }
+    }
+    let is_asked_for = parts.iter().any(|part| left_out.is_named_by(part));
+    parts.is_empty() || (!is_asked_for && parts.iter().any(|part| left_out.may_match(part)))
 }
 
 fn drop_reserved(flags: &mut Vec<Flag>) -> Option<Note> {

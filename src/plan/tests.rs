@@ -159,6 +159,21 @@ fn nccl_is_back_with_all_kernels_a_kernel_filter_or_another_tool() {
 }
 
 #[test]
+fn nccl_is_left_out_beside_a_filter_only_if_that_would_take_it_in_unasked() {
+    for (kernel, left_out) in [("Gather", true), ("Kernel", true), ("scatter_rows", false)] {
+        let plan = plan(Request {
+            kernels: vec![kernel.into()],
+            ..request("./a")
+        });
+        assert_eq!(
+            !values(&plan, "kernel-name-exclude").is_empty(),
+            left_out,
+            "{kernel}"
+        );
+    }
+}
+
+#[test]
 fn a_job_that_captures_graphs_is_warned_only_while_the_cache_is_off() {
     for (request, warned) in [
         (request("vllm serve model"), true),

@@ -90,9 +90,27 @@ pub struct LeftOutKernels {
     pub library: String,
     /// Parts of their mangled names.
     pub kernels: Vec<String>,
+    /// Other text that occurs in their names.
+    #[serde(default)]
+    name_parts: String,
     /// They are left out only under this tool of the sanitizer's.
     pub tool: Option<String>,
     pub why: String,
+}
+
+impl LeftOutKernels {
+    /// Whether a filter for this part of a name is meant for them.
+    pub fn is_named_by(&self, part: &str) -> bool {
+        part.to_lowercase().contains(&self.library.to_lowercase())
+    }
+
+    /// Whether such a filter may take one of them in. A pattern may match anything.
+    pub fn may_match(&self, part: &str) -> bool {
+        let is_a_pattern = part.contains(|c: char| !c.is_alphanumeric() && c != '_');
+        is_a_pattern
+            || self.name_parts.contains(part)
+            || self.kernels.iter().any(|name| name.contains(part))
+    }
 }
 
 impl Layer {

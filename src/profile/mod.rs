@@ -7,5 +7,6 @@ mod rule;
 mod toml_file;
 
 pub use config::Config;
+pub use layer::LeftOutKernels;
 pub use load::Profile;
 pub use toml_file::parse_toml;

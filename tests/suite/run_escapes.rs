@@ -80,7 +80,7 @@ os._exit(0)";
 /// Ray asks cloud metadata addresses about its machine, so it runs only where loopback is all there is.
 #[test]
 #[ignore = "needs the real tools"]
-fn a_job_that_joined_a_running_ray_cluster_is_not_clean() {
+fn without_the_hook_a_job_that_joined_a_running_ray_cluster_is_not_clean() {
     let sandbox = Sandbox::with_stand_in().env("RAY_USAGE_STATS_ENABLED", "0");
     let job = "import ray, subprocess, sys, time
 subprocess.run(['gpu', 'ok'])
@@ -91,13 +91,11 @@ ray get-auth-token --generate >/dev/null
 export RAY_AUTH_MODE=token
 ray start --head --node-ip-address 127.0.0.1 --num-cpus 1 --object-store-memory 80000000 \\
   --include-dashboard false --disable-usage-stats --temp-dir $SANDBOX/r || exit
-cutriage python job.py 0; echo with the hook: $?
 cutriage --python-hook off python job.py 1.5; echo without: $?";
     sandbox
         .write("job.py", job)
         .write("inside", inside)
         .sh("unshare -rn bash inside >log 2>&1; cat log")
-        .says("with the hook: 98")
         .says("without: 98")
         .says("the Ray cluster that it joined");
 }

@@ -51,7 +51,7 @@ CASES = [
     healthy("numba", "numba_job.py", ["numba"]),
     healthy("nccl", "nccl_job.py", ["torch"], torchrun_on_two_gpus, gpus=2),
     # NCCL's kernels must also stay out when the check is narrowed to others.
-    healthy("nccl-narrowed", "nccl_job.py", ["torch"], torchrun_on_two_gpus, options=["--kernel", "Fill"], gpus=2),
+    healthy("nccl-narrowed", "nccl_job.py", ["torch"], torchrun_on_two_gpus, options=["--kernel", "Kernel"], gpus=2),
     healthy("data-parallel", "data_parallel_job.py", ["torch"], gpus=2),
     healthy("two-trainers", "trainer_job.py", TRAINER, accelerate_on_two_gpus, gpus=2),
 ]

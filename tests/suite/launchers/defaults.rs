@@ -6,14 +6,16 @@ const NCCL_KERNEL: &str = "ncclDevKernel_Broadcast_RING_LL";
 
 #[test]
 #[ignore = "needs the real tools"]
-fn every_real_sanitizer_accepts_the_flags_that_leave_nccl_out() {
+fn every_real_sanitizer_accepts_the_flags_that_leave_nccl_out_beside_a_filter() {
     for (release, flag) in [
         ("12.1", "--kernel-regex-exclude"),
         ("13.2", "--kernel-name-exclude"),
         ("13.5", "--kernel-name-exclude"),
     ] {
         let sandbox = Sandbox::with_sanitizer(release);
-        sandbox.sh("cutriage --out o true").exits(98);
+        sandbox
+            .sh("cutriage --out o --kernel Kernel true")
+            .exits(98);
         let report = sandbox.json("o/report.json");
         assert_eq!(report["ranks"][0]["injected"], true, "{release}");
         let flags = report["run"]["sanitizer_flags"].to_string();

@@ -19,17 +19,25 @@ class Trainer:
 def on_the_cpu():
     return 1
 
+@ray.remote(max_retries=0)
+def overrun():
+    gpu.fault()
+
 ray.init(address="127.0.0.1:6379", _node_ip_address="127.0.0.1", namespace="tests")
 case = sys.argv[1]
 trainer = Trainer.options(name="kept", lifetime="detached").remote() if case == "keep" else Trainer.remote()
 ray.get(trainer.step.remote())
 if case == "healthy":
     ray.get(on_the_cpu.remote())
+    # As on a node with no NVIDIA driver, where no sanitizer can start.
+    ray.get(on_the_cpu.options(runtime_env={"env_vars": {"LD_LIBRARY_PATH": "/none"}}).remote())
     killed = Trainer.remote()
     ray.get(killed.step.remote())
     ray.kill(killed)
 elif case == "fault":
     ray.get(trainer.overrun.remote())
+elif case == "task":
+    ray.get(overrun.remote())
 elif case == "own-python":
     ray.get(Trainer.options(runtime_env={"py_executable": sys.executable}).remote().step.remote())
 elif case == "foreign":
@@ -42,7 +50,7 @@ export RAY_AUTH_MODE=token
 ray start --head --node-ip-address 127.0.0.1 --num-cpus 1 --object-store-memory 80000000 \\
   --include-dashboard false --disable-usage-stats --temp-dir $SANDBOX/r || exit
 python job.py keep || exit
-for case in healthy fault own-python foreign; do
+for case in healthy fault task own-python foreign; do
   cutriage --out $case python job.py $case
 done
 exit 0";
@@ -55,7 +63,7 @@ static REPORTS: LazyLock<Value> = LazyLock::new(|| {
         .sh("unshare -rn bash inside >log 2>&1; code=$?; cat log; exit $code")
         .exits(0);
     let mut reports = json!({});
-    for case in ["healthy", "fault", "own-python", "foreign"] {
+    for case in ["healthy", "fault", "task", "own-python", "foreign"] {
         reports[case] = sandbox.json(&format!("{case}/report.json"));
     }
     reports
@@ -76,7 +84,14 @@ fn an_actors_fault_names_the_actor_and_its_node() {
 
 #[test]
 #[ignore = "needs the real tools"]
-fn a_driver_and_a_worker_that_never_used_the_gpu_leave_the_run_clean() {
+fn a_tasks_fault_names_the_task() {
+    let worker = REPORTS["task"]["findings"][0]["worker"].to_string();
+    assert!(worker.starts_with("\"task overrun on "), "{worker}");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_driver_and_workers_that_never_used_the_gpu_leave_the_run_clean() {
     let report = &REPORTS["healthy"];
     assert_eq!(report["verdict"], "clean", "{report:#}");
     assert!(
