@@ -1,12 +1,11 @@
 //! A batch's folder: each job is read by itself, and then they are joined.
 
 use super::options::ReadOptions;
-use super::run::{self, RunRequest};
-use super::{expected, merge};
+use super::{expected, merge, restarts};
 use crate::model::{Environment, Finding, Job, Note, NoteCode, Report, Shard};
 use crate::rundir::{self, JobResult, Roster, RosterEntry};
 use crate::text;
-use crate::triage::baseline;
+use crate::triage;
 use anyhow::Result;
 use std::path::Path;
 
@@ -57,14 +56,7 @@ pub fn read_job(folder: &Path, entry: &RosterEntry, options: &ReadOptions) -> Re
     let was_started = folder.join(rundir::MANIFEST).is_file();
     let mut report = Report::empty();
     if was_started {
-        let folders = [folder];
-        report = run::read(
-            &RunRequest {
-                job: Some(&entry.id.name),
-                ..RunRequest::whole(&folders)
-            },
-            options,
-        )?;
+        report = restarts::read_with_restarts(folder, entry, options)?;
     }
     let result = result_of(folder, entry);
     let unfinished = match &result {
@@ -125,7 +117,7 @@ fn describe_job(
             .flat_map(Finding::family)
             .map(Finding::key)
             .collect(),
-        complete: baseline::is_complete(report),
+        complete: triage::is_complete(report),
         reason: report.gaps.first().map(Note::sentence),
         run: run.cloned(),
         ..Job::default()
@@ -138,6 +130,10 @@ fn as_batch_of_one(mut report: Report, job: Job) -> Report {
         finding.change_family(&mut |member| member.jobs = vec![job.id.clone()]);
     }
     for note in &mut report.warnings {
+        // It is the profile's doing, so one note serves the whole night.
+        if note.code == NoteCode::KernelsLeftOut {
+            continue;
+        }
         note.message = format!("{}: {}", job.id, note.sentence());
         note.ranks.clear();
     }

@@ -1,11 +1,13 @@
 //! The last steps for every kind of input: each piece is judged by itself, and then they are joined.
 
 use super::options::ReadOptions;
+use super::rerun;
+use super::timeline::SeveralNights;
 use super::{batch, commands, merge, saved_report, shards};
 use crate::judge;
 use crate::model::{Finding, JobState, Note, NoteCode, Report};
 use crate::text;
-use crate::triage::Baseline;
+use crate::triage::{Baseline, History};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
@@ -39,7 +41,23 @@ impl Piece {
             own.mark_known(&mut self.report);
             own.list_missing(&mut self.report);
         }
+        judge::judge_tests(&mut self.report);
+        match baseline {
+            Some(baseline) => baseline.history.hand_on(&mut self.report),
+            None => self.own_history().hand_on(&mut self.report),
+        }
         self.report
+    }
+
+    fn own_history(&self) -> History {
+        match self
+            .folders
+            .first()
+            .map(|folder| saved_report::read(folder))
+        {
+            Some(Ok(saved)) => History::remembered_by(&saved),
+            _ => History::default(),
+        }
     }
 
     /// Of a job's several folders, each must have had a baseline, or one node's would excuse another's fault.
@@ -65,8 +83,13 @@ pub fn conclude(pieces: Vec<Piece>, options: &ReadOptions) -> Report {
         judge::stamp(report);
     }
     // The worst first, so that it leads whichever order the inputs came in.
-    reports.sort_by_cached_key(|report| (report.outcome, start_of(report)));
-    let mut report = merge::merge(shards::without_repeats(reports));
+    reports.sort_by_cached_key(|report| (report.outcome, report.started().map(String::from)));
+    let reports = shards::without_repeats(reports);
+    let nights = SeveralNights::among(&reports);
+    let mut report = merge::merge(reports);
+    if let Some(nights) = nights {
+        nights.add_to(&mut report);
+    }
     if let Some(baseline) = baseline {
         baseline.list_missing(&mut report);
     }
@@ -76,16 +99,8 @@ pub fn conclude(pieces: Vec<Piece>, options: &ReadOptions) -> Report {
     note_failed_commands(&mut report);
     note_wide_rules(&mut report);
     commands::fill_in(&mut report);
+    rerun::add_bisect_commands(&mut report);
     report
-}
-
-fn start_of(report: &Report) -> Option<String> {
-    let of_jobs = report.jobs().iter().filter_map(|job| job.run.as_ref());
-    report
-        .runs()
-        .chain(of_jobs)
-        .filter_map(|run| run.started.clone())
-        .min()
 }
 
 /// A shard may have got only a suite's CPU tests, so its fellow shards vouch for the machine.

@@ -65,6 +65,7 @@ fn add(all: &mut Report, report: Report) {
         shards,
         attempts,
         hunt,
+        timeline,
         explain,
         // These are worked out for the whole.
         schema: _,
@@ -110,5 +111,6 @@ fn add(all: &mut Report, report: Report) {
     all.next = all.next.take().or(next);
     all.attempts = all.attempts.or(attempts);
     all.hunt = all.hunt.take().or(hunt);
+    all.timeline = all.timeline.take().or(timeline);
     all.explain = all.explain.take().or(explain);
 }

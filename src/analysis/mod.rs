@@ -15,11 +15,15 @@ mod loose;
 mod merge;
 mod options;
 mod read;
+mod rerun;
+mod restarts;
 mod run;
 mod saved_report;
 mod shards;
+mod test_links;
 #[cfg(test)]
 mod tests;
+mod timeline;
 mod upgrade;
 
 pub use explain::ProbedRun;
@@ -27,4 +31,6 @@ pub use hunt::guilty_kernel;
 pub use inputs::Inputs;
 pub use options::ReadOptions;
 pub use read::{job_state, read, read_batch, read_part};
+pub use restarts::{apply_search, read_process, tests_of_job};
+pub use run::is_pytest;
 pub use saved_report::read_baseline;

@@ -147,6 +147,7 @@ pub fn of_task(task: &Task, job: &JobSpec, profile: &Profile, sources: &Sources)
         "timeout": task.timeout,
         "gpus": task.gpus,
         "nodes": task.nodes,
+        "reruns": task.reruns,
         "blocking": task.blocking,
         "engine": profile.engine,
         "profile": masked_profile,

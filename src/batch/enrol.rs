@@ -22,6 +22,9 @@ impl Enrolment<'_> {
     /// Writes `roster` with its jobs, and returns the tasks that are still to run.
     pub fn enrol(&self, tasks: &[Task], mut roster: Roster) -> Result<Vec<Task>> {
         let earlier = self.earlier_roster(&roster)?;
+        if let Some(shard) = &mut roster.shard {
+            self.mark_if_partial(shard, earlier.shard.as_ref());
+        }
         let mut finished = self.finished_entries(tasks, &earlier, &roster);
         repeat_fixtures(tasks, &mut finished);
 
@@ -49,6 +52,18 @@ impl Enrolment<'_> {
         }
         rundir::write_json(&self.folder.join(rundir::BATCH), &roster)?;
         Ok(pending)
+    }
+
+    /// A shard of some jobs cannot stand in for that of all, unless its folder has the others already.
+    fn mark_if_partial(&self, shard: &mut Shard, earlier: Option<&Shard>) {
+        let has_the_others = earlier.is_some_and(|earlier| earlier.batch == shard.batch);
+        if self.not_picked.is_empty() || has_the_others {
+            return;
+        }
+        let mut parts: Vec<String> = self.not_picked.iter().map(JobRef::to_string).collect();
+        parts.sort();
+        parts.extend(shard.batch.clone());
+        shard.batch = Some(crate::text::digest(parts));
     }
 
     fn earlier_roster(&self, now: &Roster) -> Result<Roster> {

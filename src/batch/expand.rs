@@ -92,6 +92,8 @@ fn task_for(job: &JobSpec, command: &JobCommand, profile: &str) -> Task {
         nodes: job.nodes,
         sanitizer_args: job.sanitizer_args.clone(),
         blocking: job.blocking,
+        reruns: job.reruns,
+        is_from_pytest_suite: matches!(job.suite, Some(Suite::Pytest { .. })),
         ties: command.ties.clone(),
     }
 }

@@ -13,6 +13,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use toml::Spanned;
 
+/// Enough to find two tests among a thousand.
+const DEFAULT_RERUNS: u32 = 40;
+
 /// A `[[job]]` that has been checked, with the defaults filled in.
 #[derive(Clone, Debug, Default)]
 pub struct JobSpec {
@@ -30,6 +33,7 @@ pub struct JobSpec {
     pub timeout: Option<Duration>,
     /// Multiplies each ctest `TIMEOUT`.
     pub timeout_factor: u32,
+    pub reruns: u32,
     pub gpus: Option<u32>,
     pub nodes: Option<u32>,
     pub sanitizer_args: Vec<String>,
@@ -62,6 +66,7 @@ struct JobTable {
     profiles: Option<Spanned<ListOrLine>>,
     timeout: Option<Spanned<TextOrNumber>>,
     timeout_factor: Option<NonZeroU32>,
+    reruns: Option<u32>,
     cwd: Option<Spanned<PathBuf>>,
     env: BTreeMap<String, TextOrNumber>,
     gpus: Option<u32>,
@@ -90,6 +95,7 @@ impl JobTable {
             profiles: self.profiles.or(defaults.profiles),
             timeout: self.timeout.or(defaults.timeout),
             timeout_factor: self.timeout_factor.or(defaults.timeout_factor),
+            reruns: self.reruns.or(defaults.reruns),
             cwd: self.cwd.or(defaults.cwd),
             env,
             gpus: self.gpus.or(defaults.gpus),
@@ -227,6 +233,7 @@ impl JobChecker<'_> {
             env: BTreeMap::new(),
             timeout: self.timeout(table.timeout.as_ref())?,
             timeout_factor: table.timeout_factor.map_or(1, NonZeroU32::get),
+            reruns: table.reruns.unwrap_or(DEFAULT_RERUNS),
             gpus: table.gpus,
             nodes: table.nodes.map(NonZeroU32::get),
             sanitizer_args: self.words(table.sanitizer_args.as_ref())?,

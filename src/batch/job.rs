@@ -1,64 +1,270 @@
-//! Running one task to its end.
+//! Running one task to its end. If it is a suite of tests, that takes a restart after each dead
+//! context, crash or hang, and reruns to find the test behind each finding.
 
-use super::child::ChildRuns;
-use super::gpus;
+use super::process::ProcessStarter;
+use super::reruns::Reruns;
 use super::results::JobError;
-use super::task::{Task, path_as_bytes};
-use crate::os;
-use serde::{Deserialize, Serialize};
-use std::ffi::OsString;
+use super::search::CulpritSearch;
+use super::task::{MOST_TIMEOUTS, Task};
+use super::test_suite::{ProcessExtras, TestSuite};
+use crate::analysis::{self, ReadOptions};
+use crate::model::{Culprits, Finding, Report, TestEnding, TestResult};
+use crate::privacy::{PRIVACY, Secrets};
+use crate::rundir::{self, JobRetries, SearchResult};
 use std::path::{Path, PathBuf};
 
-/// What all jobs of a batch have in common.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct JobSettings {
-    /// The batch's folder.
-    #[serde(with = "path_as_bytes")]
-    pub batch: PathBuf,
-    /// Options that every job's `cutriage run` gets.
-    pub run_options: Vec<OsString>,
+pub fn run_job(starter: &ProcessStarter) -> Result<(), JobError> {
+    let task = starter.task;
+    let folder = task.folder(&starter.settings.batch);
+    let extras = match TestSuite::by_command(task) {
+        Some(suite) => suite.extras(&folder, None)?,
+        None => ProcessExtras::default(),
+    };
+    starter.run(&folder, &extras)?;
+    let retries = JobRetries {
+        assignments: public_assignments(task),
+        ..JobRetries::default()
+    };
+    if !retries.assignments.is_empty() {
+        rundir::write_json(&folder.join(rundir::JOB_RETRIES), &retries)?;
+    }
+    let first = read(&folder, task)?;
+    let Some(suite) = first
+        .run
+        .as_ref()
+        .and_then(|run| TestSuite::by_run(task, run))
+    else {
+        return Ok(());
+    };
+    let reruns = Reruns::new(starter, suite, &first);
+    SuiteJob {
+        starter,
+        suite,
+        folder,
+        processes: vec![first],
+        retries,
+        reruns,
+    }
+    .finish()
 }
 
-pub struct JobRunner<'a> {
-    pub task: &'a Task,
-    pub settings: &'a JobSettings,
-    /// Without a list, the job sees the GPUs that we see.
-    pub gpus: Option<Vec<String>>,
-    pub children: &'a ChildRuns,
+/// Only for deciding what to run next, so a core dump need not be opened.
+fn read(folder: &Path, task: &Task) -> anyhow::Result<Report> {
+    let options = ReadOptions {
+        live: true,
+        ..ReadOptions::default()
+    };
+    analysis::read_process(folder, &task.entry.id.name, &options)
 }
 
-impl JobRunner<'_> {
-    pub fn run(&self) -> Result<(), JobError> {
-        let out = self.task.folder(&self.settings.batch);
-        let cutriage = os::own_path().map_err(|error| JobError::new(format!("{error:#}")))?;
-        let command = self.in_environment(duct::cmd(cutriage, self.run_words(&out)));
-        self.children.run(&command, &out)
+/// The job's variables, for the command that reruns a test. Those with a secret are left out.
+fn public_assignments(task: &Task) -> Vec<String> {
+    let secrets = Secrets::of_this_process(&task.command, &task.variables());
+    let mut assignments = Vec::new();
+    for (name, value) in &task.env {
+        if !PRIVACY.looks_secret(name) && secrets.mask_text(value) == *value {
+            assignments.push(format!("{name}={value}"));
+        }
+    }
+    assignments
+}
+
+struct SuiteJob<'a> {
+    starter: &'a ProcessStarter<'a>,
+    suite: TestSuite,
+    folder: PathBuf,
+    /// The first, and then each restart.
+    processes: Vec<Report>,
+    retries: JobRetries,
+    reruns: Reruns<'a>,
+}
+
+impl SuiteJob<'_> {
+    fn finish(mut self) -> Result<(), JobError> {
+        if was_cut_off(&self.processes[0]) {
+            self.retries.listed_tests = self.suite.list(self.starter.task);
+            self.save()?;
+        }
+        let mut asked_for = self.all_tests().len();
+        loop {
+            let last = self.processes.len() - 1;
+            // Until it is known where the context died, it is not known which results count.
+            for finding in self.findings_of(last) {
+                if finding.record.ended_context() {
+                    self.search(last, &finding)?;
+                }
+            }
+            let mut remaining = self.all_tests();
+            remaining.retain(|test| test.ending.needs_another_try());
+            let has_progressed = remaining.len() < asked_for;
+            if remaining.is_empty() || !has_progressed || !self.may_restart() {
+                break;
+            }
+            asked_for = remaining.len();
+            self.restart(&names(&remaining))?;
+        }
+        for process in 0..self.processes.len() {
+            for finding in self.findings_of(process) {
+                if !finding.record.ended_context() && finding.suppressed_by.is_none() {
+                    self.search(process, &finding)?;
+                }
+            }
+        }
+        Ok(())
     }
 
-    fn run_words(&self, out: &Path) -> Vec<OsString> {
-        let mut words: Vec<OsString> = vec!["run".into(), "--batch-job".into()];
-        words.extend(["--out".into(), out.into()]);
-        words.extend(self.settings.run_options.clone());
-        for option in self.task.request().options() {
-            words.push(option.into());
-        }
-        if let Some(limit) = self.task.timeout {
-            words.push(format!("--timeout={}", limit.as_secs_f64()).into());
-        }
-        words.push("--".into());
-        words.extend(self.task.command.clone());
-        words
+    fn all_tests(&self) -> Vec<TestResult> {
+        analysis::tests_of_job(&self.processes, &self.retries.listed_tests)
     }
 
-    fn in_environment(&self, command: duct::Expression) -> duct::Expression {
-        // In duct the first setting of a variable wins.
-        let mut command = command.dir(&self.task.cwd);
-        if let Some(gpus) = &self.gpus {
-            command = command.env(gpus::VISIBLE, gpus.join(","));
-        }
-        for (name, value) in &self.task.env {
-            command = command.env(name, value);
-        }
-        command.env("PWD", &self.task.cwd)
+    fn findings_of(&self, process: usize) -> Vec<Finding> {
+        self.processes[process].all_findings().cloned().collect()
     }
+
+    /// A process that stopped of its own accord, as after a failure under `-x`, is left at that.
+    fn may_restart(&self) -> bool {
+        let runs = self.processes.iter().flat_map(Report::runs);
+        let timeouts = runs.filter(|run| run.timed_out).count();
+        timeouts < MOST_TIMEOUTS && self.processes.last().is_some_and(was_cut_off)
+    }
+
+    fn restart(&mut self, tests: &[String]) -> Result<(), JobError> {
+        let out = rundir::restart_folder(&self.folder, self.processes.len());
+        self.starter
+            .run(&out, &self.suite.extras(&out, Some(tests))?)?;
+        self.processes.push(read(&out, self.starter.task)?);
+        Ok(())
+    }
+
+    fn save(&self) -> anyhow::Result<()> {
+        rundir::write_json(&self.folder.join(rundir::JOB_RETRIES), &self.retries)
+    }
+
+    fn search(&mut self, process: usize, finding: &Finding) -> anyhow::Result<()> {
+        let mut ran: Vec<TestResult> = self.processes[process]
+            .runs()
+            .flat_map(|run| run.tests.clone())
+            .collect();
+        ran.retain(|test| test.ending != TestEnding::NotRun);
+        // Workers' tests are interleaved, and only a worker's own can matter to one another.
+        ran.sort_by_key(|test| test.process);
+        if ran.len() < 2 || self.starter.task.reruns == 0 {
+            return Ok(());
+        }
+        let culprits = if finding.record.ended_context() {
+            self.culprits_of_fatal(finding, &ran)
+        } else {
+            Some(self.halve(finding, &names(&ran), finding.count))
+        };
+        let Some(culprits) = culprits else {
+            return Ok(());
+        };
+        // Reruns that name no test, and leave more candidates, have added nothing to what the run showed.
+        let had = &finding.culprits;
+        if culprits.tests.is_empty()
+            && culprits.candidate_tests.len() > had.tests.len() + had.candidate_tests.len()
+        {
+            return Ok(());
+        }
+        let search = SearchResult {
+            process,
+            finding: finding.key(),
+            culprits,
+        };
+        analysis::apply_search(&mut self.processes[process], &search);
+        self.retries.searches.push(search);
+        self.save()
+    }
+
+    /// Nothing if what the run showed stands.
+    fn culprits_of_fatal(&mut self, finding: &Finding, ran: &[TestResult]) -> Option<Culprits> {
+        let named = &finding.culprits.tests;
+        // A bug that kills many tests is confirmed once. Each of the others has cost a restart already.
+        let is_confirmed = self
+            .retries
+            .searches
+            .iter()
+            .any(|search| search.finding == finding.key());
+        if is_confirmed && !named.is_empty() {
+            return None;
+        }
+        let mut stricken: Vec<&TestResult> = ran.iter().collect();
+        stricken.retain(|test| {
+            matches!(test.ending, TestEnding::CudaError | TestEnding::Crashed)
+                || named.contains(&test.name)
+        });
+        let mut rerun = |tests: &[String]| self.reruns.look_for(finding, tests);
+
+        let mut found = Culprits::default();
+        for test in &stricken {
+            found.add(
+                CulpritSearch::new(&mut rerun)
+                    .confirm(&[], &test.name)
+                    .unwrap_or_default(),
+            );
+        }
+        for test in &stricken {
+            if found.tests.is_empty() {
+                let earlier = earlier_in_its_process(test, ran);
+                found = CulpritSearch::new(&mut rerun)
+                    .confirm(&earlier, &test.name)
+                    .unwrap_or_default();
+            }
+        }
+        if !found.tests.is_empty() {
+            Some(found)
+        } else if named.is_empty() {
+            // Only the first test that kills the context is looked for: a restart will show any other.
+            Some(self.halve(finding, &names(ran), 1))
+        } else {
+            None
+        }
+    }
+
+    fn halve(&mut self, finding: &Finding, ran: &[String], records: u64) -> Culprits {
+        let mut suspects = [
+            finding.culprits.tests.as_slice(),
+            &finding.culprits.candidate_tests,
+        ]
+        .concat();
+        for known in &self.starter.settings.known_culprits {
+            if known.finding == finding.key() {
+                suspects = ran.to_vec();
+                suspects.retain(|test| known.tests.contains(test));
+            }
+        }
+        let mut rerun = |tests: &[String]| self.reruns.look_for(finding, tests);
+        CulpritSearch::new(&mut rerun).among(ran, &suspects, records)
+    }
+}
+
+fn names(tests: &[TestResult]) -> Vec<String> {
+    tests.iter().map(|test| test.name.clone()).collect()
+}
+
+fn earlier_in_its_process(test: &TestResult, ran: &[TestResult]) -> Vec<String> {
+    let mut earlier = Vec::new();
+    for other in ran.iter().take_while(|other| other.name != test.name) {
+        if other.process == test.process {
+            earlier.push(other.name.clone());
+        }
+    }
+    earlier
+}
+
+/// Whether a dead context, a crash or a time-out came between the process and its last test.
+fn was_cut_off(process: &Report) -> bool {
+    use TestEnding::{AfterDeadContext, Crashed, CudaError};
+    let Some(run) = &process.run else {
+        return false;
+    };
+    run.timed_out
+        || run.exit_code.is_some_and(|code| code > 128)
+        || process
+            .all_findings()
+            .any(|finding| finding.record.ended_context())
+        || run
+            .tests
+            .iter()
+            .any(|test| matches!(test.ending, CudaError | Crashed | AfterDeadContext))
 }

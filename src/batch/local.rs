@@ -2,7 +2,8 @@
 
 use super::child::ChildRuns;
 use super::gpus::GpuPool;
-use super::job::{JobRunner, JobSettings};
+use super::job::run_job;
+use super::process::{JobSettings, ProcessStarter};
 use super::progress::Progress;
 use super::results::{JobError, write_job_result};
 use super::task::Task;
@@ -20,7 +21,7 @@ struct QueuedTask<'a> {
 }
 
 /// What a job's thread says as it ends.
-struct EndedJob {
+struct JobThreadEnd {
     /// The name of its folder.
     folder: String,
     gpus: Vec<String>,
@@ -35,7 +36,7 @@ struct PastTask<'a> {
 struct LocalQueue<'a, 'progress> {
     settings: &'a JobSettings,
     children: &'a ChildRuns,
-    events: Events<EndedJob>,
+    events: Events<JobThreadEnd>,
     pool: GpuPool,
     waiting: Vec<QueuedTask<'a>>,
     running: Vec<&'a Task>,
@@ -143,24 +144,27 @@ impl<'a> LocalQueue<'a, '_> {
             let reason = format!("it was not run, because its fixture's setup `{setup}` failed");
             return self.finish(task, Err(JobError::new(reason)));
         }
-        let runner = JobRunner {
+        let starter = ProcessStarter {
             task,
             settings: self.settings,
             gpus: self.pool.take(share),
             children: self.children,
         };
         if let Some(progress) = &mut self.progress {
-            progress.started(task, runner.gpus.as_deref().unwrap_or_default());
+            progress.started(task, starter.gpus.as_deref().unwrap_or_default());
         }
         self.running.push(task);
         let sender = self.events.sender.clone();
         scope.spawn(move || {
             // Without an event, the batch would wait for this job for ever.
-            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| runner.run()))
-                .unwrap_or_else(|_| Err(JobError::new("cutriage failed while it ran this job")));
-            let _ = sender.send(Event::Other(EndedJob {
+            let outcome =
+                std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| run_job(&starter)))
+                    .unwrap_or_else(|_| {
+                        Err(JobError::new("cutriage failed while it ran this job"))
+                    });
+            let _ = sender.send(Event::Other(JobThreadEnd {
                 folder: task.entry.folder.clone(),
-                gpus: runner.gpus.unwrap_or_default(),
+                gpus: starter.gpus.unwrap_or_default(),
                 outcome,
             }));
         });
@@ -185,7 +189,7 @@ impl<'a> LocalQueue<'a, '_> {
         Ok(matches!(state, JobState::Failed | JobState::TimedOut))
     }
 
-    fn note_end(&mut self, ended: EndedJob) -> Result<()> {
+    fn note_end(&mut self, ended: JobThreadEnd) -> Result<()> {
         self.pool.give_back(ended.gpus);
         let has_ended = |task: &&Task| task.entry.folder == ended.folder;
         let Some(index) = self.running.iter().position(has_ended) else {

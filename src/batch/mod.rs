@@ -10,11 +10,15 @@ mod gpus;
 mod job;
 mod local;
 mod night;
+mod process;
 mod progress;
+mod reruns;
 mod results;
+mod search;
 mod select;
 pub mod slurm;
 mod task;
+mod test_suite;
 
 pub use expand::{TaskList, read_tasks};
 pub use night::{Batch, BatchStart, Scheduler};

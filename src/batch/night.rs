@@ -3,7 +3,7 @@
 use super::enrol::Enrolment;
 use super::expand::TaskList;
 use super::gpus::GpuPool;
-use super::job::JobSettings;
+use super::process::{JobSettings, KnownCulprits};
 use super::progress::Progress;
 use super::{local, results, slurm};
 use crate::analysis::ReadOptions;
@@ -86,6 +86,7 @@ impl Batch<'_> {
         let settings = JobSettings {
             batch: folder.clone(),
             run_options: self.run_options,
+            known_culprits: known_culprits(self.read_options),
         };
         let signal = match scheduler {
             Scheduler::ThisMachine { most_at_once } => {
@@ -106,6 +107,25 @@ impl Batch<'_> {
             signal: signal?,
         })
     }
+}
+
+fn known_culprits(options: &ReadOptions) -> Vec<KnownCulprits> {
+    let mut known = Vec::new();
+    for finding in options
+        .baseline
+        .iter()
+        .flat_map(|baseline| baseline.findings())
+    {
+        let mut tests = finding.culprits.needs_earlier_tests.clone();
+        tests.extend(finding.culprits.tests.clone());
+        if !tests.is_empty() {
+            known.push(KnownCulprits {
+                finding: finding.key(),
+                tests,
+            });
+        }
+    }
+    known
 }
 
 fn earlier_folder(out: Option<&Path>, start: BatchStart) -> Option<PathBuf> {

@@ -28,6 +28,12 @@ impl JobError {
     }
 }
 
+impl From<anyhow::Error> for JobError {
+    fn from(error: anyhow::Error) -> JobError {
+        JobError::new(format!("{error:#}"))
+    }
+}
+
 /// Marks a job as over.
 pub fn write_job_result(task: &Task, batch: &Path, outcome: Result<(), JobError>) -> Result<()> {
     let mut result = JobResult {

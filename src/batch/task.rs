@@ -1,13 +1,16 @@
 //! One job under one profile, ready to be run.
 
-use crate::launcher;
 use crate::plan::{Blocking, Request};
 use crate::rundir::{self, RosterEntry};
+use crate::{analysis, launcher, os};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+
+/// A suite goes on after a time-out, but is given up at this many.
+pub const MOST_TIMEOUTS: usize = 3;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Task {
@@ -22,6 +25,10 @@ pub struct Task {
     pub nodes: Option<u32>,
     pub sanitizer_args: Vec<String>,
     pub blocking: Blocking,
+    /// The most reruns that it may spend on finding the tests behind its findings.
+    pub reruns: u32,
+    /// Its command is a pytest runner, even if that is a script.
+    pub is_from_pytest_suite: bool,
     pub ties: Ties,
 }
 
@@ -61,6 +68,25 @@ impl Task {
 
     pub fn variables(&self) -> Vec<(String, String)> {
         self.env.clone().into_iter().collect()
+    }
+
+    /// `command`, in the task's folder and with its variables. What `command` sets already wins.
+    pub fn in_environment(&self, mut command: duct::Expression) -> duct::Expression {
+        for (name, value) in &self.env {
+            command = command.env(name, value);
+        }
+        command.dir(&self.cwd).env("PWD", &self.cwd)
+    }
+
+    /// The program that a word of the command names.
+    pub fn locate(&self, word: &OsStr) -> Option<PathBuf> {
+        let search_path = self.env.get("PATH").cloned().or(os::variable("PATH"));
+        which::which_in(word, search_path, &self.cwd).ok()
+    }
+
+    pub fn runs_pytest(&self) -> bool {
+        let is_pytest = |word: &OsString| analysis::is_pytest(&word.to_string_lossy());
+        self.is_from_pytest_suite || self.command.iter().any(is_pytest)
     }
 
     pub fn folder(&self, batch: &Path) -> PathBuf {

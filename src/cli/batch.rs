@@ -142,8 +142,10 @@ impl BatchArgs {
     }
 
     fn roster(&self, list: &TaskList, config: &Config) -> Result<Roster> {
-        tracing::debug!(batch = list.digest, "read the batch file");
-        let shard = self.shard.clone();
+        let mut shard = self.shard.clone();
+        if let Some(shard) = &mut shard {
+            shard.batch = Some(list.digest.clone());
+        }
         Ok(Roster {
             file: rundir::shown(&self.file),
             shard,

@@ -2,7 +2,7 @@
 
 use super::dry_run;
 use super::shared::{self, Check, Known, Scope, Tools};
-use crate::judge::judge;
+use crate::judge::{self, judge};
 use crate::rundir::{self, Engine, FolderKind};
 use crate::runner::{self, Runner};
 use crate::supervise::job::{self, Limits};
@@ -39,6 +39,9 @@ pub struct RunArgs {
     /// With --profile gdb and a single process, hand the terminal to the debugger
     #[arg(long, conflicts_with_all = ["timeout", "silence_timeout", "fail_fast"])]
     interactive: bool,
+    /// For `git bisect run`: exit 1 if this finding is there, 0 if a full check lacks it, and 125 if that cannot be told
+    #[arg(long, value_name = "ID", value_parser = parse_finding_id)]
+    bisect: Option<String>,
     /// Run quietly, and leave the report to the batch
     #[arg(long, hide = true)]
     batch_job: bool,
@@ -50,12 +53,27 @@ pub struct RunArgs {
     tools: Tools,
 }
 
+fn parse_finding_id(text: &str) -> Result<String, String> {
+    if text.len() < 6 || !text.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        return Err(
+            "an id is the hex digits in a finding's brackets, at least the first six".into(),
+        );
+    }
+    Ok(text.to_ascii_lowercase())
+}
+
 pub fn main(args: RunArgs) -> Result<i32> {
     let mut error_file = None;
     if args.batch_job {
         error_file = args.out.as_ref().map(|out| out.join(rundir::JOB_ERROR));
     }
+    let is_bisecting = args.bisect.is_some();
     let result = run(args);
+    // git would take "command not found" to mean that the commit has the finding.
+    if is_bisecting && let Err(error) = &result {
+        console::error(error);
+        return Ok(judge::CANNOT_TELL);
+    }
     if let Err(error) = &result
         && let Some(file) = error_file
     {
@@ -107,5 +125,8 @@ fn run(args: RunArgs) -> Result<i32> {
     runner::print_warnings(&planned);
     let report = runner.run(&mut planned, &folder)?;
     shared::print_report(&report, args.all, &folder)?;
-    Ok(judge(&report, None).exit_code)
+    match &args.bisect {
+        Some(id) => Ok(judge::bisect_code(&report, id)),
+        None => Ok(judge(&report, None).exit_code),
+    }
 }

@@ -1,6 +1,7 @@
 //! What every reader gives: a stream of records, and then the other facts that its file holds.
 
 use super::limits;
+use super::test_account::TestAccount;
 use crate::knowledge::Symptom;
 use crate::model::{CountedError, Note, Record, Snapshot, extend_unique};
 
@@ -78,6 +79,8 @@ pub struct Facts {
     pub dumps: Vec<String>,
     /// What may be the launch command, as the log echoes it: the words after `compute-sanitizer`, flags included.
     pub commands: Vec<Vec<String>>,
+    /// What a test runner says of its tests.
+    pub tests: Option<TestAccount>,
 }
 
 impl Facts {
@@ -177,7 +180,11 @@ impl Facts {
             snapshots,
             dumps,
             commands,
+            tests,
         } = other;
+        if let Some(account) = tests {
+            account.add_to(&mut self.tests);
+        }
         self.banners += banners;
         self.summaries += summaries;
         extend_unique(&mut self.started_ranks, started_ranks);

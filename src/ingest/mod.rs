@@ -9,6 +9,8 @@ pub mod limits;
 mod log;
 mod notebook;
 pub mod probe;
+mod test_account;
+mod test_journal;
 mod unreadable;
 mod wording;
 pub mod xml;
@@ -18,6 +20,8 @@ pub use facts::{Facts, Records, SeenSymptom};
 pub use input::{Content, Input};
 pub use join::Joined;
 pub use log::{is_error_line, parse_xid, starts_fault};
+pub use test_account::{AccountSource, TestAccount};
+pub use test_journal::read_test_journal;
 
 #[cfg(test)]
 mod tests;

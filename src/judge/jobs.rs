@@ -1,12 +1,16 @@
 //! Judging each job of a batch, by the same table as a whole report.
 
 use super::standing::Standing;
+use super::test_states::judge_tests;
 use crate::exit;
-use crate::model::{BugKey, Finding, Job, JobState, Note, NoteCode, Outcome, Report, Verdict};
+use crate::model::{
+    BugKey, Finding, Job, JobState, Note, NoteCode, Outcome, Report, Run, TestState, Verdict,
+};
 use std::collections::HashMap;
 
 /// Gives each job its state, and the report a gap for each job that was not fully checked.
 pub fn judge_jobs(report: &mut Report) {
+    judge_tests(report);
     let Some(mut jobs) = report.jobs.take() else {
         return;
     };
@@ -51,7 +55,11 @@ fn judge_job(job: &mut Job, findings: &[&Finding]) {
         known_fault: has_fault,
         ..Standing::default()
     };
-    if job.failed && !job.failed_after_fault {
+    if is_skipped {
+        skip_unchecked_tests(job);
+    }
+    let has_failed_test = job.run.as_ref().is_some_and(Run::has_failed_test);
+    if has_failed_test || (job.failed && !job.failed_after_fault) {
         standing.failure = Some(exit::FAILED);
     }
     job.cut_short = standing.cut_short;
@@ -73,4 +81,12 @@ fn judge_job(job: &mut Job, findings: &[&Finding]) {
     } else {
         Verdict::Clean
     };
+}
+
+fn skip_unchecked_tests(job: &mut Job) {
+    for test in job.run.iter_mut().flat_map(|run| &mut run.tests) {
+        if test.state == TestState::Unchecked {
+            test.state = TestState::Skipped;
+        }
+    }
 }

@@ -1,12 +1,14 @@
 //! A finding: one bug, however often and wherever it was seen.
 
 use super::bug_key::BugKey;
+use super::culprits::{Culprits, Rerun};
 use super::frame::{Frame, Source};
 use super::job::JobRef;
 use super::operation::Explanation;
 use super::origin::Origin;
 use super::record::Record;
 use super::symbol;
+use super::timeline::FirstSeen;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -58,6 +60,15 @@ pub struct Finding {
     pub evidence: Vec<Origin>,
     /// In a batch: the jobs that hit it.
     pub jobs: Vec<JobRef>,
+    #[serde(flatten)]
+    pub culprits: Culprits,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rerun: Option<Rerun>,
+    /// Null unless cutriage ran the job, or a baseline says.
+    pub first_seen: Option<FirstSeen>,
+    /// A shell command that finds the commit which brought it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bisect: Option<String>,
     /// For a suppressed finding: the rule's reason.
     pub suppressed_by: Option<String>,
     /// For a suppressed finding: the rule names its id.

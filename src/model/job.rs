@@ -3,6 +3,7 @@
 use super::bug_key::BugKey;
 use super::outcome::Verdict;
 use super::run::Run;
+use super::test_result::TestResult;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -73,12 +74,19 @@ pub struct Job {
     pub findings: Vec<BugKey>,
     /// Every rank was checked, to the program's successful end.
     pub complete: bool,
+    /// If it is not complete: the last commit at which it was, by the baseline.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_checked_commit: Option<String>,
     /// Why it was not fully checked.
     pub reason: Option<String>,
     pub run: Option<Run>,
 }
 
 impl Job {
+    pub fn tests(&self) -> &[TestResult] {
+        self.run.as_ref().map_or(&[], |run| &run.tests)
+    }
+
     pub fn is_fully_checked(&self) -> bool {
         self.checked && self.reason.is_none() && !self.cut_short
     }

@@ -3,6 +3,7 @@
 mod access;
 mod bug_key;
 mod coverage;
+mod culprits;
 mod environment;
 mod finding;
 mod frame;
@@ -21,10 +22,13 @@ mod report;
 mod run;
 mod suppression;
 pub mod symbol;
+mod test_result;
+mod timeline;
 
 pub use access::*;
 pub use bug_key::*;
 pub use coverage::*;
+pub use culprits::*;
 pub use environment::*;
 pub use finding::*;
 pub use frame::*;
@@ -42,3 +46,5 @@ pub use record::*;
 pub use report::*;
 pub use run::*;
 pub use suppression::*;
+pub use test_result::*;
+pub use timeline::*;

@@ -143,6 +143,8 @@ note_codes! {
     RuleMatchedSeveral = "rule-matched-several",
     /// A time-out ended the job.
     TimedOut = "timed-out",
+    /// Some tests did not run, or ran only after the CUDA context had died.
+    TestsUnchecked = "tests-unchecked",
     /// There are more distinct findings than a report lists.
     TooManyFindings = "too-many-findings",
     /// The sanitizer had an internal error.

@@ -11,6 +11,7 @@ use super::operation::ExplainSummary;
 use super::outcome::{Outcome, Verdict};
 use super::rank::{Rank, Snapshot};
 use super::run::{Hunt, Run};
+use super::timeline::Timeline;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -72,6 +73,9 @@ pub struct Report {
     pub attempts: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hunt: Option<Hunt>,
+    /// In a report on several nights.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeline: Option<Timeline>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub explain: Option<ExplainSummary>,
 }
@@ -98,6 +102,23 @@ impl Report {
 
     pub fn jobs(&self) -> &[Job] {
         self.jobs.as_deref().unwrap_or_default()
+    }
+
+    /// The runs, and those of a batch's jobs.
+    pub fn every_run(&self) -> impl Iterator<Item = &Run> {
+        let of_jobs = self.jobs().iter().filter_map(|job| job.run.as_ref());
+        self.runs().chain(of_jobs)
+    }
+
+    /// When its first run started.
+    pub fn started(&self) -> Option<&str> {
+        self.every_run()
+            .filter_map(|run| run.started.as_deref())
+            .min()
+    }
+
+    pub fn commit(&self) -> Option<&str> {
+        self.environment.as_ref()?.git_commit.as_deref()
     }
 
     /// The runs that are not jobs of a batch.

@@ -1,5 +1,6 @@
 //! One run of a launch command under cutriage.
 
+use super::test_result::{TestLaunch, TestResult, TestState};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -47,13 +48,28 @@ pub struct Run {
     pub repeat: Vec<String>,
     /// The same check with only NVIDIA's tools, to be run with `settings`.
     pub without_cutriage: Vec<String>,
+    /// Its pytest or GoogleTest tests, in the order in which they ran.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tests: Vec<TestResult>,
+    /// In a batch: how many fresh processes went on with its tests.
+    pub restarts: u32,
+    #[serde(skip)]
+    pub test_launch: Option<TestLaunch>,
 }
 
 impl Run {
     /// Whether the command failed by itself, with no fault to account for that.
     pub fn failed_unexplained(&self) -> bool {
         let was_ended = self.timed_out || self.signal.is_some();
-        !was_ended && !self.failed_after_fault && self.exit_code.is_some_and(|code| code != 0)
+        let is_explained = self.failed_after_fault && !self.has_failed_test();
+        !was_ended && !is_explained && self.exit_code.is_some_and(|code| code != 0)
+    }
+
+    /// Whether a test failed with no fault of its own, which no other test's fault accounts for.
+    pub fn has_failed_test(&self) -> bool {
+        self.tests
+            .iter()
+            .any(|test| test.state == TestState::Failed)
     }
 }
 

@@ -2,26 +2,40 @@
 //! known fault cut short is skipped.
 
 use super::facts::{self, CUT_SHORT, Tag};
-use crate::model::{Finding, Job, JobState, Note, NoteCode, Report};
+use crate::model::{Finding, Job, JobState, Note, NoteCode, Report, TestResult, TestState};
 use anyhow::Result;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
+use std::collections::HashSet;
 use std::time::Duration;
 
 pub fn render(report: &Report) -> Result<String> {
-    let mut cases: Vec<TestCase> = report
-        .jobs()
-        .iter()
-        .map(|job| job_case(report, job))
-        .collect();
+    let mut cases = Vec::new();
+    for job in report.jobs() {
+        for test in job.tests() {
+            cases.push(test_case(report, test, &job.id.to_string()));
+        }
+        if !tests_speak_for(job, report) {
+            cases.push(job_case(report, job));
+        }
+    }
+    let mut shown_by_tests = HashSet::new();
+    for run in report.runs() {
+        for test in &run.tests {
+            cases.push(test_case(report, test, &run.profile));
+            shown_by_tests.extend(&test.findings);
+        }
+    }
     for finding in report
         .all_findings()
         .filter(|finding| finding.jobs.is_empty())
     {
-        cases.extend(finding_case(report, finding));
+        if !shown_by_tests.contains(&finding.key()) {
+            cases.extend(finding_case(report, finding));
+        }
     }
     // After a new fault, the command's failure is no news.
     if !report.has_new_fault() {
-        for run in report.failed_runs() {
+        for run in report.failed_runs().filter(|run| !run.has_failed_test()) {
             let status = problem(
                 NonSuccessKind::Failure,
                 "exit",
@@ -166,6 +180,70 @@ fn job_case(report: &Report, job: &Job) -> TestCase {
         case.set_time(time);
     }
     if job.state == JobState::KnownFault {
+        case.set_system_out(details(report, &findings));
+    }
+    case
+}
+
+/// Whether the cases of a job's tests show how the job went, so that it needs none of its own.
+fn tests_speak_for(job: &Job, report: &Report) -> bool {
+    let has_test_in = |state| job.tests().iter().any(|test| test.state == state);
+    let has_its_test = |finding: &&Finding| {
+        let key = finding.key();
+        finding.known || job.tests().iter().any(|test| test.findings.contains(&key))
+    };
+    match job.state {
+        _ if job.tests().is_empty() => false,
+        JobState::NewFault => {
+            has_test_in(TestState::NewFault) && findings_of(report, job).iter().all(has_its_test)
+        }
+        JobState::Failed => has_test_in(TestState::Failed),
+        JobState::TimedOut => has_test_in(TestState::TimedOut),
+        JobState::Unchecked => has_test_in(TestState::Unchecked),
+        JobState::KnownFault if job.cut_short => has_test_in(TestState::CutShort),
+        JobState::KnownFault | JobState::Skipped | JobState::Passed => true,
+    }
+}
+
+fn test_case(report: &Report, test: &TestResult, group: &str) -> TestCase {
+    let mut findings = Vec::new();
+    for key in &test.findings {
+        findings.extend(report.findings.iter().find(|finding| finding.key() == *key));
+    }
+    findings.sort_by_key(|finding| finding.known);
+    let sentence = facts::test_sentence(test);
+    let status = match test.state {
+        TestState::NewFault => {
+            let title = findings
+                .first()
+                .map(|finding| finding.title())
+                .unwrap_or_default();
+            problem(
+                NonSuccessKind::Failure,
+                "fault",
+                title,
+                &details(report, &findings),
+            )
+        }
+        TestState::Failed => problem(NonSuccessKind::Failure, "test", sentence, ""),
+        TestState::TimedOut => problem(NonSuccessKind::Error, "unchecked", sentence, ""),
+        TestState::Unchecked => problem(
+            NonSuccessKind::Error,
+            "unchecked",
+            format!("{sentence}, and is not checked"),
+            "",
+        ),
+        TestState::CutShort => skipped(CUT_SHORT),
+        TestState::Skipped if test.checked => skipped(&sentence),
+        TestState::Skipped => skipped(&format!("{sentence}, with no CUDA call")),
+        TestState::KnownFault | TestState::Passed => TestCaseStatus::success(),
+    };
+    let mut case = TestCase::new(&test.name, status);
+    case.set_classname(group);
+    if let Some(Ok(time)) = test.seconds.map(Duration::try_from_secs_f64) {
+        case.set_time(time);
+    }
+    if test.state != TestState::NewFault && !findings.is_empty() {
         case.set_system_out(details(report, &findings));
     }
     case

@@ -1,6 +1,7 @@
 //! Markdown for CI summaries, and the pieces of a ticket. Text from a log stays text.
 
 use super::facts::{self, Row, RowStyle};
+use super::timeline;
 use super::view::View;
 use crate::model::{Finding, Job, JobState, Report, Snippet};
 use crate::text::{self, clip};
@@ -169,6 +170,15 @@ pub fn render(report: &Report) -> String {
     if report.findings.len() > MOST_FINDINGS {
         let more = text::count(report.findings.len() - MOST_FINDINGS, "more finding");
         out += &format!("And {more}, in report.json.\n\n");
+    }
+    if let Some(timeline) = &report.timeline
+        && !timeline.rows.is_empty()
+    {
+        out += "### Timeline\n\n";
+        out += &fenced(
+            "text",
+            &timeline::lines(timeline, MOST_SUMMARY_ROWS).join("\n"),
+        );
     }
     out += &summary(report, MOST_SUMMARY_ROWS);
     if report.jobs.is_some() {

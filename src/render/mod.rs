@@ -8,6 +8,7 @@ pub mod markdown;
 mod picture;
 mod sarif;
 pub mod terminal;
+mod timeline;
 mod view;
 
 pub use format::{Format, cleaned, render};

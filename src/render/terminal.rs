@@ -1,9 +1,10 @@
 //! The report as one screen of a terminal.
 
 use super::facts::{self, RowStyle, Tag};
+use super::timeline;
 use super::view::View;
 use crate::console::{BAD, BOLD, DIM, DOUBT, GOOD};
-use crate::model::{Finding, Frame, Job, JobState, Outcome, Report, Snippet};
+use crate::model::{Finding, Frame, Job, JobState, Outcome, Report, Snippet, Timeline};
 use crate::text;
 use anstyle::Style;
 
@@ -69,7 +70,11 @@ impl Page {
     fn finding(&mut self, report: &Report, finding: &Finding, view: View) {
         self.heading(finding, &finding.summary);
         for row in facts::finding_rows(report, finding) {
-            self.finding_row(row.label, &row.value);
+            if row.style == RowStyle::Command {
+                self.line(format!("  {DIM}{:9}{DIM:#}{}", row.label, row.value));
+            } else {
+                self.finding_row(row.label, &row.value);
+            }
         }
         if let Some(snippet) = &finding.snippet {
             self.snippet(snippet);
@@ -120,12 +125,27 @@ impl Page {
             if let Some(source) = finding.location() {
                 title += &format!(" at {}:{}", text::base_name(&source.file), source.line);
             }
+            if let Some(test) = finding.culprits.tests.first() {
+                title += &format!(", from {test}");
+            }
             self.heading(finding, &title);
         }
         let count = text::count(report.findings.len(), "finding");
         self.line(format!(
             "{DIM}{count} in all (--all shows each in full){DIM:#}\n"
         ));
+    }
+
+    fn timeline(&mut self, timeline: &Timeline, view: View) {
+        let most = if view.all {
+            usize::MAX
+        } else {
+            FINDINGS_LISTED
+        };
+        if let [heading, rows @ ..] = &timeline::lines(timeline, most)[..] {
+            self.row(0, 11, BOLD, "Timeline", heading);
+            self.line(rows.join("\n") + "\n");
+        }
     }
 
     fn jobs(&mut self, jobs: &[Job], view: View) {
@@ -209,6 +229,9 @@ pub fn render(report: &Report, view: View) -> String {
         for finding in &report.suppressed {
             page.finding(report, finding, view);
         }
+    }
+    if let Some(timeline) = &report.timeline {
+        page.timeline(timeline, view);
     }
     for row in facts::summary_rows(report, view) {
         let style = if row.style == RowStyle::Doubt {

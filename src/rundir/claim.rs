@@ -12,10 +12,21 @@ use std::path::{Path, PathBuf};
 
 const DEFAULT_HOME: &str = "cutriage-runs";
 
+/// Makes `cutriage-runs`, and keeps git from seeing it.
+fn make_default_home() -> Result<&'static Path> {
+    let home = Path::new(DEFAULT_HOME);
+    make_private(home)?;
+    let ignore_file = home.join(".gitignore");
+    if !ignore_file.exists() {
+        write(&ignore_file, "*\n")?;
+    }
+    Ok(home)
+}
+
 /// A new folder under `cutriage-runs`, named by the time and `ending`.
 pub fn new_folder(ending: &str) -> Result<PathBuf> {
     make_fresh(
-        Path::new(DEFAULT_HOME),
+        make_default_home()?,
         &format!(
             "{}{ending}",
             jiff::ZonedDateTime::now().strftime("%Y-%m-%d-%H%M")
@@ -24,8 +35,8 @@ pub fn new_folder(ending: &str) -> Result<PathBuf> {
 }
 
 /// The default folder of a run whose processes agree on `id`.
-fn folder_for_id(id: &str) -> PathBuf {
-    Path::new(DEFAULT_HOME).join(file_name(id))
+fn folder_for_id(id: &str) -> Result<PathBuf> {
+    Ok(make_default_home()?.join(file_name(id)))
 }
 
 /// `name` with only what is safe in a file name, and a hash if that changed it.
@@ -54,7 +65,7 @@ pub fn file_name(name: &str) -> String {
 pub fn claim(out: Option<&Path>, kind: FolderKind, id: Option<&str>) -> Result<PathBuf> {
     let folder = match (out, id) {
         (Some(out), _) => out.to_owned(),
-        (None, Some(id)) => folder_for_id(id),
+        (None, Some(id)) => folder_for_id(id)?,
         (None, None) => new_folder("")?,
     };
     let folder = std::path::absolute(&folder).with_context(|| cannot_write(&folder))?;

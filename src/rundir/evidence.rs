@@ -8,6 +8,7 @@ use super::names::{
     CELL_ERRORS, CELLS, DEBUG_LOG, DUMP_ENDING, GDB_LOG, KERNEL_LOG, OUTPUT, PROBE_OPERATORS,
     PROBE_PROCESS, PROBE_RING, PYTHON_NOTES, SANITIZER_LOG, SANITIZER_XML,
 };
+use super::roster::TEST_JOURNAL;
 use std::path::{Path, PathBuf};
 
 pub struct EvidenceFile {
@@ -31,6 +32,8 @@ pub enum EvidenceReader {
     /// Any text that may show a fault.
     Log,
     CoreDump,
+    /// Which tests ran, and how each ended.
+    TestJournal,
     /// It shows no fault, but helps a person who looks into the run.
     None,
 }
@@ -69,6 +72,11 @@ pub const EVIDENCE_FILES: &[EvidenceFile] = &[
         name: FileName::Exactly(&OUTPUT),
         reader: EvidenceReader::Log,
         masking: Masking::AsItIsWritten,
+    },
+    EvidenceFile {
+        name: FileName::Exactly(&[TEST_JOURNAL]),
+        reader: EvidenceReader::TestJournal,
+        masking: Masking::WhenTheRankEnds,
     },
     EvidenceFile {
         name: FileName::Containing(DUMP_ENDING),

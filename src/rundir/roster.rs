@@ -1,10 +1,21 @@
 //! A batch's own files. Every field has a default, so that older folders keep opening.
 
-use crate::model::{JobRef, Shard, Suppression};
+use crate::model::{BugKey, Culprits, JobRef, Shard, Suppression};
 use serde::{Deserialize, Serialize};
+use std::path::{Path, PathBuf};
 
 /// In a job's folder, for a moment: the error with which its `cutriage run` ended.
 pub const JOB_ERROR: &str = "error.txt";
+pub const JOB_RETRIES: &str = "retries.json";
+/// In a job's folder: a run folder for each fresh process that went on with its tests.
+pub const RESTARTS: &str = "restarts";
+/// In a rank's folder: what the pytest plugin saw.
+pub const TEST_JOURNAL: &str = "tests.jsonl";
+
+/// Restarts count from 1.
+pub fn restart_folder(job_folder: &Path, number: usize) -> PathBuf {
+    job_folder.join(RESTARTS).join(number.to_string())
+}
 
 /// `batch.json`: the jobs that this folder is to hold.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -51,4 +62,24 @@ pub struct JobResult {
     pub error: Option<String>,
     /// 126 or 127, if its command could not be started at all.
     pub exit_code: Option<i32>,
+}
+
+/// `retries.json`, in a job's folder: what the batch knows of the job beyond its runs' own evidence.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct JobRetries {
+    /// The job's variables as `NAME=value`, less any with a secret.
+    pub assignments: Vec<String>,
+    /// The tests of a GoogleTest program that did not reach its end.
+    pub listed_tests: Vec<String>,
+    pub searches: Vec<SearchResult>,
+}
+
+/// What reruns showed about one finding of one process.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SearchResult {
+    /// 0 for the job's first process, and otherwise the number of the restart.
+    pub process: usize,
+    pub finding: BugKey,
+    pub culprits: Culprits,
 }

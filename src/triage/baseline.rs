@@ -1,7 +1,9 @@
 //! Comparing a report with an earlier one: each finding is new, known or gone.
 
+use super::checks::{CheckSubject, Checks, is_complete};
+use super::history::History;
 use super::{cause, fingerprint, variant};
-use crate::model::{BugKey, Finding, JobRef, NoteCode, Origin, Report};
+use crate::model::{BugKey, Finding, Origin, Report};
 use std::collections::HashSet;
 
 /// A set of bugs, to look findings up in.
@@ -55,14 +57,19 @@ pub struct Baseline {
     index: BugIndex,
     /// The profiles of the runs that it was made from.
     profiles: Vec<String>,
+    pub history: History,
 }
 
 impl Baseline {
     /// What `earlier` found. What it could not recheck is still known too.
     pub fn of(mut earlier: Report) -> Baseline {
+        let history = History::of(&earlier);
         let mut findings = std::mem::take(&mut earlier.findings);
         findings.append(&mut earlier.not_rechecked);
-        Baseline::new(findings, &earlier)
+        Baseline {
+            history,
+            ..Baseline::new(findings, &earlier)
+        }
     }
 
     /// The baseline that `saved` was made with, put together again from what it says of each finding.
@@ -94,7 +101,12 @@ impl Baseline {
             findings,
             index,
             profiles,
+            history: History::default(),
         }
+    }
+
+    pub fn findings(&self) -> &[Finding] {
+        &self.findings
     }
 
     /// Marks the report's known findings, and puts the new ones first.
@@ -122,8 +134,7 @@ impl Baseline {
         for member in report.all_findings().flat_map(Finding::family) {
             present.add(member);
         }
-        let complete_jobs = report.jobs().iter().filter(|job| job.complete);
-        let complete_jobs: HashSet<JobRef> = complete_jobs.map(|job| job.id.clone()).collect();
+        let checks = Checks::of(report);
         let runs_were_repeated = self.runs_were_repeated_by(report);
         report.gone.clear();
         report.not_rechecked.clear();
@@ -134,7 +145,8 @@ impl Baseline {
             let was_rechecked = if old.jobs.is_empty() {
                 runs_were_repeated
             } else {
-                old.jobs.iter().all(|job| complete_jobs.contains(job))
+                let subjects = CheckSubject::of_finding(old, report);
+                subjects.iter().all(|job| checks.covers(job, &old.culprits))
             };
             let old = Finding {
                 known: true,
@@ -154,15 +166,4 @@ impl Baseline {
         let same_tools = report.run.is_none() || self.profiles.iter().all(was_used);
         report.jobs.is_none() && is_complete(report) && same_tools
     }
-}
-
-/// Whether a fault would have been seen, wherever in the job it was.
-pub fn is_complete(report: &Report) -> bool {
-    report.gaps.is_empty()
-        && report.unprinted_errors == 0
-        && !report.has_warning(NoteCode::Narrowed)
-        && !report
-            .all_findings()
-            .any(|finding| finding.record.kind.kills_context())
-        && report.runs().all(|run| run.exit_code == Some(0))
 }

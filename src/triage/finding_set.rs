@@ -71,6 +71,9 @@ fn merge(first: &mut Finding, later: Finding) {
         jobs,
         suppressed_by_id,
         explains,
+        culprits,
+        rerun,
+        first_seen,
         explanation,
         // These are the same in both.
         id: _,
@@ -86,8 +89,9 @@ fn merge(first: &mut Finding, later: Finding) {
         cell_code: _,
         position: _,
         hint: _,
-        // This is worked out afterwards.
+        // These are worked out afterwards.
         shares_id: _,
+        bisect: _,
     } = later;
     first.known &= known;
     first.count = first.count.saturating_add(count);
@@ -98,6 +102,19 @@ fn merge(first: &mut Finding, later: Finding) {
     extend_unique(&mut first.evidence, evidence);
     first.evidence.sort_unstable();
     extend_unique(&mut first.jobs, jobs);
+    // The command is that of the first test named.
+    if first.rerun.is_none() || (first.culprits.tests.is_empty() && !culprits.tests.is_empty()) {
+        first.rerun = rerun;
+    }
+    first.culprits.add(culprits);
+    if let Some(later) = first_seen
+        && first
+            .first_seen
+            .as_ref()
+            .is_none_or(|ours| later.date < ours.date)
+    {
+        first.first_seen = Some(later);
+    }
     // Its tensor is placed by its own address, so only the operation and the script can be taken over.
     if first.explanation.reproducer.is_none() && explanation.reproducer.is_some() {
         first.explanation = Explanation {

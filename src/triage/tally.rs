@@ -1,5 +1,6 @@
 //! Turning any number of records into a bounded number of findings, one unit of evidence at a time.
 
+use super::attribute::attribute;
 use super::cause::{self, FoldScope};
 use super::finding_set::FindingSet;
 use super::group::ReadOrder;
@@ -7,6 +8,7 @@ use super::minor::MinorErrors;
 use super::suppress::RuleBook;
 use super::unit::{GroupKey, Unit, UnitGroups, UnitSource};
 use super::{describe, fingerprint};
+use crate::ingest::TestAccount;
 use crate::ingest::{Facts, Records, SeenSymptom, limits};
 use crate::knowledge::Harmless;
 use crate::model::{
@@ -50,6 +52,7 @@ pub struct UnitResult {
     pub dead_contexts: Vec<DeadContext>,
     /// The kinds of symptom that it printed.
     pub symptoms: Vec<NoteCode>,
+    pub tests: Option<TestAccount>,
 }
 
 /// The findings of one job, or of one set of loose files.
@@ -61,6 +64,7 @@ pub struct Tally {
     unit: Unit,
     groups: UnitGroups,
     unit_symptoms: Vec<NoteCode>,
+    unit_tests: Option<TestAccount>,
     /// What the ranks have shown, so that the launcher's copy of it is not counted again.
     seen_in_ranks: HashSet<GroupKey>,
     files_read: usize,
@@ -112,6 +116,10 @@ impl Tally {
         self.keep(facts);
     }
 
+    pub fn add_tests(&mut self, account: TestAccount) {
+        account.add_to(&mut self.unit_tests);
+    }
+
     /// How many core dumps have given a fault so far.
     pub fn faulted_dumps(&self) -> u64 {
         self.faulted_dumps
@@ -130,6 +138,9 @@ impl Tally {
     fn keep(&mut self, mut facts: Facts) -> Facts {
         for seen in std::mem::take(&mut facts.symptoms) {
             self.keep_symptom(seen);
+        }
+        if let Some(account) = facts.tests.take() {
+            self.add_tests(account);
         }
         let mut snapshots = std::mem::take(&mut facts.snapshots);
         if self.unit.source != UnitSource::LauncherOutput {
@@ -247,7 +258,12 @@ impl Tally {
             symptoms: std::mem::take(&mut self.unit_symptoms),
             ..UnitResult::default()
         };
-        for mut finding in cause::fold(findings, FoldScope::OneUnit, &mut self.aftermath) {
+        let mut findings = cause::fold(findings, FoldScope::OneUnit, &mut self.aftermath);
+        result.tests = self.unit_tests.take();
+        if let Some(account) = &result.tests {
+            attribute(&mut findings, account);
+        }
+        for mut finding in findings {
             finding.change_family(&mut |member| self.settle_identity(member));
             result.has_findings = true;
             if finding.record.ended_context() {

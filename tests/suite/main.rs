@@ -11,6 +11,7 @@ mod install;
 mod launchers;
 mod logs;
 mod logs_snapshots;
+mod nightly;
 mod run;
 mod run_environment;
 mod run_escapes;

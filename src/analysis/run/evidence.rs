@@ -3,7 +3,7 @@
 use super::folder::{RunFolder, Start};
 use crate::analysis::account;
 use crate::analysis::options::ReadOptions;
-use crate::ingest::{Facts, Input, Joined, Records};
+use crate::ingest::{Facts, Input, Joined, Records, read_test_journal};
 use crate::model::{Note, NoteCode, Suppression};
 use crate::rundir::{self, EVIDENCE_FILES, Engine, EvidenceReader, Plan};
 use crate::triage::{Tally, Unit, UnitSource};
@@ -90,6 +90,7 @@ impl<'a> EvidenceReading<'a> {
                     sanitizers_account = self.read_sanitizer_files(&paths)?
                 }
                 EvidenceReader::Log => self.read_logs(&paths)?,
+                EvidenceReader::TestJournal => self.read_test_journals(&paths)?,
                 EvidenceReader::CoreDump => self.read_dumps(&paths),
                 EvidenceReader::None => {}
             }
@@ -121,6 +122,14 @@ impl<'a> EvidenceReading<'a> {
     fn read_logs(&mut self, paths: &[PathBuf]) -> Result<()> {
         for path in paths {
             self.tally.read(self.open(path)?);
+        }
+        Ok(())
+    }
+
+    fn read_test_journals(&mut self, paths: &[PathBuf]) -> Result<()> {
+        for path in paths {
+            self.tally
+                .add_tests(read_test_journal(self.options.reader(path)?));
         }
         Ok(())
     }

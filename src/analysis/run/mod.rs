@@ -11,8 +11,10 @@ mod launches;
 mod ranks;
 mod report;
 mod summary;
+mod test_results;
 mod workers;
 
 pub use folder::RunFolder;
 pub use launches::group_by_job;
 pub use report::{RunRequest, read};
+pub use test_results::is_pytest;

@@ -3,8 +3,10 @@
 use super::evidence::EvidenceReading;
 use super::folder::RunFolder;
 use super::ranks::{self, RankScope};
+use super::test_results::add_tests;
 use super::{banner, cells, ending, summary, workers};
 use crate::analysis::options::ReadOptions;
+use crate::analysis::test_links::{link_tests, unchecked_tests};
 use crate::judge;
 use crate::knowledge::GPUS;
 use crate::model::{Report, Run, extend_unique};
@@ -53,7 +55,7 @@ pub fn read(request: &RunRequest, options: &ReadOptions) -> Result<Report> {
         extend_unique(&mut report.warnings, part.plan.warnings.iter().cloned());
     }
 
-    let run = summary::run_of(&folder, request.folders[0]);
+    let mut run = summary::run_of(&folder, request.folders[0]);
     ending::add_notes(&folder, &run, &mut report);
     let scope = if request.only_part.is_some() {
         RankScope::OwnPart
@@ -69,7 +71,17 @@ pub fn read(request: &RunRequest, options: &ReadOptions) -> Result<Report> {
     coverage.remark = Some(how_it_was_checked(&run));
     report.covered.push(coverage);
     triage::mark_faulted_ranks(&mut report);
+    add_tests(&folder, &report, &mut run);
+    // A batch goes on with such tests, and past a dead context a lone run is not checked anyway.
+    if request.job.is_none()
+        && !report
+            .all_findings()
+            .any(|finding| finding.record.ended_context())
+    {
+        report.gaps.extend(unchecked_tests(&run.tests));
+    }
     report.run = Some(run);
+    link_tests(&mut report, &[]);
     report.environment = summary::environment_of(&folder);
     triage::add_caveats(&mut report);
 

@@ -46,6 +46,9 @@ pub fn run_of(run: &RunFolder, folder: &Path) -> Run {
         settings,
         repeat: Vec::new(),
         without_cutriage: Vec::new(),
+        tests: Vec::new(),
+        restarts: 0,
+        test_launch: None,
     }
 }
 

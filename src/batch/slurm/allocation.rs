@@ -1,6 +1,6 @@
 //! What to ask Slurm for, so that a task's launcher finds the slots, CPUs and GPUs that it needs.
 
-use crate::batch::task::Task;
+use crate::batch::task::{MOST_TIMEOUTS, Task};
 use crate::knowledge::HookStyle;
 use crate::launcher::LauncherSize;
 
@@ -11,6 +11,8 @@ const SPARE_MINUTES: u64 = 2;
 pub struct SlurmRequest {
     gpus_per_node: u32,
     minutes: Option<u64>,
+    /// A pytest suite may need its time-out again for each restart, and once for its reruns.
+    may_restart: bool,
     nodes: u32,
     /// Slurm's tasks, which are the slots of mpirun and srun.
     slots: u32,
@@ -29,6 +31,7 @@ impl SlurmRequest {
                     (Some(before), Some(more)) => Some(before + more),
                     _ => None,
                 },
+                may_restart: all.may_restart || next.may_restart,
                 nodes: all.nodes.max(next.nodes),
                 slots: all.slots.max(next.slots),
                 cpus_per_slot: all.cpus_per_slot.max(next.cpus_per_slot),
@@ -66,6 +69,7 @@ impl SlurmRequest {
         SlurmRequest {
             gpus_per_node,
             minutes: task.timeout.map(|limit| limit.as_secs().div_ceil(60)),
+            may_restart: task.runs_pytest(),
             nodes,
             slots,
             cpus_per_slot: cpus_per_slot.max(ranks_per_slot),
@@ -90,8 +94,15 @@ impl SlurmRequest {
         if self.gpus_per_node > 0 {
             options.push(format!("--gres=gpu:{}", self.gpus_per_node));
         }
-        if let Some(minutes) = self.minutes {
-            options.push(format!("--time={}", minutes + SPARE_MINUTES));
+        match self.minutes {
+            // With --time-min, Slurm shortens the limit to what the partition allows.
+            Some(minutes) if self.may_restart => {
+                let most = minutes * (MOST_TIMEOUTS as u64 + 1);
+                options.push(format!("--time={}", most + SPARE_MINUTES));
+                options.push(format!("--time-min={}", minutes + SPARE_MINUTES));
+            }
+            Some(minutes) => options.push(format!("--time={}", minutes + SPARE_MINUTES)),
+            None => {}
         }
         options
     }
@@ -188,6 +199,13 @@ mod tests {
         let mut task = Task::example("a", "torchrun --nproc-per-node gpu a.py");
         task.gpus = Some(8);
         assert_eq!(options(&[task]), "--cpus-per-task=8 --gres=gpu:8");
+    }
+
+    #[test]
+    fn a_pytest_suite_gets_time_for_its_restarts_where_the_partition_has_it() {
+        let mut task = Task::example("a", "pytest tests");
+        task.timeout = Some(Duration::from_secs(600));
+        assert_eq!(options(&[task]), "--gres=gpu:1 --time=42 --time-min=12");
     }
 
     #[test]

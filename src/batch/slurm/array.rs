@@ -3,8 +3,8 @@
 use super::allocation::SlurmRequest;
 use super::commands::{self, SlurmId};
 use crate::batch::gpus::GpuPool;
-use crate::batch::job::JobSettings;
 use crate::batch::local;
+use crate::batch::process::JobSettings;
 use crate::batch::task::Task;
 use crate::toolkit::escape_macros;
 use crate::{os, rundir};

@@ -3,7 +3,7 @@
 use super::array::{FOLDER, plan_arrays};
 use super::commands::{self, QueueState, SlurmId, SlurmQueue};
 use super::reasons::why_it_never_starts;
-use crate::batch::job::JobSettings;
+use crate::batch::process::JobSettings;
 use crate::batch::progress::Progress;
 use crate::batch::results::{JobError, write_job_result};
 use crate::batch::task::Task;

@@ -5,9 +5,11 @@ use super::commands::CommandParser;
 use super::dump_lines::DumpLineParser;
 use super::error_lines::ErrorLineParser;
 use super::gdb::GdbParser;
+use super::googletest::GoogleTestParser;
 use super::launcher_blame::BlameParser;
 use super::parser::LineParser;
 use super::pasted_xml::PastedXmlParser;
+use super::pytest_output::PytestOutputParser;
 use super::sanitizer::SanitizerParser;
 use super::search::PhraseSearch;
 use super::symptom_lines::SymptomParser;
@@ -17,6 +19,9 @@ use std::sync::LazyLock;
 /// In the order in which they are offered a line: the tools' own formats, and then whatever a program may print.
 pub fn all() -> Vec<Box<dyn LineParser>> {
     vec![
+        // These two take no line away from the others.
+        Box::new(GoogleTestParser::default()),
+        Box::new(PytestOutputParser::default()),
         Box::new(PastedXmlParser::default()),
         Box::new(SanitizerParser::default()),
         Box::new(XidParser),

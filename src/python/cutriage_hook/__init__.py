@@ -31,6 +31,7 @@ def start() -> None:
     attempt("clusters", watch_clusters)
     attempt("ray workers", watch_ray)
     attempt("ranks", watch_ranks)
+    after_import("_pytest.config", _add_pytest_plugin)
     if os.environ.get("CUTRIAGE_PROBE"):
         attempt("probe", _start_probe)
 
@@ -46,3 +47,11 @@ def _start_probe() -> None:
     import cutriage_probe
 
     cutriage_probe.start()
+
+
+def _add_pytest_plugin(config: object) -> None:
+    """Unlike PYTEST_PLUGINS, this cannot reach a child process that is unable to import the plugin."""
+    # Imported here, so that a failure costs only the plugin, and not the job.
+    import cutriage_pytest.journal
+
+    vars(config)["default_plugins"] += (cutriage_pytest.journal.__name__,)

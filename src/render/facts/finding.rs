@@ -3,6 +3,7 @@
 use super::context::{has_ranks, shown_frame, shown_source};
 use super::operation;
 use super::row::{Row, Rows, some_of};
+use super::test_rows::{add_culprits, add_past_and_commands};
 use crate::model::{Access, Finding, Kind, RaceSide, Record, Report, symbol};
 use crate::text::{and_list, count, rank_list, thousands};
 
@@ -59,6 +60,7 @@ pub fn finding_rows(report: &Report, finding: &Finding) -> Vec<Row> {
     if finding.sites.len() > 1 {
         rows.add("sites", sites(report, finding));
     }
+    add_culprits(&mut rows, finding);
     rows.add(
         "jobs",
         some_of(finding.jobs.iter().map(ToString::to_string), MOST_LISTED),
@@ -68,6 +70,7 @@ pub fn finding_rows(report: &Report, finding: &Finding) -> Vec<Row> {
         rows.add("caution", caveat);
     }
     rows.add_some("because", finding.suppressed_by.clone());
+    add_past_and_commands(&mut rows, finding);
     rows.list
 }
 

@@ -9,6 +9,7 @@ mod ranks;
 mod row;
 mod stacks;
 mod summary;
+mod test_rows;
 
 pub use context::{Commands, commands, run_of};
 pub use environment::environment_rows;
@@ -18,3 +19,4 @@ pub use ranks::{RankGroup, rank_groups};
 pub use row::{Row, RowStyle, columns};
 pub use stacks::{FrameRun, device_stack_runs, host_stack_runs};
 pub use summary::summary_rows;
+pub use test_rows::test_sentence;

@@ -9,6 +9,8 @@ pub enum RowStyle {
     Doubt,
     /// It goes on from the row before, and has no label.
     Continued,
+    /// It is there to be pasted, and is never wrapped.
+    Command,
 }
 
 #[derive(Clone)]

@@ -4,7 +4,10 @@ use super::context::{has_ranks, shown_frame};
 use super::headline::CUT_SHORT;
 use super::operation;
 use super::row::{Row, RowStyle, Rows, some_of};
-use crate::model::{CountedError, Finding, Note, Report, Snapshot, extend_unique, symbol};
+use super::test_rows::add_test_summary;
+use crate::model::{
+    CountedError, Finding, Note, Report, Snapshot, TestState, extend_unique, symbol,
+};
 use crate::render::view::View;
 use crate::text::{and_list, count, rank_list, thousands};
 
@@ -19,6 +22,7 @@ pub fn summary_rows(report: &Report, view: View) -> Vec<Row> {
     let mut rows = Rows::default();
     operation::add_ending(&mut rows, report);
     rows.add("Checked", &report.coverage);
+    add_test_summary(&mut rows, report, most);
     add_notes(&mut rows, RowStyle::Doubt, "Unchecked", &report.gaps, most);
     add_cut_short(&mut rows, report, most);
     if let Some(total) = report.total_errors
@@ -87,8 +91,21 @@ fn add_cut_short(rows: &mut Rows, report: &Report, most: usize) {
     if !report.cut_short {
         return;
     }
-    let jobs = report.jobs().iter().filter(|job| job.cut_short);
-    let jobs: Vec<String> = jobs.map(|job| job.id.to_string()).collect();
+    let mut jobs = Vec::new();
+    for job in report.jobs().iter().filter(|job| job.cut_short) {
+        // After a restart, only the test that met the fault is not checked to its end.
+        let before = jobs.len();
+        for test in job
+            .tests()
+            .iter()
+            .filter(|test| test.state == TestState::CutShort)
+        {
+            jobs.push(test.name.clone());
+        }
+        if jobs.len() == before {
+            jobs.push(job.id.to_string());
+        }
+    }
     let who = if jobs.is_empty() {
         "the program".into()
     } else {

@@ -60,7 +60,7 @@ print('same', results('two')[1].partial_fingerprints in [result.partial_fingerpr
         .write("read.py", read_back)
         .sh("python read.py && cat step")
         .exits(0)
-        .says("[[], ['Failure'], [], ['Error']]")
+        .says("[['Skipped'], ['Failure'], [], ['Error']]")
         .says("[('out-of-bounds', 3), ('out-of-bounds', 3)]")
         .says("same True")
         .says("### New: Out-of-bounds write of 4 bytes in fresh");

@@ -42,6 +42,25 @@ fn a_missing_shard_is_noticed() {
 
 #[test]
 #[ignore = "needs the real tools"]
+fn another_file_of_the_same_name_does_not_stand_in_for_a_missing_shard() {
+    with_three_shards()
+        .write("other/n.toml", job("a", "gpu ok"))
+        .sh("cutriage batch other/n.toml --shard 2/3 --out more; cutriage report --check all/1 all/3 more")
+        .exits(98)
+        .says("missing shard 2/3");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_shard_of_some_jobs_does_not_stand_in_for_that_of_all() {
+    with_three_shards()
+        .sh("cutriage batch n.toml a --shard 2/3 --out some; cutriage report --check all/1 all/3 some")
+        .exits(98)
+        .says("missing shard 2/3");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
 fn a_second_try_of_a_shard_is_evidence_too() {
     let sandbox = Sandbox::with_stand_in();
     sandbox.write("n.toml", job("a", "sh -c 'gpu $WHAT'"));
@@ -49,4 +68,19 @@ fn a_second_try_of_a_shard_is_evidence_too() {
         .sh("for what in ok fault; do WHAT=$what cutriage batch n.toml --shard 1/1 --out $what; done")
         .exits(99);
     sandbox.sh("cutriage report --check ok fault").exits(99);
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn shards_share_a_digest_across_checkouts_and_not_across_files() {
+    let sandbox = Sandbox::with_stand_in();
+    let file = |secret: &str| job("a", "gpu ok") + &format!("env.HF_TOKEN = '{secret}'");
+    sandbox
+        .write("here/n.toml", file("Xk29fjq0Lm"))
+        .write("there/n.toml", file("p7Rw3nZc81"))
+        .write("other/n.toml", job("a", "gpu ok now"))
+        .sh("for at in here there other; do cutriage batch $at/n.toml --shard 1/2 --out $at/o; done");
+    let digest = |at: &str| sandbox.json(&format!("{at}/o/batch.json"))["shard"]["batch"].clone();
+    assert_eq!(digest("here"), digest("there"));
+    assert_ne!(digest("here"), digest("other"));
 }

@@ -1,0 +1,174 @@
+//! The commands that show one finding again: by itself, and under `git bisect`.
+
+use crate::model::{BUILD_STEP, Finding, Report, Rerun, Run, TestRunner};
+use crate::plan::SUBCOMMANDS;
+use crate::{rundir, text};
+use std::path::Path;
+
+/// The check that shows `finding` again. `assignments` are the variables of its job.
+pub fn rerun_of(finding: &Finding, run: &Run, assignments: &[String]) -> Rerun {
+    let mut rerun = Rerun {
+        cwd: run.cwd.clone(),
+        assignments: assignments.to_vec(),
+        options: run.options.clone(),
+        command: run.command.clone(),
+        ..Rerun::default()
+    };
+    let tests = finding.culprits.to_rerun();
+    if let Some(launch) = &run.test_launch
+        && !tests.is_empty()
+    {
+        rerun.cwd.clone_from(&launch.cwd);
+        rerun.command.clone_from(&launch.words);
+        match launch.runner {
+            TestRunner::GoogleTest => rerun
+                .command
+                .push(format!("--gtest_filter={}", tests.join(":"))),
+            TestRunner::Pytest => {
+                if launch.had_workers {
+                    rerun.command.push("-n0".into());
+                }
+                rerun.command.extend(tests);
+            }
+        }
+    }
+    rerun.cwd_in_repository = path_in_repository(rerun.cwd.as_ref());
+    rerun.line = text::shell_line(words_of(&rerun, &[]));
+    if std::env::current_dir().is_ok_and(|here| here != rerun.cwd) {
+        let folder = text::quote(rundir::shown(rerun.cwd.as_ref()));
+        rerun.line = format!("(cd {folder} && {})", rerun.line);
+    }
+    rerun
+}
+
+fn words_of(rerun: &Rerun, more_options: &[&str]) -> Vec<String> {
+    let mut words = Vec::new();
+    if !rerun.assignments.is_empty() {
+        words.push("env".into());
+        words.extend(rerun.assignments.clone());
+    }
+    words.push("cutriage".into());
+    words.extend(more_options.iter().map(ToString::to_string));
+    words.extend(rerun.options.clone());
+    if rerun
+        .command
+        .first()
+        .is_some_and(|program| SUBCOMMANDS.contains(&program.as_str()))
+    {
+        words.push("--".into());
+    }
+    words.extend(rerun.command.clone());
+    words
+}
+
+fn path_in_repository(folder: &Path) -> Option<String> {
+    let top = folder
+        .ancestors()
+        .find(|above| above.join(".git").exists())?;
+    Some(
+        folder
+            .strip_prefix(top)
+            .ok()?
+            .to_string_lossy()
+            .into_owned(),
+    )
+}
+
+/// Gives a command to each finding that came between two known commits.
+pub fn add_bisect_commands(report: &mut Report) {
+    let commands: Vec<Option<String>> = report
+        .findings
+        .iter()
+        .map(|finding| bisect_command(finding, report))
+        .collect();
+    for (finding, command) in report.findings.iter_mut().zip(commands) {
+        finding.bisect = command;
+    }
+}
+
+fn bisect_command(finding: &Finding, report: &Report) -> Option<String> {
+    let first_seen = finding.first_seen.as_ref()?;
+    let bad = first_seen.commit.as_ref()?;
+    let good = first_seen.last_good_commit.as_ref()?;
+    if bad == good {
+        return None;
+    }
+    let rerun = match &finding.rerun {
+        Some(rerun) => rerun.clone(),
+        None => rerun_of(finding, run_that_showed(finding, report)?, &[]),
+    };
+    // git runs the command at the top of the repository, and skips a commit for which it exits with 125.
+    let mut script = String::from(BUILD_STEP);
+    let folder = rerun.cwd_in_repository.as_ref().unwrap_or(&rerun.cwd);
+    if !folder.is_empty() {
+        script += &format!(" && cd {}", text::quote(folder));
+    }
+    script += " || exit 125; \"$@\"";
+    Some(format!(
+        "git bisect start {} && git bisect run sh -c {} sh {}; git bisect reset",
+        text::shell_line([bad, good]),
+        text::quote(script),
+        text::shell_line(words_of(&rerun, &["--bisect", &finding.id])),
+    ))
+}
+
+fn run_that_showed<'a>(finding: &Finding, report: &'a Report) -> Option<&'a Run> {
+    match finding.jobs.first() {
+        Some(id) => report.jobs().iter().find(|job| job.id == *id)?.run.as_ref(),
+        None => report.run.as_ref(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Culprits, FirstSeen, TestEvidence, TestLaunch};
+
+    fn finding_in(runner: TestRunner, program: &str) -> Finding {
+        let mut culprits = Culprits::named(vec!["b[1]".into(), "c".into()], TestEvidence::Rerun);
+        culprits.needs_earlier_tests.push("a".into());
+        let mut finding = Finding {
+            id: "abc123".into(),
+            culprits,
+            ..Finding::default()
+        };
+        let launch = TestLaunch {
+            runner,
+            words: vec![program.into()],
+            cwd: "/no/such".into(),
+            had_workers: true,
+        };
+        let run = Run {
+            test_launch: Some(launch),
+            ..Run::default()
+        };
+        finding.rerun = Some(rerun_of(&finding, &run, &["A=1".into()]));
+        finding
+    }
+
+    #[test]
+    fn a_pytest_is_rerun_in_one_process_after_the_tests_that_it_needs() {
+        let line = finding_in(TestRunner::Pytest, "pytest").rerun.unwrap().line;
+        assert_eq!(
+            line,
+            "(cd /no/such && env A=1 cutriage pytest -n0 a 'b[1]')"
+        );
+    }
+
+    #[test]
+    fn a_bisection_goes_from_the_last_good_commit_to_the_first_bad_one() {
+        let mut finding = finding_in(TestRunner::GoogleTest, "./t");
+        let [commit, last_good_commit] = ["bad", "good"].map(|name| Some(name.to_owned()));
+        finding.first_seen = Some(FirstSeen {
+            date: None,
+            commit,
+            last_good_commit,
+        });
+        let expected = "git bisect start bad good && git bisect run sh -c ': BUILD && cd /no/such || exit 125; \"$@\"' \
+                        sh env A=1 cutriage --bisect abc123 ./t '--gtest_filter=a:b[1]'; git bisect reset";
+        assert_eq!(
+            bisect_command(&finding, &Report::empty()).unwrap(),
+            expected
+        );
+    }
+}

@@ -1,0 +1,215 @@
+//! A job whose tests took several processes, as one report.
+
+use super::merge;
+use super::options::ReadOptions;
+use super::run::{self, RunRequest};
+use super::test_links::{link_tests, unchecked_tests};
+use crate::model::{ContextAfterTest, NoteCode, Report, Run, TestResult, discard_results_after};
+use crate::rundir::{self, Expected, JobRetries, RosterEntry, SearchResult};
+use anyhow::Result;
+use std::collections::HashMap;
+use std::path::Path;
+
+/// One process of the job named `job`, or one of its reruns.
+pub fn read_process(folder: &Path, job: &str, options: &ReadOptions) -> Result<Report> {
+    let folders = [folder];
+    run::read(
+        &RunRequest {
+            job: Some(job),
+            ..RunRequest::whole(&folders)
+        },
+        options,
+    )
+}
+
+pub fn read_with_restarts(
+    folder: &Path,
+    entry: &RosterEntry,
+    options: &ReadOptions,
+) -> Result<Report> {
+    let job = &entry.id.name;
+    let retries: JobRetries =
+        rundir::read_json(&folder.join(rundir::JOB_RETRIES)).unwrap_or_default();
+    let mut processes = vec![read_process(folder, job, options)?];
+    loop {
+        let restart = rundir::restart_folder(folder, processes.len());
+        if !restart.join(rundir::MANIFEST).is_file() {
+            break;
+        }
+        processes.push(read_process(&restart, job, options)?);
+    }
+    for search in &retries.searches {
+        if let Some(process) = processes.get_mut(search.process) {
+            apply_search(process, search);
+        }
+    }
+    for process in &mut processes {
+        link_tests(process, &retries.assignments);
+    }
+    forgive_lack_of_cuda_calls(&mut processes);
+    let mut tests = tests_of_job(&processes, &retries.listed_tests);
+    // ctest's own rules judge such a test as a whole. It may be meant to fail.
+    if entry.expected != Expected::default() {
+        tests.clear();
+    }
+    let mut report = if processes.len() == 1 {
+        processes.remove(0)
+    } else {
+        joined(processes)
+    };
+    report.gaps.extend(unchecked_tests(&tests));
+    if let Some(run) = &mut report.run {
+        run.tests = tests;
+    }
+    Ok(report)
+}
+
+/// Gives a process's finding the culprits that reruns found.
+pub fn apply_search(process: &mut Report, search: &SearchResult) {
+    let mut ended_context = false;
+    for finding in process.findings.iter_mut().chain(&mut process.suppressed) {
+        if finding.key() == search.finding {
+            finding.culprits = search.culprits.clone();
+            ended_context = finding.record.ended_context();
+        }
+    }
+    let Some(run) = &mut process.run else { return };
+    for index in 0..run.tests.len() {
+        let test = &run.tests[index];
+        // The tests after it had a dead context, even if none of them said so.
+        if ended_context
+            && test.context != ContextAfterTest::Alive
+            && search.culprits.tests.contains(&test.name)
+        {
+            discard_results_after(index, &mut run.tests);
+        }
+    }
+}
+
+/// Each test's first result that means something. `listed` are tests that the processes may not have come to.
+pub fn tests_of_job(processes: &[Report], listed: &[String]) -> Vec<TestResult> {
+    let mut every_try = Vec::new();
+    for run in processes.iter().flat_map(Report::runs) {
+        every_try.extend(run.tests.clone());
+    }
+    every_try.extend(listed.iter().map(|name| TestResult::not_run(name)));
+    let mut tests: Vec<TestResult> = Vec::new();
+    let mut index_of = HashMap::new();
+    for mut test in every_try {
+        let index = *index_of.entry(test.name.clone()).or_insert(tests.len());
+        if index == tests.len() {
+            tests.push(test);
+        } else if tests[index].ending.needs_another_try() && !test.ending.needs_another_try() {
+            crate::model::extend_unique(
+                &mut test.findings,
+                std::mem::take(&mut tests[index].findings),
+            );
+            tests[index] = test;
+        }
+    }
+    tests
+}
+
+/// The tests that were left for a restart may all be CPU tests. The other processes show that the GPU was there.
+fn forgive_lack_of_cuda_calls(processes: &mut [Report]) {
+    if !processes
+        .iter()
+        .flat_map(|process| &process.ranks)
+        .any(|rank| rank.checked)
+    {
+        return;
+    }
+    for process in processes {
+        let lacks_only_cuda_calls = process
+            .gaps
+            .iter()
+            .all(|gap| matches!(gap.code, NoteCode::NoCudaCall | NoteCode::NoGpu));
+        let has_checked_rank = process.ranks.iter().any(|rank| rank.checked);
+        if lacks_only_cuda_calls
+            && !has_checked_rank
+            && let Some(run) = &mut process.run
+        {
+            process.gaps.clear();
+            for test in &mut run.tests {
+                test.checked = true;
+            }
+        }
+    }
+}
+
+fn joined(processes: Vec<Report>) -> Report {
+    let mut report = merge::merge(processes);
+    let later = std::mem::take(&mut report.other_runs);
+    if let Some(first) = &mut report.run {
+        for run in later {
+            add_restart(first, run);
+        }
+    }
+    report
+}
+
+/// The job's status is that of its first process that failed, but one that failed for no fault comes before the others.
+fn add_restart(job: &mut Run, restart: Run) {
+    let job_failed = job.exit_code != Some(0);
+    if restart.exit_code != Some(0)
+        && (!job_failed || (job.failed_after_fault && !restart.failed_after_fault))
+    {
+        job.exit_code = restart.exit_code;
+        job.failed_after_fault = restart.failed_after_fault;
+    }
+    job.seconds = Some(job.seconds.unwrap_or(0.0) + restart.seconds.unwrap_or(0.0));
+    job.timed_out |= restart.timed_out;
+    job.signal = job.signal.or(restart.signal);
+    job.error = job.error.take().or(restart.error);
+    job.restarts += 1;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::TestEnding::{self, *};
+
+    fn process(endings: &[(&str, TestEnding)]) -> Report {
+        let mut run = Run::default();
+        for (name, ending) in endings {
+            run.tests.push(TestResult {
+                ending: *ending,
+                ..TestResult::not_run(name)
+            });
+        }
+        Report {
+            run: Some(run),
+            ..Report::empty()
+        }
+    }
+
+    #[test]
+    fn a_restart_replaces_only_the_results_that_meant_nothing() {
+        let first = process(&[("a", Failed), ("b", AfterDeadContext), ("c", NotRun)]);
+        let second = process(&[("a", Passed), ("b", Passed), ("c", NotRun)]);
+        let tests = tests_of_job(&[first, second], &["b".into(), "d".into()]);
+        let endings: Vec<TestEnding> = tests.iter().map(|test| test.ending).collect();
+        assert_eq!(endings, [Failed, Passed, NotRun, NotRun]);
+    }
+
+    #[test]
+    fn one_process_that_failed_for_no_fault_fails_the_job_wherever_it_is() {
+        let run = |exit_code, failed_after_fault| Run {
+            exit_code: Some(exit_code),
+            failed_after_fault,
+            ..Run::default()
+        };
+        for position in 0..3 {
+            let mut runs = vec![run(1, true), run(0, false)];
+            runs.insert(position, run(139, false));
+            let mut job = runs.remove(0);
+            for restart in runs {
+                add_restart(&mut job, restart);
+            }
+            assert!(
+                job.exit_code == Some(139) && !job.failed_after_fault,
+                "{position}"
+            );
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! The tests of a run, from its ranks' accounts of them.
+
+use super::folder::RunFolder;
+use crate::ingest::{AccountSource, TestAccount};
+use crate::model::{
+    NoteCode, RankState, Report, Run, TestEnding, TestLaunch, TestResult, TestRunner,
+};
+use std::collections::HashMap;
+
+/// `report` must have its ranks and their gaps.
+pub fn add_tests(folder: &RunFolder, report: &Report, run: &mut Run) {
+    let mut accounts = Vec::new();
+    for start in &folder.starts {
+        if let Some(account) = &start.result.tests
+            && account.source != AccountSource::PytestOutput
+        {
+            accounts.push(account);
+        }
+    }
+    let Some(first) = accounts.first() else {
+        return;
+    };
+    run.test_launch = launch_of(first, run);
+    let every_rank_was_checked = report
+        .ranks
+        .iter()
+        .all(|rank| rank.checked || rank.state == RankState::Skipped);
+    let checked = every_rank_was_checked && !report.has_gap(NoteCode::PrintLimit);
+    run.tests = worst_of_each(&accounts);
+    for test in &mut run.tests {
+        test.checked = checked;
+        // A test whose worker died before the end has a message that says so.
+        if test.ending == TestEnding::Crashed && test.message.is_none() {
+            if run.timed_out {
+                test.ending = TestEnding::Hung;
+            } else if folder.stop().is_some() {
+                test.ending = TestEnding::NotRun;
+            }
+        }
+    }
+}
+
+/// Each rank runs every test, and a test may be repeated.
+fn worst_of_each(accounts: &[&TestAccount]) -> Vec<TestResult> {
+    let mut tests: Vec<TestResult> = Vec::new();
+    let mut index_of = HashMap::new();
+    for test in accounts.iter().flat_map(|account| &account.tests) {
+        let index = *index_of.entry(&test.name).or_insert(tests.len());
+        if index == tests.len() {
+            tests.push(test.clone());
+        } else if test.ending < tests[index].ending {
+            tests[index] = TestResult {
+                process: tests[index].process,
+                ..test.clone()
+            };
+        }
+    }
+    tests
+}
+
+/// Nothing if the command ran several suites, since a test's name does not say which is its own.
+fn launch_of(account: &TestAccount, run: &Run) -> Option<TestLaunch> {
+    let mut launch = TestLaunch {
+        runner: account.runner(),
+        words: run.command.clone(),
+        cwd: run.cwd.clone(),
+        had_workers: false,
+    };
+    if launch.runner == TestRunner::GoogleTest {
+        if account.tests.iter().any(|test| test.process > 0) {
+            return None;
+        }
+        launch
+            .words
+            .retain(|word| !word.starts_with("--gtest_filter="));
+        return Some(launch);
+    }
+    let session = account.session.as_ref()?;
+    launch.had_workers = session.had_workers;
+    launch.cwd.clone_from(&session.cwd);
+    launch.words = match run.command.strip_suffix(session.arguments.as_slice()) {
+        Some(runner) if runner.last().is_some_and(|word| is_pytest(word)) => runner.to_vec(),
+        // A script started it.
+        _ => vec!["pytest".into()],
+    };
+    launch.words.extend(session.options.clone());
+    Some(launch)
+}
+
+/// Whether a command's word is pytest's program, or its module after `-m`.
+pub fn is_pytest(word: &str) -> bool {
+    let name = crate::text::base_name(word);
+    matches!(name, "pytest" | "py.test" | "-mpytest") || name.starts_with("pytest-3")
+}

@@ -1,0 +1,218 @@
+//! Sorting reports into nights, and following each finding through them.
+
+use crate::model::{
+    BugKey, Culprits, Finding, FirstSeen, Night, Report, Run, Sighting, Timeline, TimelineRow,
+    Trend, extend_unique,
+};
+use crate::triage::{CheckSubject, Checks};
+use std::collections::HashMap;
+
+/// The reports of one night: they have the same commit, and no two of them ran the same job.
+struct NightReports<'a> {
+    night: Night,
+    reports: Vec<&'a Report>,
+    runs: HashMap<CheckSubject, &'a Run>,
+    checks: Vec<Checks>,
+}
+
+/// One bug, over all nights.
+struct Trail<'a> {
+    first: &'a Finding,
+    subjects: Vec<CheckSubject>,
+    culprits: Culprits,
+    /// The indices of the nights that had it.
+    seen_on: Vec<usize>,
+}
+
+pub struct SeveralNights {
+    timeline: Timeline,
+    first_seen: HashMap<BugKey, FirstSeen>,
+}
+
+impl SeveralNights {
+    /// Nothing unless some job or command was run on more than one night.
+    pub fn among(reports: &[Report]) -> Option<SeveralNights> {
+        if reports.len() < 2 {
+            return None;
+        }
+        let nights = nights_of(reports);
+        if !repeat_a_job(&nights) {
+            return None;
+        }
+        let mut rows = Vec::new();
+        let mut first_seen = HashMap::new();
+        for trail in trails_of(&nights) {
+            let sightings = trail.sightings(&nights);
+            if let Some(since) = trail.first_seen(&nights, &sightings) {
+                first_seen.insert(trail.first.key(), since);
+            }
+            let trend = Trend::of(&sightings);
+            rows.push(TimelineRow {
+                key: trail.first.key(),
+                summary: trail.first.title(),
+                trend,
+                sightings,
+            });
+        }
+        rows.sort_by_key(|row| row.trend);
+        let nights = nights.into_iter().map(|reports| reports.night).collect();
+        Some(SeveralNights {
+            timeline: Timeline { nights, rows },
+            first_seen,
+        })
+    }
+
+    pub fn add_to(mut self, merged: &mut Report) {
+        for finding in &mut merged.findings {
+            if let Some(first_seen) = self.first_seen.remove(&finding.key()) {
+                finding.first_seen = Some(first_seen);
+            }
+        }
+        merged.timeline = Some(self.timeline);
+    }
+}
+
+fn runs_of(report: &Report) -> HashMap<CheckSubject, &Run> {
+    let mut runs = HashMap::new();
+    for run in report.runs() {
+        runs.insert(CheckSubject::of_run(run), run);
+    }
+    for job in report.jobs() {
+        if let Some(run) = &job.run {
+            runs.insert(CheckSubject::Job(job.id.clone()), run);
+        }
+    }
+    runs
+}
+
+fn nights_of(reports: &[Report]) -> Vec<NightReports<'_>> {
+    let mut dated: Vec<&Report> = reports.iter().collect();
+    dated.retain(|report| report.started().is_some() && report.timeline.is_none());
+    // Times are in whole seconds, and folders are usually named in order.
+    dated.sort_by_cached_key(|report| {
+        let folder = report.every_run().map(|run| run.folder.clone()).min();
+        (report.started().map(String::from), folder)
+    });
+    let mut nights: Vec<NightReports> = Vec::new();
+    for report in dated {
+        let runs = runs_of(report);
+        match nights.last_mut() {
+            Some(last) if last.has_room_for(report, &runs) => {
+                last.reports.push(report);
+                last.runs.extend(runs);
+                last.checks.push(Checks::of(report));
+            }
+            _ => nights.push(NightReports {
+                night: Night {
+                    started: report.started().unwrap_or_default().into(),
+                    commit: report.commit().map(String::from),
+                },
+                reports: vec![report],
+                runs,
+                checks: vec![Checks::of(report)],
+            }),
+        }
+    }
+    nights
+}
+
+impl NightReports<'_> {
+    fn has_room_for(&self, report: &Report, runs: &HashMap<CheckSubject, &Run>) -> bool {
+        for (subject, run) in runs {
+            // The very same run may be given twice, as a folder and as its report.
+            if let Some(ours) = self.runs.get(subject)
+                && (ours.started != run.started || ours.seconds != run.seconds)
+            {
+                return false;
+            }
+        }
+        self.night.commit.as_deref() == report.commit()
+    }
+
+    fn covers(&self, subject: &CheckSubject, culprits: &Culprits) -> bool {
+        self.checks
+            .iter()
+            .any(|checks| checks.covers(subject, culprits))
+    }
+}
+
+fn repeat_a_job(nights: &[NightReports]) -> bool {
+    let mut seen = std::collections::HashSet::new();
+    for night in nights {
+        if night.runs.keys().any(|subject| !seen.insert(subject)) {
+            return true;
+        }
+    }
+    false
+}
+
+fn trails_of<'a>(nights: &[NightReports<'a>]) -> Vec<Trail<'a>> {
+    let mut trails = Vec::new();
+    let mut index_of = HashMap::new();
+    for (night, reports) in nights.iter().enumerate() {
+        for report in &reports.reports {
+            for finding in &report.findings {
+                let index = *index_of.entry(finding.key()).or_insert(trails.len());
+                if index == trails.len() {
+                    let culprits = Culprits::default();
+                    trails.push(Trail {
+                        first: finding,
+                        subjects: Vec::new(),
+                        culprits,
+                        seen_on: Vec::new(),
+                    });
+                }
+                let trail = &mut trails[index];
+                extend_unique(
+                    &mut trail.subjects,
+                    CheckSubject::of_finding(finding, report),
+                );
+                trail.culprits.add(finding.culprits.clone());
+                trail.seen_on.push(night);
+            }
+        }
+    }
+    // A rule that was added one night does not make its bug go away.
+    for (night, reports) in nights.iter().enumerate() {
+        for finding in reports.reports.iter().flat_map(|report| &report.suppressed) {
+            if let Some(index) = index_of.get(&finding.key()) {
+                trails[*index].seen_on.push(night);
+            }
+        }
+    }
+    trails
+}
+
+impl Trail<'_> {
+    fn sightings(&self, nights: &[NightReports]) -> Vec<Sighting> {
+        let mut sightings = Vec::new();
+        for (index, night) in nights.iter().enumerate() {
+            sightings.push(if self.seen_on.contains(&index) {
+                Sighting::Seen
+            } else if self
+                .subjects
+                .iter()
+                .all(|subject| night.covers(subject, &self.culprits))
+            {
+                Sighting::Absent
+            } else {
+                Sighting::Unchecked
+            });
+        }
+        sightings
+    }
+
+    fn first_seen(&self, nights: &[NightReports], sightings: &[Sighting]) -> Option<FirstSeen> {
+        let mut first_seen = self.first.first_seen.clone()?;
+        let first = self.seen_on[0];
+        // A baseline may have dated it before these nights, and then they have no last good commit to offer.
+        let is_dated_here = first_seen.commit == nights[first].night.commit;
+        let last_absent = sightings[..first]
+            .iter()
+            .rposition(|sighting| *sighting == Sighting::Absent);
+        if is_dated_here && let Some(good) = last_absent {
+            first_seen.last_good_commit = nights[good].night.commit.clone();
+        }
+        Some(first_seen)
+    }
+}

@@ -1,0 +1,200 @@
+//! GoogleTest's output, which it flushes as each test starts and ends.
+
+use super::line::{Line, LinesAbove};
+use super::parser::{LineClaim, LineParser, ParsedLog};
+use crate::ingest::test_account::{
+    AccountSource, MOST_TESTS, TestAccount, first_line, tells_of_dead_context,
+};
+use crate::knowledge::ERRORS;
+use crate::model::{TestEnding, TestResult};
+use crate::text::regex;
+use std::collections::HashSet;
+
+const BANNER: &str = "[==========] Running ";
+const MARKS: [&str; 4] = [
+    "[ RUN      ] ",
+    "[       OK ] ",
+    "[  FAILED  ] ",
+    "[  SKIPPED ] ",
+];
+
+#[derive(Default)]
+pub struct GoogleTestParser {
+    tests: Vec<TestResult>,
+    names: HashSet<String>,
+    /// The last of `tests` has not ended.
+    is_in_test: bool,
+    /// A log may hold several programs, one after another.
+    banners: u32,
+}
+
+impl GoogleTestParser {
+    fn add(&mut self, name: &str, ending: TestEnding) {
+        self.names.insert(name.into());
+        let process = self.banners.saturating_sub(1);
+        self.tests.push(TestResult {
+            ending,
+            process,
+            ..TestResult::not_run(name)
+        });
+    }
+
+    fn running(&mut self) -> Option<&mut TestResult> {
+        if self.is_in_test {
+            self.tests.last_mut()
+        } else {
+            None
+        }
+    }
+
+    fn end_test(&mut self, name: &str, ending: TestEnding, milliseconds: Option<f64>) {
+        if let Some(test) = self.running()
+            && test.name == name
+        {
+            // A test that passes may print an error that it expected, such as a death test's.
+            let met_error = ending == TestEnding::Failed && test.message.is_some();
+            test.ending = if met_error {
+                TestEnding::CudaError
+            } else {
+                ending
+            };
+            if !met_error {
+                test.message = None;
+            }
+            test.seconds = milliseconds.map(|milliseconds| milliseconds / 1000.0);
+            self.is_in_test = false;
+        } else if !self.is_in_test && !self.names.contains(name) {
+            // The summary, or --gtest_brief, names a test whose start is not in the log.
+            self.add(name, ending);
+        }
+    }
+}
+
+impl LineParser for GoogleTestParser {
+    fn phrases(&self) -> Vec<&'static str> {
+        let mut phrases = vec![BANNER];
+        phrases.extend(MARKS);
+        for error in &ERRORS.error {
+            phrases.extend(error.phrases());
+        }
+        phrases
+    }
+
+    fn read(&mut self, line: &Line, _: LinesAbove, _: &mut ParsedLog) -> LineClaim {
+        // A test's own output may lack its last line end, so a mark can stand anywhere.
+        let marked = regex!(
+            r"\[ (RUN     |      OK| FAILED | SKIPPED) \] ([^ .,]+\.[^ ,]+)(?:.*\(([0-9]+) ms\))?"
+        );
+        let text = line.text();
+        if text.contains(BANNER) {
+            self.banners += 1;
+            self.is_in_test = false;
+        } else if text.contains("] ")
+            && self.tests.len() < MOST_TESTS
+            && let Some(found) = marked.captures(text)
+        {
+            let name = &found[2];
+            let milliseconds = found.get(3).and_then(|time| time.as_str().parse().ok());
+            match found[1].trim() {
+                "RUN" => {
+                    self.add(name, TestEnding::Crashed);
+                    self.is_in_test = true;
+                }
+                "OK" => self.end_test(name, TestEnding::Passed, milliseconds),
+                "FAILED" => self.end_test(name, TestEnding::Failed, milliseconds),
+                _ => self.end_test(name, TestEnding::Skipped, milliseconds),
+            }
+        } else if let Some(test) = self.running()
+            && test.message.is_none()
+            && tells_of_dead_context(text)
+        {
+            test.message = first_line(text);
+        }
+        LineClaim::Passed
+    }
+
+    fn end(&mut self, parsed: &mut ParsedLog) {
+        // The error made the program abort.
+        if let Some(test) = self.running()
+            && test.message.is_some()
+        {
+            test.ending = TestEnding::CudaError;
+        }
+        if !self.tests.is_empty() {
+            let tests = std::mem::take(&mut self.tests);
+            TestAccount::new(AccountSource::GoogleTestOutput, tests)
+                .add_to(&mut parsed.facts.tests);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::ingest::Records;
+    use crate::ingest::log::LogReader;
+    use crate::model::TestEnding::{self, *};
+    use proptest::prelude::*;
+
+    fn endings(log: &str) -> Vec<(String, TestEnding)> {
+        let mut reader = Box::new(LogReader::new(
+            "log",
+            Box::new(std::io::Cursor::new(log.to_owned())),
+        ));
+        while reader.next_record().is_some() {}
+        let tests = reader
+            .finish()
+            .tests
+            .map(|account| account.tests)
+            .unwrap_or_default();
+        tests
+            .into_iter()
+            .map(|test| (test.name, test.ending))
+            .collect()
+    }
+
+    #[test]
+    fn each_test_gets_the_ending_that_its_lines_show() {
+        let log = "[==========] Running 5 tests from 2 test suites.
+[ RUN      ] A.Good
+no line end[       OK ] A.Good (0 ms)
+[ RUN      ] Sizes/B.Bad/1
+[  FAILED  ] Sizes/B.Bad/1, where GetParam() = 17 (3 ms)
+[ RUN      ] A.Fault
+  Which is: cudaErrorIllegalAddress
+[  FAILED  ] A.Fault (1 ms)
+[ RUN      ] A.Late
+[       OK ] A.Late (0 ms)
+[  FAILED  ] 2 tests, listed below:
+[  FAILED  ] Sizes/B.Bad/1, where GetParam() = 17
+[==========] Running 1 test from 1 test suite.
+[ RUN      ] C.Aborts
+";
+        let expected = [
+            ("A.Good", Passed),
+            ("Sizes/B.Bad/1", Failed),
+            ("A.Fault", CudaError),
+            ("A.Late", AfterDeadContext),
+            ("C.Aborts", Crashed),
+        ];
+        assert_eq!(
+            endings(log),
+            expected.map(|(name, ending)| (name.to_owned(), ending))
+        );
+    }
+
+    #[test]
+    fn a_failure_that_only_the_summary_shows_is_kept() {
+        assert_eq!(
+            endings("[  FAILED  ] A.Lost\n"),
+            [("A.Lost".to_owned(), Failed)]
+        );
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn no_test_passes_without_its_own_ok(log in r"(\[ RUN      \] |\[  FAILED  \] |\[       OK \] B\.b\n|A\.a|\n| |é){0,16}") {
+            prop_assert!(!endings(&log).contains(&("A.a".to_owned(), Passed)));
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! `tests.jsonl`, which the plugin in `src/python/cutriage_pytest/journal.py` writes: an event on each line.
+
+use super::test_account::{
+    AccountSource, MOST_TESTS, PytestSession, TestAccount, first_line, tells_of_dead_context,
+};
+use crate::model::{ContextAfterTest, TestEnding, TestResult};
+use serde::Deserialize;
+use std::collections::{HashMap, HashSet};
+use std::io::{BufRead, BufReader, Read};
+
+#[derive(Deserialize)]
+struct JournalLine {
+    pid: u32,
+    /// Its name under xdist.
+    worker: Option<String>,
+    #[serde(flatten)]
+    event: JournalEvent,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "event", rename_all = "kebab-case")]
+enum JournalEvent {
+    Session(PytestSession),
+    Collected { tests: Vec<String> },
+    Start { test: String },
+    End(JournalEnd),
+    WorkerDied { name: String },
+}
+
+#[derive(Deserialize)]
+struct JournalEnd {
+    test: String,
+    outcome: PytestOutcome,
+    #[serde(default)]
+    message: String,
+    /// What waiting for the GPU gave: nothing if it could not be asked, and an empty text if all was well.
+    gpu_error: Option<String>,
+    seconds: Option<f64>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum PytestOutcome {
+    Passed,
+    Skipped,
+    Failed,
+    Interrupted,
+}
+
+/// A test that has started and not ended.
+struct OpenTest {
+    index: usize,
+    worker: Option<String>,
+}
+
+#[derive(Default)]
+struct JournalReading {
+    sessions: Vec<PytestSession>,
+    collected: Vec<String>,
+    tests: Vec<TestResult>,
+    open_by_pid: HashMap<u32, OpenTest>,
+    had_workers: bool,
+}
+
+/// A line that cannot be read, such as a last one that was cut, is passed over: its test then has no result.
+pub fn read_test_journal(input: impl Read) -> TestAccount {
+    let mut reading = JournalReading::default();
+    for line in BufReader::new(input).split(b'\n').map_while(Result::ok) {
+        if reading.tests.len() < MOST_TESTS
+            && let Ok(line) = serde_json::from_slice(&line)
+        {
+            reading.add(line);
+        }
+    }
+    reading.finish()
+}
+
+impl JournalReading {
+    fn add(&mut self, line: JournalLine) {
+        let JournalLine { pid, worker, event } = line;
+        self.had_workers |= worker.is_some();
+        match event {
+            JournalEvent::Session(session) => self.sessions.push(session),
+            JournalEvent::Collected { tests } => self.collected.extend(tests),
+            JournalEvent::Start { test } => {
+                let index = self.tests.len();
+                self.open_by_pid.insert(pid, OpenTest { index, worker });
+                let ending = TestEnding::Crashed;
+                self.tests.push(TestResult {
+                    ending,
+                    process: pid,
+                    ..TestResult::not_run(&test)
+                });
+            }
+            JournalEvent::End(end) => {
+                let result = result_of(end, pid);
+                match self.open_by_pid.remove(&pid) {
+                    Some(open) => self.tests[open.index] = result,
+                    // A file that could not be collected.
+                    None => self.tests.push(result),
+                }
+            }
+            JournalEvent::WorkerDied { name } => self.note_death_of(&name),
+        }
+    }
+
+    fn note_death_of(&mut self, worker: &str) {
+        for open in self.open_by_pid.values() {
+            if open.worker.as_deref() == Some(worker) {
+                self.tests[open.index].message = Some(format!("worker {worker} died"));
+            }
+        }
+    }
+
+    fn finish(mut self) -> TestAccount {
+        let mut seen: HashSet<String> = self.tests.iter().map(|test| test.name.clone()).collect();
+        for name in self.collected {
+            if seen.insert(name.clone()) {
+                self.tests.push(TestResult::not_run(&name));
+            }
+        }
+        let mut account = TestAccount::new(AccountSource::PytestJournal, self.tests);
+        if self.sessions.len() == 1 {
+            let had_workers = self.had_workers;
+            account.session = Some(PytestSession {
+                had_workers,
+                ..self.sessions.remove(0)
+            });
+        }
+        account
+    }
+}
+
+fn result_of(end: JournalEnd, pid: u32) -> TestResult {
+    let context = match end.gpu_error.as_deref() {
+        Some("") => ContextAfterTest::Alive,
+        Some(error) if tells_of_dead_context(error) => ContextAfterTest::Dead,
+        _ => ContextAfterTest::Unknown,
+    };
+    let ending = match end.outcome {
+        _ if context == ContextAfterTest::Dead || tells_of_dead_context(&end.message) => {
+            TestEnding::CudaError
+        }
+        PytestOutcome::Passed => TestEnding::Passed,
+        PytestOutcome::Skipped => TestEnding::Skipped,
+        PytestOutcome::Failed => TestEnding::Failed,
+        PytestOutcome::Interrupted => TestEnding::NotRun,
+    };
+    let mut result = TestResult {
+        name: end.test,
+        ending,
+        seconds: end.seconds,
+        process: pid,
+        context,
+        ..TestResult::default()
+    };
+    if ending.is_failure() {
+        result.message =
+            first_line(&end.message).or(first_line(&end.gpu_error.unwrap_or_default()));
+    }
+    result
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use TestEnding::*;
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    const ERROR: &str = "RuntimeError: CUDA error: an illegal memory access was encountered";
+
+    fn ran(pid: u32, test: &str, message: &str, gpu_error: Option<&str>) -> String {
+        let outcome = if message.is_empty() {
+            "passed"
+        } else {
+            "failed"
+        };
+        let start = json!({"event": "start", "pid": pid, "test": test});
+        let end = json!({"event": "end", "pid": pid, "test": test, "outcome": outcome, "message": message, "gpu_error": gpu_error});
+        format!("{start}\n{end}\n")
+    }
+
+    fn endings(lines: &[String]) -> Vec<TestEnding> {
+        let account = read_test_journal(lines.concat().as_bytes());
+        account.tests.iter().map(|test| test.ending).collect()
+    }
+
+    #[test]
+    fn a_dead_context_voids_the_later_results_of_its_own_process() {
+        let lines = [
+            ran(1, "a", ERROR, None),
+            ran(2, "b", "", None),
+            ran(1, "c", "", None),
+        ];
+        assert_eq!(endings(&lines), [CudaError, Passed, AfterDeadContext]);
+    }
+
+    #[test]
+    fn a_test_that_passed_and_left_the_gpu_dead_met_the_error() {
+        assert_eq!(endings(&[ran(1, "a", "", Some(ERROR))]), [CudaError]);
+    }
+
+    #[test]
+    fn the_error_of_a_child_process_voids_nothing() {
+        let lines = [ran(1, "a", ERROR, Some("")), ran(1, "b", "", Some(""))];
+        assert_eq!(endings(&lines), [CudaError, Passed]);
+    }
+
+    #[test]
+    fn a_test_with_no_end_crashed_and_the_rest_were_not_run() {
+        let collected = json!({"event": "collected", "pid": 1, "tests": ["a", "b"]});
+        let start = json!({"event": "start", "pid": 1, "test": "a"});
+        assert_eq!(
+            endings(&[format!("{collected}\n{start}\n{{\"event\": \"en")]),
+            [Crashed, NotRun]
+        );
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn no_cut_makes_a_failed_test_pass(cut in 0usize..400) {
+            let journal = ran(1, "a", "assert 0", None) + &ran(1, "b", ERROR, None);
+            let account = read_test_journal(&journal.as_bytes()[..cut.min(journal.len())]);
+            prop_assert!(account.tests.iter().all(|test| test.ending.is_failure()));
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Judging each test, by the same table as a job or a whole report.
+
+use super::standing::Standing;
+use crate::exit;
+use crate::model::{BugKey, Finding, Outcome, Report, Run, TestEnding, TestResult, TestState};
+use std::collections::HashMap;
+
+/// What a test's surroundings add to its own result.
+#[derive(Clone, Copy)]
+struct TestSetting {
+    /// The command did not exit with 0, so it did not choose to ignore a failed test.
+    command_failed: bool,
+    /// What becomes of the tests that had no healthy context.
+    rest: RestOfTests,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum RestOfTests {
+    Unchecked,
+    /// A lone run is not checked past a known fault, and passes all the same. A batch must run them again.
+    CutShort,
+}
+
+/// Gives each test its state. The findings must have been compared with the baseline.
+pub fn judge_tests(report: &mut Report) {
+    let mut findings: HashMap<BugKey, Vec<&Finding>> = HashMap::new();
+    let mut lone_rest = RestOfTests::Unchecked;
+    for finding in report.findings.iter().chain(&report.suppressed) {
+        findings.entry(finding.key()).or_default().push(finding);
+        if finding.cut_the_check_short() {
+            lone_rest = RestOfTests::CutShort;
+        }
+    }
+    for run in report.run.iter_mut().chain(&mut report.other_runs) {
+        judge_tests_of(run, &findings, lone_rest);
+    }
+    for job in report.jobs.iter_mut().flatten() {
+        if let Some(run) = &mut job.run {
+            judge_tests_of(run, &findings, RestOfTests::Unchecked);
+        }
+    }
+}
+
+fn judge_tests_of(run: &mut Run, findings: &HashMap<BugKey, Vec<&Finding>>, rest: RestOfTests) {
+    let setting = TestSetting {
+        command_failed: run.exit_code != Some(0),
+        rest,
+    };
+    for test in &mut run.tests {
+        let mut own: Vec<&Finding> = Vec::new();
+        for key in &test.findings {
+            own.extend(findings.get(key).into_iter().flatten());
+        }
+        test.state = state_of(test, &own, setting);
+    }
+}
+
+fn state_of(test: &TestResult, findings: &[&Finding], setting: TestSetting) -> TestState {
+    let had_no_context = test.ending.needs_another_try();
+    let is_past_a_known_fault = had_no_context && setting.rest == RestOfTests::CutShort;
+    let mut standing = Standing {
+        new_fault: findings.iter().any(|finding| finding.is_new()),
+        timed_out: test.ending == TestEnding::Hung,
+        unchecked: (had_no_context && !is_past_a_known_fault)
+            || (!test.checked && test.ending == TestEnding::Passed),
+        cut_short: is_past_a_known_fault
+            || findings.iter().any(|finding| finding.cut_the_check_short()),
+        known_fault: findings
+            .iter()
+            .any(|finding| finding.suppressed_by.is_none()),
+        ..Standing::default()
+    };
+    // Only the test's own dead context accounts for its failure.
+    let is_accounted_for = findings
+        .iter()
+        .any(|finding| finding.record.ended_context());
+    if test.ending.is_failure() && !is_accounted_for && setting.command_failed {
+        standing.failure = Some(exit::FAILED);
+    }
+    match standing.outcome() {
+        Outcome::NewFault => TestState::NewFault,
+        Outcome::TimedOut => TestState::TimedOut,
+        Outcome::Failed | Outcome::NotStarted => TestState::Failed,
+        Outcome::OwnError | Outcome::Interrupted | Outcome::NoMemoryCheck | Outcome::Unchecked => {
+            TestState::Unchecked
+        }
+        Outcome::CutShort => TestState::CutShort,
+        Outcome::KnownFaults => TestState::KnownFault,
+        Outcome::Clean if test.ending == TestEnding::Passed => TestState::Passed,
+        Outcome::Clean => TestState::Skipped,
+    }
+}

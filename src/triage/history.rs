@@ -1,0 +1,197 @@
+//! What one report hands on to the next: when each finding was first seen, and when each test was last checked.
+
+use super::checks::{CheckSubject, Checks};
+use crate::model::{BugKey, Finding, FirstSeen, Report, Run, date_of};
+use std::collections::HashMap;
+
+#[derive(Clone, Default)]
+pub struct History {
+    first_seen: HashMap<BugKey, Option<FirstSeen>>,
+    checks: Checks,
+}
+
+impl History {
+    pub fn of(earlier: &Report) -> History {
+        let mut history = History::default();
+        let that_night = first_seen_in(earlier);
+        for finding in earlier.all_findings() {
+            // An older cutriage kept no dates.
+            let first_seen = finding.first_seen.clone().or(that_night.clone());
+            history.first_seen.insert(finding.key(), first_seen);
+        }
+        for finding in &earlier.not_rechecked {
+            history
+                .first_seen
+                .insert(finding.key(), finding.first_seen.clone());
+        }
+        // A report on several nights does not say at which commit each job was checked.
+        if earlier.timeline.is_none() {
+            history.checks = Checks::of(earlier);
+        }
+        history
+    }
+
+    /// What a baseline had handed on to `saved`, for reading the same folder again.
+    pub fn remembered_by(saved: &Report) -> History {
+        let mut history = History::of(saved);
+        for finding in &saved.findings {
+            let last_good = finding
+                .first_seen
+                .as_ref()
+                .and_then(|seen| seen.last_good_commit.as_ref());
+            if !finding.known && last_good.is_none() {
+                history.first_seen.remove(&finding.key());
+            }
+        }
+        history.checks.keep_only_handed_on();
+        history
+    }
+
+    /// Gives the findings of the next report their past. Its tests must have been judged.
+    pub fn hand_on(&self, report: &mut Report) {
+        let tonight = first_seen_in(report);
+        let mut first_seen = Vec::new();
+        for finding in report.all_findings() {
+            first_seen.push(self.first_seen_of(finding, report, tonight.as_ref()));
+        }
+        for (finding, first_seen) in report
+            .findings
+            .iter_mut()
+            .chain(&mut report.suppressed)
+            .zip(first_seen)
+        {
+            finding.first_seen = first_seen;
+        }
+        for job in report.jobs.iter_mut().flatten() {
+            let subject = CheckSubject::Job(job.id.clone());
+            if !job.complete && job.last_checked_commit.is_none() {
+                job.last_checked_commit = self.checks.last_commit(&subject, None);
+            }
+            if let Some(run) = &mut job.run {
+                self.hand_on_to_tests(&subject, run);
+            }
+        }
+        if let Some(run) = &mut report.run {
+            self.hand_on_to_tests(&CheckSubject::of_run(run), run);
+        }
+    }
+
+    fn first_seen_of(
+        &self,
+        finding: &Finding,
+        report: &Report,
+        tonight: Option<&FirstSeen>,
+    ) -> Option<FirstSeen> {
+        if let Some(earlier) = self.first_seen.get(&finding.key()) {
+            return earlier.clone();
+        }
+        let mut first_seen = finding.first_seen.clone().or(tonight.cloned())?;
+        // The baseline may know it under another variant.
+        if first_seen.last_good_commit.is_none() && !finding.known {
+            let test = finding.culprits.tests.first();
+            for subject in CheckSubject::of_finding(finding, report) {
+                if first_seen.last_good_commit.is_none() && has_test(report, &subject, test) {
+                    first_seen.last_good_commit = self.checks.last_commit(&subject, test);
+                }
+            }
+        }
+        Some(first_seen)
+    }
+
+    fn hand_on_to_tests(&self, subject: &CheckSubject, run: &mut Run) {
+        for test in &mut run.tests {
+            if !test.was_checked_to_its_end() && test.last_checked_commit.is_none() {
+                test.last_checked_commit = self.checks.last_commit(subject, Some(&test.name));
+            }
+        }
+    }
+}
+
+fn has_test(report: &Report, subject: &CheckSubject, test: Option<&String>) -> bool {
+    let (CheckSubject::Job(id), Some(name)) = (subject, test) else {
+        return true;
+    };
+    let job = report.jobs().iter().find(|job| job.id == *id);
+    job.is_some_and(|job| {
+        job.tests().is_empty() || job.tests().iter().any(|test| test.name == *name)
+    })
+}
+
+/// For a finding that no earlier report has. A log that cutriage did not make has no date that can be trusted.
+fn first_seen_in(report: &Report) -> Option<FirstSeen> {
+    Some(FirstSeen {
+        date: Some(date_of(report.started()?).into()),
+        commit: report.commit().map(String::from),
+        last_good_commit: None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Culprits, Environment, Job, TestEnding, TestEvidence, TestResult};
+
+    /// A night at commit `day`, whose one job has the test `t`.
+    fn night(day: u32, ending: TestEnding) -> Report {
+        let test = TestResult {
+            ending,
+            checked: true,
+            ..TestResult::not_run("t")
+        };
+        let started = Some(format!("2030-01-0{day}T02:00:00Z"));
+        let run = Some(Run {
+            started,
+            tests: vec![test],
+            ..Run::default()
+        });
+        let mut report = Report::empty();
+        report.jobs = Some(vec![Job {
+            run,
+            ..Job::default()
+        }]);
+        report.environment = Some(Environment {
+            git_commit: Some(day.to_string()),
+            ..Environment::default()
+        });
+        if ending == TestEnding::CudaError {
+            let culprits = Culprits::named(vec!["t".into()], TestEvidence::Rerun);
+            report.findings.push(Finding {
+                culprits,
+                jobs: vec![Default::default()],
+                ..Finding::default()
+            });
+        }
+        report
+    }
+
+    fn first_seen_after(endings: &[TestEnding]) -> FirstSeen {
+        let mut last = Report::empty();
+        for (day, ending) in (1..).zip(endings) {
+            let mut report = night(day, *ending);
+            History::of(&last).hand_on(&mut report);
+            last = report;
+        }
+        last.findings.remove(0).first_seen.unwrap()
+    }
+
+    #[test]
+    fn a_finding_keeps_its_first_night_and_the_last_good_one() {
+        use TestEnding::{CudaError, Passed};
+        let expected = FirstSeen {
+            date: Some("2030-01-03".into()),
+            commit: Some("3".into()),
+            last_good_commit: Some("2".into()),
+        };
+        assert_eq!(
+            first_seen_after(&[Passed, Passed, CudaError, CudaError, CudaError]),
+            expected
+        );
+    }
+
+    #[test]
+    fn a_night_on_which_the_test_was_not_checked_is_not_a_good_one() {
+        use TestEnding::{CudaError, Failed, NotRun, Passed, Skipped};
+        let first_seen = first_seen_after(&[Passed, NotRun, Skipped, Failed, CudaError]);
+        assert_eq!(first_seen.last_good_commit.as_deref(), Some("1"));
+    }
+}

@@ -1,0 +1,96 @@
+//! A real GoogleTest program.
+
+use super::{by_kernel, junit_failures, late_sandbox, states};
+use crate::support::*;
+use serde_json::json;
+use std::sync::LazyLock;
+
+/// Test 17 prints its error's name, and test 120 only a number, so nothing in the output tells where its context died.
+const SOURCE: &str = r#"#include <gtest/gtest.h>
+#include <fstream>
+static bool dead;
+static int launch(const std::string &event) {
+  if (!dead) std::ofstream(getenv("GPU_EVENTS"), std::ios::app) << event << "\n";
+  dead |= event.rfind("fault", 0) == 0;
+  return dead ? 719 : 0;
+}
+struct Kernels : testing::TestWithParam<int> {};
+TEST_P(Kernels, Run) {
+  int n = GetParam();
+  const char *event = n == 17 ? "fault scatter" : n == 120 ? "fault gather" : n == 150 ? "race tile_sum" : "ok";
+  ASSERT_EQ(launch(event), 0) << (n < 60 ? "unspecified launch failure" : "");
+  if (n == 60) abort();
+  ASSERT_NE(n, 90);
+}
+INSTANTIATE_TEST_SUITE_P(All, Kernels, testing::Range(0, 200));
+"#;
+
+static PROGRAM: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("t.cc", SOURCE)
+        .sh("g++ t.cc -o t -lgtest_main -lgtest")
+        .exits(0);
+    std::fs::read(sandbox.cwd.join("t")).unwrap()
+});
+
+fn with_program() -> Sandbox {
+    let sandbox = late_sandbox();
+    sandbox.write("t", &*PROGRAM);
+    sandbox
+}
+
+fn id(number: u32) -> String {
+    format!("All/Kernels.Run/{number}")
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn each_problem_of_200_tests_goes_to_its_test_and_only_failures_fail_the_next_night() {
+    let sandbox = with_program();
+    sandbox
+        .write("n.toml", "[[job]]\nname = 'kernels'\ncommand = './t'")
+        .sh("cutriage batch n.toml --out one")
+        .exits(99);
+    let first = sandbox.json("one/report.json");
+    let culprits = json!({"scatter": [id(17)], "gather": [id(120)], "tile_sum": [id(150)]});
+    assert_eq!(by_kernel(&first, "tests"), culprits);
+    assert_eq!(
+        states(&first["jobs"][0]["run"]),
+        json!({"passed": 195, "new-fault": [id(120), id(150), id(17)], "failed": [id(60), id(90)]})
+    );
+
+    sandbox
+        .sh("cutriage batch n.toml --out two --baseline one/report.json")
+        .exits(1);
+    assert_eq!(
+        junit_failures(&sandbox, "two/junit.xml"),
+        format!("200 {} {}\n", id(60), id(90))
+    );
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn behind_the_prefix_the_test_is_named_with_a_command_that_runs_it_alone() {
+    let sandbox = with_program();
+    sandbox
+        .sh("cutriage --out o ./t '--gtest_filter=*/1?'")
+        .exits(99)
+        .says(&id(17));
+    let finding = &sandbox.json("o/report.json")["findings"][0];
+    sandbox
+        .sh(finding["rerun"]["line"].as_str().unwrap())
+        .exits(99)
+        .says("Running 1 test from");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_saved_log_names_the_first_test_that_hit_the_error() {
+    let sandbox = with_program();
+    sandbox.sh("GPU_EVENTS=events ./t >log").exits(1);
+    assert_eq!(
+        sandbox.report("log")["findings"][0]["tests"],
+        json!([id(17)])
+    );
+}
