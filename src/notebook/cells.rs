@@ -134,6 +134,10 @@ impl KnownCells {
     fn place(&self, finding: &mut Finding) {
         let record = &mut finding.record;
         let mut sources: Vec<&mut Source> = Vec::new();
+        if let Some(operation) = &mut finding.explanation.operation {
+            sources.extend(&mut operation.source);
+            sources.extend(&mut operation.forward_source);
+        }
         sources.extend(sources_of(&mut record.host_stack));
         // A Triton or Numba kernel may be written in a cell too.
         sources.extend(&mut record.source);

@@ -7,6 +7,7 @@ use super::unexplained;
 use crate::analysis::options::ReadOptions;
 use crate::blame::{self, SuspectCall};
 use crate::model::{Coverage, ExplainSummary, Finding, Kind, Note, NoteCode, Report};
+use crate::notebook::KnownCells;
 use crate::text::{self, shell_line};
 use crate::{rundir, triage};
 use anyhow::Result;
@@ -68,7 +69,9 @@ pub fn read(folder: &Path, shown: &[String], options: &ReadOptions) -> Result<Re
     if let Some(run) = &mut report.run {
         run.folder = rundir::shown(folder);
         let cwd = run.cwd.clone();
+        let cells = KnownCells::of_notebooks_in(&run.command, cwd.as_ref());
         triage::attach_snippets(&mut report, cwd.as_ref());
+        cells.place_findings(&mut report);
     }
     Ok(report)
 }

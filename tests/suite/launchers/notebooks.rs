@@ -63,6 +63,26 @@ fn a_hunt_takes_a_notebook() {
 }
 
 #[test]
+#[ignore = "needs the real tools"]
+fn explain_takes_a_history_and_names_the_cell_of_the_bad_index() {
+    let mut history = notebook(&[
+        "import torch\ntable = torch.nn.Embedding(10, 4)",
+        "table(torch.tensor([1, 12]))",
+        "%pip install ./cutriage.whl\nprint('later')",
+    ]);
+    for count in 1..=3 {
+        history["cells"][count]["execution_count"] = json!(count);
+    }
+    let sandbox = Sandbox::with_sanitizer("13.2");
+    sandbox.write("history.ipynb", history.to_string());
+    let done = sandbox
+        .sh("cutriage explain --out o history.ipynb")
+        .exits(99);
+    done.says("aten::embedding, from history.ipynb, cell 2:1");
+    assert_eq!(sandbox.json("o/report.json")["findings"][0]["cell"], 2);
+}
+
+#[test]
 fn the_error_in_a_saved_notebook_gives_its_cell() {
     let mut saved = notebook(&["import torch", "x = 1\ny = net(x)"]);
     let message = "CUDA error: an illegal memory access was encountered";
