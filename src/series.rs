@@ -46,10 +46,20 @@ impl<'a> RunSeries<'a> {
     }
 
     pub fn run(&mut self, planned: &mut Planned, stage: &str, number: u32) -> Result<Report> {
+        self.run_with(self.runner, planned, stage, number)
+    }
+
+    pub fn run_with(
+        &mut self,
+        runner: &Runner,
+        planned: &mut Planned,
+        stage: &str,
+        number: u32,
+    ) -> Result<Report> {
         rundir::make_private(&self.folder.join(stage))?;
         let out = self.folder_of(stage, number);
         let folder = rundir::claim(Some(&out), FolderKind::Run, None)?;
-        let report = self.runner.run(planned, &folder)?;
+        let report = runner.run(planned, &folder)?;
         self.signal = report.run.as_ref().and_then(|run| run.signal);
         self.is_broken = report
             .gaps

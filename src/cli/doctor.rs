@@ -115,7 +115,8 @@ fn from_the_sample(reason: &str) -> Result<Demonstration> {
     let command = sample::COMMAND;
     Ok(Demonstration {
         label: format!(
-            "{reason}This is a sample: the report on an invented run of `cutriage {command}`."
+            "{reason}This is a sample: the report on an invented run of `cutriage {command}`,\n\
+             after `cutriage explain` has repeated it."
         ),
         report: sample::report()?,
     })

@@ -1,9 +1,9 @@
-//! The demo's sample: an invented eight-rank run, written to a folder and analysed like any other.
+//! The demo's sample: an invented `explain` of an eight-rank job, written to a folder and analysed like any other.
 
-use crate::analysis;
 use crate::model::Report;
-use crate::rundir::{self, CommandEnd, FolderKind, Place, Plan, Status};
+use crate::rundir::{self, CommandEnd, FolderKind, Place, Plan, ScriptValues, Status};
 use crate::supervise::PartFolder;
+use crate::{analysis, explain};
 use anyhow::{Context, Result};
 use std::path::Path;
 
@@ -19,6 +19,7 @@ macro_rules! sample {
 
 pub const COMMAND: &str = "accelerate launch train.py";
 
+const SHOWN_FOLDER: &str = "cutriage-runs/sample";
 const RANKS: u32 = 8;
 /// The first of them also has the traceback.
 const FAULTING_RANKS: [u32; 2] = [3, 5];
@@ -26,30 +27,68 @@ const FAULTING_RANKS: [u32; 2] = [3, 5];
 pub fn report() -> Result<Report> {
     let temporary = tempfile::tempdir()
         .context("cannot make a temporary folder. Point TMPDIR at a writable one")?;
-    let folder = rundir::claim(Some(temporary.path()), FolderKind::Run, None)?;
+    let folder = rundir::claim(Some(temporary.path()), FolderKind::Explain, None)?;
     rundir::make_private(&folder.join("csrc"))?;
     rundir::write(&folder.join("csrc/scatter.cu"), sample!("scatter.cu"))?;
+    let job = folder.join(rundir::ATTEMPTS).join("1");
+    write_job(&job, &folder)?;
+    write_trial(&folder.join(rundir::TRIALS).join("1"), &job)?;
+    let mut report = analysis::read(&[folder], &analysis::ReadOptions::default())?;
+    report.next = Some("cutriage doctor".into());
+    if let Some(run) = &mut report.run {
+        run.folder = SHOWN_FOLDER.into();
+    }
+    Ok(report)
+}
+
+fn write_job(folder: &Path, cwd: &Path) -> Result<()> {
     let plan = Plan {
         command: COMMAND.split(' ').map(String::from).collect(),
-        cwd: folder.to_string_lossy().into_owned(),
+        cwd: cwd.to_string_lossy().into_owned(),
         profile: "memcheck".into(),
         launchers: vec!["accelerate".into()],
         ..Plan::default()
     };
-    let part = PartFolder::create(&folder, &plan)?;
+    let part = write_part(folder, &plan)?;
+    for rank in 0..RANKS {
+        write_rank(folder, &part, rank)?;
+    }
+    Ok(())
+}
+
+/// The script is written from the job's record, as a real one is. Its run is a copy of the rank that faulted.
+fn write_trial(folder: &Path, job: &Path) -> Result<()> {
+    let part = write_part(folder, &Plan::default())?;
+    write_rank(folder, &part, FAULTING_RANKS[0])?;
+    let job = analysis::ProbedRun::read(job, &analysis::ReadOptions::default())?;
+    let suspect = job.suspect.context("the sample has no operation")?;
+    let trial = explain::write_trial(&suspect.call, ScriptValues::Ranges);
+    rundir::write_json(&folder.join(rundir::TRIAL), &trial)
+}
+
+fn write_part(folder: &Path, plan: &Plan) -> Result<PartFolder> {
+    rundir::claim(Some(folder), FolderKind::Run, None)?;
+    let part = PartFolder::create(folder, plan)?;
     let end = CommandEnd {
         seconds: 842.0,
         exit_code: Some(1),
         ..CommandEnd::default()
     };
     rundir::write_json(&part.folder.join(rundir::OUTCOME), &end)?;
-    for rank in 0..RANKS {
-        write_rank(&folder, &part, rank)?;
-    }
-    Ok(Report {
-        next: Some("cutriage doctor".into()),
-        ..analysis::read(&[folder], &analysis::ReadOptions::default())?
-    })
+    Ok(part)
+}
+
+fn write_probes_record(rank_folder: &Path) -> Result<()> {
+    let folder = rundir::make_fresh(&rank_folder.join(rundir::PROBE), "1")?;
+    rundir::write(&folder.join(rundir::PROBE_PROCESS), "{}")?;
+    rundir::write(
+        &folder.join(rundir::PROBE_OPERATORS),
+        sample!("operators.jsonl"),
+    )?;
+    rundir::write(
+        &folder.join("failure-first-0.json"),
+        sample!("failure.json"),
+    )
 }
 
 fn write_rank(run_folder: &Path, part: &PartFolder, rank: u32) -> Result<()> {
@@ -58,7 +97,12 @@ fn write_rank(run_folder: &Path, part: &PartFolder, rank: u32) -> Result<()> {
     let mut records = sample!("start-up.log").repeat(6);
     if faults {
         records += sample!("fault.log");
+        write_probes_record(&folder)?;
     }
+    rundir::write(
+        &folder.join(rundir::PYTHON_NOTES),
+        "1\tprobe-attached\t2.8.0\n",
+    )?;
     let errors = records.matches("=========\n").count();
     let log =
         format!("========= COMPUTE-SANITIZER\n{records}========= ERROR SUMMARY: {errors} errors\n");

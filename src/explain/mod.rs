@@ -8,4 +8,5 @@ mod spelling;
 mod workflow;
 
 pub use plans::{ExplainPlans, SanitizerUse};
+pub use script::write_trial;
 pub use workflow::{Explainer, InputSaving};

@@ -3,17 +3,11 @@
 use super::inputs::ScriptInputs;
 use super::spelling::{python_string, python_tuple};
 use crate::ingest::probe::{CallValue, Recipe, RecordedCall};
-use crate::rundir::ScriptValues;
+use crate::rundir::{ScriptValues, Trial};
 
 const LONGEST_LINE: usize = 110;
 
-pub struct Script {
-    pub text: String,
-    /// What the script could not make. With any, it has gaps for a person to fill, and cannot be run.
-    pub missing: Vec<String>,
-}
-
-pub fn write(call: &RecordedCall, values: ScriptValues) -> Script {
+pub fn write_trial(call: &RecordedCall, values: ScriptValues) -> Trial {
     let mut missing = Vec::new();
     let recipe = call.operator.recipe.clone().unwrap_or_else(|| {
         missing.push(format!("a way to load {}", call.operator.name));
@@ -47,8 +41,10 @@ pub fn write(call: &RecordedCall, values: ScriptValues) -> Script {
         .into_iter()
         .filter(|text| !text.is_empty())
         .collect();
-    Script {
-        text: paragraphs.join("\n\n") + "\n",
+    Trial {
+        operator: call.operator.name.clone(),
+        values,
+        script: paragraphs.join("\n\n") + "\n",
         missing: speller.missing,
     }
 }
@@ -154,7 +150,7 @@ mod tests {
     use serde_json::{Value, json};
 
     fn script(entry: Value, values: ScriptValues) -> String {
-        write(&call("f", entry), values).text
+        write_trial(&call("f", entry), values).script
     }
 
     #[test]
@@ -231,8 +227,8 @@ mod tests {
             .statements
             .push("import rows".into());
         assert!(
-            write(&call, ScriptValues::MadeUp)
-                .text
+            write_trial(&call, ScriptValues::MadeUp)
+                .script
                 .contains("rows.copy(rows_2, lambda_2, rows_3)")
         );
     }
@@ -245,7 +241,7 @@ mod tests {
         );
         call.operator.recipe = None;
         assert_eq!(
-            write(&call, ScriptValues::MadeUp).missing,
+            write_trial(&call, ScriptValues::MadeUp).missing,
             ["a way to load f", "`group` (ProcessGroup)"]
         );
     }

@@ -1,19 +1,23 @@
 //! The steps of an `explain`. The sanitizer is the slow part, so it gets only the reproducer where it can.
 
 use super::plans::{self, ExplainPlans, SanitizerUse};
-use super::script;
+use super::script::write_trial;
 use super::settings::{Capture, ProbeSettings, Replay};
 use crate::analysis::ProbedRun;
 use crate::blame::{self, SuspectCall};
-use crate::ingest::probe::RecordedCall;
+use crate::ingest::probe::{RecordedCall, TensorLayout};
 use crate::model::Report;
 use crate::plan::Planned;
-use crate::rundir::{self, ScriptValues, Trial};
+use crate::rundir::{self, ScriptValues};
 use crate::runner::{self, Runner};
 use crate::series::{RunSeries, SeriesEnd};
 use crate::{console, os};
 use anyhow::{Context, Result};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+/// A kernel can spin for ever on made-up values.
+const SCRIPT_TIME_LIMIT: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum InputSaving {
@@ -97,7 +101,7 @@ impl<'a> Explainer<'a> {
     }
 
     fn reproduce(&mut self, job: &mut FailedJob, suspect: &SuspectCall) -> Result<()> {
-        for call in suspect.calls() {
+        for call in calls_to_try(suspect) {
             if self.try_script(job, suspect, call, ScriptValues::MadeUp)? {
                 return Ok(());
             }
@@ -106,7 +110,7 @@ impl<'a> Explainer<'a> {
             return Ok(());
         }
         let call = &suspect.call;
-        let is_whole = script::write(call, ScriptValues::MadeUp).missing.is_empty();
+        let is_whole = write_trial(call, ScriptValues::MadeUp).missing.is_empty();
         let lacks_ranges =
             call.entry.ranges.is_none() && call.entry.bad_value.is_none() && has_integers(call);
         let wants_inputs = self.saving == InputSaving::IfNeeded;
@@ -134,7 +138,7 @@ impl<'a> Explainer<'a> {
     }
 
     fn try_ranges(&mut self, job: &FailedJob, suspect: &SuspectCall) -> Result<bool> {
-        for call in suspect.calls() {
+        for call in calls_to_try(suspect) {
             let ranges = call.entry.ranges.as_deref().unwrap_or_default();
             let differs_from_zeros = ranges.iter().any(|range| !range.is_all_zero());
             if differs_from_zeros && self.try_script(job, suspect, call, ScriptValues::Ranges)? {
@@ -174,20 +178,13 @@ impl<'a> Explainer<'a> {
         let mut settings = ProbeSettings::default();
         settings.capture = capture;
         self.job_runs += 1;
-        self.run_probed(planned, &settings, rundir::ATTEMPTS, self.job_runs)
-    }
-
-    fn run_probed(
-        &mut self,
-        planned: &mut Planned,
-        settings: &ProbeSettings,
-        stage: &str,
-        number: u32,
-    ) -> Result<ProbedRun> {
         settings.write(self.folder)?;
         ExplainPlans::add_probe(planned, self.folder);
-        self.series.run(planned, stage, number)?;
-        ProbedRun::read(&self.series.folder_of(stage, number), self.runner.options)
+        self.series.run(planned, rundir::ATTEMPTS, self.job_runs)?;
+        ProbedRun::read(
+            &self.series.folder_of(rundir::ATTEMPTS, self.job_runs),
+            self.runner.options,
+        )
     }
 
     /// Writes a script and runs it. Returns whether it failed as the job did.
@@ -198,16 +195,11 @@ impl<'a> Explainer<'a> {
         call: &RecordedCall,
         values: ScriptValues,
     ) -> Result<bool> {
-        let script = script::write(call, values);
-        if values != ScriptValues::MadeUp && !script.missing.is_empty() {
+        let mut trial = write_trial(call, values);
+        if values != ScriptValues::MadeUp && !trial.missing.is_empty() {
             return Ok(false);
         }
-        let trial = Trial {
-            operator: call.operator.name.clone(),
-            values,
-            script: job.planned.secrets.mask_text(&script.text),
-            missing: script.missing,
-        };
+        trial.script = job.planned.secrets.mask_text(&trial.script);
         self.trials += 1;
         let trial_folder = self.series.folder_of(rundir::TRIALS, self.trials);
         rundir::make_private(&trial_folder)?;
@@ -223,7 +215,23 @@ impl<'a> Explainer<'a> {
             values.words()
         ));
 
+        let run = self.run_script(job, suspect, path)?;
+        Ok(blame::compare(job.run.failure(), run.failure()).confirms())
+    }
+
+    fn run_script(
+        &mut self,
+        job: &FailedJob,
+        suspect: &SuspectCall,
+        path: PathBuf,
+    ) -> Result<ProbedRun> {
         let mut settings = ProbeSettings::default();
+        let mut runner = Runner {
+            records_machine: false,
+            ..*self.runner
+        };
+        // Our stdout is the job's alone.
+        runner.limits.quiet = true;
         let mut planned;
         if job.planned.runs_here && suspect.process.host == os::host_name() {
             planned = self
@@ -233,6 +241,7 @@ impl<'a> Explainer<'a> {
             if !job.run.had_a_sanitizer() {
                 plans::copy_variables(&suspect.process, &mut planned);
             }
+            runner.limits.timeout.get_or_insert(SCRIPT_TIME_LIMIT);
         } else {
             // Only the job's launcher can reach its machine, its container and its GPUs.
             planned = self.plans.script(self.plans.request.command.clone())?;
@@ -241,8 +250,14 @@ impl<'a> Explainer<'a> {
                 rank: rundir::name_of(&suspect.rank_folder),
             });
         }
-        let run = self.run_probed(&mut planned, &settings, rundir::TRIALS, self.trials)?;
-        Ok(blame::compare(job.run.failure(), run.failure()).confirms())
+        settings.write(self.folder)?;
+        ExplainPlans::add_probe(&mut planned, self.folder);
+        self.series
+            .run_with(&runner, &mut planned, rundir::TRIALS, self.trials)?;
+        ProbedRun::read(
+            &self.series.folder_of(rundir::TRIALS, self.trials),
+            runner.options,
+        )
     }
 
     /// Leaves the script that the report shows, and none if it shows none.
@@ -259,6 +274,24 @@ impl<'a> Explainer<'a> {
             None => Ok(()),
         }
     }
+}
+
+/// The function inside a custom operator gets a script of its own only if that could end differently.
+fn calls_to_try(suspect: &SuspectCall) -> Vec<&RecordedCall> {
+    let mut calls = vec![&suspect.call];
+    if let Some(function) = &suspect.function {
+        let is_whole = write_trial(&suspect.call, ScriptValues::MadeUp)
+            .missing
+            .is_empty();
+        if !is_whole || layouts(function) != layouts(&suspect.call) {
+            calls.push(function);
+        }
+    }
+    calls
+}
+
+fn layouts(call: &RecordedCall) -> Vec<&TensorLayout> {
+    call.tensors().iter().map(|tensor| tensor.layout).collect()
 }
 
 fn has_integers(call: &RecordedCall) -> bool {

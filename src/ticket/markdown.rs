@@ -10,10 +10,11 @@ use crate::text;
 
 /// GitHub takes 65,536 characters. The rest is for the user's own words.
 const ROOM: usize = 60_000;
-/// The findings get what these three leave.
+/// The findings get what these four leave.
 const ROOM_FOR_OUTPUT: usize = 14_000;
 const ROOM_FOR_CONFIGS: usize = 17_000;
 const ROOM_FOR_THE_RUN: usize = 14_000;
+const ROOM_FOR_SCRIPT: usize = 8_000;
 
 /// Later findings are folded.
 const OPEN_FINDINGS: usize = 3;
@@ -198,11 +199,28 @@ impl Issue<'_> {
     }
 
     fn reproducer(&self) -> String {
-        self.heading("Minimal reproducer")
-            + &fenced(
-                "python",
-                "# The smallest program that still fails goes here.",
-            )
+        let mut out = self.heading("Minimal reproducer");
+        let mut findings = self.report.findings.iter();
+        let Some(reproducer) = findings.find_map(|finding| finding.explanation.reproducer.as_ref())
+        else {
+            return out
+                + &fenced(
+                    "python",
+                    "# The smallest program that still fails goes here.",
+                );
+        };
+        let script = reproducer.text();
+        if script.len() > ROOM_FOR_SCRIPT {
+            return out
+                + "The script is too long for this page. It is in the bundle's report.json.\n\n";
+        }
+        out += &fenced("python", &script);
+        if let Some(inputs) = &reproducer.inputs {
+            out += &format!(
+                "It loads `{inputs}`, which holds the job's real data and is not attached.\n\n"
+            );
+        }
+        out
     }
 
     fn environment(&self) -> String {

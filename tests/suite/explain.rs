@@ -432,3 +432,13 @@ fn a_dry_run_shows_the_probe_and_blocking_launches_and_starts_nothing() {
         .says("repro.py");
     assert_eq!(sandbox.sh("ls").stdout, "");
 }
+
+#[test]
+fn the_demo_shows_an_operator_and_its_reproducer() {
+    Sandbox::new()
+        .sh("cutriage demo --sample")
+        .exits(0)
+        .says("moe::scatter_rows in layers.7.experts")
+        .says("1 element past the end of `out`")
+        .says("confirmed: with the job's integer ranges, it faults in the same kernel");
+}

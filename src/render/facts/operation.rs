@@ -79,7 +79,13 @@ fn operation_words(report: &Report, operation: &Operation) -> String {
         .as_ref()
         .filter(|module| !module.is_empty())
     {
-        words += &format!(" in {module}");
+        // A Sequential numbers its members.
+        let noun = if module.starts_with(char::is_numeric) {
+            "module "
+        } else {
+            ""
+        };
+        words += &format!(" in {noun}{module}");
     }
     words = words.trim_end_matches(',').to_owned();
     if operation.direction == Direction::Backward {
