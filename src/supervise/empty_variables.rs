@@ -8,7 +8,7 @@
 
 use super::events;
 use crate::exit::NotStarted;
-use crate::os::{self, raw};
+use crate::os::raw;
 use anyhow::{Context, Result};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -19,22 +19,12 @@ use std::path::Path;
 pub const COMMAND: &str = "__start";
 /// The names of the empty variables, with `=` between them, which no name can hold.
 pub const NAMES_VARIABLE: &str = "CUTRIAGE_EMPTY";
-const PRELOAD: &str = "LD_PRELOAD";
-/// The user's LD_PRELOAD, while it is set aside.
-const USERS_PRELOAD: &str = "CUTRIAGE_PRELOAD";
+const PRELOAD: &[u8] = b"LD_PRELOAD=";
 
 pub fn run(program: &[OsString]) -> Result<i32> {
     let name = program.first().context("there is no program to run")?;
-    let error = if let Some(users) = std::env::var_os(PRELOAD)
-        && !users.is_empty()
-        && std::env::var_os(USERS_PRELOAD).is_none()
-    {
-        restart_without_preload(program, &users)?
-    } else {
-        exec_unseen(program);
-        exec_as_usual(program)
-    };
-    Err(NotStarted::new(name, &error).into())
+    exec_unseen(program);
+    Err(NotStarted::new(name, &exec_as_usual(program)).into())
 }
 
 fn empty_names() -> Vec<OsString> {
@@ -48,15 +38,6 @@ fn empty_names() -> Vec<OsString> {
     names
 }
 
-/// The library writes the user's list over the start of its own, which we need whole.
-fn restart_without_preload(program: &[OsString], users: &OsStr) -> Result<std::io::Error> {
-    let mut command = std::process::Command::new(os::own_path()?);
-    command.arg(COMMAND).args(program);
-    command.env_remove(PRELOAD).env(USERS_PRELOAD, users);
-    raw::Setup::default().apply_to(&mut command);
-    Ok(command.exec())
-}
-
 /// Returns only if that cannot be done, as for a script with no `#!` line.
 fn exec_unseen(program: &[OsString]) {
     let Ok(path) = which::which(&program[0]) else {
@@ -65,8 +46,7 @@ fn exec_unseen(program: &[OsString]) {
     let Ok(at_start) = std::fs::read("/proc/self/environ") else {
         return;
     };
-    let users_preload = std::env::var_os(USERS_PRELOAD);
-    let Some(mut entries) = as_prepared(&at_start, users_preload.as_deref()) else {
+    let Some(mut entries) = as_prepared(&at_start) else {
         return;
     };
     for name in empty_names() {
@@ -86,46 +66,44 @@ fn exec_as_usual(program: &[OsString]) -> std::io::Error {
             command.env(name, "");
         }
     }
-    if let Some(users) = std::env::var_os(USERS_PRELOAD) {
-        command.env(PRELOAD, users).env_remove(USERS_PRELOAD);
-    }
     raw::Setup::default().apply_to(&mut command);
     command.exec()
 }
 
 /// The environment that the sanitizer gave this process, from the bytes of `/proc/self/environ`.
 ///
-/// Once loaded, its library hides itself by zeroing the first byte of LD_PRELOAD's value, a slash.
+/// Once loaded, its library hides itself: it ends LD_PRELOAD after the user's own part, by zeroing a byte.
 /// Anything of another shape gives nothing, so that the program never starts without the library.
-fn as_prepared(at_start: &[u8], users_preload: Option<&OsStr>) -> Option<Vec<OsString>> {
+fn as_prepared(at_start: &[u8]) -> Option<Vec<OsString>> {
     let mut pieces = at_start.split(|byte| *byte == 0);
     let mut entries = Vec::new();
     let mut has_preload = false;
     while let Some(piece) = pieces.next() {
-        if piece == format!("{PRELOAD}=").as_bytes() {
-            entries.push(preload_entry(pieces.next()?, users_preload)?);
+        if let Some(users) = piece.strip_prefix(PRELOAD) {
+            entries.push(preload_entry(users, pieces.next()?)?);
             has_preload = true;
-        } else if !piece.is_empty() && !piece.starts_with(USERS_PRELOAD.as_bytes()) {
+        } else if !piece.is_empty() {
             entries.push(OsStr::from_bytes(piece).to_owned());
         }
     }
     if has_preload { Some(entries) } else { None }
 }
 
-fn preload_entry(after_slash: &[u8], users_preload: Option<&OsStr>) -> Option<OsString> {
-    let libraries = [b"/", after_slash].concat();
+/// The zeroed byte was the colon after the user's part, or else the slash that starts the first path.
+fn preload_entry(users: &[u8], hidden: &[u8]) -> Option<OsString> {
+    let mut front = users.to_vec();
+    let mut libraries = hidden.to_vec();
+    if users.is_empty() {
+        libraries.insert(0, b'/');
+    } else {
+        front.push(b':');
+    }
     for library in libraries.split(|byte| *byte == b':') {
         if !Path::new(OsStr::from_bytes(library)).is_file() {
             return None;
         }
     }
-    let mut entry = OsString::from(format!("{PRELOAD}="));
-    entry.push(OsStr::from_bytes(&libraries));
-    if let Some(users) = users_preload {
-        entry.push(":");
-        entry.push(users);
-    }
-    Some(entry)
+    Some(OsString::from_vec([PRELOAD, &front, &libraries].concat()))
 }
 
 #[cfg(test)]
@@ -133,23 +111,25 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_hidden_preload_list_is_mended_and_the_users_follows_it() {
-        let at_start = b"A=1\0LD_PRELOAD=\0bin/sh:/bin/ls\0CUTRIAGE_PRELOAD=mine.so\0";
+    fn the_hidden_preload_list_is_mended() {
         assert_eq!(
-            as_prepared(at_start, Some("mine.so".as_ref())).unwrap(),
-            ["A=1", "LD_PRELOAD=/bin/sh:/bin/ls:mine.so"]
+            as_prepared(b"A=1\0LD_PRELOAD=\0bin/sh:/bin/ls\0").unwrap(),
+            ["A=1", "LD_PRELOAD=/bin/sh:/bin/ls"]
+        );
+    }
+
+    #[test]
+    fn the_users_own_preload_stays_in_front() {
+        assert_eq!(
+            as_prepared(b"LD_PRELOAD=mine.so\0/bin/sh\0").unwrap(),
+            ["LD_PRELOAD=mine.so:/bin/sh"]
         );
     }
 
     #[test]
     fn an_environment_of_another_shape_is_not_used() {
-        for at_start in [
-            "A=1\0",
-            "LD_PRELOAD=\0B=2\0",
-            "LD_PRELOAD=\0",
-            "LD_PRELOAD=x\0",
-        ] {
-            assert_eq!(as_prepared(at_start.as_bytes(), None), None, "{at_start:?}");
+        for at_start in ["A=1\0", "LD_PRELOAD=\0B=2\0", "LD_PRELOAD=x\0"] {
+            assert_eq!(as_prepared(at_start.as_bytes()), None, "{at_start:?}");
         }
     }
 }
