@@ -10,6 +10,7 @@ mod console;
 mod doctor;
 mod exit;
 mod explain;
+mod hang;
 mod hunt;
 mod ingest;
 mod judge;

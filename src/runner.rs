@@ -132,6 +132,8 @@ impl Runner<'_> {
 
     fn supervise(&self, planned: &mut Planned, folder: &Path) -> Result<EndedJob> {
         planned.plan.supervisor = Identity::own();
+        planned.plan.timeout = self.limits.timeout.map(|limit| limit.as_secs_f64());
+        planned.plan.silence_timeout = self.limits.silence.map(|limit| limit.as_secs_f64());
         let part = PartFolder::create(folder, &planned.plan)?;
         planned.write_files(&part.folder)?;
         if planned.plan.python_hook {

@@ -163,6 +163,17 @@ pub fn duration(seconds: f64) -> String {
     }
 }
 
+/// A length of time that reads back as the same length: `2h`, `30m`, `90s`.
+pub fn exact_duration(seconds: f64) -> String {
+    if seconds % 3600.0 == 0.0 {
+        format!("{}h", seconds / 3600.0)
+    } else if seconds % 60.0 == 0.0 {
+        format!("{}m", seconds / 60.0)
+    } else {
+        format!("{seconds}s")
+    }
+}
+
 /// Reads `90s`, `30m`, `1h30m`, `2d` or a bare number of seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     const LONGEST: Duration = Duration::from_secs(365 * 86_400);

@@ -54,6 +54,8 @@ fn add(all: &mut Report, report: Report) {
         harmless,
         expired_suppressions,
         snapshots,
+        hang,
+        progress,
         total_errors,
         unprinted_errors,
         advice,
@@ -108,6 +110,8 @@ fn add(all: &mut Report, report: Report) {
     all.other_runs.extend(other_runs);
     // Of these, a report has room for only one.
     all.environment = all.environment.take().or(environment);
+    all.hang = all.hang.take().or(hang);
+    all.progress = all.progress.take().or(progress);
     all.next = all.next.take().or(next);
     all.attempts = all.attempts.or(attempts);
     all.hunt = all.hunt.take().or(hunt);

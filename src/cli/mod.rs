@@ -11,6 +11,7 @@ mod rank;
 mod report;
 mod run;
 mod shared;
+mod stacks;
 mod ticket;
 
 use crate::plan::SUBCOMMANDS;
@@ -64,6 +65,8 @@ enum Command {
     Batch(batch::BatchArgs),
     /// Write what a bug ticket needs, safe to post in public
     Ticket(ticket::TicketArgs),
+    /// Show where each rank of a running job is, and which one the others wait for
+    Stacks(stacks::StacksArgs),
     /// Say whether this machine can check a job, and what to do if not
     Doctor(doctor::DoctorArgs),
     /// Add a Jupyter kernel that shows the report under the cell that faulted
@@ -144,6 +147,7 @@ fn run_command(command: Command) -> Result<i32> {
         Command::Explain(args) => explain::main(args),
         Command::Batch(args) => batch::main(args),
         Command::Ticket(args) => ticket::main(args),
+        Command::Stacks(args) => stacks::main(args),
         Command::Doctor(args) => doctor::main(args),
         Command::InstallKernel(args) => kernel::install(args),
         Command::Demo(args) => doctor::demo(args),

@@ -30,6 +30,9 @@ pub struct RunArgs {
     /// End the job once it has printed nothing for this long
     #[arg(long, value_name = "DURATION", value_parser = text::parse_duration)]
     silence_timeout: Option<Duration>,
+    /// Print where the ranks are, once, when the job has been silent for this long [default: 5m]
+    #[arg(long, value_name = "DURATION", value_parser = text::parse_duration)]
+    stacks_after: Option<Duration>,
     /// Also show follow-on, harmless and suppressed records, and whole stacks
     #[arg(long)]
     all: bool,
@@ -105,6 +108,7 @@ fn run(args: RunArgs) -> Result<i32> {
     let limits = Limits {
         timeout: args.timeout,
         silence: args.silence_timeout,
+        stacks_after: args.stacks_after,
         fail_fast: args.fail_fast,
         quiet: args.batch_job,
     };

@@ -2,6 +2,8 @@
 
 use super::limits;
 use super::test_account::TestAccount;
+use crate::hang::collectives::SavedCollectives;
+use crate::hang::watchdog::WatchdogLine;
 use crate::knowledge::Symptom;
 use crate::model::{CountedError, Note, Record, Snapshot, extend_unique};
 
@@ -75,6 +77,8 @@ pub struct Facts {
     pub symptoms: Vec<SeenSymptom>,
     pub blamed: Option<BlamedRank>,
     pub snapshots: Vec<Snapshot>,
+    pub watchdog_lines: Vec<WatchdogLine>,
+    pub recorder_dumps: Vec<SavedCollectives>,
     /// Core dumps that the driver says it wrote.
     pub dumps: Vec<String>,
     /// What may be the launch command, as the log echoes it: the words after `compute-sanitizer`, flags included.
@@ -145,6 +149,12 @@ impl Facts {
         }
     }
 
+    pub(super) fn watchdog_line(&mut self, line: WatchdogLine) {
+        if self.watchdog_lines.len() < limits::WATCHDOG_LINES {
+            self.watchdog_lines.push(line);
+        }
+    }
+
     pub(super) fn command(&mut self, words: Vec<String>) {
         if self.commands.len() < limits::NOTES && !self.commands.contains(&words) {
             self.commands.push(words);
@@ -178,6 +188,8 @@ impl Facts {
             symptoms,
             blamed,
             snapshots,
+            watchdog_lines,
+            recorder_dumps,
             dumps,
             commands,
             tests,
@@ -212,6 +224,10 @@ impl Facts {
         for snapshot in snapshots {
             self.snapshot(snapshot);
         }
+        for line in watchdog_lines {
+            self.watchdog_line(line);
+        }
+        self.recorder_dumps.extend(recorder_dumps);
         self.dumps.extend(dumps);
         for words in commands {
             self.command(words);

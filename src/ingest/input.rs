@@ -3,6 +3,7 @@
 use super::decode::{self, Peeked};
 use super::facts::Records;
 use super::log::{self, LogReader};
+use super::recorder_dump::{self, RecorderDump};
 use super::xml_then_log::XmlThenLog;
 use super::{limits, notebook, unreadable};
 use crate::rundir;
@@ -29,6 +30,8 @@ pub enum Content {
     Notebook,
     Report,
     CoreDump,
+    /// What PyTorch's flight recorder held.
+    RecorderDump,
     Archive,
 }
 
@@ -52,6 +55,8 @@ impl Input {
             Content::CoreDump
         } else if file.head.get(TAR_MAGIC_AT) == Some(TAR_MAGIC) {
             Content::Archive
+        } else if recorder_dump::is_recorder_dump(&file.head) {
+            Content::RecorderDump
         } else {
             file = as_text(name, file)?;
             text_content(&file.head)
@@ -92,6 +97,9 @@ impl Input {
 
     /// What there is to read as text: of a notebook, only what its cells printed.
     pub fn text(self) -> Result<Box<dyn Read>> {
+        if self.content == Content::RecorderDump {
+            return Ok(Box::new(std::io::empty()));
+        }
         if self.content != Content::Notebook {
             return Ok(self.reader);
         }
@@ -108,6 +116,9 @@ impl Input {
         let name = self.name.clone();
         if self.content == Content::Xml {
             return Ok(Box::new(XmlThenLog::new(&name, self.reader)));
+        }
+        if self.content == Content::RecorderDump {
+            return Ok(Box::new(RecorderDump::read(&name, self.reader)?));
         }
         Ok(Box::new(LogReader::new(&name, self.text()?)))
     }

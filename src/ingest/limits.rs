@@ -15,6 +15,8 @@ pub const FINDINGS: usize = 1000;
 pub const NOTES: usize = 100;
 /// Processes whose lines are told apart in one log.
 pub const WRITERS: usize = 4096;
+/// The watchdog prints about three for each rank.
+pub const WATCHDOG_LINES: usize = 100_000;
 /// A notebook or report, which is read whole.
 pub const JSON: u64 = 256 << 20;
 /// gzip may expand to this much, plus `EXPANSION` times its own size.

@@ -3,6 +3,7 @@
 use super::coverage::Coverage;
 use super::environment::Environment;
 use super::finding::Finding;
+use super::hang::Hang;
 use super::job::{Job, Shard};
 use super::json_strings::map_json_strings;
 use super::note::{CountedError, Note};
@@ -48,6 +49,12 @@ pub struct Report {
     pub not_rechecked: Vec<Finding>,
     /// Where processes were when they were stopped or dumped without a GPU fault.
     pub snapshots: Vec<Snapshot>,
+    /// For a job that was ended while it hung: where its ranks were, and which the others waited for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hang: Option<Hang>,
+    /// The same for a job that was still making progress.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<Hang>,
     /// The sanitizer's own count, which includes records past its print limit.
     pub total_errors: Option<u64>,
     pub unprinted_errors: u64,

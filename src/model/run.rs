@@ -1,6 +1,7 @@
 //! One run of a launch command under cutriage.
 
 use super::test_result::{TestLaunch, TestResult, TestState};
+use crate::text;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +35,12 @@ pub struct Run {
     /// 126 or 127, if a rank's program could not be started.
     pub not_started: Option<i32>,
     pub timed_out: bool,
+    /// The user's `--timeout`, in seconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<f64>,
+    /// The user's `--silence-timeout`, in seconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub silence_timeout: Option<f64>,
     /// The signal that stopped cutriage.
     pub signal: Option<i32>,
     /// Why cutriage itself could not do its job.
@@ -58,6 +65,18 @@ pub struct Run {
 }
 
 impl Run {
+    /// The user's time-outs, as options of `run`.
+    pub fn time_options(&self) -> Vec<String> {
+        let mut options = Vec::new();
+        if let Some(seconds) = self.timeout {
+            options.extend(["--timeout".into(), text::exact_duration(seconds)]);
+        }
+        if let Some(seconds) = self.silence_timeout {
+            options.extend(["--silence-timeout".into(), text::exact_duration(seconds)]);
+        }
+        options
+    }
+
     /// Whether the command failed by itself, with no fault to account for that.
     pub fn failed_unexplained(&self) -> bool {
         let was_ended = self.timed_out || self.signal.is_some();

@@ -11,8 +11,15 @@ pub struct Process {
     pub parent: u32,
     pub group: u32,
     pub name: String,
+    pub has_terminal: bool,
     started: u64,
     zombie: bool,
+}
+
+pub struct OpenDescriptor {
+    /// Under /proc. Opening it opens the file, even one that has no other name.
+    pub link: PathBuf,
+    pub target: PathBuf,
 }
 
 impl Process {
@@ -26,19 +33,48 @@ impl Process {
             parent: stat.ppid as u32,
             group: stat.pgrp as u32,
             name: stat.comm,
+            has_terminal: stat.tty_nr != 0,
             started: stat.starttime,
             zombie,
         })
     }
 
-    pub fn open_files(&self) -> Vec<PathBuf> {
-        let mut files = Vec::new();
+    pub fn descriptors(&self) -> Vec<OpenDescriptor> {
+        let mut descriptors = Vec::new();
         for link in entries(&format!("/proc/{}/fd", self.pid)) {
-            if let Ok(file) = fs::read_link(link) {
-                files.push(file);
+            if let Ok(target) = fs::read_link(&link) {
+                descriptors.push(OpenDescriptor { link, target });
             }
         }
-        files
+        descriptors
+    }
+
+    pub fn open_files(&self) -> Vec<PathBuf> {
+        let descriptors = self.descriptors().into_iter();
+        descriptors.map(|descriptor| descriptor.target).collect()
+    }
+
+    /// Whether it has a handler for `signal`.
+    pub fn catches(&self, signal: i32) -> bool {
+        let process = procfs::process::Process::new(self.pid as i32);
+        let Ok(status) = process.and_then(|process| process.status()) else {
+            return false;
+        };
+        (1..=64).contains(&signal) && status.sigcgt & (1 << (signal - 1)) != 0
+    }
+
+    pub fn variable_at_start(&self, name: &str) -> Option<String> {
+        let bytes = fs::read(format!("/proc/{}/environ", self.pid)).ok()?;
+        let start = format!("{name}=");
+        let environment = String::from_utf8_lossy(&bytes);
+        let value = environment
+            .split('\0')
+            .find_map(|entry| entry.strip_prefix(&start));
+        value.map(String::from)
+    }
+
+    pub fn is_still_running(&self) -> bool {
+        Process::read(self.pid).is_some_and(|now| now.started == self.started && !now.zombie)
     }
 
     /// Empty once the process has begun to exit.

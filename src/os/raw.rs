@@ -72,6 +72,12 @@ pub fn raise_with_default_action(signal: i32) {
     }
 }
 
+/// Also a real-time one, which rustix has no name for.
+pub fn send_any_signal(pid: u32, signal: i32) {
+    // SAFETY: kill() touches no memory of ours.
+    unsafe { libc::kill(pid as libc::pid_t, signal) };
+}
+
 /// What a child does to itself before exec. It also gets SIGPIPE as we inherited it.
 #[derive(Clone, Default)]
 pub struct Setup {

@@ -5,13 +5,14 @@ pub const RANK_COMMAND: &str = "__rank";
 /// With this set to a part's folder, cutriage acts as torchrun's PYTHON_EXEC.
 pub const PART_VARIABLE: &str = "CUTRIAGE_PART";
 /// A program with one of these names must come after `--`.
-pub const SUBCOMMANDS: [&str; 14] = [
+pub const SUBCOMMANDS: [&str; 15] = [
     "run",
     "report",
     "hunt",
     "explain",
     "batch",
     "ticket",
+    "stacks",
     "doctor",
     "install-kernel",
     "demo",

@@ -5,14 +5,17 @@
 
 pub mod notes;
 
+use crate::hang::names::HANGS;
 use crate::model::Setting;
-use crate::rundir::{self, Plan};
+use crate::os;
+use crate::rundir::{self, Engine, Plan};
 use anyhow::{Context, Result};
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Path, PathBuf};
 
 pub const SEARCH_PATH: &str = "PYTHONPATH";
+const TIMEOUT_FACTOR: &str = "CUTRIAGE_TIMEOUT_FACTOR";
 
 /// The dot keeps it out of reports and tickets, and the version lets two releases share a run folder.
 const FOLDER: &str = concat!(".python-", env!("CARGO_PKG_VERSION"));
@@ -72,17 +75,35 @@ pub fn search_path(folder: &Path, users: Option<&OsStr>) -> OsString {
     path
 }
 
+/// How much the hook is to lengthen PyTorch's collective time-outs, if it is to. The user's own value wins.
+pub fn timeout_setting(plan: &Plan) -> Option<Setting> {
+    if !plan.python_hook || plan.engine != Engine::Sanitizer {
+        return None;
+    }
+    let users = os::variable(TIMEOUT_FACTOR).and_then(|value| value.parse().ok());
+    let factor: u32 = users.unwrap_or(HANGS.timeout_factor).max(1);
+    Some(Setting {
+        name: TIMEOUT_FACTOR.into(),
+        value: factor.to_string(),
+        why: format!(
+            "the hook multiplies PyTorch's collective time-outs by {factor}, since the sanitizer slows a job"
+        ),
+    })
+}
+
 /// What the hook adds to a rank's variables, for `--dry-run`.
 pub fn shown_settings(plan: &Plan, run_folder: &Path, users_path: Option<&str>) -> Vec<Setting> {
     if !plan.python_hook {
         return Vec::new();
     }
     let path = search_path(&run_folder.join(FOLDER), users_path.map(OsStr::new));
-    vec![Setting {
+    let mut settings = vec![Setting {
         name: SEARCH_PATH.into(),
         value: path.to_string_lossy().into_owned(),
         why: "loads cutriage's Python hook; --python-hook off leaves it out".into(),
-    }]
+    }];
+    settings.extend(timeout_setting(plan));
+    settings
 }
 
 #[cfg(test)]

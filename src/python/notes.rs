@@ -1,6 +1,7 @@
 //! What the hook has noted in a rank's folder: a line of `PID<tab>EVENT<tab>DETAIL` for each event.
 
 use crate::rundir;
+use std::collections::HashMap;
 use std::path::Path;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +16,8 @@ pub enum HookEvent {
     Work,
     /// The detail is the process's rank, and `injected` or `bare`.
     Rank,
+    /// The process has made PyTorch's default process group.
+    ProcessGroup,
     Other,
 }
 
@@ -23,6 +26,15 @@ pub struct HookNote {
     pub pid: u32,
     pub event: HookEvent,
     pub detail: String,
+}
+
+/// A process's place in PyTorch's default process group.
+#[derive(Clone, Debug, PartialEq)]
+pub struct GroupMembership {
+    pub rank: u32,
+    pub world_size: u32,
+    /// The abstract socket on which it gives its flight recorder.
+    pub recorder: String,
 }
 
 pub fn read(rank_folder: &Path) -> Vec<HookNote> {
@@ -40,8 +52,31 @@ fn parse(line: &str) -> Option<HookNote> {
         "unreached" => HookEvent::Unreached,
         "work" => HookEvent::Work,
         "rank" => HookEvent::Rank,
+        "process-group" => HookEvent::ProcessGroup,
         _ => HookEvent::Other,
     };
     let detail = fields.next()?.to_owned();
     Some(HookNote { pid, event, detail })
+}
+
+/// By pid. A process that has made the group anew has its latest place.
+pub fn group_memberships(rank_folder: &Path) -> HashMap<u32, GroupMembership> {
+    let mut memberships = HashMap::new();
+    for note in read(rank_folder) {
+        if note.event == HookEvent::ProcessGroup
+            && let Some(membership) = parse_membership(&note.detail)
+        {
+            memberships.insert(note.pid, membership);
+        }
+    }
+    memberships
+}
+
+fn parse_membership(detail: &str) -> Option<GroupMembership> {
+    let mut words = detail.split(' ');
+    Some(GroupMembership {
+        rank: words.next()?.parse().ok()?,
+        world_size: words.next()?.parse().ok()?,
+        recorder: words.next()?.to_owned(),
+    })
 }

@@ -2,7 +2,7 @@
 
 use super::view::View;
 use super::{html, junit, markdown, sarif, terminal};
-use crate::model::Report;
+use crate::model::{Hang, Report};
 use crate::text::printable;
 use anyhow::Result;
 
@@ -29,6 +29,16 @@ pub fn cleaned(report: &Report) -> Result<Report> {
             printable(text).into_owned()
         }
     })
+}
+
+/// Only `hang`, for the terminal of a job that goes on. `report` is on that job so far.
+pub fn hang_as_text(report: &Report, hang: &Hang, view: View) -> Result<String> {
+    let mut alone = Report::empty();
+    alone.run = report.run.clone();
+    alone.hang = Some(hang.clone());
+    let mut page = terminal::Page::new(view.width);
+    page.hang(&cleaned(&alone)?, view);
+    Ok(page.text)
 }
 
 /// Text comes with colours, which `console` takes out where they are not wanted.

@@ -1,6 +1,7 @@
 //! The report as one HTML file that needs no script and no network.
 
 use super::facts::{self, Commands, FrameRun, Headline, RankGroup, Row, Tag};
+use super::hang_grid::HangGrid;
 use super::picture::Picture;
 use super::view::View;
 use crate::model::{Finding, Job, JobState, Rank, RankState, Report, Setting, extend_unique};
@@ -15,6 +16,7 @@ struct HtmlPage<'a> {
     title: String,
     headline: Headline,
     cards: Vec<Card<'a>>,
+    hang: Option<HangGrid<'a>>,
     summary: Vec<Row>,
     legend: Vec<LegendEntry>,
     /// Each row starts at a round number, so that a cell can be found by counting.
@@ -79,6 +81,7 @@ pub fn render_with_quotations(report: &Report, quotations: &[Quotation]) -> Resu
             .iter()
             .map(|finding| card(report, finding))
             .collect(),
+        hang: HangGrid::of(report),
         summary: facts::summary_rows(report, View::EVERYTHING),
         legend: legend(report),
         rank_rows: report.ranks.chunks(ranks_per_row).collect(),

@@ -2,6 +2,7 @@
 //! known fault cut short is skipped.
 
 use super::facts::{self, CUT_SHORT, Tag};
+use super::view::View;
 use crate::model::{Finding, Job, JobState, Note, NoteCode, Report, TestResult, TestState};
 use anyhow::Result;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
@@ -54,7 +55,12 @@ pub fn render(report: &Report) -> Result<String> {
     if let Some(first) = gaps.first() {
         cases.push(TestCase::new(
             "coverage",
-            problem(NonSuccessKind::Error, "unchecked", first, &gaps.join("\n")),
+            problem(
+                NonSuccessKind::Error,
+                "unchecked",
+                first,
+                &(gaps.join("\n") + &hang_details(report)),
+            ),
         ));
     } else if cases.is_empty() && report.jobs.is_none() {
         cases.push(TestCase::new("coverage", TestCaseStatus::success()));
@@ -84,6 +90,13 @@ fn skipped(message: &str) -> TestCaseStatus {
     let mut status = TestCaseStatus::skipped();
     status.set_message(message);
     status
+}
+
+fn hang_details(report: &Report) -> String {
+    match facts::hang_facts(report, View::default()) {
+        Some(hang) => format!("\n{} {}\n{}", hang.word, hang.sentence, hang.columns()),
+        None => String::new(),
+    }
 }
 
 fn exit_message(code: Option<i32>) -> String {

@@ -110,6 +110,18 @@ fn source_lines(snippet: &Snippet) -> String {
     fenced("text", &lines)
 }
 
+/// A heading and a line for each group of ranks; nothing if no stacks were taken.
+pub fn hang(report: &Report) -> String {
+    match facts::hang_facts(report, View::default()) {
+        Some(hang) => format!(
+            "### {}\n\n{}",
+            prose(&hang.sentence),
+            fenced("text", &hang.columns())
+        ),
+        None => String::new(),
+    }
+}
+
 pub fn summary(report: &Report, most: usize) -> String {
     let mut out = String::new();
     for row in facts::summary_rows(report, View::default())
@@ -180,6 +192,7 @@ pub fn render(report: &Report) -> String {
             &timeline::lines(timeline, MOST_SUMMARY_ROWS).join("\n"),
         );
     }
+    out += &hang(report);
     out += &summary(report, MOST_SUMMARY_ROWS);
     if report.jobs.is_some() {
         out += &jobs(report, MOST_JOBS);

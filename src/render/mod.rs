@@ -2,6 +2,7 @@
 
 pub mod facts;
 mod format;
+mod hang_grid;
 mod html;
 mod junit;
 pub mod markdown;
@@ -11,6 +12,6 @@ pub mod terminal;
 mod timeline;
 mod view;
 
-pub use format::{Format, cleaned, render};
+pub use format::{Format, cleaned, hang_as_text, render};
 pub use html::{Quotation, render_with_quotations};
 pub use view::View;

@@ -2,6 +2,7 @@
 //! `suppressions`, so every result has a file and suppressed findings are left out.
 
 use super::facts::{self, CUT_SHORT};
+use super::view::View;
 use crate::model::{Finding, JobState, Report, Source};
 use crate::rundir;
 use serde_json::{Value, json};
@@ -19,6 +20,10 @@ pub fn render(report: &Report) -> Value {
             "warning",
             &format!("the program: {CUT_SHORT}"),
         ));
+    }
+    if let Some(hang) = facts::hang_facts(report, View::default()) {
+        let text = format!("{}\n{}", hang.sentence, hang.columns());
+        notifications.push(notification("note", &text));
     }
     let had_baseline = report.findings.iter().any(|finding| finding.known)
         || !report.gone.is_empty()

@@ -1,6 +1,6 @@
 //! The report as one screen of a terminal.
 
-use super::facts::{self, RowStyle, Tag};
+use super::facts::{self, HangStanding, RowStyle, Tag};
 use super::timeline;
 use super::view::View;
 use crate::console::{BAD, BOLD, DIM, DOUBT, GOOD};
@@ -148,6 +148,28 @@ impl Page {
         }
     }
 
+    pub fn hang(&mut self, report: &Report, view: View) {
+        let Some(hang) = facts::hang_facts(report, view) else {
+            return;
+        };
+        self.row(0, hang.word.len() + 2, DOUBT, hang.word, &hang.sentence);
+        let column = hang.label_width() + 3;
+        for row in &hang.rows {
+            let style = match row.standing {
+                HangStanding::Suspect => BAD,
+                HangStanding::OddOneOut => DOUBT,
+                HangStanding::Ordinary | HangStanding::Unknown => DIM,
+            };
+            self.row(2, column, style, &row.label, &row.value);
+            if view.all {
+                for frame in row.stack {
+                    self.line(format!("    {DIM}{frame}{DIM:#}"));
+                }
+            }
+        }
+        self.line("");
+    }
+
     fn jobs(&mut self, jobs: &[Job], view: View) {
         let mut shown: Vec<&Job> = jobs.iter().collect();
         if !view.all && jobs.len() > JOBS_LISTED {
@@ -214,6 +236,10 @@ pub fn render(report: &Report, view: View) -> String {
     if let Some(jobs) = &report.jobs {
         page.jobs(jobs, view);
     }
+    // The cause comes first: a fault if there is one, and else the hang.
+    if report.findings.is_empty() {
+        page.hang(report, view);
+    }
     // Where the first finding's own heading tells the outcome, it needs no other.
     if !report.has_new_fault() && report.outcome != Outcome::KnownFaults {
         let headline = facts::headline(report);
@@ -225,6 +251,9 @@ pub fn render(report: &Report, view: View) -> String {
         ));
     }
     page.findings(report, view);
+    if !report.findings.is_empty() {
+        page.hang(report, view);
+    }
     if view.all {
         for finding in &report.suppressed {
             page.finding(report, finding, view);

@@ -6,7 +6,7 @@
 use super::disk::{list, name_of};
 use super::names::{
     CELL_ERRORS, CELLS, DEBUG_LOG, DUMP_ENDING, GDB_LOG, KERNEL_LOG, OUTPUT, PROBE_OPERATORS,
-    PROBE_PROCESS, PROBE_RING, PYTHON_NOTES, SANITIZER_LOG, SANITIZER_XML,
+    PROBE_PROCESS, PROBE_RING, PYTHON_NOTES, SANITIZER_LOG, SANITIZER_XML, STACKS,
 };
 use super::roster::TEST_JOURNAL;
 use std::path::{Path, PathBuf};
@@ -34,6 +34,8 @@ pub enum EvidenceReader {
     CoreDump,
     /// Which tests ran, and how each ended.
     TestJournal,
+    /// Where a rank was when its job was ended. It means something only beside the other ranks'.
+    Stacks,
     /// It shows no fault, but helps a person who looks into the run.
     None,
 }
@@ -92,6 +94,11 @@ pub const EVIDENCE_FILES: &[EvidenceFile] = &[
         name: FileName::Exactly(&[PYTHON_NOTES, CELLS]),
         reader: EvidenceReader::None,
         masking: Masking::WhenTheRankEnds,
+    },
+    EvidenceFile {
+        name: FileName::Exactly(&[STACKS]),
+        reader: EvidenceReader::Stacks,
+        masking: Masking::AsItIsWritten,
     },
     EvidenceFile {
         name: FileName::Exactly(&[DEBUG_LOG]),

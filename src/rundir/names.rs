@@ -18,6 +18,11 @@ pub const GDB_LOG: &str = "gdb.log";
 pub const KERNEL_LOG: &str = "kernel.log";
 /// Written only under CUTRIAGE_LOG, in a part's folder and in each rank's.
 pub const DEBUG_LOG: &str = "debug.log";
+/// At the top of a run folder: the latest request for stacks.
+pub const STACKS_REQUEST: &str = ".stacks-request";
+/// A rank's answers: when the job was about to be ended, and when someone last looked.
+pub const STACKS: &str = "stacks.json";
+pub const STACKS_NOW: &str = ".stacks-now.json";
 pub const PYTHON_NOTES: &str = "python-notes.tsv";
 /// cutriage's Jupyter kernel writes these: the name and number of each cell, and the traceback of each CUDA error.
 pub const CELLS: &str = "cells.jsonl";

@@ -130,6 +130,9 @@ pub struct Plan {
     pub python_exec: Option<String>,
     /// Whether our hook is loaded into the job's Python.
     pub python_hook: bool,
+    /// The user's time-outs, in seconds.
+    pub timeout: Option<f64>,
+    pub silence_timeout: Option<f64>,
     pub supervisor: Option<Identity>,
     pub warnings: Vec<Note>,
     pub suppressions: Vec<Suppression>,

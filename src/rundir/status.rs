@@ -79,6 +79,8 @@ pub struct Status {
     pub signal: Option<i32>,
     /// A signal or the supervisor asked this rank to end, so its status may not be its own doing.
     pub told_to_end: bool,
+    /// The program ended before any cutriage had begun to end the job.
+    pub exited_before_ending: bool,
     /// Seconds since 1970.
     pub first_fault_at: Option<f64>,
     /// It has done what it could about a request for a core dump.

@@ -3,6 +3,8 @@
 use super::dumps;
 use super::known_processes::Leftovers;
 use super::part::{PartFolder, StartedRank};
+use super::stacks::StackWait;
+use crate::hang::sample::SamplePurpose;
 use crate::os;
 use crate::os::process::{self, Process};
 use crate::rundir::{Engine, Plan, RankRequest, Stop};
@@ -22,6 +24,9 @@ const KILL_ALL: Duration = Duration::from_secs(120);
 const GIVE_UP_AFTER_KILL: Duration = Duration::from_secs(1);
 /// What the sanitizers get after a second Ctrl-C.
 const HURRIED: Duration = Duration::from_millis(500);
+const STACK_ANSWER: Duration = Duration::from_millis(2500);
+/// The steps wait for the stacks by no more than this, so that a report is still out within 10 s.
+const STEPS_WAIT_FOR_STACKS: Duration = Duration::from_secs(1);
 const DUMP_ANSWER: Duration = Duration::from_secs(4);
 
 /// The launch command's process.
@@ -74,6 +79,10 @@ pub struct Ending<'a> {
     launcher_is_untold: bool,
     /// We are ending the job, rather than clearing up after it.
     is_stopped: bool,
+    stacks: Option<StackWait>,
+    /// The launcher's processes, stopped until the stacks are taken.
+    paused: Vec<Process>,
+    wants_dumps: bool,
     dumps_asked_at: Option<Instant>,
     /// Processes that have had a signal.
     told: HashSet<u32>,
@@ -90,6 +99,9 @@ impl<'a> Ending<'a> {
             unsent: None,
             launcher_is_untold: false,
             is_stopped: false,
+            stacks: None,
+            paused: Vec::new(),
+            wants_dumps: false,
             dumps_asked_at: None,
             told: HashSet::new(),
             leftovers: Leftovers::default(),
@@ -102,9 +114,17 @@ impl<'a> Ending<'a> {
         ending.unsent = Some(signal);
         ending.is_stopped = true;
         // A dump says which kernel a hung rank is in.
-        if stop.is_timeout() && plan.engine == Engine::Coredump {
-            part.ask_ranks(RankRequest::Dump);
-            ending.dumps_asked_at = Some(Instant::now());
+        ending.wants_dumps = stop.is_timeout() && plan.engine == Engine::Coredump;
+        // People and schedulers give up on a hung job with these.
+        let may_be_hung =
+            stop.is_timeout() || matches!(stop, Stop::Signal(libc::SIGINT | libc::SIGTERM));
+        if may_be_hung && plan.python_hook {
+            // On a full disk the job must still end.
+            ending.stacks =
+                StackWait::ask(part.run_folder(), SamplePurpose::Ending).unwrap_or_default();
+        }
+        if ending.stacks.is_some() && signal.from_keyboard {
+            ending.pause_launcher();
         }
         ending
     }
@@ -116,6 +136,9 @@ impl<'a> Ending<'a> {
             self.since = earlier;
         }
         self.unsent = None;
+        self.stacks = None;
+        self.resume_launcher();
+        self.wants_dumps = false;
         self.dumps_asked_at = None;
         self.is_stopped = true;
         // Killed outright, srun would leave its tasks running.
@@ -130,6 +153,15 @@ impl<'a> Ending<'a> {
         let living = process::reap_orphans(Some(launch.pid));
         if living.is_empty() {
             return 0;
+        }
+        if self.waits_for_stacks() {
+            return living.len();
+        }
+        // After the stacks, since the driver ends a process that it has dumped.
+        if self.wants_dumps {
+            self.wants_dumps = false;
+            self.part.ask_ranks(RankRequest::Dump);
+            self.dumps_asked_at = Some(Instant::now());
         }
         if self.waits_for_dumps() {
             self.since = Instant::now();
@@ -157,6 +189,34 @@ impl<'a> Ending<'a> {
             return 0;
         }
         living.len()
+    }
+
+    /// A launcher that has had Ctrl-C may kill its ranks within half a second, as mpirun does.
+    fn pause_launcher(&mut self) {
+        let mut in_our_group = process::descendants(std::process::id());
+        in_our_group.retain(|process| process.group == process::own_group());
+        // Ranks that share the group have had the Ctrl-C themselves.
+        if !in_our_group.iter().any(Process::is_cutriage) {
+            process::signal_all(&in_our_group, libc::SIGSTOP);
+            self.paused = in_our_group;
+        }
+    }
+
+    fn resume_launcher(&mut self) {
+        process::signal_all(&std::mem::take(&mut self.paused), libc::SIGCONT);
+    }
+
+    fn waits_for_stacks(&mut self) -> bool {
+        let Some(stacks) = &mut self.stacks else {
+            return false;
+        };
+        if !stacks.is_over(STACK_ANSWER) {
+            return true;
+        }
+        self.stacks = None;
+        self.resume_launcher();
+        self.since += self.since.elapsed().min(STEPS_WAIT_FOR_STACKS);
+        false
     }
 
     fn waits_for_dumps(&self) -> bool {

@@ -6,12 +6,12 @@ use super::events::{self, ENDING, Event, Events};
 use super::part::PartFolder;
 use super::relay::{OutputDisplay, Relay};
 use super::saved::{self, SavedOutput};
-use super::silence::SilenceClock;
+use super::silence::{self, SilenceClock};
 use super::{cluster_workers, debug_log};
 use crate::analysis::ReadOptions;
 use crate::exit::NotStarted;
 use crate::os::{self, process, raw, terminal};
-use crate::plan::{BLOCKING, Planned};
+use crate::plan::Planned;
 use crate::rundir::{CommandEnd, Stop};
 use crate::{console, text};
 use anyhow::Result;
@@ -25,8 +25,8 @@ const TICK: Duration = Duration::from_millis(100);
 const TICK_WHILE_ENDING: Duration = Duration::from_millis(25);
 /// `timeout` and some shells send one signal twice, this close together.
 const SAME_SIGNAL: Duration = Duration::from_millis(25);
-/// After this much silence we say, once, that our CUDA_LAUNCH_BLOCKING may be the cause.
-const SUSPICIOUS_SILENCE: Duration = Duration::from_secs(300);
+/// After this much silence we say, once, where the ranks are.
+const LONG_SILENCE: Duration = Duration::from_secs(300);
 /// How long a stopped job's last output waits for a reader that is not reading.
 const LAST_OUTPUT: Duration = Duration::from_millis(500);
 /// The spinner shows only once the job has been quiet for this long, so as never to draw over it.
@@ -36,6 +36,8 @@ const SPINNER_DELAY: Duration = Duration::from_secs(1);
 pub struct Limits {
     pub timeout: Option<Duration>,
     pub silence: Option<Duration>,
+    /// In place of `LONG_SILENCE`.
+    pub stacks_after: Option<Duration>,
     pub fail_fast: bool,
     /// The job's output is saved but not shown.
     pub quiet: bool,
@@ -321,30 +323,15 @@ impl Supervisor<'_> {
         if self.end.stop.is_some() {
             return;
         }
-        let mut suspicious = SUSPICIOUS_SILENCE;
-        if let Some(limit) = self.limits.silence {
-            if self.is_silent_for(limit) {
-                return self.time_out(Stop::Silence(limit.as_secs_f64()));
-            }
-            suspicious = suspicious.min(limit / 2);
+        if let Some(limit) = self.limits.silence
+            && self.is_silent_for(limit)
+        {
+            return self.time_out(Stop::Silence(limit.as_secs_f64()));
         }
-        if !self.has_noted_silence && self.is_silent_for(suspicious) {
+        let long = self.limits.stacks_after.unwrap_or(LONG_SILENCE);
+        if !self.has_noted_silence && !self.limits.quiet && self.is_silent_for(long) {
             self.has_noted_silence = true;
-            self.note_silence(suspicious);
-        }
-    }
-
-    fn note_silence(&self, silence: Duration) {
-        let we_set_blocking = self.part.ranks().iter().any(|rank| {
-            let mut settings = rank.status.settings.iter();
-            settings.any(|setting| setting.name == BLOCKING && setting.value == "1")
-        });
-        if we_set_blocking {
-            console::say(format!(
-                "no output for {}. cutriage set {BLOCKING}=1, which can deadlock NCCL; \
-                 if the job is stuck, retry with --launch-blocking off",
-                text::duration(silence.as_secs_f64())
-            ));
+            silence::explain_in_background(self.part, self.options, long);
         }
     }
 

@@ -34,23 +34,31 @@ const SAME_SIGNAL: Duration = Duration::from_millis(480);
 const FIRST_LOOKS: Duration = Duration::from_millis(50);
 const LATER_LOOKS: Duration = Duration::from_secs(1);
 
+/// The process group of the program and its keeper.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ProgramGroup {
+    /// The wrapper's, which is the one that the program would have had.
+    Wrappers(u32),
+    /// A new one, so that the wrapper can hold back a launcher's signal while it takes the stacks.
+    Apart,
+}
+
 /// What the wrapper knows, and the keeper cannot find out from under the sanitizer.
 #[derive(Serialize, Deserialize)]
 struct KeeperOrders {
     socket: String,
-    /// The process group that the program would have had.
-    group: u32,
+    group: ProgramGroup,
     /// The shielded signals that the program would have inherited as ignored.
     ignored: Vec<i32>,
 }
 
 /// The words that start a keeper for `program`, called from the wrapper.
-pub fn words(socket: String, program: &[OsString]) -> Result<Vec<OsString>> {
+pub fn words(socket: String, group: ProgramGroup, program: &[OsString]) -> Result<Vec<OsString>> {
     let mut ignored = raw::SHIELDED.to_vec();
     ignored.retain(|signal| raw::is_ignored(*signal));
     let orders = KeeperOrders {
         socket,
-        group: process::own_group(),
+        group,
         ignored,
     };
     let mut words = vec![
@@ -76,7 +84,11 @@ pub fn run(arguments: &[OsString]) -> Result<i32> {
     }
     let events = Events::catching(&raw::SHIELDED)?;
     // The sanitizer stays behind in a group of its own, where a launcher's KILL does not reach it.
-    let _ = rustix::process::setpgid(None, Pid::from_raw(orders.group as i32));
+    let group = match orders.group {
+        ProgramGroup::Wrappers(group) => Pid::from_raw(group as i32),
+        ProgramGroup::Apart => None,
+    };
+    let _ = rustix::process::setpgid(None, group);
     let socket = link::connect(&orders.socket, events.sender.clone())
         .context("the rank's wrapper cannot be reached from under the sanitizer")?;
     send_debug_log_to_wrapper(socket.clone());
@@ -107,6 +119,7 @@ pub fn run(arguments: &[OsString]) -> Result<i32> {
     tree.note_process(pid);
     let keeper = Keeper {
         program: pid,
+        group: orders.group,
         events,
         socket,
         tree,
@@ -129,6 +142,7 @@ struct SignalToForward {
 
 struct Keeper {
     program: u32,
+    group: ProgramGroup,
     events: Events<LinkEvent<WrapperMessage>>,
     socket: KeeperSocket,
     tree: TreeWatch,
@@ -202,6 +216,11 @@ impl Keeper {
             match self.signalled_at.remove(&signal.number) {
                 Some(at) if at + SAME_SIGNAL >= signal.asked_at => {
                     debug!("the program has had {name} already");
+                }
+                // The launcher would have sent it to the whole group.
+                _ if self.group == ProgramGroup::Apart && signal.number != libc::SIGKILL => {
+                    debug!("passing {name} on to the program's group");
+                    process::signal_group(process::own_group(), signal.number);
                 }
                 _ => {
                     debug!("passing {name} on to the program");

@@ -23,6 +23,7 @@ pub mod rank;
 mod relay;
 mod saved;
 mod silence;
+pub mod stacks;
 mod tree_watch;
 
 pub use part::PartFolder;

@@ -17,7 +17,23 @@ pub struct StartedRank {
     pub status: Status,
 }
 
+/// The ranks that have started so far, whichever node's cutriage started them.
+pub fn ranks_in(run_folder: &Path) -> Vec<StartedRank> {
+    let folders = rundir::list(&run_folder.join(rundir::RANKS));
+    folders
+        .iter()
+        .filter_map(|folder| StartedRank::read(folder))
+        .collect()
+}
+
 impl StartedRank {
+    pub fn read(folder: &Path) -> Option<StartedRank> {
+        Some(StartedRank {
+            folder: folder.to_owned(),
+            status: rundir::read_json(&folder.join(rundir::STATUS)).ok()?,
+        })
+    }
+
     /// Of a rank on another machine, we know only what it has saved.
     pub fn may_be_running(&self) -> bool {
         let wrapper_has_died = match &self.status.wrapper {
@@ -51,14 +67,8 @@ impl PartFolder {
     /// The ranks that this part has started so far.
     pub(super) fn ranks(&self) -> Vec<StartedRank> {
         let name = self.name();
-        let mut ranks = Vec::new();
-        for folder in rundir::list(&self.run_folder().join(rundir::RANKS)) {
-            if let Ok(status) = rundir::read_json::<Status>(&folder.join(rundir::STATUS))
-                && status.part == name
-            {
-                ranks.push(StartedRank { folder, status });
-            }
-        }
+        let mut ranks = ranks_in(self.run_folder());
+        ranks.retain(|rank| rank.status.part == name);
         ranks
     }
 

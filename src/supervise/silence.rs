@@ -1,8 +1,14 @@
-//! How long a job has printed nothing.
+//! How long a job has printed nothing, and what to say when that is long.
 
 use super::part::PartFolder;
 use super::relay::Relay;
-use crate::rundir;
+use super::stacks::{self, LookResult};
+use crate::analysis::{self, ReadOptions};
+use crate::hang::{JobContext, advice};
+use crate::model::LAUNCH_BLOCKING;
+use crate::render::{self, View};
+use crate::{console, rundir, text};
+use anyhow::Result;
 use std::time::{Duration, Instant};
 
 pub struct SilenceClock {
@@ -45,4 +51,56 @@ fn time_since_a_rank_printed(part: &PartFolder) -> Option<Duration> {
         }
     }
     ages.into_iter().min()
+}
+
+/// Prints where the ranks are, and lets the job go on.
+pub fn explain_in_background(part: &PartFolder, options: &ReadOptions, silence: Duration) {
+    let part = part.clone();
+    let options = ReadOptions {
+        live: true,
+        progress: indicatif::ProgressBar::hidden(),
+        ..options.clone()
+    };
+    std::thread::spawn(move || {
+        if let Err(error) = explain(&part, &options, silence) {
+            console::warn(format!(
+                "the silent job's stacks could not be taken: {error:#}"
+            ));
+        }
+    });
+}
+
+fn explain(part: &PartFolder, options: &ReadOptions, silence: Duration) -> Result<()> {
+    let report = analysis::read_part(part.run_folder(), &part.name(), options)?;
+    let mut hang = None;
+    if let LookResult::Seen(seen) = stacks::look(part.run_folder(), &JobContext::of(&report))? {
+        hang = Some(*seen);
+    }
+    let mut sentences = Vec::new();
+    if hang.is_some() {
+        let folder = text::quote(rundir::shown(part.run_folder()));
+        sentences.push(format!(
+            "The job goes on, and `cutriage stacks {folder}` looks again."
+        ));
+    }
+    if let Some(run) = &report.run
+        && advice::blocking_could_be_the_cause(run, hang.as_ref())
+    {
+        sentences.push(format!(
+            "cutriage set {LAUNCH_BLOCKING}=1, which can deadlock NCCL; if the job is stuck, retry with --launch-blocking off."
+        ));
+    }
+    if sentences.is_empty() {
+        return Ok(());
+    }
+    let silence = text::duration(silence.as_secs_f64());
+    console::say(format!("no output for {silence}. {}", sentences.join(" ")));
+    if let Some(hang) = &hang {
+        let view = View {
+            all: false,
+            width: console::width(std::io::stderr()),
+        };
+        console::to_stderr(&render::hang_as_text(&report, hang, view)?);
+    }
+    Ok(())
 }

@@ -62,24 +62,6 @@ pub fn explain_symptoms(report: &mut Report, facts: &Facts) {
         .sort_by_key(|aside| aside.summary.starts_with("the launcher"));
 }
 
-/// Which of our settings could have made a job hang.
-pub fn hang_suspects(run: &Run) -> String {
-    let blocking = we_set(Some(run), BLOCKING).then(|| {
-        format!(
-            "cutriage set {BLOCKING}=1, which can deadlock NCCL: retry with --launch-blocking off."
-        )
-    });
-    let slow = run.sanitizer.is_some().then(|| {
-        "The sanitizer slows a job many times over: allow more time, or narrow the check with --kernel.".to_owned()
-    });
-    let suspects: Vec<String> = blocking.into_iter().chain(slow).collect();
-    if suspects.is_empty() {
-        "None of cutriage's settings is known to hang a job.".into()
-    } else {
-        suspects.join(" ")
-    }
-}
-
 fn about(finding: &Finding, report: &Report) -> Vec<String> {
     let (record, mut advice) = (&finding.record, Vec::new());
     if let Some(xid) = record.xid {
@@ -134,10 +116,15 @@ pub fn advise(report: &mut Report, facts: &Facts, paths: &[String]) {
         .map(|finding| about(finding, report))
         .unwrap_or_default();
     extend_unique(&mut report.advice, advice);
-    let command = match &report.run {
+    let mut command = match &report.run {
         Some(run) => shell_line(&run.command),
         None => typed_command(&facts.commands).map_or("YOUR_LAUNCH_COMMAND".into(), shell_line),
     };
+    // Whatever reruns the job should end as this run would have.
+    let timeout = report.run.as_ref().and_then(|run| run.timeout);
+    if let Some(seconds) = timeout {
+        command = format!("--timeout {} {command}", text::exact_duration(seconds));
+    }
     let ticket = format!("cutriage ticket {}", shell_line(paths));
     let ran_sanitizer = report
         .run
@@ -190,11 +177,11 @@ pub fn advise(report: &mut Report, facts: &Facts, paths: &[String]) {
                 _ => format!("cutriage {command}"),
             },
             None if broken => "cutriage doctor".into(),
-            None if has_gap(&[NoteCode::TimedOut]) && we_set(report.run.as_ref(), BLOCKING) => {
-                format!("cutriage --launch-blocking off {command}")
+            None if has_warning(NoteCode::CollectiveTimeout) && timeout.is_some() => {
+                format!("cutriage --profile coredump {command}")
             }
             None if has_warning(NoteCode::CollectiveTimeout)
-                || (has_gap(&[NoteCode::TimedOut]) && ran_sanitizer) =>
+                || (report.hang.is_some() && report.run.is_none()) =>
             {
                 let limit = report
                     .run

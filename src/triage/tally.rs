@@ -153,6 +153,8 @@ impl Tally {
             warnings: std::mem::take(&mut facts.warnings),
             dumps: std::mem::take(&mut facts.dumps),
             commands: std::mem::take(&mut facts.commands),
+            watchdog_lines: std::mem::take(&mut facts.watchdog_lines),
+            recorder_dumps: std::mem::take(&mut facts.recorder_dumps),
             blamed: facts.blamed,
             total: facts.total,
             unprinted: facts.unprinted,

@@ -6,6 +6,7 @@ mod doctor;
 mod explain;
 mod formats;
 mod gpu;
+mod hang;
 mod hunt;
 mod install;
 mod launchers;

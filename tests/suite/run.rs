@@ -330,8 +330,13 @@ fn a_missing_or_broken_sanitizer_or_driver_is_125_with_the_fix() {
         ))
         .exits(125)
         .says("never starts the program");
-    sandbox
-        .sh("TMPDIR=/nowhere cutriage true")
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_proven_sanitizer_that_then_never_starts_the_program_is_125() {
+    Sandbox::with_sanitizer("13.2")
+        .sh("cutriage true; TMPDIR=/nowhere cutriage true")
         .exits(125)
         .says("never started the program");
 }

@@ -6,6 +6,7 @@ use super::runs::SanitizerRuns;
 use super::units::{self, LooseUnit};
 use crate::analysis::account;
 use crate::analysis::options::ReadOptions;
+use crate::hang::{self, JobContext};
 use crate::ingest::{Content, Facts, Joined};
 use crate::model::{Note, NoteCode, Report};
 use crate::notebook::KnownCells;
@@ -137,7 +138,11 @@ impl<'a> LooseReading<'a> {
 
     /// `arguments` is how many paths the user gave, and `shown` those paths.
     pub fn into_report(mut self, arguments: usize, shown: &[String]) -> Report {
-        if arguments == 1 && !self.without_evidence.is_empty() {
+        let is_a_dump = |file: &LooseFile| file.content == Content::RecorderDump;
+        if !self.files.is_empty() && self.files.iter().all(is_a_dump) {
+            let message = "a flight recorder shows collectives, and checks no memory";
+            self.gaps.push(Note::new(NoteCode::NoEvidence, message));
+        } else if arguments == 1 && !self.without_evidence.is_empty() {
             self.gaps.push(nothing_to_go_on(&self.runs));
         } else {
             self.note_files_without_evidence();
@@ -146,6 +151,11 @@ impl<'a> LooseReading<'a> {
         report.gaps.append(&mut self.gaps);
         report.warnings.append(&mut self.warnings);
         self.runs.fill_in(&mut report);
+        report.hang = hang::from_dumps(&facts.recorder_dumps);
+        if report.hang.is_none() {
+            report.hang =
+                hang::from_watchdog(&facts.watchdog_lines, None, &JobContext::of(&report));
+        }
         triage::mark_faulted_ranks(&mut report);
         triage::add_caveats(&mut report);
         // The advice depends on the verdict.

@@ -1,9 +1,9 @@
 //! Notes about a job as a whole: how it ended, and what its plan left out.
 
 use super::folder::RunFolder;
+use super::hang;
 use crate::model::{Note, NoteCode, Report, Run, extend_unique};
 use crate::rundir::{Engine, Stop};
-use crate::triage::advice;
 use crate::{os, text};
 
 const MOST_PROCESSES_NAMED: usize = 12;
@@ -27,9 +27,18 @@ pub fn add_notes(folder: &RunFolder, run: &Run, report: &mut Report) {
 }
 
 fn note_stop(folder: &RunFolder, run: &Run, report: &mut Report) {
+    let fix = hang::advice_on_timeout(folder, run, report);
+    // A batch's report has room for one hang, so each job's own goes with its reason.
+    let mut cause = String::new();
+    if let Some(hang) = &report.hang
+        && hang.job.is_some()
+        && hang.shows_waiting()
+    {
+        cause = format!(". {}", hang.summary);
+    }
     let timed_out = |after: String| {
-        let message = format!("the job timed out after {after}, and was ended");
-        Note::new(NoteCode::TimedOut, message).with_fix(advice::hang_suspects(run))
+        let message = format!("the job timed out after {after}, and was ended{cause}");
+        Note::new(NoteCode::TimedOut, message).with_fix(&fix)
     };
     match folder.stop() {
         Some(Stop::Timeout(limit)) => report.gaps.push(timed_out(text::duration(limit))),

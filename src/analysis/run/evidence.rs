@@ -91,6 +91,8 @@ impl<'a> EvidenceReading<'a> {
                 }
                 EvidenceReader::Log => self.read_logs(&paths)?,
                 EvidenceReader::TestJournal => self.read_test_journals(&paths)?,
+                // `hang::find` reads these, for all the ranks at once.
+                EvidenceReader::Stacks => {}
                 EvidenceReader::CoreDump => self.read_dumps(&paths),
                 EvidenceReader::None => {}
             }

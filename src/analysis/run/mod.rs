@@ -6,6 +6,7 @@ mod ending;
 mod evidence;
 mod failure;
 mod folder;
+mod hang;
 mod inner_ranks;
 mod launches;
 mod ranks;

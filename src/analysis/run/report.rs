@@ -4,7 +4,7 @@ use super::evidence::EvidenceReading;
 use super::folder::RunFolder;
 use super::ranks::{self, RankScope};
 use super::test_results::add_tests;
-use super::{banner, cells, ending, summary, workers};
+use super::{banner, cells, ending, hang, summary, workers};
 use crate::analysis::options::ReadOptions;
 use crate::analysis::test_links::{link_tests, unchecked_tests};
 use crate::judge;
@@ -56,6 +56,7 @@ pub fn read(request: &RunRequest, options: &ReadOptions) -> Result<Report> {
     }
 
     let mut run = summary::run_of(&folder, request.folders[0]);
+    hang::find(&folder, request.folders, request.job, &facts, &mut report);
     ending::add_notes(&folder, &run, &mut report);
     let scope = if request.only_part.is_some() {
         RankScope::OwnPart
@@ -89,6 +90,7 @@ pub fn read(request: &RunRequest, options: &ReadOptions) -> Result<Report> {
     judge::stamp(&mut report);
     advice::explain_symptoms(&mut report, &facts);
     advice::advise(&mut report, &facts, request.shown);
+    hang::suggest_next_step(&mut report);
     let cwd = Path::new(&folder.plan().cwd);
     let cwd = if cwd.is_dir() { cwd } else { Path::new(".") };
     triage::attach_snippets(&mut report, cwd);

@@ -36,6 +36,8 @@ pub fn run_of(run: &RunFolder, folder: &Path) -> Run {
         exit_code: exit_code(run),
         failed_after_fault: Failures::among(&run.starts).all_follow_from_a_fault(&run.starts),
         not_started: not_started.and_then(|status| status.exit_code),
+        timeout: plan.timeout,
+        silence_timeout: plan.silence_timeout,
         timed_out: run.stop().is_some_and(Stop::is_timeout),
         signal,
         error: own_error(run),

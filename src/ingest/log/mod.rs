@@ -24,6 +24,7 @@ mod scan;
 mod search;
 mod symptom_lines;
 mod traceback;
+mod watchdog_lines;
 mod xid;
 
 pub use quick::{is_error_line, starts_fault};

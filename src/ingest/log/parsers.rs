@@ -13,6 +13,7 @@ use super::pytest_output::PytestOutputParser;
 use super::sanitizer::SanitizerParser;
 use super::search::PhraseSearch;
 use super::symptom_lines::SymptomParser;
+use super::watchdog_lines::WatchdogParser;
 use super::xid::XidParser;
 use std::sync::LazyLock;
 
@@ -29,6 +30,7 @@ pub fn all() -> Vec<Box<dyn LineParser>> {
         Box::new(GdbParser::default()),
         Box::new(BlameParser::default()),
         Box::new(CommandParser),
+        Box::new(WatchdogParser),
         Box::new(SymptomParser),
         Box::new(AssertParser),
         Box::new(ErrorLineParser::default()),

@@ -13,6 +13,7 @@ from cutriage_hook.imports import after_import, watch_imports
 from cutriage_hook.notes import attempt, note, rank_folder
 from cutriage_hook.ranks import watch_ranks
 from cutriage_hook.ray_workers import watch_ray
+from cutriage_hook.stacks import answer_with_stacks
 
 __all__ = ["after_import", "attempt", "note", "rank_folder", "start"]
 
@@ -29,6 +30,8 @@ def start() -> None:
     note("loaded", ".".join(str(part) for part in sys.version_info[:3]))
     attempt("empty variables", _restore_empty_variables)
     attempt("clusters", watch_clusters)
+    attempt("stacks", answer_with_stacks)
+    after_import("torch.distributed.distributed_c10d", _watch_process_groups)
     attempt("ray workers", watch_ray)
     attempt("ranks", watch_ranks)
     after_import("_pytest.config", _add_pytest_plugin)
@@ -41,6 +44,12 @@ def _restore_empty_variables() -> None:
     for name in os.environ.get("CUTRIAGE_EMPTY", "").split("="):
         if name:
             os.environ.setdefault(name, "")
+
+
+def _watch_process_groups(c10d: object) -> None:
+    from cutriage_hook import process_groups
+
+    process_groups.watch(c10d)
 
 
 def _start_probe() -> None:

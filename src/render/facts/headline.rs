@@ -94,10 +94,13 @@ pub fn headline(report: &Report) -> Headline {
     }
 }
 
-/// The first finding, or else the outcome.
+/// The first finding, or else a hang, or else the outcome.
 pub fn title(report: &Report) -> String {
     match report.findings.first() {
         Some(finding) => finding.title(),
-        None => headline(report).sentence,
+        None => match &report.hang {
+            Some(hang) if hang.shows_waiting() && report.jobs.is_none() => hang.summary.clone(),
+            _ => headline(report).sentence,
+        },
     }
 }

@@ -3,6 +3,7 @@
 mod context;
 mod environment;
 mod finding;
+mod hang;
 mod headline;
 mod operation;
 mod ranks;
@@ -14,6 +15,7 @@ mod test_rows;
 pub use context::{Commands, commands, run_of};
 pub use environment::environment_rows;
 pub use finding::finding_rows;
+pub use hang::{HangStanding, hang_facts};
 pub use headline::{CUT_SHORT, Headline, Tag, headline, title};
 pub use ranks::{RankGroup, rank_groups};
 pub use row::{Row, RowStyle, columns};

@@ -205,8 +205,15 @@ fn add_whereabouts(rows: &mut Rows, report: &Report, most: usize) {
     for snapshot in &report.snapshots {
         add(snapshot_row(report, snapshot), snapshot.rank);
     }
+    // Beside a named suspect, what the waiting ranks last printed only misleads.
+    let has_suspect = report
+        .hang
+        .as_ref()
+        .is_some_and(|hang| !hang.suspects.is_empty());
     for rank in &report.ranks {
-        if let Some(line) = &rank.last_output {
+        if let Some(line) = &rank.last_output
+            && !has_suspect
+        {
             add(Row::new("Last said", line), Some(rank.rank));
         }
     }

@@ -5,12 +5,13 @@ use super::state::WrappedRank;
 use super::variables::{self, VariableChanges};
 use crate::exit::NotStarted;
 use crate::knowledge::LAUNCHERS;
-use crate::os::{self, raw};
+use crate::os::{self, process, raw};
 use crate::rundir::{self, Engine, Plan};
 use crate::supervise::debugger::{self, DebuggerMode};
+use crate::supervise::empty_variables;
 use crate::supervise::events::{self, Events};
+use crate::supervise::keeper::{self, ProgramGroup};
 use crate::supervise::link::{self, KeeperMessage, LinkEvent};
-use crate::supervise::{empty_variables, keeper};
 use crate::toolkit::{self, Sanitizer, python};
 use anyhow::{Context, Result};
 use rustix::process::Signal;
@@ -87,7 +88,12 @@ pub fn for_rank(
         }
     }
     let socket = link::listen(events.sender.clone()).context("cannot open a local socket")?;
-    words.extend(keeper::words(socket, &program)?);
+    let group = if rank.can_hold_signals() {
+        ProgramGroup::Apart
+    } else {
+        ProgramGroup::Wrappers(process::own_group())
+    };
+    words.extend(keeper::words(socket, group, &program)?);
     // Any of these would end the sanitizer before it has finished its log. The keeper undoes it for the program.
     let shield = raw::Setup {
         ignore: raw::SHIELDED.to_vec(),

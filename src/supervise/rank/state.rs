@@ -65,6 +65,20 @@ impl<'a> WrappedRank<'a> {
         self.plan.engine == engine && self.is_selected()
     }
 
+    /// A launcher passes a Ctrl-C on at once, before the supervisor can ask for stacks. Where the keyboard
+    /// reaches the program only through that launcher and us, we can hold the signal back.
+    pub fn can_hold_signals(&self) -> bool {
+        let Some(supervisor) = &self.plan.supervisor else {
+            return false;
+        };
+        if !self.plan.python_hook || !supervisor.is_here() {
+            return false;
+        }
+        process::Process::read(supervisor.pid).is_some_and(|supervisor| {
+            supervisor.has_terminal && supervisor.group != process::own_group()
+        })
+    }
+
     pub fn note_exit(&mut self, status: ExitStatus) {
         self.status.exit_code = Some(os::shell_code(status));
         self.status.signal = status.signal();

@@ -130,5 +130,8 @@ fn add_python_hook(rank: &WrappedRank, variables: &mut VariableChanges) -> Resul
     let path = python::search_path(&folder, users.as_deref());
     variables.set(python::SEARCH_PATH, path);
     variables.hook_folder = Some(folder);
+    if let Some(setting) = python::timeout_setting(rank.plan) {
+        variables.add_setting(&setting);
+    }
     Ok(())
 }

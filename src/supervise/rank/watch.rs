@@ -1,5 +1,6 @@
 //! The wrapper's loop while its rank runs.
 
+use super::answering::StackAnswerer;
 use super::log_tail::LogTail;
 use super::state::WrappedRank;
 use crate::os::{self, process};
@@ -27,6 +28,8 @@ const LAST_WORDS: Duration = Duration::from_millis(500);
 /// How long the last output of a rank that must end waits for a reader that is not reading.
 const LAST_OUTPUT: Duration = Duration::from_secs(1);
 const DUMP_START: Duration = Duration::from_secs(3);
+/// Time for the supervisor, which got the same Ctrl-C, to ask for stacks.
+const HOLD_FOR_REQUEST: Duration = Duration::from_millis(150);
 const MOST_ESCAPES: usize = 8;
 
 #[derive(Clone, Copy)]
@@ -34,6 +37,11 @@ struct DumpRequest {
     asked_at: Instant,
     /// How many processes heard it.
     listeners: usize,
+}
+
+struct HeldSignal {
+    number: i32,
+    since: Instant,
 }
 
 pub struct RankWatch<'a, 'plan> {
@@ -47,6 +55,9 @@ pub struct RankWatch<'a, 'plan> {
     keeper: Option<KeeperSocket>,
     /// Signals that came before the keeper did.
     early_signals: Vec<i32>,
+    can_hold_signals: bool,
+    held_signals: Vec<HeldSignal>,
+    stacks: StackAnswerer,
     keeper_left_at: Option<Instant>,
     tool_left_at: Option<Instant>,
     kill_at: Option<Instant>,
@@ -73,6 +84,9 @@ impl<'a, 'plan> RankWatch<'a, 'plan> {
         RankWatch {
             log: LogTail::new(rank.folder.join(log_name)),
             supervisor_is_here: supervisor.is_some_and(|supervisor| supervisor.is_here()),
+            can_hold_signals: rank.can_hold_signals(),
+            held_signals: Vec::new(),
+            stacks: StackAnswerer::new(rank),
             rank,
             tool,
             events,
@@ -104,6 +118,7 @@ impl<'a, 'plan> RankWatch<'a, 'plan> {
                 saved = saved.and(self.tick());
             }
         }
+        self.stacks.finish(self.rank, self.relay);
         self.rank.note_fault(self.log.new_fault());
         self.note_joined_clusters();
         saved.and(self.settle_exit_status())
@@ -145,7 +160,7 @@ impl<'a, 'plan> RankWatch<'a, 'plan> {
             Event::Signal { number, .. } if number == libc::SIGWINCH => self.relay.resize(),
             Event::Signal { number, .. } => {
                 debug!("got {}", os::signal_name(number));
-                self.forward(number);
+                self.forward_or_hold(number);
             }
             Event::Other(LinkEvent::Connected(keeper)) => {
                 debug!("the keeper has connected");
@@ -184,7 +199,7 @@ impl<'a, 'plan> RankWatch<'a, 'plan> {
             KeeperMessage::OwnsCluster(name) => {
                 self.own_clusters.insert(name);
             }
-            KeeperMessage::Exited(raw) => self.rank.note_exit(ExitStatus::from_raw(raw)),
+            KeeperMessage::Exited(raw) => self.note_exit(ExitStatus::from_raw(raw)),
             KeeperMessage::Leftovers(leftovers) => {
                 // A program that was told to end had no time to end its own children.
                 if !status.told_to_end {
@@ -203,6 +218,8 @@ impl<'a, 'plan> RankWatch<'a, 'plan> {
             self.rank.note_fault(fault_at);
             self.status_is_unsaved = true;
         }
+        self.stacks.tick(self.rank, self.relay);
+        self.release_held_signals();
         self.obey_supervisor();
         let mut saved = Ok(());
         if self.status_is_unsaved {
@@ -226,9 +243,38 @@ impl<'a, 'plan> RankWatch<'a, 'plan> {
         self.xml_size != before
     }
 
+    fn note_exit(&mut self, status: ExitStatus) {
+        self.rank.note_exit(status);
+        let was_ending = self.rank.status.told_to_end || self.stacks.job_is_ending(self.rank);
+        self.rank.status.exited_before_ending = !was_ending;
+    }
+
+    fn forward_or_hold(&mut self, number: i32) {
+        if self.can_hold_signals && ENDING.contains(&number) {
+            self.held_signals.push(HeldSignal {
+                number,
+                since: Instant::now(),
+            });
+        } else {
+            self.forward(number);
+        }
+    }
+
+    fn release_held_signals(&mut self) {
+        let Some(first) = self.held_signals.first() else {
+            return;
+        };
+        if first.since.elapsed() > HOLD_FOR_REQUEST && !self.stacks.is_busy() {
+            for signal in std::mem::take(&mut self.held_signals) {
+                self.forward(signal.number);
+            }
+        }
+    }
+
     fn forward(&mut self, signal: i32) {
         if ENDING.contains(&signal) && !self.rank.status.told_to_end {
             self.rank.status.told_to_end = true;
+            self.stacks.program_was_signalled = true;
             self.status_is_unsaved = true;
         }
         if let Some(keeper) = &self.keeper {
@@ -366,7 +412,7 @@ impl<'a, 'plan> RankWatch<'a, 'plan> {
                 quoted_last_line(&log)
             ),
         };
-        self.rank.note_exit(status);
+        self.note_exit(status);
         Ok(())
     }
 }

@@ -1,0 +1,85 @@
+//! Whether our own settings could be why a job hung, and what to run next.
+
+use crate::model::{Hang, HangKind, LAUNCH_BLOCKING, Report, Run};
+
+fn seen(report: &Report) -> Option<&Hang> {
+    report.hang.as_ref().or(report.progress.as_ref())
+}
+
+/// Blocking launches deadlock only GPU work that waits for other GPU work.
+pub fn blocking_could_be_the_cause(run: &Run, hang: Option<&Hang>) -> bool {
+    let mut settings = run.settings.iter();
+    if !settings.any(|setting| setting.name == LAUNCH_BLOCKING && setting.value == "1") {
+        return false;
+    }
+    let Some(hang) = hang else {
+        return true;
+    };
+    let has_another_cause = !hang.suspects.is_empty() || hang.kind == HangKind::Progress;
+    hang.uses_gpu != Some(false) && !has_another_cause && !hang.waits_only_in_gloo()
+}
+
+/// The sanitizer slows only GPU work, and never makes ranks disagree or exit.
+fn slowness_could_be_the_cause(run: &Run, hang: Option<&Hang>) -> bool {
+    if run.sanitizer.is_none() {
+        return false;
+    }
+    let Some(hang) = hang else {
+        return true;
+    };
+    match hang.kind {
+        HangKind::Progress => true,
+        HangKind::Mismatch | HangKind::Ended | HangKind::Tie => false,
+        HangKind::Missing | HangKind::SamePlace | HangKind::Unexplained => {
+            hang.uses_gpu != Some(false)
+        }
+    }
+}
+
+/// What to say under a time-out.
+pub fn about_our_settings(run: &Run, report: &Report) -> String {
+    let hang = seen(report);
+    let mut sentences = Vec::new();
+    if blocking_could_be_the_cause(run, hang) {
+        sentences.push(format!(
+            "cutriage set {LAUNCH_BLOCKING}=1, which can deadlock NCCL: retry with --launch-blocking off."
+        ));
+    }
+    if slowness_could_be_the_cause(run, hang) {
+        sentences.push("The sanitizer slows a job many times over: allow more time, or narrow the check with --kernel.".into());
+    }
+    if sentences.is_empty() {
+        return "None of cutriage's settings can be the cause.".into();
+    }
+    sentences.join(" ")
+}
+
+/// The next step after a job that was ended, and that had no fault.
+#[derive(Debug, PartialEq, Eq)]
+pub enum StepAfterHang {
+    WithoutBlocking,
+    /// A core dump says which kernel each rank is in.
+    WithCoreDumps,
+    /// The same check again: once the cause is mended, or with more time.
+    Repeat,
+}
+
+pub fn step_after_hang(run: &Run, report: &Report) -> StepAfterHang {
+    let hang = seen(report);
+    if blocking_could_be_the_cause(run, hang) {
+        return StepAfterHang::WithoutBlocking;
+    }
+    let may_be_in_a_kernel = match hang {
+        Some(hang) => {
+            hang.uses_gpu != Some(false)
+                && hang.suspects.is_empty()
+                && hang.kind != HangKind::Progress
+        }
+        None => true,
+    };
+    if may_be_in_a_kernel && run.sanitizer.is_some() {
+        StepAfterHang::WithCoreDumps
+    } else {
+        StepAfterHang::Repeat
+    }
+}

@@ -1,0 +1,71 @@
+//! How far one rank has got in each of its process groups.
+
+use crate::model::{Collective, Frame};
+use serde::{Deserialize, Serialize};
+
+/// PyTorch's name for the group that has every rank.
+pub const DEFAULT_GROUP: &str = "0";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CollectiveHistory {
+    pub groups: Vec<GroupHistory>,
+    /// A send or receive that has not finished. Those have no number in common with their peer's.
+    pub point_to_point: Option<String>,
+    /// How long its oldest unfinished collective has been waiting.
+    pub waited_seconds: Option<f64>,
+    /// A pause between two collectives that this rank has had more than once.
+    pub usual_pause_seconds: f64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GroupHistory {
+    /// Every member knows the group by this name. The default group has none.
+    pub name: Option<String>,
+    /// Empty if they are not known, and for the default group.
+    pub members: Vec<u32>,
+    /// The number of the last collective that the rank has called.
+    pub last_called: u64,
+    /// The first one that has not finished.
+    pub unfinished: Option<Collective>,
+    /// The last few that have.
+    pub finished: Vec<Collective>,
+}
+
+impl GroupHistory {
+    pub fn call_numbered(&self, number: u64) -> Option<&Collective> {
+        match &self.unfinished {
+            Some(call) if call.number == number => Some(call),
+            _ => self.finished.iter().find(|call| call.number == number),
+        }
+    }
+}
+
+impl CollectiveHistory {
+    pub fn group(&self, name: Option<&str>) -> Option<&GroupHistory> {
+        let mut groups = self.groups.iter();
+        groups.find(|group| group.name.as_deref() == name)
+    }
+
+    pub fn unfinished(&self) -> impl Iterator<Item = &Collective> {
+        let groups = self.groups.iter();
+        groups.filter_map(|group| group.unfinished.as_ref())
+    }
+
+    /// Whether a collective has been called or has finished since `earlier`.
+    pub fn has_advanced_since(&self, earlier: &CollectiveHistory) -> bool {
+        self.groups != earlier.groups
+    }
+}
+
+/// What a dump or a log that the user already had says about one rank.
+#[derive(Clone, Debug, Default)]
+pub struct SavedCollectives {
+    pub rank: u32,
+    pub history: CollectiveHistory,
+    /// Where it called the collective that it waits in.
+    pub stack: Vec<Frame>,
+    /// The size of the job, if the dump says.
+    pub world_size: Option<u32>,
+}

@@ -1,0 +1,24 @@
+//! Why a job hangs: which ranks wait in which collective, and for whom.
+//!
+//! The evidence is a sample that each wrapper takes of its rank (`sample`), a flight recorder's dump
+//! (`recorder`), or the watchdog's lines in a log. Each becomes a `SeenRank`. `waits` finds who holds
+//! up each collective, and `diagnose` follows that to the suspects.
+
+pub mod advice;
+pub mod collectives;
+mod diagnose;
+pub mod faulthandler;
+mod groups;
+pub mod names;
+pub mod recorder;
+pub mod sample;
+mod seen;
+mod sources;
+mod waits;
+pub mod watchdog;
+mod wording;
+
+pub use sources::{JobContext, from_dumps, from_samples, from_watchdog};
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,127 @@
+//! The lines in which NCCL's watchdog says how far a rank had got when a collective timed out.
+
+use super::line::{Line, LinesAbove};
+use super::parser::{LineClaim, LineParser, ParsedLog};
+use crate::hang::collectives::DEFAULT_GROUP;
+use crate::hang::names;
+use crate::hang::watchdog::{WatchdogGroup, WatchdogLine};
+use crate::text::regex;
+
+const PHRASES: &[&str] = &[
+    "Watchdog caught collective operation timeout",
+    "ast enqueued NCCL work",
+    "last enqueued work",
+];
+
+pub struct WatchdogParser;
+
+impl LineParser for WatchdogParser {
+    fn phrases(&self) -> Vec<&'static str> {
+        PHRASES.to_vec()
+    }
+
+    fn read(&mut self, line: &Line, _: LinesAbove, parsed: &mut ParsedLog) -> LineClaim {
+        if let Some(found) = parse(&line.whole) {
+            parsed.facts.watchdog_line(found);
+        }
+        LineClaim::Passed
+    }
+}
+
+fn number<T: std::str::FromStr>(pattern: &regex::Regex, text: &str) -> Option<T> {
+    pattern.captures(text)?[1].parse().ok()
+}
+
+fn group_of(text: &str, rank: u32, rank_in_group: u32) -> WatchdogGroup {
+    // `PG 2` alone is a number that each rank counts for itself, but a GUID is the group's name.
+    let name = regex!(r"\[PG (?:ID [0-9]+ PG GUID ([0-9a-f]+)|(0) )").captures(text);
+    match name.and_then(|found| found.get(1).or(found.get(2))) {
+        Some(name) if name.as_str() == DEFAULT_GROUP => WatchdogGroup::Default,
+        Some(name) => WatchdogGroup::Named(name.as_str().into()),
+        None => WatchdogGroup::Unstated {
+            offset: rank.saturating_sub(rank_in_group),
+        },
+    }
+}
+
+fn parse(text: &str) -> Option<WatchdogLine> {
+    // This one is a routine status at the INFO level.
+    if text.contains("periodically") {
+        return None;
+    }
+    let rank_in_group = number(regex!(r"[\[ ]Rank ([0-9]+)\]"), text)?;
+    let own_rank = number(regex!(r"\[rank([0-9]+)\]"), text);
+    let rank = own_rank.unwrap_or(rank_in_group);
+    let group = group_of(text, rank, rank_in_group);
+    // In any other group, a rank's number there does not tell which rank it is.
+    let names_another_group = text.contains("[PG ") && group != WatchdogGroup::Default;
+    if own_rank.is_none() && names_another_group {
+        return None;
+    }
+    let last_called: Option<i64> = number(regex!(r"ast enqueued (?:NCCL )?work: (-?[0-9]+)"), text);
+    let last_finished: Option<i64> =
+        number(regex!(r"last completed (?:NCCL )?work: (-?[0-9]+)"), text);
+    let mut waiting_in = number(
+        regex!(r"(?:SeqNum=|at (?:NCCL )?work(?: sequence id)?: )([0-9]+)"),
+        text,
+    );
+    if let (None, Some(called), Some(finished)) = (waiting_in, last_called, last_finished)
+        && finished < called
+    {
+        waiting_in = Some(finished.max(0) as u64 + 1);
+    }
+    let name = number::<String>(regex!(r"OpType=([A-Z_]+)"), text)
+        .map(|name| names::collective_name(&name));
+    // A send or a receive has a count of its own, which no peer shares.
+    if name.as_deref().is_some_and(names::is_point_to_point) {
+        return None;
+    }
+    if waiting_in.is_none() && last_called.is_none() {
+        return None;
+    }
+    Some(WatchdogLine {
+        rank,
+        group,
+        waiting_in,
+        name,
+        elements: number(regex!(r"NumelIn=([0-9]+)"), text),
+        last_called: last_called.map(|called| called.max(0) as u64),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_releases_status_line_gives_the_group_and_the_counts() {
+        for status in [
+            "[PG 0 Rank 3] Timeout at NCCL work: 41, last enqueued NCCL work: 43, last completed NCCL work: 40.",
+            "[PG 0 (default_pg) Rank 3] Exception (either an error or timeout) detected by watchdog at work: 41, last enqueued NCCL work: 43, last completed NCCL work: 40.",
+            "[PG ID 0 PG GUID 0(default_pg) Rank 3]  failure detected by watchdog at work sequence id: 41 PG status: last enqueued work: 43, last completed work: 40",
+            "[PG ID 0 PG GUID 0(default_pg) Rank 3] Received a dump signal due to a collective timeout from rank 1 and we will try our best to dump the debug info. Last enqueued NCCL work: 43, last completed NCCL work: 40.",
+        ] {
+            let expected = WatchdogLine {
+                rank: 3,
+                group: WatchdogGroup::Default,
+                waiting_in: Some(41),
+                name: None,
+                elements: None,
+                last_called: Some(43),
+            };
+            assert_eq!(parse(status), Some(expected), "{status}");
+        }
+    }
+
+    #[test]
+    fn a_rank_in_a_subgroup_is_known_only_by_its_prefix() {
+        let status = "[PG ID 2 PG GUID 7(tp) Rank 1] failure detected by watchdog at work sequence id: 5 PG status: last enqueued work: 5, last completed work: 4";
+        assert_eq!(parse(status), None);
+        let line = parse(&format!(
+            "[rank9]:[E603 17:48:01 ProcessGroupNCCL.cpp:2268] {status}"
+        ))
+        .unwrap();
+        assert_eq!(line.rank, 9);
+        assert_eq!(line.group, WatchdogGroup::Named("7".into()));
+    }
+}

@@ -1,0 +1,168 @@
+//! Taking two looks, a second apart, at the Python processes that stand for a wrapper's rank.
+
+use super::hooked::{self, HookedProcess, RecorderAnswer};
+use crate::hang::names;
+use crate::hang::sample::{ProcessSample, RankSample};
+use crate::model::Frame;
+use crate::os::process;
+use crate::python::notes::{self, GroupMembership};
+use crate::supervise::known_processes;
+use std::collections::HashSet;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+/// Long enough for a healthy job to show some progress, and short enough to end a job in time.
+pub const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
+const RECORDER_PATIENCE: Duration = Duration::from_millis(700);
+/// Of processes that are no rank, only this many are asked, from the top.
+const MOST_PLAIN_PROCESSES: usize = 8;
+
+/// A process to look at.
+struct SampleTarget {
+    hooked: HookedProcess,
+    membership: Option<GroupMembership>,
+    /// Set where it is not simply the wrapper's.
+    rank: Option<u32>,
+}
+
+struct OneLook {
+    stack: Vec<Frame>,
+    recorder: RecorderAnswer,
+}
+
+/// `wrappers_rank` is nothing for a process tree.
+pub fn take(rank_folder: &Path, wrappers_rank: Option<u32>) -> RankSample {
+    let living = process::descendants(std::process::id());
+    let uses_gpu = living
+        .iter()
+        .any(|process| known_processes::has_gpu_among(&process.open_files()));
+    let hooked: Vec<HookedProcess> = living.iter().filter_map(HookedProcess::find).collect();
+    let targets = choose(hooked, rank_folder, wrappers_rank);
+    let mut processes = look_at_each(&targets);
+    if targets.iter().all(|target| target.rank.is_none()) {
+        keep_the_ranks_own(&mut processes);
+    }
+    RankSample {
+        processes,
+        uses_gpu,
+        printed: false,
+    }
+}
+
+/// `hooked` has parents before their children.
+fn choose(
+    hooked: Vec<HookedProcess>,
+    rank_folder: &Path,
+    wrappers_rank: Option<u32>,
+) -> Vec<SampleTarget> {
+    let memberships = notes::group_memberships(rank_folder);
+    let mut members = Vec::new();
+    let mut others = Vec::new();
+    for hooked in hooked {
+        let membership = memberships.get(&hooked.process.pid).cloned();
+        let target = SampleTarget {
+            rank: membership.as_ref().map(|membership| membership.rank),
+            hooked,
+            membership,
+        };
+        if target.membership.is_some() {
+            members.push(target);
+        } else {
+            others.push(target);
+        }
+    }
+    if let [only] = members.as_mut_slice()
+        && wrappers_rank.is_some()
+    {
+        // A group that numbers its ranks otherwise than the launcher cannot be matched with the other ranks'.
+        if only.rank != wrappers_rank {
+            only.membership = None;
+        }
+        only.rank = None;
+        return members;
+    }
+    if wrappers_rank.is_none() {
+        add_ranks_with_no_group(&mut members, &mut others);
+    }
+    if members.is_empty() {
+        others.truncate(MOST_PLAIN_PROCESSES);
+        return others;
+    }
+    members
+}
+
+/// A launcher inside the tree gives its ranks a variable, which their own children inherit.
+fn add_ranks_with_no_group(ranks: &mut Vec<SampleTarget>, others: &mut Vec<SampleTarget>) {
+    let mut taken: HashSet<u32> = ranks.iter().filter_map(|target| target.rank).collect();
+    for mut target in std::mem::take(others) {
+        let variable = target.hooked.process.variable_at_start("RANK");
+        match variable.and_then(|value| value.parse().ok()) {
+            Some(rank) if taken.insert(rank) => {
+                target.rank = Some(rank);
+                ranks.push(target);
+            }
+            _ => others.push(target),
+        }
+    }
+}
+
+/// The topmost process that does more than wait for a child.
+fn keep_the_ranks_own(processes: &mut Vec<ProcessSample>) {
+    let own = processes
+        .iter()
+        .position(|process| !names::waits_for_child(&process.stack));
+    processes.drain(..own.unwrap_or(0));
+    processes.truncate(1);
+}
+
+/// All at once, so that the looks at different ranks are of the same moment.
+fn look_at_each(targets: &[SampleTarget]) -> Vec<ProcessSample> {
+    std::thread::scope(|scope| {
+        let mut threads = Vec::new();
+        for target in targets {
+            threads.push(scope.spawn(|| look_twice(target)));
+        }
+        let finished = threads.into_iter().map(|thread| thread.join());
+        finished.flatten().collect()
+    })
+}
+
+fn look(target: &SampleTarget) -> OneLook {
+    let stack = target.hooked.stack();
+    let recorder = match &target.membership {
+        Some(membership) => hooked::ask_recorder(&membership.recorder, RECORDER_PATIENCE),
+        None => RecorderAnswer::NoRecorder,
+    };
+    OneLook { stack, recorder }
+}
+
+fn look_twice(target: &SampleTarget) -> ProcessSample {
+    let started = Instant::now();
+    let first = look(target);
+    while started.elapsed() < BETWEEN_LOOKS && target.hooked.process.is_still_running() {
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    let second = look(target);
+    let mut sample = ProcessSample {
+        rank: target.rank,
+        world_size: target
+            .membership
+            .as_ref()
+            .map(|membership| membership.world_size),
+        moved: !first.stack.is_empty() && first.stack != second.stack,
+        stack: second.stack,
+        ..ProcessSample::default()
+    };
+    match (first.recorder, second.recorder) {
+        (RecorderAnswer::History(earlier), RecorderAnswer::History(later)) => {
+            sample.advanced = later.has_advanced_since(&earlier);
+            sample.history = Some(later);
+        }
+        (_, RecorderAnswer::History(later)) => sample.history = Some(later),
+        (RecorderAnswer::TimedOut, RecorderAnswer::TimedOut) => {
+            sample.holds_gil = !sample.stack.is_empty() && !sample.moved;
+        }
+        _ => {}
+    }
+    sample
+}
