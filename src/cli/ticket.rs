@@ -20,7 +20,7 @@ pub struct TicketArgs {
     /// Only the finding whose id starts with this
     #[arg(long, value_name = "ID")]
     finding: Option<String>,
-    /// Leave out source snippets and config files
+    /// Leave out source snippets, config files and the reproducer
     #[arg(long)]
     no_source: bool,
     /// Put core dumps in the bundle. They are not redacted, and can hold model data
@@ -121,9 +121,14 @@ fn summary(ticket: &Ticket, core_dumps: CoreDumps) -> String {
             "core dumps are not redacted, and can hold model data",
         );
     }
+    let to_add = if ticket.has_reproducer {
+        ""
+    } else {
+        " and add a reproducer"
+    };
     rows += &row(
         "Before",
-        "you post it, read ticket.md and add a reproducer. Nothing was uploaded.",
+        &format!("you post it, read ticket.md{to_add}. Nothing was uploaded."),
     );
     let mut command = String::from("gh issue create");
     if let Some(repository) = &ticket.repository {

@@ -2,7 +2,7 @@
 
 use super::attachments::Attachments;
 use super::packages::TemplateHeadings;
-use super::stacks;
+use super::{stacks, title};
 use crate::model::{Finding, Report};
 use crate::render::facts;
 use crate::render::markdown::{self, fenced, folded, prose, table};
@@ -19,10 +19,6 @@ const ROOM_FOR_SCRIPT: usize = 8_000;
 /// Later findings are folded.
 const OPEN_FINDINGS: usize = 3;
 const MOST_ROWS: usize = 24;
-
-pub fn title(report: &Report) -> String {
-    text::clip(&facts::title(report), 200).into_owned()
-}
 
 pub struct Issue<'a> {
     pub report: &'a Report,
@@ -49,7 +45,7 @@ impl Issue<'_> {
             Some(template) => format!("### {}\n\n", template.description),
             None => format!(
                 "**Title**\n\n{}## What happened\n\n",
-                fenced("text", &title(self.report))
+                fenced("text", &title::of(self.report))
             ),
         }
     }

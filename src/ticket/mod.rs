@@ -9,6 +9,7 @@ mod markdown;
 mod packages;
 mod stacks;
 mod survey;
+mod title;
 mod trim;
 mod write;
 

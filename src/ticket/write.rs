@@ -3,8 +3,8 @@
 use super::attachments::{self, Attachments};
 use super::bundle::{Bundle, CoreDumps, Omissions};
 use super::evidence::{self, TicketFile};
-use super::markdown::{self, Issue};
-use super::{configs, packages, survey};
+use super::markdown::Issue;
+use super::{configs, packages, survey, title};
 use crate::analysis::{Inputs, ReadOptions};
 use crate::model::Report;
 use crate::privacy::{Redactor, Secrets};
@@ -43,6 +43,7 @@ pub struct Ticket {
     /// What was taken out, in words.
     pub redacted: Vec<String>,
     pub omissions: Omissions,
+    pub has_reproducer: bool,
 }
 
 pub fn write(request: &TicketRequest, options: &ReadOptions) -> Result<Ticket> {
@@ -56,7 +57,7 @@ pub fn write(request: &TicketRequest, options: &ReadOptions) -> Result<Ticket> {
     }
     report.next = None;
     if request.source_code == SourceCode::LeftOut {
-        remove_snippets(&mut report);
+        remove_source_code(&mut report);
     }
 
     let files = evidence::files_of(&inputs);
@@ -89,7 +90,7 @@ pub fn write(request: &TicketRequest, options: &ReadOptions) -> Result<Ticket> {
     rundir::write(&folder.join(MARKDOWN), issue.render())?;
     Ok(Ticket {
         folder,
-        title: markdown::title(&report),
+        title: title::of(&report),
         repository: package.map(|package| package.repository.clone()),
         quoted_files: attachments
             .configs
@@ -98,6 +99,10 @@ pub fn write(request: &TicketRequest, options: &ReadOptions) -> Result<Ticket> {
             .collect(),
         redacted: redactor.summary(),
         omissions,
+        has_reproducer: report
+            .findings
+            .iter()
+            .any(|finding| finding.explanation.reproducer.is_some()),
     })
 }
 
@@ -163,7 +168,7 @@ fn make_folder(out: Option<&Path>) -> Result<PathBuf> {
     Ok(out.to_owned())
 }
 
-fn remove_snippets(report: &mut Report) {
+fn remove_source_code(report: &mut Report) {
     let lists = [
         &mut report.findings,
         &mut report.suppressed,
@@ -173,6 +178,8 @@ fn remove_snippets(report: &mut Report) {
     for findings in lists {
         for finding in findings {
             finding.snippet = None;
+            // It can hold definitions that were copied from the job's own script.
+            finding.explanation.reproducer = None;
         }
     }
 }

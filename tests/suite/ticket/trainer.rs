@@ -105,11 +105,12 @@ fn unfolded(markdown: &str) -> String {
 
 #[test]
 #[ignore = "needs the real tools"]
-fn the_command_files_it_with_pytorch() {
+fn the_command_files_it_with_pytorch_under_the_operators_name() {
     assert_has(
         &TICKET.printed,
         &[
             "gh issue create --repo pytorch/pytorch --title",
+            "aten::embedding",
             "--body-file",
         ],
     );
