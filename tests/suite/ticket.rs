@@ -3,6 +3,7 @@
 mod environment;
 mod redaction;
 mod trainer;
+mod walkthrough;
 
 use crate::support::*;
 use proptest::prelude::*;
@@ -152,6 +153,13 @@ fn core_dumps_go_in_only_on_request() {
         .sh("cutriage ticket --include-cores --out u && tar -tzf u/bundle.tar.gz")
         .exits(0)
         .says(".nvcudmp");
+}
+
+#[test]
+fn an_assert_in_pytorchs_kernel_is_filed_with_pytorch() {
+    Sandbox::new()
+        .sh("cutriage ticket $FIXTURES/logs/torch-assert.log")
+        .says("gh issue create --repo pytorch/pytorch");
 }
 
 /// A crash in `o`, of a command that names `job.yaml`.
