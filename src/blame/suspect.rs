@@ -49,7 +49,7 @@ pub struct SuspectCall {
     pub within: Option<String>,
     /// The calls that had finished before it, oldest first.
     pub earlier: Vec<RecordedCall>,
-    /// Another thread was in an operation too, when a signal ended the process.
+    /// A signal ended the process, and another thread may have raised it.
     pub had_company: bool,
 }
 
@@ -69,7 +69,13 @@ pub enum Suspicion {
 impl SuspectCall {
     pub fn suspicion(&self) -> Suspicion {
         let has_bad_value = self.call.entry.bad_value.is_some();
+        // The probe cannot tell which thread crashed, and a background thread is often in an operation by chance.
+        let is_in_background =
+            self.had_company && self.call.entry.thread != self.process.main_thread;
         match &self.end {
+            OperationEnd::Signal(signal) if CRASH_SIGNALS.contains(signal) && is_in_background => {
+                Suspicion::Killed
+            }
             OperationEnd::DeviceError(_)
             | OperationEnd::SilentBadValue
             | OperationEnd::Finished => Suspicion::Fault,
@@ -188,6 +194,9 @@ impl ProbedRank {
         suspect.had_company = calls
             .iter()
             .any(|call| call.is_running && call.entry.thread != newest.thread);
+        if CRASH_SIGNALS.contains(&signal) && newest.other_threads {
+            suspect.had_company = true;
+        }
         Some(suspect)
     }
 
@@ -382,6 +391,17 @@ mod tests {
             Some(Suspicion::Stopped)
         );
         assert_eq!(evidence.suspicion(0, ""), None);
+    }
+
+    #[test]
+    fn a_crash_is_not_put_down_to_an_operation_that_a_background_thread_was_in() {
+        let evidence = Evidence::with_ring(&[]);
+        for (thread, expected) in [(0, Suspicion::Fault), (7, Suspicion::Killed)] {
+            let entry = json!({"operator": 0, "thread": thread, "other_threads": true});
+            evidence.write("probe/20/ring", &format!("R{entry}\n"));
+            let suspect = evidence.suspect(139, "").unwrap();
+            assert_eq!((suspect.suspicion(), suspect.had_company), (expected, true));
+        }
     }
 
     #[test]

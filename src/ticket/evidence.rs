@@ -31,6 +31,7 @@ const OUR_FOLDERS: &[&str] = &[
     rundir::JOBS,
     rundir::ATTEMPTS,
     rundir::RERUNS,
+    rundir::TRIALS,
     rundir::RESTARTS,
     EVIDENCE_FOLDER,
 ];

@@ -145,6 +145,32 @@ fn the_reproducer_is_short_and_crashes_by_itself_in_the_jobs_function() {
 
 #[test]
 #[ignore = "needs the real tools"]
+fn every_format_and_the_ticket_show_the_operator_the_tensor_and_the_script() {
+    let sandbox = &FORWARD.sandbox;
+    let call = "torch.ops.router.scatter_rows.default(out, slots, rows)";
+    sandbox.sh("cutriage ticket --out t o").exits(0);
+    let html = sandbox
+        .sh("cutriage report --format html o")
+        .exits(0)
+        .stdout;
+    let ticket = sandbox.read("t/ticket.md");
+    for text in [&FORWARD.text(), &html, &ticket] {
+        assert!(
+            text.contains("router::scatter_rows in transformer.h.1.mlp.dropout"),
+            "{text}"
+        );
+        assert!(text.contains("1 element past the end of `out`"), "{text}");
+    }
+    assert!(html.contains(call) && ticket.contains(call), "{ticket}");
+    assert!(
+        ticket.contains("cutriage explain python train.py forward operator"),
+        "{ticket}"
+    );
+    assert!(FORWARD.text().contains("Next       cutriage ticket o"));
+}
+
+#[test]
+#[ignore = "needs the real tools"]
 fn the_folder_gives_the_same_report_later_and_elsewhere() {
     let elsewhere = Sandbox::new();
     elsewhere
@@ -253,6 +279,44 @@ fn the_bad_label_that_ended_a_worker_is_found_with_no_sanitizer_and_a_caught_one
         explained
             .text()
             .contains("label 5 at target[2], but there are 5 classes")
+    );
+}
+
+/// Only the sanitizer sees its fault, after which the next operation would fail.
+const SEEN_ONLY_BY_THE_SANITIZER: &str = "
+import os, subprocess, torch
+
+@torch.library.custom_op('moe::scatter', mutates_args=['out'])
+def scatter(out: torch.Tensor) -> None:
+    if 'STAND_IN_RECORDS' in os.environ:
+        start = out.data_ptr()
+        os.environ['STAND_IN_ACCESS'] = f'{start + 1032:#x} {start:#x} 1024'
+        subprocess.run(['gpu', 'fault', 'scatter_rows'])
+        raise RuntimeError('CUDA error: unspecified launch failure')
+
+scatter(torch.zeros(256))
+";
+
+#[test]
+#[ignore = "needs the real tools"]
+fn with_no_command_it_repeats_the_last_run_and_gives_the_sanitizer_only_the_guilty_kernel() {
+    let sandbox = with_old_torch(Sandbox::with_stand_in());
+    sandbox.write("job.py", SEEN_ONLY_BY_THE_SANITIZER);
+    sandbox.sh("cutriage python job.py").exits(99);
+    let explained = Explained::by(sandbox, "cutriage explain --out o");
+    let finding = explained.finding();
+    assert_eq!(
+        explained.report["run"]["options"],
+        json!(["--kernel", "scatter_rows"])
+    );
+    assert_eq!(
+        json!([finding["operation"]["name"], finding["tensor"]]),
+        json!(["moe::scatter", "out"])
+    );
+    assert_eq!(finding["tensor_place"]["elements_out"], 3);
+    assert_eq!(
+        finding["reproducer"]["tried"],
+        json!(["with made-up values, it faults in the same kernel"])
     );
 }
 

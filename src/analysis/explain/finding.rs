@@ -110,7 +110,14 @@ impl ExplainedFinding<'_> {
                 &format!("Bad value for {name}"),
             ),
             OperationEnd::Signal(signal) => {
-                let message = format!("Crash ({}) in {name}", os::signal_name(*signal));
+                let message = if self.is_only_running() {
+                    format!(
+                        "Crash ({}) while {name} was running",
+                        os::signal_name(*signal)
+                    )
+                } else {
+                    format!("Crash ({}) in {name}", os::signal_name(*signal))
+                };
                 Record::new(Origin::Probe, Kind::Crash, &message)
             }
             _ => Record::new(

@@ -138,7 +138,7 @@ fn add_notes(report: &mut Report, job: &ProbedRun, summary: &ExplainSummary) {
     }
     if summary.ended_in.is_some() {
         let message = "the job ended in an operation, but nothing shows a fault there";
-        notes.insert(0, Note::new(NoteCode::NotCaught, message));
+        notes.insert(0, Note::new(NoteCode::NoOperation, message));
     }
     report.gaps.splice(0..0, notes);
     report.warnings.extend(unexplained::skipped_operations(job));

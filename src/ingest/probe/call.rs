@@ -43,6 +43,8 @@ pub struct CallEntry {
     /// A Triton launch's.
     pub grid: Option<Vec<u64>>,
     pub inference: bool,
+    /// The process had other Python threads.
+    pub other_threads: bool,
     /// Missing if they were not measured.
     pub ranges: Option<Vec<IntegerRange>>,
     pub bad_value: Option<BadValue>,

@@ -17,6 +17,7 @@ const SLOT_BYTES: usize = 2048;
 pub struct PythonProcess {
     pub pid: u32,
     pub parent: u32,
+    pub main_thread: u64,
     pub host: String,
     /// Its interpreter.
     pub python: PathBuf,

@@ -8,7 +8,7 @@ import json
 import os
 import socket
 import sys
-from threading import get_ident
+from threading import active_count, get_ident, main_thread
 from types import FrameType
 from typing import Any, Callable, Iterator, NamedTuple
 
@@ -166,6 +166,7 @@ class Recorder:
         process = {
             "pid": os.getpid(),
             "parent": os.getppid(),
+            "main_thread": main_thread().ident,
             "host": socket.gethostname(),
             "python": sys.executable,
             "variables": {name: os.environ[name] for name in SCRIPTS_VARIABLES if name in os.environ},
@@ -194,6 +195,8 @@ def _describe_call(number: int, call: Call, tensors: list[Any]) -> str:
             f'{{"name":{json.dumps(name)},"value":{describe(value, tensors)}}}' for name, value in call.kwargs.items()
         ]
         entry += f',"keywords":[{",".join(keywords)}]'
+    if active_count() > 1:
+        entry += ',"other_threads":true'
     if torch.is_inference_mode_enabled():
         entry += ',"inference":true'
     return entry
