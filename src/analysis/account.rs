@@ -59,7 +59,12 @@ fn past_the_print_limit(facts: &Facts, limit: u64) -> Option<Note> {
             text::count(unseen, "more error")
         )
     } else if !has_own_total && shown > 0 && shown == limit {
-        format!("the XML stops at {shown} records, the print limit, so there may have been more")
+        let file = if facts.xml_records == shown {
+            "XML"
+        } else {
+            "log"
+        };
+        format!("the {file} stops at {shown} records, the print limit, so there may have been more")
     } else {
         return None;
     };

@@ -4,8 +4,8 @@ use super::options::ReadOptions;
 use super::run::{self, RunRequest};
 use crate::model::{Coverage, Finding, Hunt, Note, NoteCode, Report, extend_unique, symbol};
 use crate::rundir;
-use crate::text::{self, shell_line};
-use crate::triage::FindingSet;
+use crate::text;
+use crate::triage::{FindingSet, advice};
 use anyhow::Result;
 use std::path::Path;
 
@@ -190,10 +190,5 @@ fn note_nothing_caught(report: &mut Report, made: u32, failed: usize) {
 }
 
 fn suggest_full_check(report: &mut Report) {
-    let command = report
-        .run
-        .as_ref()
-        .map(|run| shell_line(&run.command))
-        .unwrap_or_default();
-    report.next = Some(format!("cutriage {command}"));
+    report.next = report.run.as_ref().and_then(advice::full_check);
 }

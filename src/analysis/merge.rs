@@ -58,6 +58,8 @@ fn add(all: &mut Report, report: Report) {
         progress,
         total_errors,
         unprinted_errors,
+        exception,
+        gpus,
         advice,
         next,
         run,
@@ -83,6 +85,7 @@ fn add(all: &mut Report, report: Report) {
     all.not_rechecked.extend(not_rechecked);
     all.ranks.extend(ranks);
     all.covered.extend(covered);
+    extend_unique(&mut all.gpus, gpus);
     all.snapshots.extend(snapshots);
     extend_unique(&mut all.gaps, gaps);
     extend_unique(&mut all.warnings, warnings);
@@ -112,6 +115,7 @@ fn add(all: &mut Report, report: Report) {
     all.environment = all.environment.take().or(environment);
     all.hang = all.hang.take().or(hang);
     all.progress = all.progress.take().or(progress);
+    all.exception = all.exception.take().or(exception);
     all.next = all.next.take().or(next);
     all.attempts = all.attempts.or(attempts);
     all.hunt = all.hunt.take().or(hunt);

@@ -1,11 +1,12 @@
 //! The driver, the GPUs and their health.
 
 use super::observation::{Health, Observation};
+use crate::ingest::Input;
 use crate::knowledge::{GPUS, Xid};
-use crate::model::Gpu;
+use crate::model::{Gpu, Record};
 use crate::toolkit::gpu::{self, GpuListing};
 use crate::toolkit::smi;
-use crate::{ingest, os, text};
+use crate::{os, text};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -139,12 +140,20 @@ fn recent_xids() -> Vec<Observation> {
             "unknown: the kernel log is not readable (try `sudo dmesg | cutriage report -`)";
         return vec![Observation::new("Xids", Health::Unknown, detail)];
     };
-    let mut counts = BTreeMap::<u32, u64>::new();
+    let mut recent = String::new();
     for line in &lines {
-        let is_recent = gpu::logged_at(line).is_none_or(|at| gpu::uptime() - at < WEEK);
-        if is_recent && let Some(number) = ingest::parse_xid(line).and_then(|record| record.xid) {
-            *counts.entry(number).or_default() += 1;
+        if gpu::logged_at(line).is_none_or(|at| gpu::uptime() - at < WEEK) {
+            recent += &format!("{line}\n");
         }
+    }
+    // One crash prints many lines, and the reader gives one record for it.
+    let mut events = Input::evidence("dmesg", Box::new(std::io::Cursor::new(recent)));
+    let mut counts = BTreeMap::<String, Vec<Record>>::new();
+    while let Some(record) = events.next_record() {
+        counts
+            .entry(record.message.clone())
+            .or_default()
+            .push(record);
     }
     if counts.is_empty() {
         return vec![Observation::new(
@@ -154,10 +163,10 @@ fn recent_xids() -> Vec<Observation> {
         )];
     }
     let mut observations = Vec::new();
-    for (number, count) in counts {
-        let xid = Xid::get(number);
-        let times = text::count(count, "time");
-        let detail = format!("Xid {number}, {times} in the last week: {}", xid.meaning);
+    for (message, records) in counts {
+        let xid = Xid::of(&records[0]);
+        let times = text::count(records.len(), "time");
+        let detail = format!("{message}, {times} in the last week");
         observations.push(Observation::new("Xids", Health::Warning, detail).with_fix(xid.advice()));
     }
     observations

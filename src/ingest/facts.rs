@@ -5,7 +5,9 @@ use super::test_account::TestAccount;
 use crate::hang::collectives::SavedCollectives;
 use crate::hang::watchdog::WatchdogLine;
 use crate::knowledge::Symptom;
-use crate::model::{CountedError, Note, Record, Snapshot, extend_unique};
+use crate::model::{
+    CountedError, GpuEvent, Note, ProgramException, Record, Snapshot, extend_unique,
+};
 
 pub trait Records {
     fn next_record(&mut self) -> Option<Record>;
@@ -53,6 +55,31 @@ pub struct SanitizerAccount {
     pub program_failed: bool,
 }
 
+/// The GPUs and versions that a log names, as in pasted output of nvidia-smi or collect_env.
+#[derive(Debug, Default)]
+pub struct MentionedMachine {
+    pub gpus: Vec<String>,
+    pub driver: Option<String>,
+    /// The CUDA version of PyTorch's wheel.
+    pub torch_cuda: Option<String>,
+    pub sanitizer: Option<String>,
+}
+
+impl MentionedMachine {
+    fn absorb(&mut self, other: MentionedMachine) {
+        let MentionedMachine {
+            gpus,
+            driver,
+            torch_cuda,
+            sanitizer,
+        } = other;
+        extend_unique(&mut self.gpus, gpus);
+        self.driver = self.driver.take().or(driver);
+        self.torch_cuda = self.torch_cuda.take().or(torch_cuda);
+        self.sanitizer = self.sanitizer.take().or(sanitizer);
+    }
+}
+
 /// What a file says besides its records.
 #[derive(Debug, Default)]
 pub struct Facts {
@@ -85,6 +112,11 @@ pub struct Facts {
     pub commands: Vec<Vec<String>>,
     /// What a test runner says of its tests.
     pub tests: Option<TestAccount>,
+    /// The kernel log's events, in order.
+    pub gpu_events: Vec<GpuEvent>,
+    /// The exception that the program seems to have died of, if that is no CUDA fault.
+    pub exception: Option<ProgramException>,
+    pub machine: MentionedMachine,
 }
 
 impl Facts {
@@ -161,6 +193,14 @@ impl Facts {
         }
     }
 
+    /// The latest events say most about a GPU, so the oldest make way.
+    pub(super) fn gpu_event(&mut self, event: GpuEvent) {
+        if self.gpu_events.len() == limits::FINDINGS {
+            self.gpu_events.remove(0);
+        }
+        self.gpu_events.push(event);
+    }
+
     pub(super) fn blame(&mut self, blamed: BlamedRank) {
         if self.blamed.is_none_or(|best| blamed.trust > best.trust) {
             self.blamed = Some(blamed);
@@ -193,6 +233,9 @@ impl Facts {
             dumps,
             commands,
             tests,
+            gpu_events,
+            exception,
+            machine,
         } = other;
         if let Some(account) = tests {
             account.add_to(&mut self.tests);
@@ -232,5 +275,10 @@ impl Facts {
         for words in commands {
             self.command(words);
         }
+        for event in gpu_events {
+            self.gpu_event(event);
+        }
+        self.exception = self.exception.take().or(exception);
+        self.machine.absorb(machine);
     }
 }

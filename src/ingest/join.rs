@@ -137,6 +137,7 @@ fn merge(text: &mut Record, xml: Record) {
         block,
         device_stack,
         host_stack,
+        stack_is_of_launch,
         // The text always has these at least as fully.
         allocation: _,
         message: _,
@@ -149,6 +150,7 @@ fn merge(text: &mut Record, xml: Record) {
         offset: _,
         sanitizer_run: _,
         // The sanitizer gives none of these.
+        nearby_stack: _,
         launch: _,
         instruction: _,
         pc: _,
@@ -157,6 +159,7 @@ fn merge(text: &mut Record, xml: Record) {
     } = xml;
     if text.host_stack.is_empty() || (!has_folders(&text.host_stack) && has_folders(&host_stack)) {
         text.host_stack = host_stack;
+        text.stack_is_of_launch = stack_is_of_launch;
     }
     // The XML's bare names hide what the text may show: that a function is a member, and so no kernel.
     if text

@@ -18,7 +18,7 @@ mod wording;
 pub mod xml;
 mod xml_then_log;
 
-pub use facts::{Facts, Records, SeenSymptom};
+pub use facts::{Facts, MentionedMachine, Records, SeenSymptom};
 pub use input::{Content, Input};
 pub use join::Joined;
 pub use log::{is_error_line, parse_xid, starts_fault};

@@ -2,7 +2,7 @@
 
 use crate::knowledge::CudaError;
 use crate::model::{Access, Address, Allocation, ApiError, Kind, Origin, Record};
-use crate::text::{number, regex};
+use crate::text::{clip, number, regex};
 
 /// The kind of a hardware exception, however a tool spells it.
 pub fn exception_kind(words: &str) -> Option<Kind> {
@@ -48,6 +48,36 @@ pub fn apply_reason(record: &mut Record, reason: &str) {
     }
 }
 
+/// NVTX lets a program name an allocation, which may be the only clue to its owner.
+pub fn apply_allocation_name(record: &mut Record, text: &str) {
+    if text.contains(" called ")
+        && let Some(found) =
+            regex!(r" called (.+?)(?: at 0x[0-9a-fA-F]+ of size .*)?$").captures(text)
+    {
+        record.details.push(format!(
+            "The allocation is called \"{}\".",
+            clip(&found[1], 200)
+        ));
+    }
+}
+
+/// A free of a pointer that was never allocated, or was freed already.
+fn is_invalid_free(api: &ApiError) -> bool {
+    const FREES: &[&str] = &["cudaFree", "cuMemFree"];
+    const NAMES: &[&str] = &[
+        "cudaErrorInvalidValue",
+        "CUDA_ERROR_INVALID_VALUE",
+        "cudaErrorInvalidDevicePointer",
+    ];
+    const INVALID_VALUE: u32 = 1;
+    let call = api.call.as_deref().unwrap_or_default();
+    let is_invalid = match &api.error {
+        Some(name) => NAMES.contains(&name.as_str()),
+        None => api.code == Some(INVALID_VALUE),
+    };
+    is_invalid && FREES.iter().any(|free| call.starts_with(free))
+}
+
 pub fn api_kind(api: &ApiError) -> Kind {
     let known = match &api.error {
         Some(name) if name.starts_with("cudaError") || name.starts_with("CUDA_ERROR") => {
@@ -59,6 +89,7 @@ pub fn api_kind(api: &ApiError) -> Kind {
     match known {
         Some(error) if error.kind != Kind::LaunchFailure => error.kind,
         _ if call.contains("Launch") => Kind::LaunchFailure,
+        _ if is_invalid_free(api) => Kind::InvalidFree,
         _ => Kind::ApiError,
     }
 }
@@ -81,6 +112,9 @@ pub fn opening(origin: Origin, line: &str) -> Record {
         }
     }
     record.kind = kind_by_keyword(line);
+    if line.contains("shared or local") {
+        record.space = Some("shared_or_local".into());
+    }
     record
 }
 
@@ -140,6 +174,7 @@ fn leak(line: &str, record: &mut Record) {
         return;
     }
     record.kind = Kind::Leak;
+    apply_allocation_name(record, line);
     let sentence = regex!(r"^Leaked ([0-9][0-9,.']*) bytes?(?: at (0x[0-9a-fA-F]+))?");
     if let Some(found) = sentence.captures(line) {
         record.size = number(&found[1]);

@@ -1,15 +1,32 @@
 //! The CUDA errors that mean a fault.
 
-use super::table::{mentions, table};
+use super::table::table;
 use crate::model::Kind;
 use serde::Deserialize;
+use std::sync::LazyLock;
 
 table!(pub ERRORS: Errors = "errors.toml");
 
 #[derive(Deserialize)]
 pub struct Errors {
+    after_cuda: Vec<String>,
+    context: Vec<String>,
     pub error: Vec<CudaError>,
 }
+
+/// The phrases that show a line to be about a CUDA call.
+pub static CUDA_CONTEXT: LazyLock<Vec<String>> = LazyLock::new(|| {
+    let mut phrases = ERRORS.context.clone();
+    for word in &ERRORS.after_cuda {
+        let capitalised = word[..1].to_uppercase() + &word[1..];
+        for cuda in ["CUDA", "Cuda", "cuda"] {
+            phrases.push(format!("{cuda} {word}"));
+            phrases.push(format!("{cuda} {capitalised}"));
+        }
+        phrases.push(format!("CUDA {}", word.to_uppercase()));
+    }
+    phrases
+});
 
 #[derive(Deserialize)]
 pub struct CudaError {
@@ -20,7 +37,8 @@ pub struct CudaError {
     pub text: String,
     #[serde(default)]
     pub needs_context: bool,
-    pub advice: Option<String>,
+    #[serde(default)]
+    pub loosely: Vec<String>,
 }
 
 impl CudaError {
@@ -38,18 +56,16 @@ impl CudaError {
             .find(|error| error.names.iter().any(|known| known == name))
     }
 
-    /// Its names, and the runtime's description of it.
-    pub fn phrases(&self) -> impl Iterator<Item = &str> {
-        let mut phrases: Vec<&str> = self.names.iter().map(String::as_str).collect();
-        phrases.push(&self.text);
-        phrases.into_iter()
-    }
-
     /// The error that `text` names or spells out.
     pub fn named_in(text: &str) -> Option<&'static Self> {
-        ERRORS
-            .error
-            .iter()
-            .find(|error| text.contains(&error.text) || mentions(text, &error.names))
+        let mut errors = ERRORS.error.iter();
+        errors.find(|error| error.phrases().iter().any(|phrase| text.contains(phrase)))
+    }
+
+    /// Its names, and the runtime's description of it.
+    pub fn phrases(&self) -> Vec<&str> {
+        let mut phrases: Vec<&str> = self.names.iter().map(String::as_str).collect();
+        phrases.push(&self.text);
+        phrases
     }
 }

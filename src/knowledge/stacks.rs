@@ -13,13 +13,8 @@ struct Stacks {
     modules: Vec<String>,
     functions: Vec<String>,
     files: Vec<String>,
-    advice: Vec<StackAdvice>,
-}
-
-#[derive(Deserialize)]
-struct StackAdvice {
-    words: Vec<String>,
-    text: String,
+    pytorch: Vec<String>,
+    runtimes: Vec<String>,
 }
 
 pub fn is_framework(frame: &Frame) -> bool {
@@ -70,12 +65,27 @@ pub fn users_frame(stack: &[Frame]) -> Option<&Frame> {
     with_line.or_else(|| stack.iter().find(|frame| !is_framework(frame)))
 }
 
-/// Advice that the libraries named in `text` call for.
-pub fn library_advice(text: &str) -> impl Iterator<Item = String> {
-    let text = text.to_lowercase();
-    STACKS
-        .advice
-        .iter()
-        .filter(move |advice| mentions(&text, &advice.words))
-        .map(|advice| advice.text.clone())
+/// The frame to show as the user's. Ids are made from `users_frame`, so what is learnt of other runtimes goes here.
+pub fn caller_in(stack: &[Frame]) -> Option<&Frame> {
+    let own: Vec<&Frame> = stack.iter().filter(|frame| is_users_own(frame)).collect();
+    own.iter()
+        .find(|frame| frame.source.is_some())
+        .or(own.first())
+        .copied()
+}
+
+pub fn is_users_own(frame: &Frame) -> bool {
+    let file = frame.source.as_ref().map_or("", |source| &source.file);
+    let module = frame.module.as_deref().unwrap_or_default();
+    !is_framework(frame) && !mentions(file, &STACKS.runtimes) && !mentions(module, &STACKS.runtimes)
+}
+
+/// Whether this is Python code that is neither PyTorch's nor the standard library's.
+pub fn is_outside_pytorch(frame: &Frame) -> bool {
+    let Some(source) = frame.source.as_ref() else {
+        return false;
+    };
+    let path = source.file.replace('\\', "/");
+    let is_installed = path.contains("-packages/");
+    is_python(frame) && !mentions(&path, &STACKS.pytorch) && (is_installed || !is_framework(frame))
 }

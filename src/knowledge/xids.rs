@@ -1,28 +1,26 @@
 //! What the driver's Xid numbers mean.
 
+use super::advice::ADVICE;
+use super::suspect::Suspect;
 use super::table::table;
+use crate::model::{Kind, Record};
 use serde::Deserialize;
-use std::collections::BTreeMap;
 
 table!(XIDS: Xids = "xids.toml");
 
 #[derive(Deserialize)]
 struct Xids {
-    advice: BTreeMap<Suspect, String>,
-    xid: BTreeMap<String, Xid>,
+    xids: Vec<XidEntry>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Suspect {
-    Program,
-    Hardware,
-    Recoverable,
-    Driver,
-    Unclear,
+#[derive(Deserialize)]
+struct XidEntry {
+    numbers: Vec<u32>,
+    #[serde(flatten)]
+    xid: Xid,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum XidRole {
     Cause,
@@ -35,23 +33,40 @@ pub struct Xid {
     pub meaning: String,
     pub suspect: Suspect,
     pub role: XidRole,
+    #[serde(default)]
+    beyond_a_kernel: bool,
 }
 
 impl Xid {
     pub fn get(number: u32) -> Xid {
-        let unknown = || Xid {
-            meaning: "the driver reported an error".into(),
-            suspect: Suspect::Unclear,
-            role: XidRole::Effect,
-        };
-        XIDS.xid
-            .get(&number.to_string())
-            .cloned()
-            .unwrap_or_else(unknown)
+        match XIDS
+            .xids
+            .iter()
+            .find(|entry| entry.numbers.contains(&number))
+        {
+            Some(entry) => entry.xid.clone(),
+            None => Xid {
+                meaning: "the driver reported an error".into(),
+                suspect: Suspect::Unclear,
+                role: XidRole::Effect,
+                beyond_a_kernel: false,
+            },
+        }
     }
 
+    /// What a record's Xid means there. Its line may have shown it to be minor, as `Nonfatal` does.
+    pub fn of(record: &Record) -> Xid {
+        let mut xid = Xid::get(record.xid.unwrap_or_default());
+        if record.kind == Kind::ApiError {
+            xid.suspect = Suspect::Unclear;
+            xid.role = XidRole::Note;
+        }
+        xid
+    }
+
+    /// What to do about a GPU that has had it, whichever program was running.
     pub fn advice(&self) -> &'static str {
-        XIDS.advice.get(&self.suspect).map_or("", String::as_str)
+        ADVICE.for_xid(self.suspect)
     }
 
     /// Whether it says something about the GPU itself, whichever program was running.
@@ -60,5 +75,43 @@ impl Xid {
             self.suspect,
             Suspect::Hardware | Suspect::Recoverable | Suspect::Driver
         )
+    }
+
+    /// Whether no bug in a kernel can cause it, so that it casts doubt on the GPU's other faults.
+    pub fn suspects_the_card(&self) -> bool {
+        self.role != XidRole::Note && (self.suspect == Suspect::Hardware || self.beyond_a_kernel)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_number_has_two_entries() {
+        let mut seen = std::collections::HashSet::new();
+        for number in XIDS.xids.iter().flat_map(|entry| &entry.numbers) {
+            assert!(seen.insert(number), "{number}");
+        }
+    }
+
+    #[test]
+    fn what_the_catalogue_ignores_is_only_a_note() {
+        for number in [63, 92, 93, 106, 107, 121, 137, 141, 152, 153, 157, 160, 161] {
+            assert_eq!(Xid::get(number).role, XidRole::Note, "{number}");
+        }
+    }
+
+    #[test]
+    fn what_the_catalogue_resets_the_gpu_for_is_about_the_gpu() {
+        for number in [
+            46, 62, 64, 95, 109, 110, 119, 120, 136, 140, 143, 155, 156, 158,
+        ] {
+            let xid = Xid::get(number);
+            assert!(
+                xid.is_about_the_gpu() && xid.role == XidRole::Cause,
+                "{number}"
+            );
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! A finding: one bug, however often and wherever it was seen.
 
+use super::access::Access;
+use super::attribution::Attribution;
 use super::bug_key::BugKey;
 use super::culprits::{Culprits, Rerun};
 use super::frame::{Frame, Source};
@@ -45,6 +47,10 @@ pub struct Finding {
     pub cell: Option<u32>,
     /// The code of its line in that cell.
     pub cell_code: Option<String>,
+    #[serde(flatten)]
+    pub attribution: Attribution,
+    /// How many of the records were reads, writes and atomics.
+    pub accesses: Vec<AccessCount>,
     /// Where the address lies against its allocation.
     pub position: Option<String>,
     /// What that suggests.
@@ -95,12 +101,16 @@ impl Finding {
         self.caller.as_ref()?.source.as_ref()
     }
 
-    /// The summary, with the kernel if there is one.
+    /// The summary, with the kernel and the operator where those are known.
     pub fn title(&self) -> String {
-        match &self.record.kernel {
-            Some(kernel) => format!("{} in {}", self.summary, symbol::short(kernel)),
-            None => self.summary.clone(),
+        let mut title = self.summary.clone();
+        if let Some(kernel) = &self.record.kernel {
+            title += &format!(" in {}", symbol::short(kernel));
         }
+        if let Some(call) = &self.attribution.library_call {
+            title += &format!(", from {call}");
+        }
+        title
     }
 
     /// The sanitizer saw it happen, rather than an error that it later caused.
@@ -152,6 +162,12 @@ pub enum Relation {
     Repeat,
     /// It follows from the fault, and is counted in the report's aftermath.
     Aftermath,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct AccessCount {
+    pub access: Access,
+    pub count: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

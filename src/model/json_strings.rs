@@ -18,6 +18,7 @@ const CLOSED_FIELDS: &[&str] = &[
     "expires",
     "kind",
     "outcome",
+    "owner",
     "pc",
     "relation",
     "state",

@@ -1,12 +1,15 @@
 //! Plain data: what a tool reported, and what we made of it.
 
 mod access;
+mod attribution;
 mod bug_key;
 mod coverage;
 mod culprits;
 mod environment;
+mod exception;
 mod finding;
 mod frame;
+mod gpu_timeline;
 mod hang;
 mod job;
 mod json_strings;
@@ -27,12 +30,15 @@ mod test_result;
 mod timeline;
 
 pub use access::*;
+pub use attribution::*;
 pub use bug_key::*;
 pub use coverage::*;
 pub use culprits::*;
 pub use environment::*;
+pub use exception::*;
 pub use finding::*;
 pub use frame::*;
+pub use gpu_timeline::*;
 pub use hang::*;
 pub use job::*;
 pub use json_strings::*;

@@ -73,6 +73,8 @@ note_codes! {
     FalseReports = "false-reports",
     /// CUDA graph capture failed.
     GraphCapture = "graph-capture",
+    /// The machine ran out of main memory.
+    HostOutOfMemory = "host-out-of-memory",
     /// A signal stopped the run, or it has no recorded end.
     Interrupted = "interrupted",
     /// A job of a batch was not fully checked.
@@ -87,6 +89,8 @@ note_codes! {
     LongLine = "long-line",
     /// A CUDA call failed, or the driver logged an event, that is no fault by itself.
     MinorError = "minor-error",
+    /// A log names a GPU, driver, wheel or sanitizer that do not work together.
+    Misfit = "misfit",
     /// A sanitizer flag stands among the script's arguments.
     MisplacedFlag = "misplaced-flag",
     /// A shard of a batch is not among the inputs.

@@ -69,6 +69,12 @@ pub struct Record {
     pub device_stack: Vec<Frame>,
     /// Innermost first.
     pub host_stack: Vec<Frame>,
+    /// With no host stack: the place that the error's own line gives, or the lines after it. Innermost first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub nearby_stack: Vec<Frame>,
+    /// The host stack is the sanitizer's own for this record, and not a later call's.
+    #[serde(skip)]
+    pub stack_is_of_launch: bool,
     #[serde(skip)]
     pub origin: Origin,
     /// Set when the XML record and its twin in the text log were joined.
@@ -99,6 +105,7 @@ impl Record {
 
     /// Works out the kernel and source line from the device stack, once the record is whole.
     pub fn settled(mut self) -> Self {
+        self.stack_is_of_launch = self.origin.is_sanitizer() && !self.host_stack.is_empty();
         if self.device_stack.is_empty()
             && let Some(first) = self.race.first()
         {
@@ -138,7 +145,22 @@ impl Record {
 
     /// True for an error that a host call returned: it says that a kernel failed, not which.
     pub fn is_second_hand(&self) -> bool {
-        self.api.is_some()
+        self.api.is_some() && self.kind != Kind::InvalidFree
+    }
+
+    /// Where the host was, as far as the evidence says.
+    pub fn stack(&self) -> &[Frame] {
+        if self.host_stack.is_empty() {
+            &self.nearby_stack
+        } else {
+            &self.host_stack
+        }
+    }
+
+    /// Whether later calls may have failed because of this. A bad free on the host only returns an error.
+    pub fn may_have_ended_context(&self) -> bool {
+        let is_bad_host_free = self.kind == Kind::InvalidFree && self.api.is_some();
+        self.kind.kills_context() && !is_bad_host_free
     }
 
     /// Whether this surely ended the CUDA context. Nothing else can excuse a failure.
@@ -177,10 +199,23 @@ impl Record {
             Kind::KernelFailure if self.is_second_hand() => {
                 "A kernel failed (unspecified launch failure)".into()
             }
-            Kind::LaunchFailure => format!("A kernel could not be launched: {message}"),
+            Kind::LaunchFailure => {
+                format!("A kernel could not be launched: {}", self.description())
+            }
+            Kind::InvalidFree if self.api.is_some() => "Invalid free".into(),
+            Kind::HardwareException | Kind::GpuHardware | Kind::StackOverflow
+                if self.is_second_hand() =>
+            {
+                format!("CUDA error: {}", self.description())
+            }
             Kind::Unknown => format!("Unrecognised report: {message}"),
             _ => message.into_owned(),
         }
+    }
+
+    /// CUDA's own words for a returned error, which the sanitizer quotes in a longer sentence.
+    fn description(&self) -> std::borrow::Cow<'_, str> {
+        text::clip(self.message.split('"').nth(1).unwrap_or(&self.message), 160)
     }
 
     fn access_headline(&self, phrase: &str) -> String {

@@ -2,7 +2,9 @@
 
 use super::coverage::Coverage;
 use super::environment::Environment;
+use super::exception::ProgramException;
 use super::finding::Finding;
+use super::gpu_timeline::GpuTimeline;
 use super::hang::Hang;
 use super::job::{Job, Shard};
 use super::json_strings::map_json_strings;
@@ -60,6 +62,12 @@ pub struct Report {
     pub unprinted_errors: u64,
     /// A known or suppressed fault ended a CUDA context, and that process is not checked past that point.
     pub cut_short: bool,
+    /// What the program died of, where that is no GPU fault.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exception: Option<ProgramException>,
+    /// Each GPU's events in the kernel log.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gpus: Vec<GpuTimeline>,
     pub advice: Vec<String>,
     /// A command to run next.
     pub next: Option<String>,

@@ -77,6 +77,13 @@ impl Run {
         options
     }
 
+    /// Whether cutriage gave this variable a value.
+    pub fn has_set(&self, name: &str) -> bool {
+        self.settings
+            .iter()
+            .any(|setting| setting.name == name && !setting.value.is_empty())
+    }
+
     /// Whether the command failed by itself, with no fault to account for that.
     pub fn failed_unexplained(&self) -> bool {
         let was_ended = self.timed_out || self.signal.is_some();

@@ -134,6 +134,12 @@ fn absorb(
             cause.sites.clone_from(&effect.sites);
         }
     }
+    if cause.record.nearby_stack.is_empty() && is_same_rank {
+        cause
+            .record
+            .nearby_stack
+            .clone_from(&effect.record.nearby_stack);
+    }
     if cause.ranks.is_empty() {
         cause.ranks.extend(effect.ranks.first());
     }

@@ -1,22 +1,62 @@
 //! Putting a finding into words: what happened, where the address lies, and what that suggests.
 
-use crate::knowledge::users_frame;
+use super::{generated, kernel_owner};
+use crate::knowledge::caller_in;
 use crate::model::{Allocation, Finding, Kind, Origin, Record, Report, Snippet, Source};
 use crate::text::{self, thousands};
 use std::path::Path;
 
 /// An overrun of less than this is "just past the end".
 const JUST_PAST: u64 = 16;
+/// The threads of one block overrun by no more than this many elements.
+const BLOCK_OF_THREADS: u64 = 1024;
 const NEAR: u64 = 1 << 20;
 const FAR: u64 = 1 << 30;
 /// PyTorch's allocator takes memory from the driver in multiples of this.
 const POOL_BLOCK: u64 = 2 << 20;
+/// Addresses in shared and local memory have 32 bits, so a negative index wraps to here.
+const WRAPPED_ON_CHIP: std::ops::RangeInclusive<u64> = 0xf000_0000..=0xffff_ffff;
 
 pub(super) fn describe(finding: &mut Finding) {
+    forget_placeholders(finding);
     let record = &finding.record;
     finding.summary = record.headline();
-    finding.caller = users_frame(&record.host_stack).cloned();
-    (finding.position, finding.hint) = (position(record), hint(record));
+    finding.caller = caller_in(record.stack()).cloned();
+    finding.attribution = kernel_owner::attribution(record);
+    if finding.explanation.operation.is_none() {
+        finding.explanation.operation = kernel_owner::operation(record, &finding.attribution);
+    }
+    finding.position = position(record);
+    finding.hint = hint(record);
+}
+
+/// Triton writes `unknown:0` for no line at all. Released ids hold that name, so it goes only once the id is made.
+fn forget_placeholders(finding: &mut Finding) {
+    let is_placeholder = |source: &Source| matches!(source.file.as_str(), "unknown" | "<unknown>");
+    finding
+        .record
+        .source
+        .take_if(|source| is_placeholder(source));
+    for frame in &mut finding.record.device_stack {
+        frame.source.take_if(|source| is_placeholder(source));
+    }
+    finding.sites.retain(|site| !is_placeholder(&site.source));
+}
+
+/// Where an address lies against an allocation, in bytes.
+#[derive(Clone, Copy)]
+enum AddressSide {
+    Before(u64),
+    Inside(u64),
+    After(u64),
+}
+
+fn side_of(address: u64, allocation: Allocation) -> AddressSide {
+    match address.checked_sub(allocation.base.0) {
+        None => AddressSide::Before(allocation.base.0 - address),
+        Some(offset) if offset < allocation.size => AddressSide::Inside(offset),
+        Some(offset) => AddressSide::After(offset - allocation.size),
+    }
 }
 
 fn position(record: &Record) -> Option<String> {
@@ -24,31 +64,17 @@ fn position(record: &Record) -> Option<String> {
     if matches!(record.origin, Origin::KernelLog | Origin::CoreDump) {
         return Some("the page that holds it, from Xid 31".into());
     }
-    let Allocation { base, size } = record.allocation?;
-    let (allocation, end) = (
-        format!("a {}-byte allocation", thousands(size)),
-        base.0.saturating_add(size),
-    );
-    Some(match address {
-        _ if address < base.0 => format!(
-            "{} before {allocation}",
-            text::count(base.0 - address, "byte")
-        ),
-        _ if address < end => format!(
-            "{} into {allocation}",
-            text::count(address - base.0, "byte")
-        ),
-        _ if address == end => format!("just past the end of {allocation}"),
-        _ if address - end < JUST_PAST => {
-            format!(
-                "just past the end of {allocation} (by {})",
-                text::count(address - end, "byte")
-            )
+    let allocation = format!("a {}-byte allocation", thousands(record.allocation?.size));
+    let bytes = |distance: u64| text::count(distance, "byte");
+    Some(match side_of(address, record.allocation?) {
+        AddressSide::Before(distance) => format!("{} before {allocation}", bytes(distance)),
+        AddressSide::Inside(0) => format!("the start of {allocation}"),
+        AddressSide::Inside(offset) => format!("{} into {allocation}", bytes(offset)),
+        AddressSide::After(0) => format!("just past the end of {allocation}"),
+        AddressSide::After(distance @ ..JUST_PAST) => {
+            format!("just past the end of {allocation} (by {})", bytes(distance))
         }
-        _ => format!(
-            "{} past the end of {allocation}",
-            text::count(address - end, "byte")
-        ),
+        AddressSide::After(distance) => format!("{} past the end of {allocation}", bytes(distance)),
     })
 }
 
@@ -58,95 +84,134 @@ fn hint(record: &Record) -> Option<String> {
         .space
         .as_deref()
         .is_some_and(|space| space != "global");
-    let hint = match record.kind {
-        Kind::Misaligned => {
-            let size = record
-                .size
-                .filter(|size| *size > 1 && address % size != 0)?;
-            return Some(format!(
-                "misaligned: the address is not a multiple of {size}, as when a sliced tensor or an odd offset is read through a wider type"
-            ));
+    match record.kind {
+        Kind::Misaligned => misalignment_hint(address, record.size?),
+        Kind::OutOfBounds if on_chip && WRAPPED_ON_CHIP.contains(&address) => {
+            Some("a negative index into shared or local memory".into())
         }
-        Kind::OutOfBounds if on_chip && (0xf000_0000..=0xffff_ffff).contains(&address) => {
-            "a negative index into shared or local memory"
-        }
-        Kind::OutOfBounds if on_chip => {
-            "past the block's shared or local memory; check the index, and the size given at launch"
-        }
+        Kind::OutOfBounds if on_chip => Some("past the block's shared or local memory".into()),
         Kind::OutOfBounds | Kind::IllegalAddress if address < NEAR => {
-            "a null pointer, or a small offset from one"
+            Some("a null pointer, or a small offset from one".into())
         }
-        Kind::OutOfBounds => {
-            let Allocation { base, size } = record.allocation?;
-            let end = base.0.saturating_add(size);
-            let distance = if address < base.0 {
-                base.0 - address
-            } else {
-                address.saturating_sub(end)
-            };
-            let pooled = size > 0 && size % POOL_BLOCK == 0;
-            let hint = match distance {
-                FAR.. => "far from any allocation, as after a 32-bit index overflow, or with a host or uninitialised pointer",
-                NEAR.. => "well outside it: a wrong index or stride, or memory that was freed",
-                _ if address < base.0 => "a negative index, or an overrun from a buffer that was freed",
-                _ if address < end && pooled => return Some("the access runs over the end of a pool block. With PyTorch's expandable_segments this is a reported false alarm".into()),
-                _ if address < end => "it starts inside and runs over the end, as a vector access on the last elements does",
-                1024.. => "an index past the end: a wrong size or stride, or a missing bounds check",
-                _ => "an off-by-one, or a missing bounds check on the last block",
-            };
-            return Some(if pooled && distance < FAR {
-                format!("{hint} (the allocation may be a framework's pool block, not one tensor)")
-            } else {
-                hint.into()
-            });
-        }
-        _ => return None,
-    };
-    Some(hint.into())
-}
-
-/// Adds the lines around each finding, where its source file is on this machine.
-pub fn attach_snippets(report: &mut Report, cwd: &Path) {
-    for finding in report
-        .findings
-        .iter_mut()
-        .filter(|finding| finding.snippet.is_none())
-    {
-        finding.snippet = finding.location().and_then(|source| snippet(source, cwd));
+        Kind::OutOfBounds => Some(overrun_hint(
+            address,
+            record.allocation?,
+            record.size.unwrap_or(1),
+        )),
+        _ => None,
     }
 }
 
-fn snippet(source: &Source, cwd: &Path) -> Option<Snippet> {
-    // The path comes from a log, so only files that are plainly source code are opened.
+fn misalignment_hint(address: u64, size: u64) -> Option<String> {
+    if size <= 1 || address.is_multiple_of(size) {
+        return None;
+    }
+    Some(format!(
+        "misaligned: the address is not a multiple of {size}, as when a sliced tensor or an odd offset is read through a wider type"
+    ))
+}
+
+pub(super) fn is_pool_block(allocation: Allocation) -> bool {
+    allocation.size > 0 && allocation.size.is_multiple_of(POOL_BLOCK)
+}
+
+fn overrun_hint(address: u64, allocation: Allocation, element: u64) -> String {
+    let is_pooled = is_pool_block(allocation);
+    let hint = match side_of(address, allocation) {
+        AddressSide::Before(FAR..) | AddressSide::After(FAR..) => {
+            return "far from any allocation, as after a 32-bit index overflow, or with a host or uninitialised pointer".into();
+        }
+        AddressSide::Inside(_) if is_pooled => {
+            return "the access runs over the end of a pool block. With PyTorch's expandable_segments this is a reported false alarm".into();
+        }
+        AddressSide::Before(NEAR..) | AddressSide::After(NEAR..) => {
+            "well outside it: a wrong index or stride, or memory that was freed"
+        }
+        AddressSide::Before(_) => "a negative index, or an overrun from a buffer that was freed",
+        AddressSide::Inside(_) => {
+            "it starts inside and runs over the end, as a vector access on the last elements does"
+        }
+        AddressSide::After(distance) if distance <= element => {
+            "an off-by-one, or a missing bounds check on the last block"
+        }
+        AddressSide::After(distance) if distance < element.saturating_mul(BLOCK_OF_THREADS) => {
+            "a missing bounds check, or a wrong size or stride"
+        }
+        AddressSide::After(_) => "an index past the end: a wrong size or stride",
+    };
+    if is_pooled {
+        format!("{hint} (the allocation may be a framework's pool block, not one tensor)")
+    } else {
+        hint.into()
+    }
+}
+
+/// Adds what each finding's source files say, where they are on this machine.
+pub fn attach_snippets(report: &mut Report, cwd: &Path) {
+    for finding in &mut report.findings {
+        generated::attach(finding, cwd);
+        if finding.snippet.is_none() {
+            finding.snippet = finding.location().and_then(|source| snippet(source, cwd));
+        }
+    }
+}
+
+/// The path comes from a log, so only files that are plainly source code are opened.
+fn source_code(path: &Path) -> Option<String> {
     const ENDINGS: &[&str] = &[
         "cu", "cuh", "c", "cc", "cpp", "cxx", "h", "hpp", "inl", "py", "pyx", "jl", "rs", "ptx",
         "f90", "cuf",
     ];
+    const LARGEST: u64 = 16 << 20;
+    let ending = path.extension()?;
+    let about = path.metadata().ok()?;
+    if !ENDINGS
+        .iter()
+        .any(|known| ending.eq_ignore_ascii_case(known))
+        || !about.is_file()
+        || about.len() >= LARGEST
+    {
+        return None;
+    }
+    Some(String::from_utf8_lossy(&std::fs::read(path).ok()?).into_owned())
+}
+
+fn snippet(source: &Source, cwd: &Path) -> Option<Snippet> {
     const AROUND: u32 = 2;
-    let path = cwd.join(&source.file);
-    path.extension().filter(|ending| {
-        ENDINGS
-            .iter()
-            .any(|known| ending.eq_ignore_ascii_case(known))
-    })?;
-    path.metadata()
-        .ok()
-        .filter(|about| about.is_file() && about.len() < 16 << 20)?;
-    let bytes = std::fs::read(path).ok()?;
     let first_line = source.line.saturating_sub(AROUND).max(1);
-    let code = String::from_utf8_lossy(&bytes);
-    let lines = code
+    let lines_before = source.line.checked_sub(first_line)? as usize;
+    let code = source_code(&cwd.join(&source.file))?;
+    let mut lines = Vec::new();
+    for line in code
         .lines()
         .skip(first_line as usize - 1)
-        .take((source.line.checked_sub(first_line)? + AROUND + 1) as usize);
-    let lines: Vec<String> = lines
-        .map(|line| text::clip(&text::printable(&line.replace('\t', "    ")), 160).into_owned())
-        .collect();
-    (lines.len() as u32 > source.line - first_line).then(|| Snippet {
+        .take(lines_before + 1 + AROUND as usize)
+    {
+        lines.push(text::clip(&text::printable(&line.replace('\t', "    ")), 160).into_owned());
+    }
+    if lines.len() <= lines_before {
+        return None;
+    }
+    Some(Snippet {
         source: source.clone(),
         first_line,
         lines,
     })
+}
+
+#[cfg(test)]
+#[test]
+fn only_an_access_within_an_element_of_the_end_is_an_off_by_one() {
+    let allocation = Allocation {
+        base: crate::model::Address(1 << 40),
+        size: 400,
+    };
+    let is_off_by_one =
+        |past: u64| overrun_hint((1 << 40) + 400 + past, allocation, 4).contains("off-by-one");
+    assert_eq!(
+        [0, 4, 8, 208].map(is_off_by_one),
+        [true, true, false, false]
+    );
 }
 
 #[cfg(test)]

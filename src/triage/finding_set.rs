@@ -66,6 +66,7 @@ fn merge(first: &mut Finding, later: Finding) {
         ranks,
         caveats,
         sites,
+        accesses,
         snippet,
         evidence,
         jobs,
@@ -87,6 +88,7 @@ fn merge(first: &mut Finding, later: Finding) {
         worker: _,
         cell: _,
         cell_code: _,
+        attribution: _,
         position: _,
         hint: _,
         // These are worked out afterwards.
@@ -122,6 +124,16 @@ fn merge(first: &mut Finding, later: Finding) {
             tensor_place: None,
             ..explanation
         };
+    }
+    for more in accesses {
+        match first
+            .accesses
+            .iter_mut()
+            .find(|known| known.access == more.access)
+        {
+            Some(known) => known.count = known.count.saturating_add(more.count),
+            None => first.accesses.push(more),
+        }
     }
     merge_sites(&mut first.sites, sites);
     merge_explained(&mut first.explains, explains);

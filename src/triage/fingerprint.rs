@@ -23,11 +23,18 @@ fn stable_function(name: &str) -> String {
     symbol::without_counters(&symbol::base(name))
 }
 
+/// `cudaErrorContained`: a bad access over NVLink, or a hardware error.
+fn is_peer_error(record: &Record) -> bool {
+    record.api.as_ref().is_some_and(|api| api.code == Some(226))
+}
+
 fn kind_name(record: &Record) -> String {
     match (record.xid, record.kind) {
         (Some(xid), _) => format!("xid-{xid}"),
         // The XML may not say why an access was invalid, where the text does.
         (None, Kind::InvalidAccess) => Kind::OutOfBounds.name(),
+        // The first release took this error for an illegal address, and baselines hold that id.
+        (None, _) if is_peer_error(record) => Kind::IllegalAddress.name(),
         (None, kind) => kind.name(),
     }
 }
@@ -57,6 +64,7 @@ pub fn variant_of_record(record: &Record) -> Option<String> {
         return xid_exception(record);
     }
     match record.kind {
+        _ if is_peer_error(record) => Some("error 226".into()),
         Kind::LaunchFailure => Some(format!("error {}", record.api.as_ref()?.code?)),
         // Generated code numbers its variables, and has sizes in its conditions.
         Kind::Assert if !record.is_second_hand() => {

@@ -1,7 +1,7 @@
 //! The records of one bug within one unit of evidence, folded as they come.
 
 use crate::knowledge::users_frame;
-use crate::model::{Finding, Kind, MOST_SITES, Origin, Record, Site, Source};
+use crate::model::{Access, AccessCount, Finding, Kind, MOST_SITES, Origin, Record, Site, Source};
 use std::collections::BTreeMap;
 
 /// Where a record stands among all that were read: its file, then its place in that file.
@@ -35,6 +35,11 @@ struct CountedLine {
     count: EventCount,
 }
 
+struct CountedAccess {
+    access: Access,
+    count: EventCount,
+}
+
 pub struct Group {
     /// The record to show: the earliest.
     record: Record,
@@ -43,6 +48,7 @@ pub struct Group {
     /// Where each rank first had it.
     ranks: BTreeMap<u32, ReadOrder>,
     lines: Vec<CountedLine>,
+    accesses: Vec<CountedAccess>,
 }
 
 impl Group {
@@ -53,6 +59,7 @@ impl Group {
             count: EventCount::default(),
             ranks: BTreeMap::new(),
             lines: Vec::new(),
+            accesses: Vec::new(),
         };
         group.count_in(&record, order);
         group.record = record;
@@ -72,6 +79,9 @@ impl Group {
             self.order = order.min(self.order);
         } else if record.is_second_hand() && shown.host_stack.is_empty() {
             shown.host_stack = record.host_stack;
+            if shown.nearby_stack.is_empty() {
+                shown.nearby_stack = record.nearby_stack;
+            }
         } else if shown.xid.is_some()
             && matches!(shown.kind, Kind::InvalidAccess | Kind::HardwareException)
         {
@@ -85,8 +95,25 @@ impl Group {
             let first = self.ranks.entry(rank).or_insert(order);
             *first = order.min(*first);
         }
+        if let Some(access) = record.access {
+            self.count_access(access, record);
+        }
         if let Some(source) = self.line_of(record) {
             self.count_line(source, record);
+        }
+    }
+
+    fn count_access(&mut self, access: Access, record: &Record) {
+        if let Some(known) = self
+            .accesses
+            .iter_mut()
+            .find(|known| known.access == access)
+        {
+            known.count.add(record);
+        } else {
+            let mut count = EventCount::default();
+            count.add(record);
+            self.accesses.push(CountedAccess { access, count });
         }
     }
 
@@ -129,7 +156,15 @@ impl Group {
                 count: line.count.total(),
             });
         }
+        let mut accesses = Vec::new();
+        for counted in self.accesses {
+            accesses.push(AccessCount {
+                access: counted.access,
+                count: counted.count.total(),
+            });
+        }
         Finding {
+            accesses,
             count: self.count.total(),
             evidence: self.count.by_tool.into_keys().collect(),
             record: self.record,

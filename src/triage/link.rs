@@ -19,8 +19,8 @@ pub enum Strength {
 
 impl Strength {
     pub fn of(record: &Record) -> Strength {
-        if let Some(xid) = record.xid {
-            return match Xid::get(xid).role {
+        if record.xid.is_some() {
+            return match Xid::of(record).role {
                 XidRole::Cause => Strength::Xid,
                 _ => Strength::ChannelStopped,
             };
@@ -78,7 +78,7 @@ impl FindingPair<'_> {
             return self.relation_of_failed_launches();
         }
         // Bad code does not explain failing hardware.
-        if !cause.kind.kills_context()
+        if !cause.may_have_ended_context()
             || (is_about_the_gpu(effect.kind) && !is_about_the_gpu(cause.kind))
         {
             return None;

@@ -1,74 +1,97 @@
 //! Failed calls and Xids that are no fault by themselves.
 
 use crate::ingest::limits;
-use crate::knowledge::{Xid, XidRole};
+use crate::knowledge::{Xid, XidRole, caller_in};
 use crate::model::{CountedError, Kind, Note, NoteCode, Record, Report};
 use crate::text;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// `cudaErrorMemoryAllocation`, and the driver's `CUDA_ERROR_OUT_OF_MEMORY`.
 const OUT_OF_MEMORY: u32 = 2;
 
 #[derive(Default)]
 pub struct MinorErrors {
+    /// The ranks of this unit that have had a fault.
+    faulted: BTreeSet<Option<u32>>,
+    /// The failed calls of this unit's other ranks, which may yet have one.
+    undecided: BTreeMap<Option<u32>, Vec<CountedError>>,
+    /// These may be what caused a fault.
+    before_fault: Vec<CountedError>,
     /// A dead context makes calls fail.
-    failed_calls: Vec<CountedError>,
+    after_fault: Vec<CountedError>,
+    without_fault: Vec<CountedError>,
     /// Only failing hardware explains these.
     xids: Vec<CountedError>,
-    /// No fault explains a lack of memory.
-    out_of_memory: Vec<CountedError>,
 }
 
 impl MinorErrors {
     pub fn is_minor(record: &Record) -> bool {
         record.kind == Kind::ApiError
-            || record
-                .xid
-                .is_some_and(|xid| Xid::get(xid).role == XidRole::Note)
+            || (record.xid.is_some() && Xid::of(record).role == XidRole::Note)
     }
 
     pub fn add(&mut self, record: &Record) {
-        let list = if record.xid.is_some() {
-            &mut self.xids
-        } else if record
+        let mut error = CountedError {
+            summary: summary_of(record),
+            count: 1,
+            ranks: Vec::from_iter(record.rank),
+            example: record.message.clone(),
+        };
+        // No fault explains a lack of memory.
+        let lacks_memory = record
             .api
             .as_ref()
-            .is_some_and(|api| api.code == Some(OUT_OF_MEMORY))
-        {
-            &mut self.out_of_memory
+            .is_some_and(|api| api.code == Some(OUT_OF_MEMORY));
+        if record.xid.is_some() {
+            add_within_limit(error, &mut self.xids);
+        } else if !self.faulted.contains(&record.rank) {
+            if let Some(caller) = caller_in(&record.host_stack) {
+                error.summary += &format!(", from {caller}");
+            }
+            if self.undecided.len() >= limits::WRITERS {
+                self.settle_undecided();
+            }
+            add_within_limit(error, self.undecided.entry(record.rank).or_default());
+        } else if lacks_memory {
+            add_within_limit(error, &mut self.without_fault);
         } else {
-            &mut self.failed_calls
-        };
-        let summary = if list.len() < limits::NOTES {
-            summary_of(record)
-        } else {
-            "other API errors".into()
-        };
-        let ranks = Vec::from_iter(record.rank);
-        CountedError {
-            summary,
-            count: 1,
-            ranks,
-            example: record.message.clone(),
+            add_within_limit(error, &mut self.after_fault);
         }
-        .add_to(list);
+    }
+
+    pub fn note_fault(&mut self, rank: Option<u32>) {
+        if self.faulted.len() < limits::WRITERS {
+            self.faulted.insert(rank);
+        }
+        for error in self.undecided.remove(&rank).unwrap_or_default() {
+            add_within_limit(error, &mut self.before_fault);
+        }
+    }
+
+    pub fn end_unit(&mut self) {
+        self.faulted.clear();
+        self.settle_undecided();
+    }
+
+    fn settle_undecided(&mut self) {
+        for error in std::mem::take(&mut self.undecided).into_values().flatten() {
+            add_within_limit(error, &mut self.without_fault);
+        }
     }
 
     /// Files each as aftermath if a finding of the report explains it, and otherwise as a note.
     pub fn file_in(self, report: &mut Report) {
-        let is_dead = report
-            .all_findings()
-            .any(|finding| finding.record.kind.kills_context());
+        for error in self.before_fault {
+            let clue = "That came before the fault, and may be its cause.";
+            report.warnings.push(as_note(error).with_fix(clue));
+        }
+        for error in self.after_fault {
+            error.add_to(&mut report.aftermath);
+        }
         let is_hardware = report
             .findings
             .iter()
             .any(|finding| finding.record.kind == Kind::GpuHardware);
-        for error in self.failed_calls {
-            if is_dead {
-                error.add_to(&mut report.aftermath);
-            } else {
-                report.warnings.push(as_note(error));
-            }
-        }
         for error in self.xids {
             if is_hardware {
                 error.add_to(&mut report.aftermath);
@@ -78,8 +101,15 @@ impl MinorErrors {
         }
         report
             .warnings
-            .extend(self.out_of_memory.into_iter().map(as_note));
+            .extend(self.without_fault.into_iter().map(as_note));
     }
+}
+
+fn add_within_limit(mut error: CountedError, list: &mut Vec<CountedError>) {
+    if list.len() >= limits::NOTES && !list.iter().any(|known| known.summary == error.summary) {
+        error.summary = "other API errors".into();
+    }
+    error.add_to(list);
 }
 
 fn summary_of(record: &Record) -> String {

@@ -7,7 +7,7 @@ use super::group::ReadOrder;
 use super::minor::MinorErrors;
 use super::suppress::RuleBook;
 use super::unit::{GroupKey, Unit, UnitGroups, UnitSource};
-use super::{describe, fingerprint};
+use super::{describe, fingerprint, timeline};
 use crate::ingest::TestAccount;
 use crate::ingest::{Facts, Records, SeenSymptom, limits};
 use crate::knowledge::Harmless;
@@ -149,12 +149,19 @@ impl Tally {
             }
             self.facts.snapshots.append(&mut snapshots);
         }
+        let mut exception = facts.exception.take();
+        if let Some(exception) = &mut exception {
+            exception.rank = self.unit.rank.or(exception.rank);
+        }
         self.facts.absorb(Facts {
             warnings: std::mem::take(&mut facts.warnings),
             dumps: std::mem::take(&mut facts.dumps),
             commands: std::mem::take(&mut facts.commands),
             watchdog_lines: std::mem::take(&mut facts.watchdog_lines),
             recorder_dumps: std::mem::take(&mut facts.recorder_dumps),
+            gpu_events: std::mem::take(&mut facts.gpu_events),
+            exception,
+            machine: std::mem::take(&mut facts.machine),
             blamed: facts.blamed,
             total: facts.total,
             unprinted: facts.unprinted,
@@ -212,6 +219,9 @@ impl Tally {
             self.minor.add(&record);
             return;
         }
+        if record.may_have_ended_context() {
+            self.minor.note_fault(record.rank);
+        }
         let key = GroupKey::new(&record, id, self.variant_of(&record), rule);
         if self.unit.source == UnitSource::LauncherOutput && self.seen_in_ranks.contains(&key) {
             return;
@@ -251,6 +261,7 @@ impl Tally {
     /// Ends the unit: within it, each fault takes in what certainly follows from it.
     pub fn end(&mut self) -> UnitResult {
         let groups = std::mem::take(&mut self.groups);
+        self.minor.end_unit();
         self.unlisted += groups.unlisted;
         if self.unit.source == UnitSource::RankFolder {
             self.seen_in_ranks.extend(groups.keys().cloned());
@@ -328,6 +339,7 @@ impl Tally {
             report.gaps.push(too_many_findings(self.unlisted));
         }
         self.rules.list_idle_rules(&mut report);
+        report.gpus = timeline::timelines(&self.facts.gpu_events);
         report.harmless = self.harmless;
         report.total_errors = self.facts.total;
         report.unprinted_errors = self.facts.unprinted;

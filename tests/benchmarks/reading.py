@@ -102,4 +102,4 @@ def run(bench):
     ripgrep = ["rg", "-c", *[f"-e{error}" for error in ERRORS]]
     compare(bench, "100 MB of XML", xml_parts, 100 * MB, xmllint, most=1)
     compare(bench, "100 MB of XML, no two stacks alike", xml_parts_with_distinct_stacks, 100 * MB, xmllint, most=1)
-    compare(bench, "a 1 GB log", log_parts, 1000 * MB, ripgrep, most=3)
+    compare(bench, "a 1 GB log", log_parts, 1000 * MB, ripgrep, most=1.5)

@@ -86,10 +86,7 @@ fn each_format_gives_one_finding_and_blames_only_what_it_names() {
             (answer, 1),
             "{name}"
         );
-        assert!(
-            report["next"].as_str().unwrap().starts_with("cutriage "),
-            "{name}"
-        );
+        assert!(report["next"].is_string(), "{name}");
     }
 }
 
@@ -364,7 +361,7 @@ fn the_terminal_report_has_cause_totals_and_a_next_step() {
         .says("514 errors, of which 511 were past the print limit");
     done.says("Aftermath  later calls returned cudaErrorLaunchFailure")
         .says("Hidden     1 harmless")
-        .says("Next       cutriage ticket s.log");
+        .says("Next       ${EDITOR:-vi} +14 /srv/job/csrc/load.cuh");
     Sandbox::new()
         .sh("cutriage report $FIXTURES/logs/torch-illegal-access.log")
         .exits(0)

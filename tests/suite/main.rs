@@ -11,6 +11,7 @@ mod hunt;
 mod install;
 mod launchers;
 mod logs;
+mod logs_advice;
 mod logs_snapshots;
 mod nightly;
 mod run;

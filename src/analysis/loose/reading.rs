@@ -210,7 +210,7 @@ fn nothing_to_go_on(runs: &SanitizerRuns) -> Note {
     let message = if runs.dumps > 0 && runs.is_empty() {
         "the dump holds no exception, and a dump checks no memory"
     } else {
-        "there is no GPU fault here, and no sanitizer summary to show that the job was checked"
+        "this shows no GPU fault that cutriage knows, but that is not an all-clear: no sanitizer's summary says that the job was checked"
     };
     Note::new(NoteCode::NoEvidence, message)
 }

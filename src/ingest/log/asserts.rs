@@ -3,15 +3,17 @@
 use super::line::{Line, LinesAbove};
 use super::parser::{LineClaim, LineParser, ParsedLog};
 use crate::model::{Dim3, Frame, Kind, Origin, Record, Source};
-use crate::text::regex;
+use crate::text::{clip, regex};
 
 const ASSERTION: &str = "] Assertion";
+
+const PADDLE_ASSERTION: &str = " Assertion `";
 
 pub struct AssertParser;
 
 impl LineParser for AssertParser {
     fn phrases(&self) -> Vec<&'static str> {
-        vec![ASSERTION]
+        vec![ASSERTION, PADDLE_ASSERTION]
     }
 
     fn read(&mut self, line: &Line, _: LinesAbove, parsed: &mut ParsedLog) -> LineClaim {
@@ -25,8 +27,29 @@ impl LineParser for AssertParser {
     }
 }
 
-/// ``FILE:LINE: FUNCTION: block: [0,0,0], thread: [0,0,0] Assertion `CONDITION` failed.``
 pub fn device_assert(text: &str) -> Option<Record> {
+    standard_assert(text).or_else(|| paddle_assert(text))
+}
+
+/// ``Error: FILE:LINE Assertion `CONDITION` failed. MESSAGE``, which a trap follows. It has no block or thread.
+fn paddle_assert(text: &str) -> Option<Record> {
+    if !text.contains(PADDLE_ASSERTION) {
+        return None;
+    }
+    let layout = regex!(r"(?:Error|Exception): (\S+:[0-9]+) (Assertion `.*` failed)\.? *(.*)");
+    let (_, [place, message, explanation]) = layout.captures(text)?.extract();
+    let mut record = Record::new(Origin::ProgramOutput, Kind::Assert, message);
+    record
+        .device_stack
+        .push(Frame::new("", Source::parse(place)));
+    if !explanation.is_empty() {
+        record.details.push(clip(explanation, 300).into_owned());
+    }
+    Some(record)
+}
+
+/// ``FILE:LINE: FUNCTION: block: [0,0,0], thread: [0,0,0] Assertion `CONDITION` failed.``
+fn standard_assert(text: &str) -> Option<Record> {
     let (head, rest) = text.split_once(ASSERTION)?;
     let (head, thread) = head.rsplit_once("], thread: [")?;
     let (place, block) = head.rsplit_once(" block: [")?;

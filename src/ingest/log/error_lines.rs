@@ -1,82 +1,158 @@
-//! A CUDA error that a program reports in its own words.
+//! A CUDA error that a program reports in its own words, with the place that the lines around it give.
 
-use super::line::{Line, LinesAbove};
+use super::after_error::{AfterError, Waiting};
+use super::line::{Line, LineWriter, LinesAbove};
 use super::parser::{LineClaim, LineParser, ParsedLog};
-use super::{prose, traceback};
-use crate::knowledge::{CudaError, ERRORS};
-use crate::model::{ApiError, Origin, Record};
-use crate::text::{clip, regex};
+use super::{error_wording, julia, traceback};
+use crate::model::{Frame, Record, Source};
+use crate::text::regex;
+use std::collections::BTreeMap;
 
-/// Only the first errors need their tracebacks, and a dead context can print millions.
-const TRACEBACKS: u32 = 64;
-/// What stands before an error's number.
-const LEADS: &[&str] = &[
-    "cuda error",
-    "cuda runtime error",
-    "cuda driver error",
-    "cudaapierror",
-];
+/// Only the first errors need their places, and a dead context can print millions.
+const ERRORS_PLACED: u32 = 64;
 
 #[derive(Default)]
 pub struct ErrorLineParser {
-    tracebacks: u32,
+    errors_placed: u32,
+    /// Errors with no traceback above them, whose place may still come.
+    waiting: BTreeMap<LineWriter, AfterError>,
+}
+
+impl ErrorLineParser {
+    fn place(
+        &mut self,
+        mut record: Record,
+        line: &Line,
+        above: LinesAbove,
+        parsed: &mut ParsedLog,
+    ) {
+        let traceback = traceback::above(line, above);
+        record.host_stack = traceback.frames;
+        record.rank = record.rank.or(traceback.rank);
+        record.kernel = checked_launch(line, above);
+        if record.host_stack.is_empty() {
+            record.nearby_stack.extend(place_in(line.text()));
+            self.waiting.insert(line.writer, AfterError::new(record));
+        } else {
+            parsed.push(record);
+        }
+    }
+
+    fn follow(&mut self, line: &Line, above: LinesAbove, parsed: &mut ParsedLog) {
+        let ended = self.waiting.extract_if(.., |writer, error| {
+            let waiting = if *writer == line.writer {
+                error.read(line, above)
+            } else {
+                error.skip()
+            };
+            waiting == Waiting::Over
+        });
+        for (_, error) in ended {
+            parsed.push(error.record);
+        }
+    }
 }
 
 impl LineParser for ErrorLineParser {
     fn phrases(&self) -> Vec<&'static str> {
-        let mut phrases = LEADS.to_vec();
-        for error in &ERRORS.error {
-            phrases.extend(error.phrases());
-        }
+        let mut phrases = error_wording::phrases();
+        phrases.push(julia::HOST_EXCEPTION);
         phrases
     }
 
+    fn is_following(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
     fn read(&mut self, line: &Line, above: LinesAbove, parsed: &mut ParsedLog) -> LineClaim {
-        let Some(mut record) = cuda_error(line.text()) else {
+        self.follow(line, above, parsed);
+        let text = line.text();
+        let Some(mut record) =
+            error_wording::cuda_error(text).or_else(|| julia::host_exception(text))
+        else {
             return LineClaim::Passed;
         };
+        if let Some(earlier) = self.waiting.remove(&line.writer) {
+            parsed.push(earlier.record);
+        }
         record.rank = line.any_rank();
         record.offset = line.offset;
-        if self.tracebacks < TRACEBACKS {
-            self.tracebacks += 1;
-            let traceback = traceback::above(line, above);
-            record.host_stack = traceback.frames;
-            record.rank = record.rank.or(traceback.rank);
+        if self.errors_placed < ERRORS_PLACED {
+            self.errors_placed += 1;
+            self.place(record, line, above, parsed);
+        } else {
+            parsed.push(record);
         }
-        parsed.push(record);
         LineClaim::Taken
     }
-}
 
-pub fn cuda_error(text: &str) -> Option<Record> {
-    let error = by_name(text).or_else(|| by_number(text))?;
-    let named_at = error.phrases().filter_map(|phrase| text.find(phrase)).min();
-    if prose::is_source_code(text) || named_at.is_some_and(|at| prose::foretells(&text[..at])) {
-        return None;
+    fn end(&mut self, parsed: &mut ParsedLog) {
+        for error in std::mem::take(&mut self.waiting).into_values() {
+            parsed.push(error.record);
+        }
     }
-    let mut record = Record::new(Origin::ProgramOutput, error.kind, &error.text);
-    record.api = Some(ApiError {
-        call: None,
-        error: error.names.first().cloned(),
-        code: Some(error.code),
-    });
-    record.details.push(clip(text.trim(), 300).into_owned());
-    Some(record)
 }
 
-fn by_name(text: &str) -> Option<&'static CudaError> {
-    let error = CudaError::named_in(text)?;
-    let context = regex!(r"(?i-u)cuda|gpu|triton|nccl|cublas|cudnn|cupy");
-    if error.needs_context && !context.is_match(text) {
-        return None;
+/// Warp names a kernel only when it has waited for that launch and found the error, so the kernel is the guilty one.
+/// Other runtimes name the launch that merely met an earlier kernel's error.
+fn checked_launch(error: &Line, above: LinesAbove) -> Option<String> {
+    let launch = regex!(r"^Error launching kernel: (\S+) on device ");
+    for line in above.upwards().take(2) {
+        if line.writer == error.writer
+            && let Some(found) = launch.captures(line.text())
+        {
+            return Some(found[1].to_owned());
+        }
     }
-    Some(error)
+    None
 }
 
-fn by_number(text: &str) -> Option<&'static CudaError> {
-    let numbered = regex!(&format!(
-        r"(?i-u:{})(?: code)?[ :=(\[]+(7[0-2][0-9])(?:[^0-9]|$)",
-        LEADS.join("|")
+/// The file and line of the failed check, where the message itself gives them.
+fn place_in(text: &str) -> Option<Frame> {
+    let place = regex!(concat!(
+        r"(?:in function (?<function>\w+),? (?:at )?|\bat |\bin |[Ff]ile[ =:]+|encountered |\(|^)['\x22]?",
+        r"(?<file>[^ '\x22(),;=]+\.(?i-u:cu[hf]?|c|cc|[ch]pp|cxx|h|f|f90|rs|go))['\x22]?",
+        r"(?::|,? (?:; |in |at )?[Ll]ine[ =:]+| ?\()(?<line>[0-9]+)"
     ));
-    CudaError::by_code(numbered.captures(text)?[1].parse().ok()?)
+    let found = place.captures(text)?;
+    let source = Source {
+        file: found["file"].to_owned(),
+        line: found["line"].parse().ok()?,
+    };
+    let function = found
+        .name("function")
+        .map_or("", |function| function.as_str());
+    Some(Frame::new(function, Some(source)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_way_of_giving_a_place_is_read() {
+        for text in [
+            "amrex::Abort::0::CUDA error 700 in file ../src/a.cpp line 49: it failed !!!",
+            "CUDA error at ../src/a.cpp:49 code=700(cudaErrorIllegalAddress)",
+            "Cuda driver error 700 in call at file '../src/a.cpp' in line 49.",
+            "CUDA failure 700: x ; GPU=0 ; file=../src/a.cpp ; line=49 ; expr=f()",
+            "error( cudaErrorIllegalAddress): an illegal memory access was encountered ../src/a.cpp:49",
+            "Warp CUDA error 700: x (../src/a.cpp:49)",
+            "../src/a.cpp (49) - Cuda Error in execute: 700",
+        ] {
+            assert_eq!(
+                place_in(text).unwrap().to_string(),
+                "../src/a.cpp:49",
+                "{text}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_loggers_own_place_is_not_the_errors() {
+        assert_eq!(
+            place_in("[W CUDAGuardImpl.h:113] Warning: CUDA warning: misaligned address"),
+            None
+        );
+    }
 }

@@ -48,7 +48,8 @@ impl Line {
         let words = regex!(concat!(
             // Not a rank of the job: parameters, a test's id, a matrix's rank, a number within a node or a stage.
             r"\{[^{}]*\}|::[A-Za-z0-9_]+\[[^\]]*\]|(?i-u:(?:lora|local|node)[ -]|--)(?i-u:rank)[ =:_-]{0,2}[0-9]+|_[PD]P[1-9][A-Z0-9_]*",
-            r"|(?:(?-u:\b)|global_)(?:[Rr]ank|RANK)[ =:_-]{0,2}([0-9]+)|[\[ _]TP([0-9]+)[\] _]"
+            r"|(?:(?-u:\b)|global_)(?:[Rr]ank|RANK)[ =:_-]{0,2}([0-9]+)|[\[ _]TP([0-9]+)[\] _]",
+            r"|amrex::[A-Za-z]+::([0-9]+)::"
         ));
         self.writer
             .rank

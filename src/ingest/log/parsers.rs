@@ -4,13 +4,17 @@ use super::asserts::AssertParser;
 use super::commands::CommandParser;
 use super::dump_lines::DumpLineParser;
 use super::error_lines::ErrorLineParser;
+use super::exceptions::ExceptionParser;
 use super::gdb::GdbParser;
 use super::googletest::GoogleTestParser;
+use super::julia::JuliaParser;
 use super::launcher_blame::BlameParser;
+use super::machine::MachineParser;
 use super::parser::LineParser;
 use super::pasted_xml::PastedXmlParser;
 use super::pytest_output::PytestOutputParser;
 use super::sanitizer::SanitizerParser;
+use super::sanitizer_usage::UsageParser;
 use super::search::PhraseSearch;
 use super::symptom_lines::SymptomParser;
 use super::watchdog_lines::WatchdogParser;
@@ -25,13 +29,17 @@ pub fn all() -> Vec<Box<dyn LineParser>> {
         Box::new(PytestOutputParser::default()),
         Box::new(PastedXmlParser::default()),
         Box::new(SanitizerParser::default()),
-        Box::new(XidParser),
+        Box::new(UsageParser),
+        Box::new(XidParser::default()),
         Box::new(DumpLineParser::default()),
         Box::new(GdbParser::default()),
         Box::new(BlameParser::default()),
         Box::new(CommandParser),
         Box::new(WatchdogParser),
+        Box::new(MachineParser),
         Box::new(SymptomParser),
+        Box::new(ExceptionParser::default()),
+        Box::new(JuliaParser::default()),
         Box::new(AssertParser),
         Box::new(ErrorLineParser::default()),
     ]

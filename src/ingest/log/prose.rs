@@ -1,6 +1,9 @@
 //! Telling a line that reports an error from one that only mentions it.
 
 use crate::text::regex;
+use std::ops::Range;
+
+const SMALL_WORDS_IN_PROSE: usize = 3;
 
 /// Code and advice quote error messages without being one.
 pub fn is_source_code(text: &str) -> bool {
@@ -14,12 +17,57 @@ pub fn is_source_code(text: &str) -> bool {
     code.is_match(text) && !heading.is_match(text)
 }
 
-/// A library's warning can name an error that has not happened. `lead` is what stands before the name.
-pub fn foretells(lead: &str) -> bool {
+/// The line up to any hint in it, since a hint quotes the manual.
+pub fn without_hint(text: &str) -> &str {
+    match regex!(r"\[(?:Hint|Advise): |^\s*(?i-u:hint|tip): ").find(text) {
+        Some(hint) => &text[..hint.start()],
+        None => text,
+    }
+}
+
+/// Whether the name, text or number at `place` is given as an error that happened.
+pub fn reports(text: &str, place: Range<usize>) -> bool {
+    let before = &text[..place.start];
+    let after = &text[place.end..];
+    let is_quoted_alone = before.ends_with('`') && after.starts_with('`');
+    if is_quoted_alone || foretells(before) || defines(after) {
+        return false;
+    }
+    // This is how a message gives its error, however wordy the rest of it is.
+    if regex!(r#"(?i-u:error|fail|warning|exception|returned|what\(\)).*[:=(\[,] *['"]?$"#)
+        .is_match(before)
+    {
+        return true;
+    }
+    let is_markup = regex!(r"^\s*(?:[-*|]|[0-9]{1,2}\.) ").is_match(text);
+    !is_markup && small_words(before) + small_words(after) < SMALL_WORDS_IN_PROSE
+}
+
+/// A library's warning can name an error that has not happened, and its release notes one that no longer does.
+fn foretells(before: &str) -> bool {
     let warning = regex!(concat!(
-        r"(?i-u)\b(?:if you (?:see|get|hit|encounter|run into)",
-        r"|(?:may|might|can|could) (?:cause|lead to|result in|fail with|crash with)",
-        r"|to (?:avoid|prevent|work around))\b[ -\-/-~]{0,40}$"
+        r"(?i-u)(?:\bif you (?:see|get|hit|encounter|run into)",
+        r"|\b(?:may|might|can|could|will) (?:cause|lead to|result in|fail with|crash with)",
+        r"|\bto (?:avoid|prevent|work around)|\bsuch as|^\s*(?:[-*] )?(?:fix|fixe[sd]|avoid|handle))",
+        r"\b[ -\-/-~]{0,40}$"
     ));
-    warning.is_match(lead)
+    warning.is_match(before)
+}
+
+/// A manual's sentence about an error, or its line in a header.
+fn defines(after: &str) -> bool {
+    let definition = regex!(concat!(
+        r#"^['")*]* +(?:(?:usually|often|typically|generally) )?"#,
+        r"(?:means|indicates|tells|occurs|happens|is (?:an?|the|returned|raised|caused|sticky)\b|= +[0-9]+,)"
+    ));
+    definition.is_match(after)
+}
+
+/// A sentence that a person wrote has several of these, and a program's message few.
+fn small_words(text: &str) -> usize {
+    let words = regex!(concat!(
+        r"(?-u)\b(?:[Tt]he|a|an|[Yy]our?|[Tt]hat|[Tt]his|is|are|[Ii]t|[Ww]hen|which|[Ww]e|I|my|but|because|should|would",
+        r"|can|have|get|gives)\b "
+    ));
+    words.find_iter(text).count()
 }

@@ -1,7 +1,7 @@
 //! Questions about a job's output that are asked while it runs.
 
 use super::parsers::SEARCH;
-use super::{asserts, error_lines, line, sanitizer};
+use super::{asserts, error_wording, julia, line, sanitizer};
 use line::Line;
 
 /// Whether a line of output may say something about a GPU error, and so must be kept.
@@ -32,7 +32,8 @@ fn opens_fault(line: &Line) -> bool {
         return sanitizer::opens_fault(text);
     }
     asserts::device_assert(line.text()).is_some()
-        || error_lines::cuda_error(line.text()).is_some()
+        || error_wording::cuda_error(line.text()).is_some()
+        || julia::device_exception(line.text()).is_some()
         || GPU_EXCEPTIONS
             .iter()
             .any(|words| line.whole.contains(words))

@@ -187,7 +187,7 @@ mod tests {
 
         #[test]
         fn the_search_misses_no_spelling_of_an_error_by_number(
-            line in "(CUDA|Cuda|cuda)( | runtime | driver |API)[Ee]rror( code)?[ :=(\\[]{1,3}700",
+            line in "((CUDA|Cuda|cuda)( | runtime | driver )[Ee]rror|CudaAPIError)( code)?[ :=(\\[]{1,3}700",
         ) {
             assert_eq!(read_by_searching(line.as_bytes()).records.len(), 1, "{line}");
         }

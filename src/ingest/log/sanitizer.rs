@@ -50,6 +50,21 @@ fn is_body(text: &str) -> bool {
     text.starts_with("  ") || STARTS.iter().any(|start| words.starts_with(start))
 }
 
+/// A paste often starts just after the first line's marker. `body` is the second line.
+fn record_without_marker(body: &str, line: &Line, above: LinesAbove) -> Option<OpenRecord> {
+    if !body.starts_with("at ") && !body.starts_with("Saved host") && !body.starts_with("and ") {
+        return None;
+    }
+    let first = above.upwards().next()?;
+    let sentence = first.text().trim_start_matches(['=', '`', ' ']).trim_end();
+    if first.whole.contains(MARKER)
+        || wording::opening(Origin::SanitizerText, sentence).kind == Kind::Unknown
+    {
+        return None;
+    }
+    Some(OpenRecord::new(sentence, line))
+}
+
 #[derive(Default)]
 pub struct SanitizerParser {
     open: BTreeMap<LineWriter, OpenRecord>,
@@ -73,7 +88,7 @@ impl LineParser for SanitizerParser {
         vec![MARKER]
     }
 
-    fn read(&mut self, line: &Line, _: LinesAbove, parsed: &mut ParsedLog) -> LineClaim {
+    fn read(&mut self, line: &Line, above: LinesAbove, parsed: &mut ParsedLog) -> LineClaim {
         let Some(indented) = after_marker(&line.whole) else {
             return LineClaim::Passed;
         };
@@ -82,6 +97,11 @@ impl LineParser for SanitizerParser {
             return LineClaim::Taken;
         }
         if is_body(indented) {
+            if !self.open.contains_key(&line.writer)
+                && let Some(open) = record_without_marker(text, line, above)
+            {
+                self.open.insert(line.writer, open);
+            }
             if let Some(open) = self.open.get_mut(&line.writer) {
                 open.extend(text);
             }

@@ -66,9 +66,11 @@ impl OpenRecord {
                 record.race.push(side);
             }
         } else if let Some(found) =
-            regex!(r"allocation at (0x[0-9a-fA-F]+) of size ([0-9][0-9,.']*)").captures(text)
+            regex!(r"allocation (?:called .* )?at (0x[0-9a-fA-F]+) of size ([0-9][0-9,.']*)")
+                .captures(text)
         {
             record.allocation = wording::allocation(&found[1], &found[2]);
+            wording::apply_allocation_name(record, text);
         } else {
             add_detail(record, text);
             return;
@@ -125,6 +127,9 @@ fn add_detail(record: &mut Record, text: &str) {
     );
     if let Some(found) = address.captures(text) {
         record.address = Address::parse(&found[1]).or(record.address);
+        if found[0].len() == text.len() && text.starts_with("Address") {
+            return;
+        }
     }
     wording::apply_reason(record, text);
     if record.details.len() < limits::DETAILS {

@@ -9,7 +9,9 @@ use std::io::{ErrorKind, Read};
 const HISTORY: usize = 32 << 10;
 /// The buffer starts small, since a run folder has thousands of tiny logs.
 const SMALLEST_READ: usize = 4 << 10;
-const LARGEST_READ: usize = 256 << 10;
+const LARGEST_READ: usize = 128 << 10;
+/// The kernel copies a file into the buffer several times faster when both are at the same place in a page.
+const PAGE: usize = 4096;
 /// The pieces of an overlong line overlap by this much, so that a cut splits no message.
 const OVERLAP: usize = 512;
 
@@ -32,8 +34,10 @@ pub struct Scanner {
     position: usize,
     whole: usize,
     filled: usize,
-    /// The file offset of the buffer's first byte.
-    base: u64,
+    /// Where the file's bytes start in the buffer.
+    first: usize,
+    /// The file offset of `filled`.
+    bytes_read: u64,
     overlap: usize,
     at_end: bool,
     pub cut_lines: bool,
@@ -48,7 +52,8 @@ impl Scanner {
             position: 0,
             whole: 0,
             filled: 0,
-            base: 0,
+            first: 0,
+            bytes_read: 0,
             overlap: 0,
             at_end: false,
             cut_lines: false,
@@ -57,7 +62,11 @@ impl Scanner {
     }
 
     pub fn offset(&self) -> u64 {
-        self.base + self.position as u64
+        self.offset_of(self.position)
+    }
+
+    fn offset_of(&self, at: usize) -> u64 {
+        self.bytes_read - (self.filled - at) as u64
     }
 
     pub fn next_line(&mut self, wanted: WantedLine) -> Option<ScannedLine<'_>> {
@@ -90,8 +99,8 @@ impl Scanner {
         self.position = (end + 1).min(self.whole);
         ScannedLine {
             line: &self.buffer[start..end],
-            before: &self.buffer[start.saturating_sub(HISTORY)..start],
-            offset: self.base + start as u64,
+            before: &self.buffer[start.saturating_sub(HISTORY).max(self.first)..start],
+            offset: self.offset_of(start),
         }
     }
 
@@ -118,7 +127,10 @@ impl Scanner {
     fn read_more(&mut self) {
         match self.input.read(&mut self.buffer[self.filled..]) {
             Ok(0) => self.at_end = true,
-            Ok(length) => self.filled += length,
+            Ok(length) => {
+                self.filled += length;
+                self.bytes_read += length as u64;
+            }
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
             Err(error) => {
                 self.at_end = true;
@@ -142,12 +154,16 @@ impl Scanner {
         if self.buffer.len() - self.filled >= SMALLEST_READ {
             return;
         }
-        let dropped = self.position.saturating_sub(HISTORY);
-        self.buffer.copy_within(dropped..self.filled, 0);
-        self.position -= dropped;
-        self.filled -= dropped;
-        self.base += dropped as u64;
+        let kept = self.position.saturating_sub(HISTORY).max(self.first)..self.filled;
         let room = (self.buffer.len() * 4).clamp(2 * SMALLEST_READ, LARGEST_READ);
-        self.buffer.resize(self.filled + room, 0);
+        let needed = PAGE + kept.len() + room;
+        if self.buffer.len() < needed {
+            self.buffer.resize(needed, 0);
+        }
+        let kept_offset = self.offset_of(kept.start) as usize;
+        self.first = kept_offset.wrapping_sub(self.buffer.as_ptr().addr()) % PAGE;
+        self.position = self.first + (self.position - kept.start);
+        self.filled = self.first + kept.len();
+        self.buffer.copy_within(kept, self.first);
     }
 }

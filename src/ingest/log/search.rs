@@ -1,4 +1,4 @@
-//! Searching for many phrases at once, whatever their case, at close to the speed of reading.
+//! Searching for many phrases at once, at close to the speed of reading.
 //!
 //! A gram is six bytes in a row. Any phrase of nine bytes or more has a gram at one of every fourth position, so only
 //! those positions are hashed and looked up. Vector searches such as Teddy slow down with this many phrases.
@@ -9,10 +9,8 @@ const SHORTEST_PHRASE: usize = GRAM + STRIDE - 1;
 /// Grams are loaded as whole words.
 const WORD: usize = size_of::<u64>();
 /// This many bytes are tested with no branch, since nearly every block has nothing.
-const BLOCK: usize = 8 * STRIDE;
-const TABLE_BITS: u32 = 17;
-/// Setting this bit in every byte makes capitals small.
-const LOWER_CASE: u64 = 0x2020_2020_2020_2020;
+const BLOCK: usize = 16 * STRIDE;
+const TABLE_BITS: u32 = 18;
 
 /// One of the grams by which a phrase is found.
 struct PhraseGram {
@@ -28,7 +26,7 @@ impl PhraseGram {
     fn start_in(&self, bytes: &[u8], at: usize) -> Option<usize> {
         let start = at.checked_sub(self.offset)?;
         let text = bytes.get(start..start + self.phrase.len())?;
-        if text.eq_ignore_ascii_case(self.phrase) {
+        if text == self.phrase {
             Some(start)
         } else {
             None
@@ -56,7 +54,9 @@ pub struct PhraseSearch {
 impl PhraseSearch {
     pub fn new(groups: &[Vec<&'static str>]) -> PhraseSearch {
         let mut search = PhraseSearch {
-            hashes: Box::new([false; 1 << TABLE_BITS]),
+            hashes: vec![false; 1 << TABLE_BITS]
+                .try_into()
+                .expect("the lengths are the same"),
             grams: Vec::new(),
         };
         for (group, phrases) in groups.iter().enumerate() {
@@ -147,7 +147,7 @@ fn rarest_grams(phrase: &[u8]) -> usize {
     let plain_words = |first: &usize| {
         let grams = phrase[*first..].windows(GRAM).take(STRIDE);
         grams
-            .filter(|gram| gram.trim_ascii().iter().all(u8::is_ascii_alphabetic))
+            .filter(|gram| gram.trim_ascii().iter().all(u8::is_ascii_lowercase))
             .count()
     };
     (0..=phrase.len() - SHORTEST_PHRASE)
@@ -163,7 +163,7 @@ fn gram_at(bytes: &[u8], at: usize) -> u64 {
         Some(whole) => word = *whole,
         None => word[..rest.len()].copy_from_slice(rest),
     }
-    (u64::from_le_bytes(word) | LOWER_CASE) << (8 * (WORD - GRAM))
+    u64::from_le_bytes(word) << (8 * (WORD - GRAM))
 }
 
 fn hash(gram: u64) -> usize {

@@ -9,7 +9,18 @@ use crate::knowledge::{SYMPTOMS, Symptom};
 use crate::model::{CountedError, NoteCode, extend_unique};
 use crate::text::clip;
 
+/// The end of a traceback lies within this many lines of its error.
+const CONTEXT_LINES: usize = 12;
+
 pub struct SymptomParser;
+
+fn has_its_context(symptom: &Symptom, line: &Line, above: LinesAbove) -> bool {
+    if symptom.is_confirmed_by(&line.whole) {
+        return true;
+    }
+    let mut nearby = above.upwards().take(CONTEXT_LINES);
+    nearby.any(|earlier| symptom.is_confirmed_by(&earlier.whole))
+}
 
 fn first_sighting(symptom: &'static Symptom, line: &Line) -> SeenSymptom {
     let mut lines = CountedError {
@@ -31,11 +42,11 @@ impl LineParser for SymptomParser {
         phrases.map(String::as_str).collect()
     }
 
-    fn read(&mut self, line: &Line, _: LinesAbove, parsed: &mut ParsedLog) -> LineClaim {
-        let Some(symptom) = Symptom::in_line(line.text()) else {
+    fn read(&mut self, line: &Line, above: LinesAbove, parsed: &mut ParsedLog) -> LineClaim {
+        let Some(symptom) = Symptom::in_line(prose::without_hint(line.text())) else {
             return LineClaim::Passed;
         };
-        if prose::is_source_code(line.text()) {
+        if prose::is_source_code(line.text()) || !has_its_context(symptom, line, above) {
             return LineClaim::Passed;
         }
         let symptoms = &mut parsed.facts.symptoms;

@@ -12,9 +12,15 @@ const STANDARD_GAP: usize = 6;
 /// Other ranks' lines count too.
 const LINES_SEARCHED: usize = 2000;
 
-const HEADING: &str = "Traceback (most recent";
+pub const HEADING: &str = "Traceback (most recent";
+
+/// Whether this is the line that ends a traceback, by naming its exception. The lines before it are indented.
+pub fn names_exception(text: &str) -> bool {
+    regex!(r"^[A-Za-z_][A-Za-z0-9_.]*(?:: |:?$)").is_match(text)
+}
 
 #[derive(Default)]
+
 pub struct Traceback {
     /// Innermost first.
     pub frames: Vec<Frame>,

@@ -3,6 +3,7 @@
 mod context;
 mod environment;
 mod finding;
+mod gpus;
 mod hang;
 mod headline;
 mod operation;

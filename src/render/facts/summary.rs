@@ -1,6 +1,7 @@
 //! The rows that stand under the findings: what was checked, and all that is not a finding.
 
 use super::context::{has_ranks, shown_frame};
+use super::gpus::add_timelines;
 use super::headline::CUT_SHORT;
 use super::operation;
 use super::row::{Row, RowStyle, Rows, some_of};
@@ -20,7 +21,9 @@ const MOST_FRAMES: usize = 6;
 pub fn summary_rows(report: &Report, view: View) -> Vec<Row> {
     let most = if view.all { usize::MAX } else { MOST_ROWS };
     let mut rows = Rows::default();
+    add_exception(&mut rows, report);
     operation::add_ending(&mut rows, report);
+    add_timelines(&mut rows, &report.gpus, most);
     rows.add("Checked", &report.coverage);
     add_test_summary(&mut rows, report, most);
     add_notes(&mut rows, RowStyle::Doubt, "Unchecked", &report.gaps, most);
@@ -69,6 +72,25 @@ pub fn summary_rows(report: &Report, view: View) -> Vec<Row> {
         rows.add("Advice", advice);
     }
     rows.list
+}
+
+fn add_exception(rows: &mut Rows, report: &Report) {
+    let Some(exception) = &report.exception else {
+        return;
+    };
+    match exception.rank {
+        Some(rank) if has_ranks(report) => {
+            rows.add("Failed", format!("rank {rank}: {}", exception.message))
+        }
+        _ => rows.add("Failed", &exception.message),
+    }
+    if let Some(caller) = &exception.caller {
+        rows.add_styled(
+            RowStyle::Continued,
+            "",
+            format!("at {}", shown_frame(report, caller)),
+        );
+    }
 }
 
 fn add_notes(rows: &mut Rows, style: RowStyle, label: &'static str, notes: &[Note], most: usize) {

@@ -1,0 +1,118 @@
+//! The place of an error, where a runtime prints it on the lines that follow.
+
+use super::julia::JuliaStack;
+use super::line::{Line, LinesAbove};
+use super::traceback;
+use crate::knowledge::is_secondary_exception;
+use crate::model::{Frame, Record, Source};
+use crate::text::regex;
+
+/// A place starts within this many of the writer's own lines.
+const OWN_LINES: u32 = 4;
+/// A traceback may be long, and other ranks' lines may come between.
+const ALL_LINES: u32 = 2000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Waiting {
+    GoesOn,
+    Over,
+}
+
+enum PlaceSoFar {
+    Nothing,
+    /// OpenACC's `File:`, `Function:` and `Line:`.
+    Fields {
+        file: String,
+        function: String,
+    },
+    PythonTraceback,
+    Julia(JuliaStack),
+}
+
+pub struct AfterError {
+    pub record: Record,
+    place: PlaceSoFar,
+    own_lines: u32,
+    all_lines: u32,
+}
+
+impl AfterError {
+    pub fn new(record: Record) -> AfterError {
+        AfterError {
+            record,
+            place: PlaceSoFar::Nothing,
+            own_lines: 0,
+            all_lines: 0,
+        }
+    }
+
+    /// Counts a line that is not its own.
+    pub fn skip(&mut self) -> Waiting {
+        self.all_lines += 1;
+        if self.all_lines < ALL_LINES {
+            Waiting::GoesOn
+        } else {
+            Waiting::Over
+        }
+    }
+
+    pub fn read(&mut self, line: &Line, above: LinesAbove) -> Waiting {
+        let text = line.text();
+        match &mut self.place {
+            PlaceSoFar::Nothing => return self.look_for_start(text),
+            PlaceSoFar::Fields { file, function } => {
+                if let Some(name) = text.trim().strip_prefix("Function: ") {
+                    // The number after the name is where the function starts.
+                    *function = name.split(':').next().unwrap_or_default().to_owned();
+                } else {
+                    if let Some(number) = text.trim().strip_prefix("Line: ") {
+                        let source = Source::parse(&format!("{file}:{number}"));
+                        self.record.nearby_stack = vec![Frame::new(function, source)];
+                    }
+                    return Waiting::Over;
+                }
+            }
+            PlaceSoFar::PythonTraceback if traceback::names_exception(text) => {
+                let frames = traceback::above(line, above).frames;
+                if !frames.is_empty() && !is_secondary_exception(text) {
+                    self.record.nearby_stack = frames;
+                }
+                return Waiting::Over;
+            }
+            PlaceSoFar::PythonTraceback => {}
+            PlaceSoFar::Julia(stack) => {
+                if !stack.extend(text) {
+                    return Waiting::Over;
+                }
+                self.record.nearby_stack.clone_from(&stack.frames);
+            }
+        }
+        self.skip()
+    }
+
+    fn look_for_start(&mut self, text: &str) -> Waiting {
+        let trimmed = text.trim();
+        if let Some(file) = trimmed.strip_prefix("File: ") {
+            self.place = PlaceSoFar::Fields {
+                file: file.to_owned(),
+                function: String::new(),
+            };
+        } else if text.contains(traceback::HEADING) {
+            self.place = PlaceSoFar::PythonTraceback;
+        } else if trimmed == "Stacktrace:" {
+            self.place = PlaceSoFar::Julia(JuliaStack::default());
+        } else if let Some(found) =
+            regex!(r"^current device: .*in function (\S+) at (.+:[0-9]+)$").captures(trimmed)
+        {
+            self.record.nearby_stack = vec![Frame::new(&found[1], Source::parse(&found[2]))];
+            return Waiting::Over;
+        } else {
+            self.own_lines += 1;
+        }
+        // Python could not raise this one, so it comes from a clean-up, wherever that was.
+        if self.own_lines == OWN_LINES || text.starts_with("Exception ignored") {
+            return Waiting::Over;
+        }
+        self.skip()
+    }
+}

@@ -1,0 +1,239 @@
+//! Which CUDA error a line reports. Every runtime has its own wording, but gives the error's name, text or number.
+
+use super::prose;
+use crate::knowledge::{CUDA_CONTEXT, CudaError, ERRORS};
+use crate::model::{ApiError, Origin, Record};
+use crate::text::{clip, regex};
+use std::ops::Range;
+
+/// The table's older numbers start here. A lower number is too often a count or a device.
+const LOWEST_NUMBER: u32 = 50;
+/// From here on, a number is nothing but a kernel's fault or a failed launch.
+const FIRST_KERNEL_ERROR: u32 = 700;
+
+/// Every line that reports an error holds one of these.
+pub fn phrases() -> Vec<&'static str> {
+    let mut phrases: Vec<&str> = CUDA_CONTEXT.iter().map(String::as_str).collect();
+    for error in &ERRORS.error {
+        phrases.extend(error.phrases());
+    }
+    phrases
+}
+
+pub fn cuda_error(line: &str) -> Option<Record> {
+    let text = prose::without_hint(line);
+    let error = by_name(text).or_else(|| by_context(text))?;
+    if prose::is_source_code(text) {
+        return None;
+    }
+    let mut record = Record::new(Origin::ProgramOutput, error.kind, &error.text);
+    let call = regex!(r"call to (cu[A-Za-z0-9_]+) returned").captures(text);
+    record.api = Some(ApiError {
+        call: call.map(|call| call[1].to_owned()),
+        error: error.names.first().cloned(),
+        code: Some(error.code),
+    });
+    record.details.push(clip(text.trim(), 300).into_owned());
+    Some(record)
+}
+
+fn by_name(text: &str) -> Option<&'static CudaError> {
+    let about_gpus = regex!(r"(?i-u)cuda|gpu|triton|nccl|cublas|cudnn|cupy");
+    for error in &ERRORS.error {
+        for phrase in error.phrases() {
+            let Some(start) = text.find(phrase) else {
+                continue;
+            };
+            let is_clear = !error.needs_context || about_gpus.is_match(text);
+            if is_clear && prose::reports(text, start..start + phrase.len()) {
+                return Some(error);
+            }
+        }
+    }
+    None
+}
+
+/// A number or a loose wording counts only in a line that is plainly about a CUDA call.
+fn by_context(text: &str) -> Option<&'static CudaError> {
+    if !CUDA_CONTEXT.iter().any(|phrase| text.contains(phrase)) {
+        return None;
+    }
+    let lower = text.to_ascii_lowercase();
+    let found = by_number(&lower).or_else(|| by_loose_wording(&lower))?;
+    if prose::reports(text, found.place) {
+        Some(found.error)
+    } else {
+        None
+    }
+}
+
+struct PlacedError {
+    error: &'static CudaError,
+    place: Range<usize>,
+}
+
+fn by_number(lower: &str) -> Option<PlacedError> {
+    let numbered = regex!(concat!(
+        r"(?-u)(?:(?<cuda>cuda[ _]?(?:runtime |driver |api ?)?(?:error|failure)(?: code)?|cuda runtime|cuda driver)",
+        r"|error in \w+:|(?:error|\berr|failed|failure|\bcode|status|result|\bres|returned|detected)(?: with)?)",
+        r"[ :=(\[#]+(?<number>[0-9]{2,3})(?<unit>[.,]?[0-9a-z_%]| (?:times|ms|bytes|[kmg]i?b|of|calls|errors)\b)?"
+    ));
+    for found in numbered.captures_iter(lower) {
+        let number = found.name("number")?;
+        let code: u32 = number.as_str().parse().ok()?;
+        let lowest = if found.name("cuda").is_some() {
+            LOWEST_NUMBER
+        } else {
+            FIRST_KERNEL_ERROR
+        };
+        if code >= lowest
+            && found.name("unit").is_none()
+            && let Some(error) = CudaError::by_code(code)
+        {
+            return Some(PlacedError {
+                error,
+                place: number.range(),
+            });
+        }
+    }
+    None
+}
+
+/// Words such as "launch failed" must stand where a message gives its error: after a colon, or before the call.
+fn by_loose_wording(lower: &str) -> Option<PlacedError> {
+    let spaced = lower.replace('_', " ");
+    let introduces =
+        regex!(r#"(?:error|fail)[^:]{0,60}[:(=] ?['"]?(?:cuda ?)?(?:error ?)?(?:an )?$"#);
+    for error in &ERRORS.error {
+        for wording in &error.loosely {
+            let Some((before, after)) = spaced.split_once(wording) else {
+                continue;
+            };
+            // "launch failed: out of memory" goes on to give another error.
+            let is_placed = introduces.is_match(before) || after.starts_with(" in cu");
+            if is_placed && !after.starts_with(':') && !after.starts_with(" with ") {
+                return Some(PlacedError {
+                    error,
+                    place: before.len()..before.len() + wording.len(),
+                });
+            }
+        }
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn code_in(line: &str) -> Option<u32> {
+        cuda_error(line)?.api?.code
+    }
+
+    #[test]
+    fn each_runtimes_wording_gives_its_error() {
+        for (line, code) in [
+            (
+                "call to cuMemcpyDtoHAsync returned error 700: Illegal address during kernel execution",
+                700,
+            ),
+            (
+                "Accelerator Fatal Error: call to cuLaunchKernel returned error 701: Launch out of resources",
+                701,
+            ),
+            (
+                "Cuda driver error 700 in call at file 'geryon/nvd_timer.h' in line 76.",
+                700,
+            ),
+            ("Cuda failure: 700", 700),
+            ("CUDA error 77 at src/net.cpp:163", 700),
+            ("[TRT] engine.cpp (212) - Cuda Error in execute: 716", 716),
+            (
+                "[TRT] [E] 1: [context.cpp::run::31] Error Code 1: Cuda Runtime (700)",
+                700,
+            ),
+            (
+                "CUDA failure 719: whatever ; GPU=0 ; hostname=n1 ; expr=cudaStreamSynchronize(s);",
+                719,
+            ),
+            ("CUDA driver error: CUDA_ERROR_UNKNOWN (code: 700)", 700),
+            ("RuntimeError: CUDA error detected: 700", 700),
+            ("cudaMemcpy failed with code 715", 715),
+            (
+                "[n2:13924] CUDA: Error in cuMemcpy: res=700, dest=0x2b7a, size=39456",
+                700,
+            ),
+            (
+                "ERROR: CUDA error (code 716, ERROR_MISALIGNED_ADDRESS)",
+                716,
+            ),
+            (
+                "CUDA error: Illegal address in cuCtxSynchronize(), line 970",
+                700,
+            ),
+            ("CUDA error at cuCtxCreate: Illegal address", 700),
+            (
+                "Misaligned address in CUDA queue copy_from_device (integrator_shade_surface)",
+                716,
+            ),
+            ("CUDA error: ILLEGAL_ADDRESS in cuCtxSynchronize()", 700),
+            (
+                "pycuda._driver.LaunchError: cuCtxSynchronize failed: launch failed",
+                719,
+            ),
+            (
+                "cudaDeviceSynchronize() error( cudaErrorIllegalAddress): an illegal memory access was encountered",
+                700,
+            ),
+            (
+                "called `Result::unwrap()` on an `Err` value: DriverError(CUDA_ERROR_ASSERT, \"it failed\")",
+                710,
+            ),
+            (
+                "`RuntimeError: CUDA error: device-side assert triggered`",
+                710,
+            ),
+            ("    | RuntimeError: CUDA error: misaligned address", 716),
+            ("CUDA_ERROR_ILLEGAL_ADDRESS", 700),
+        ] {
+            assert_eq!(code_in(line), Some(code), "{line}");
+        }
+    }
+
+    #[test]
+    fn a_number_or_a_word_that_is_no_cuda_error_is_passed_over() {
+        for line in [
+            "CUDA error at solver.cu:700: invalid argument",
+            "CUDA error in file a.cpp line 719: out of memory",
+            "cudaMemcpy returned 700 bytes",
+            "cudaLaunchKernel result: 700.25 us",
+            "cudaMalloc failed 700 times",
+            "HTTP request returned error 700",
+            "CUDA error: kernel launch failed: out of memory",
+            "run.sh: line 4: 881 Illegal instruction (core dumped) python train.py --device cuda",
+            "CUDA driver version 700 is too new",
+        ] {
+            assert_eq!(code_in(line), None, "{line}");
+        }
+    }
+
+    #[test]
+    fn prose_and_hints_that_name_an_error_are_no_fault() {
+        for line in [
+            "A bad pointer gives `cudaErrorIllegalAddress`.",
+            "   `CUDA_ERROR_ILLEGAL_ADDRESS`.",
+            "700 is CUDA_ERROR_ILLEGAL_ADDRESS. That is a segfault inside a kernel.",
+            "CUDA error 700 usually means that a pointer was bad.",
+            "The CUDA error cudaErrorIllegalAddress (error code 700) that you saw is from the grid size.",
+            "- cudaErrorMisalignedAddress: a pointer with the wrong alignment",
+            "| 710 | cudaErrorAssert | an assert failed |",
+            "* Fixed CUDA error: misaligned address in the decoder",
+            "    cudaErrorIllegalAddress               =     700,",
+            "  [Hint: 'cudaErrorLaunchFailure'. An exception occurred on the device.]",
+            "Hint: errors such as CUDA_ERROR_ILLEGAL_ADDRESS are sticky",
+            "OSError: (External) CUDA error(2), out of memory. [Hint: unlike 'cudaErrorLaunchFailure', try again]",
+        ] {
+            assert_eq!(code_in(line), None, "{line}");
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! What an entry of `advice.toml` can ask about a report, in `when` and `unless`.
+
+use serde::Deserialize;
+
+/// Those about a finding are about the report's first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Circumstance {
+    /// The report has a finding.
+    Finding,
+    /// It is only an error that a later call returned.
+    SecondHand,
+    FromSanitizer,
+    EndedContext,
+    HasKernel,
+    /// It has a line on the host.
+    HasCaller,
+    /// It has no line on the device.
+    NoLine,
+    /// It has a kernel and no line, from a tool that would have given one.
+    LacksLineInfo,
+    /// It is an assert, with its condition.
+    AssertIsShown,
+    /// The access is to shared or local memory.
+    OnChip,
+    /// The address is inside its allocation, and only the access's last bytes are not.
+    StartsInsideAllocation,
+    /// That allocation has the size of a block of PyTorch's pool.
+    EndsAPoolBlock,
+    /// The kernel is written in Python, as with Triton and Numba.
+    PythonKernel,
+    OwnKernel,
+    /// A tool has shown the bug to be in the user's own kernel or call.
+    UsersOwnBug,
+    /// The pattern of Xids casts doubt on its GPU.
+    SuspectGpu,
+    /// The hardware or the driver is at fault, or is suspected.
+    AboutTheGpu,
+    UsesPytorch,
+    /// cutriage ran the job.
+    Ran,
+    RanSanitizer,
+    /// cutriage set `CUDA_LAUNCH_BLOCKING`.
+    LaunchBlocking,
+    /// cutriage turned PyTorch's caching allocator off.
+    CacheOff,
+    /// The evidence shows ranks that wait for others.
+    Hang,
+    Clean,
+    HasGaps,
+    CommandFailed,
+    /// A signal such as SIGSEGV or SIGABRT ended the command.
+    CrashedOnTheHost,
+    /// The program died of an ordinary exception, which is no error of CUDA's and no symptom of one.
+    Exception,
+    OutOfMemory,
+    /// The log names a GPU that no sanitizer can check.
+    NoSanitizerSuits,
+}

@@ -1,0 +1,227 @@
+//! Summing a report up in the terms that `advice.toml` asks about.
+
+use super::misfits;
+use crate::ingest::Facts;
+use crate::knowledge::{ADVICE, Circumstance, Situation, Symptom, Xid};
+use crate::model::{
+    Finding, KernelOwner, Kind, LAUNCH_BLOCKING, NoteCode, Origin, Record, Report, Run, Verdict,
+};
+use crate::triage::describe::is_pool_block;
+
+const CACHE_OFF: &str = "PYTORCH_NO_CUDA_MEMORY_CACHING";
+const HOST_CRASHES: [i32; 5] = [
+    libc::SIGILL,
+    libc::SIGABRT,
+    libc::SIGBUS,
+    libc::SIGFPE,
+    libc::SIGSEGV,
+];
+
+pub fn of(report: &Report, facts: &Facts) -> Situation {
+    let mut situation = Situation {
+        frameworks: ADVICE.frameworks_in(&telling_text(report)),
+        profile: report.run.as_ref().map(|run| run.profile.clone()),
+        ..Situation::default()
+    };
+    for note in report.gaps.iter().chain(&report.warnings) {
+        situation.notes.push(note.code.clone());
+    }
+    for seen in &facts.symptoms {
+        situation.notes.push(seen.symptom.code.clone());
+    }
+    if let Some(finding) = report.findings.first() {
+        let record = &finding.record;
+        situation.kind = Some(record.kind);
+        situation.owner = finding.attribution.owner;
+        situation.library.clone_from(&finding.attribution.library);
+        situation.error = record.api.as_ref().and_then(|api| api.code);
+        situation.message = format!("{} {}", record.message, record.details.join(" "));
+        if record.xid.is_some() {
+            situation.xid = Some(Xid::of(record).suspect);
+        }
+        add_finding(&mut situation, finding, report);
+    }
+    if let Some(run) = &report.run {
+        add_run(&mut situation, run);
+    }
+    add_report(&mut situation, report, facts);
+    situation
+}
+
+fn note(situation: &mut Situation, circumstance: Circumstance, holds: bool) {
+    if holds {
+        situation.circumstances.push(circumstance);
+    }
+}
+
+fn add_finding(situation: &mut Situation, finding: &Finding, report: &Report) {
+    use Circumstance as C;
+    let record = &finding.record;
+    let has_kernel = record.kernel.is_some();
+    // The driver's messages never have a line, and a second-hand error has no device frames at all.
+    let gives_lines = record.origin != Origin::DumpLog && !record.is_second_hand();
+    let is_suspect = suspected_gpu(report).is_some();
+    let is_about_gpu = is_suspect || matches!(record.kind, Kind::GpuHardware | Kind::GpuDriver);
+    note(situation, C::Finding, true);
+    note(situation, C::SecondHand, record.is_second_hand());
+    note(
+        situation,
+        C::FromSanitizer,
+        finding.evidence.iter().any(|tool| tool.is_sanitizer()),
+    );
+    note(
+        situation,
+        C::EndedContext,
+        record.ended_context() || (record.is_second_hand() && record.kind.kills_context()),
+    );
+    note(situation, C::HasKernel, has_kernel);
+    note(situation, C::HasCaller, !record.stack().is_empty());
+    note(situation, C::NoLine, record.source.is_none());
+    note(
+        situation,
+        C::LacksLineInfo,
+        has_kernel && record.source.is_none() && gives_lines,
+    );
+    note(
+        situation,
+        C::AssertIsShown,
+        record.kind == Kind::Assert && !record.is_second_hand(),
+    );
+    note(
+        situation,
+        C::OnChip,
+        record.space.as_ref().is_some_and(|space| space != "global"),
+    );
+    note(
+        situation,
+        C::StartsInsideAllocation,
+        starts_inside_allocation(record),
+    );
+    note(
+        situation,
+        C::OwnKernel,
+        finding.attribution.owner == Some(KernelOwner::User),
+    );
+    note(
+        situation,
+        C::EndsAPoolBlock,
+        starts_inside_allocation(record) && record.allocation.is_some_and(is_pool_block),
+    );
+    note(
+        situation,
+        C::PythonKernel,
+        record
+            .source
+            .as_ref()
+            .is_some_and(|source| source.file.ends_with(".py")),
+    );
+    note(situation, C::UsersOwnBug, is_users_own_bug(finding));
+    note(situation, C::SuspectGpu, is_suspect);
+    note(situation, C::AboutTheGpu, is_about_gpu);
+}
+
+fn add_run(situation: &mut Situation, run: &Run) {
+    use Circumstance as C;
+    let crashed = HOST_CRASHES
+        .iter()
+        .any(|signal| run.exit_code == Some(128 + signal));
+    note(situation, C::Ran, true);
+    note(situation, C::RanSanitizer, run.sanitizer.is_some());
+    note(situation, C::LaunchBlocking, run.has_set(LAUNCH_BLOCKING));
+    note(situation, C::CacheOff, run.has_set(CACHE_OFF));
+    note(situation, C::CommandFailed, run.failed_unexplained());
+    note(situation, C::CrashedOnTheHost, crashed);
+}
+
+fn add_report(situation: &mut Situation, report: &Report, facts: &Facts) {
+    use Circumstance as C;
+    let lacks_memory =
+        report.has_warning(NoteCode::OutOfMemory) || report.has_warning(NoteCode::HostOutOfMemory);
+    let uses_pytorch = situation.frameworks.iter().any(|name| name == "pytorch");
+    note(situation, C::Clean, report.verdict == Verdict::Clean);
+    note(situation, C::Hang, report.hang.is_some());
+    note(situation, C::HasGaps, !report.gaps.is_empty());
+    note(situation, C::Exception, has_ordinary_exception(report));
+    note(
+        situation,
+        C::OutOfMemory,
+        lacks_memory && report.exception.is_some(),
+    );
+    note(situation, C::UsesPytorch, uses_pytorch);
+    note(
+        situation,
+        C::NoSanitizerSuits,
+        report.run.is_none() && misfits::no_sanitizer_suits(&facts.machine),
+    );
+}
+
+fn has_ordinary_exception(report: &Report) -> bool {
+    let Some(exception) = &report.exception else {
+        return false;
+    };
+    !exception.message.contains("CUDA error") && Symptom::in_line(&exception.message).is_none()
+}
+
+fn starts_inside_allocation(record: &Record) -> bool {
+    let (Some(address), Some(allocation)) = (record.address, record.allocation) else {
+        return false;
+    };
+    let is_inside =
+        address.0 >= allocation.base.0 && address.0 - allocation.base.0 < allocation.size;
+    is_inside && record.kind == Kind::OutOfBounds
+}
+
+fn is_users_own_bug(finding: &Finding) -> bool {
+    let record = &finding.record;
+    match finding.attribution.owner {
+        Some(owner) => owner == KernelOwner::User && !record.is_second_hand(),
+        // A leak, a bad free or a refused launch is at the call that made it.
+        None => {
+            let is_at_its_call = record.kind == Kind::LaunchFailure || !record.is_second_hand();
+            is_at_its_call
+                && record.device_stack.is_empty()
+                && record.xid.is_none()
+                && finding.caller.is_some()
+        }
+    }
+}
+
+/// The GPU of the first finding's Xid, if its timeline casts doubt on it.
+pub fn suspected_gpu(report: &Report) -> Option<&str> {
+    let xid = report.findings.first()?.record.xid?;
+    let mut timelines = report.gpus.iter();
+    let first = timelines.find(|timeline| {
+        timeline
+            .events
+            .iter()
+            .any(|event| event.xids.contains(&xid))
+    })?;
+    if first.suspicion.is_some() {
+        Some(&first.gpu)
+    } else {
+        None
+    }
+}
+
+/// All that may show which frameworks are in use.
+fn telling_text(report: &Report) -> String {
+    let mut parts: Vec<&str> = Vec::new();
+    if let Some(finding) = report.findings.first() {
+        let record = &finding.record;
+        parts.extend(record.kernel.as_deref());
+        parts.push(&record.message);
+        parts.extend(record.details.iter().map(String::as_str));
+        for frame in record.device_stack.iter().chain(record.stack()) {
+            parts.extend(frame.function.as_deref());
+            parts.extend(frame.module.as_deref());
+            parts.extend(frame.source.as_ref().map(|source| source.file.as_str()));
+        }
+    }
+    for error in &report.aftermath {
+        parts.push(&error.example);
+    }
+    if let Some(run) = &report.run {
+        parts.extend(run.command.iter().map(String::as_str));
+    }
+    parts.join("\n")
+}
