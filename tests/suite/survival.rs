@@ -237,8 +237,10 @@ fn output_that_has_no_room_is_an_error_and_is_still_saved() {
 #[test]
 fn output_with_more_errors_than_can_be_saved_says_so() {
     let sandbox = Sandbox::new();
-    let assert = "k.cu:1: k: block: [0,0,0], thread: [1,0,0] Assertion \\`i\\` failed.";
-    sandbox.program("job", &format!("yes \"{assert}\" | head -400000"));
+    // Long lines fill the file with few records, which are what takes time to read.
+    let padding = " ".repeat(8000);
+    let line = format!("k.cu:1: k: block: [0,0,0], thread: [1,0,0] Assertion `i` failed.{padding}");
+    sandbox.program("job", &format!("yes '{line}' | head -3500"));
     sandbox
         .sh("cutriage --profile coredump --out o job >/dev/null")
         .exits(99);
