@@ -139,7 +139,7 @@ impl Issue<'_> {
         let report = self.report;
         let checked = self.heading("What was checked, and what was not")
             + &markdown::summary(report, MOST_ROWS);
-        let mut sections = vec![checked];
+        let mut sections = vec![markdown::hang(report) + &checked];
         if !report.ranks.is_empty() {
             let groups = facts::rank_groups(report);
             let rows = groups.iter().take(MOST_ROWS).map(|group| group.cells());

@@ -56,11 +56,12 @@ pub fn write(request: &TicketRequest, options: &ReadOptions) -> Result<Ticket> {
         check_out_folder(out, &request.paths)?;
     }
     report.next = None;
+    let mut files = evidence::files_of(&inputs);
     if request.source_code == SourceCode::LeftOut {
         remove_source_code(&mut report);
+        files.retain(|file| !file.path.ends_with(rundir::CELLS));
     }
 
-    let files = evidence::files_of(&inputs);
     let mut attachments = gather_attachments(&report, &files, request);
     packages::drop_unused_settings(&mut report, &attachments.excerpt.traceback.join("\n"));
     let package = packages::at_fault(&report);

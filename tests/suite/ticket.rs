@@ -190,6 +190,17 @@ fn no_source_leaves_the_config_out() {
 }
 
 #[test]
+fn no_source_leaves_a_notebooks_cells_out_of_the_bundle() {
+    Sandbox::new()
+        .sh(
+            "cp -r $FIXTURES/format-1/run o && : >o/ranks/0/cells.jsonl \
+             && cutriage ticket o --no-source --out t && tar -tzf t/bundle.tar.gz",
+        )
+        .says("ranks/0/output.log")
+        .omits("cells.jsonl");
+}
+
+#[test]
 fn a_report_from_elsewhere_cannot_have_a_local_file_quoted() {
     crash_with_a_config()
         .sh("cp o/report.json sent.json && cutriage ticket sent.json --out t && cat t/ticket.md")
