@@ -179,20 +179,24 @@ impl SuiteJob<'_> {
     /// Nothing if what the run showed stands.
     fn culprits_of_fatal(&mut self, finding: &Finding, ran: &[TestResult]) -> Option<Culprits> {
         let named = &finding.culprits.tests;
-        // A bug that kills many tests is confirmed once. Each of the others has cost a restart already.
-        let is_confirmed = self
-            .retries
-            .searches
-            .iter()
-            .any(|search| search.finding == finding.key());
-        if is_confirmed && !named.is_empty() {
-            return None;
-        }
         let mut stricken: Vec<&TestResult> = ran.iter().collect();
         stricken.retain(|test| {
             matches!(test.ending, TestEnding::CudaError | TestEnding::Crashed)
                 || named.contains(&test.name)
         });
+        // A bug that kills many tests is confirmed once, and then taken on the evidence where that is plain.
+        let is_confirmed = self
+            .retries
+            .searches
+            .iter()
+            .any(|search| search.finding == finding.key());
+        if let [only] = stricken[..]
+            && only.ending == TestEnding::CudaError
+            && named.contains(&only.name)
+            && is_confirmed
+        {
+            return None;
+        }
         let mut rerun = |tests: &[String]| self.reruns.look_for(finding, tests);
 
         let mut found = Culprits::default();

@@ -30,3 +30,56 @@ pub fn bisect_code(report: &Report, id: &str) -> i32 {
         CANNOT_TELL
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Kind, Run, TestResult};
+
+    fn report(ending: TestEnding) -> Report {
+        let tests = vec![TestResult {
+            ending,
+            ..TestResult::default()
+        }];
+        let run = Run {
+            exit_code: Some(0),
+            tests,
+            ..Run::default()
+        };
+        Report {
+            run: Some(run),
+            ..Report::empty()
+        }
+    }
+
+    fn race(id: &str) -> Finding {
+        let mut finding = Finding {
+            id: id.into(),
+            ..Finding::default()
+        };
+        finding.record.kind = Kind::Race;
+        finding
+    }
+
+    #[test]
+    fn a_commit_at_which_the_test_was_skipped_is_not_good() {
+        assert_eq!(
+            bisect_code(&report(TestEnding::Skipped), "abc123"),
+            CANNOT_TELL
+        );
+    }
+
+    #[test]
+    fn another_race_does_not_make_a_commit_bad() {
+        let mut report = report(TestEnding::Passed);
+        report.findings.push(race("def456"));
+        assert_eq!(bisect_code(&report, "abc123"), GOOD);
+    }
+
+    #[test]
+    fn a_commit_that_suppresses_the_finding_still_has_it() {
+        let mut report = report(TestEnding::Passed);
+        report.suppressed.push(race("abc123def456"));
+        assert_eq!(bisect_code(&report, "abc123"), BAD);
+    }
+}

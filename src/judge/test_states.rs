@@ -90,3 +90,116 @@ fn state_of(test: &TestResult, findings: &[&Finding], setting: TestSetting) -> T
         Outcome::Clean => TestState::Skipped,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::judge::{judge, judge_jobs};
+    use crate::model::{Job, Kind};
+    use TestEnding::*;
+
+    const FATAL: Kind = Kind::Assert;
+
+    fn finding(kind: Kind, known: bool) -> Finding {
+        let mut finding = Finding {
+            id: kind.name(),
+            known,
+            ..Finding::default()
+        };
+        finding.record.kind = kind;
+        finding
+    }
+
+    fn test(ending: TestEnding) -> TestResult {
+        TestResult {
+            ending,
+            checked: true,
+            ..TestResult::default()
+        }
+    }
+
+    #[test]
+    fn a_test_is_judged_by_its_own_ending_and_findings() {
+        use TestState as S;
+        let new = |kind| Some(finding(kind, false));
+        let known = |kind| Some(finding(kind, true));
+        let table = [
+            (Passed, None, S::Passed),
+            (Skipped, None, S::Skipped),
+            (Passed, new(Kind::Race), S::NewFault),
+            (Passed, known(Kind::Race), S::KnownFault),
+            (Failed, known(Kind::Race), S::Failed),
+            (Crashed, known(Kind::Leak), S::Failed),
+            (CudaError, None, S::Failed),
+            (CudaError, new(FATAL), S::NewFault),
+            (CudaError, known(FATAL), S::CutShort),
+            (Passed, known(FATAL), S::CutShort),
+            (Hung, known(FATAL), S::TimedOut),
+            (AfterDeadContext, None, S::Unchecked),
+            (NotRun, None, S::Unchecked),
+        ];
+        let setting = TestSetting {
+            command_failed: true,
+            rest: RestOfTests::Unchecked,
+        };
+        for (ending, finding, state) in table {
+            let findings = Vec::from_iter(&finding);
+            assert_eq!(
+                state_of(&test(ending), &findings, setting),
+                state,
+                "{ending:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_test_that_no_sanitizer_saw_has_not_passed() {
+        let unseen = TestResult {
+            checked: false,
+            ..test(Passed)
+        };
+        let setting = TestSetting {
+            command_failed: false,
+            rest: RestOfTests::CutShort,
+        };
+        assert_eq!(state_of(&unseen, &[], setting), TestState::Unchecked);
+    }
+
+    #[test]
+    fn one_tests_known_fault_does_not_excuse_anothers_failure_in_a_run_or_a_batch() {
+        for (other, exit_code) in [(Passed, 0), (Failed, 1), (Crashed, 1), (CudaError, 1)] {
+            let known = finding(FATAL, true);
+            let stricken = TestResult {
+                findings: vec![known.key()],
+                ..test(CudaError)
+            };
+            let tests = vec![test(other), stricken];
+            let run = Some(Run {
+                exit_code: Some(1),
+                failed_after_fault: true,
+                tests,
+                ..Run::default()
+            });
+            let job = Job {
+                run: run.clone(),
+                failed: true,
+                failed_after_fault: true,
+                ..Job::default()
+            };
+            let alone = Report {
+                findings: vec![known.clone()],
+                run,
+                ..Report::empty()
+            };
+            let batch = Report {
+                findings: vec![known],
+                jobs: Some(vec![job]),
+                ..Report::empty()
+            };
+            for mut report in [alone, batch] {
+                judge_jobs(&mut report);
+                assert_eq!(judge(&report, None).exit_code, exit_code, "{other:?}");
+            }
+        }
+    }
+}

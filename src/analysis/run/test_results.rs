@@ -5,7 +5,7 @@ use crate::ingest::{AccountSource, TestAccount};
 use crate::model::{
     NoteCode, RankState, Report, Run, TestEnding, TestLaunch, TestResult, TestRunner,
 };
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 /// `report` must have its ranks and their gaps.
 pub fn add_tests(folder: &RunFolder, report: &Report, run: &mut Run) {
@@ -27,6 +27,9 @@ pub fn add_tests(folder: &RunFolder, report: &Report, run: &mut Run) {
         .all(|rank| rank.checked || rank.state == RankState::Skipped);
     let checked = every_rank_was_checked && !report.has_gap(NoteCode::PrintLimit);
     run.tests = worst_of_each(&accounts);
+    if accounts.len() > 1 {
+        discard_results_without_peer(&accounts, &mut run.tests);
+    }
     for test in &mut run.tests {
         test.checked = checked;
         // A test whose worker died before the end has a message that says so.
@@ -56,6 +59,28 @@ fn worst_of_each(accounts: &[&TestAccount]) -> Vec<TestResult> {
         }
     }
     tests
+}
+
+/// Once a rank's context is dead, its peers fail or are stopped in the tests that it does not take part in.
+fn discard_results_without_peer(accounts: &[&TestAccount], tests: &mut [TestResult]) {
+    let mut missed = HashSet::new();
+    for account in accounts {
+        if account.tests.iter().any(TestResult::left_a_dead_context) {
+            let without_result = account
+                .tests
+                .iter()
+                .filter(|test| test.ending.needs_another_try());
+            missed.extend(without_result.map(|test| &test.name));
+        }
+    }
+    for test in tests {
+        if missed.contains(&test.name)
+            && matches!(test.ending, TestEnding::Failed | TestEnding::Crashed)
+        {
+            test.ending = TestEnding::AfterDeadContext;
+            test.message = None;
+        }
+    }
 }
 
 /// Nothing if the command ran several suites, since a test's name does not say which is its own.
@@ -91,4 +116,33 @@ fn launch_of(account: &TestAccount, run: &Run) -> Option<TestLaunch> {
 pub fn is_pytest(word: &str) -> bool {
     let name = crate::text::base_name(word);
     matches!(name, "pytest" | "py.test" | "-mpytest") || name.starts_with("pytest-3")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use TestEnding::*;
+
+    fn account(endings: [TestEnding; 3]) -> TestAccount {
+        let mut tests = Vec::new();
+        for (name, ending) in ["a", "b", "c"].into_iter().zip(endings) {
+            tests.push(TestResult {
+                ending,
+                ..TestResult::not_run(name)
+            });
+        }
+        TestAccount::new(AccountSource::PytestJournal, tests)
+    }
+
+    #[test]
+    fn a_rank_that_lost_its_peer_has_no_result_but_keeps_its_earlier_failure() {
+        let ranks = [
+            &account([Failed, Passed, Crashed]),
+            &account([Passed, CudaError, NotRun]),
+        ];
+        let mut tests = worst_of_each(&ranks);
+        discard_results_without_peer(&ranks, &mut tests);
+        let endings: Vec<TestEnding> = tests.iter().map(|test| test.ending).collect();
+        assert_eq!(endings, [Failed, CudaError, AfterDeadContext]);
+    }
 }

@@ -48,5 +48,4 @@ def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, A
 def pytest_collection_finish(session: pytest.Session) -> None:
     paths = [_path_of(item) for item in session.items] + _broken
     with open(_listing, "wb") as file:
-        for path in dict.fromkeys(paths):
-            file.write(os.fsencode(path) + b"\0")
+        file.writelines(os.fsencode(path) + b"\0" for path in dict.fromkeys(paths))
