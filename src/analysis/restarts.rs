@@ -4,7 +4,9 @@ use super::merge;
 use super::options::ReadOptions;
 use super::run::{self, RunRequest};
 use super::test_links::{link_tests, unchecked_tests};
-use crate::model::{ContextAfterTest, NoteCode, Report, Run, TestResult, discard_results_after};
+use crate::model::{
+    ContextAfterTest, Note, NoteCode, Report, Run, TestEnding, TestResult, discard_results_after,
+};
 use crate::rundir::{self, Expected, JobRetries, RosterEntry, SearchResult};
 use anyhow::Result;
 use std::collections::HashMap;
@@ -58,6 +60,16 @@ pub fn read_with_restarts(
         joined(processes)
     };
     report.gaps.extend(unchecked_tests(&tests));
+    if report.gaps.is_empty()
+        && tests
+            .iter()
+            .any(|test| test.ending == TestEnding::Passed && !test.checked)
+    {
+        let message = "a fault ended the CUDA context in a test that is not known, so other tests may have had no working GPU";
+        report
+            .gaps
+            .push(Note::new(NoteCode::TestsUnchecked, message));
+    }
     if let Some(run) = &mut report.run {
         run.tests = tests;
     }
@@ -74,6 +86,15 @@ pub fn apply_search(process: &mut Report, search: &SearchResult) {
         }
     }
     let Some(run) = &mut process.run else { return };
+    if ended_context && search.culprits.tests.is_empty() {
+        // The tests that met its error may be innocent, so they get a fresh context.
+        for test in &mut run.tests {
+            if test.left_a_dead_context() {
+                test.ending = TestEnding::AfterDeadContext;
+                test.message = None;
+            }
+        }
+    }
     for index in 0..run.tests.len() {
         let test = &run.tests[index];
         // The tests after it had a dead context, even if none of them said so.

@@ -1,7 +1,7 @@
 //! Tying one run's tests and findings to each other, once the findings' culprits are settled.
 
 use super::rerun::rerun_of;
-use crate::model::{Note, NoteCode, Report, TestEnding, TestResult};
+use crate::model::{ContextAfterTest, Finding, Note, NoteCode, Report, TestEnding, TestResult};
 use crate::text;
 use std::collections::HashSet;
 
@@ -9,6 +9,7 @@ const MOST_NAMED: usize = 3;
 
 /// `assignments` are the variables of the run's job.
 pub fn link_tests(report: &mut Report, assignments: &[String]) {
+    doubt_tests_after_unnoticed_fault(report);
     let Some(run) = &mut report.run else { return };
     for test in &mut run.tests {
         test.findings.clear();
@@ -26,6 +27,28 @@ pub fn link_tests(report: &mut Report, assignments: &[String]) {
         if !named.is_empty() || !assignments.is_empty() {
             finding.rerun = Some(rerun_of(finding, run, assignments));
         }
+    }
+}
+
+/// If the context died and no test is known to have noticed, any but the first may have run without it.
+fn doubt_tests_after_unnoticed_fault(report: &mut Report) {
+    let is_unplaced =
+        |finding: &Finding| finding.record.ended_context() && finding.culprits.tests.is_empty();
+    let has_unplaced_fault = report.all_findings().any(is_unplaced);
+    let Some(run) = &mut report.run else { return };
+    let has_noticed = |test: &TestResult| {
+        matches!(
+            test.ending,
+            TestEnding::CudaError | TestEnding::AfterDeadContext
+        )
+    };
+    let is_in_doubt = has_unplaced_fault && !run.tests.iter().any(has_noticed);
+    // Taken from the first test each time, since reruns may since have placed the fault.
+    let [first, later @ ..] = &mut run.tests[..] else {
+        return;
+    };
+    for test in later {
+        test.checked = first.checked && (!is_in_doubt || test.context == ContextAfterTest::Alive);
     }
 }
 

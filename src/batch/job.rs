@@ -8,7 +8,7 @@ use super::search::CulpritSearch;
 use super::task::{MOST_TIMEOUTS, Task};
 use super::test_suite::{ProcessExtras, TestSuite};
 use crate::analysis::{self, ReadOptions};
-use crate::model::{Culprits, Finding, Report, TestEnding, TestResult};
+use crate::model::{Culprits, Finding, Report, TestEnding, TestEvidence, TestResult};
 use crate::privacy::{PRIVACY, Secrets};
 use crate::rundir::{self, JobRetries, SearchResult};
 use std::path::{Path, PathBuf};
@@ -148,24 +148,17 @@ impl SuiteJob<'_> {
         ran.retain(|test| test.ending != TestEnding::NotRun);
         // Workers' tests are interleaved, and only a worker's own can matter to one another.
         ran.sort_by_key(|test| test.process);
-        if ran.len() < 2 || self.starter.task.reruns == 0 {
+        if ran.len() < 2 {
             return Ok(());
         }
         let culprits = if finding.record.ended_context() {
-            self.culprits_of_fatal(finding, &ran)
+            Some(self.culprits_of_fatal(finding, &ran))
         } else {
-            Some(self.halve(finding, &names(&ran), finding.count))
+            self.culprits_of_other(finding, &ran)
         };
         let Some(culprits) = culprits else {
             return Ok(());
         };
-        // Reruns that name no test, and leave more candidates, have added nothing to what the run showed.
-        let had = &finding.culprits;
-        if culprits.tests.is_empty()
-            && culprits.candidate_tests.len() > had.tests.len() + had.candidate_tests.len()
-        {
-            return Ok(());
-        }
         let search = SearchResult {
             process,
             finding: finding.key(),
@@ -176,53 +169,72 @@ impl SuiteJob<'_> {
         self.save()
     }
 
-    /// Nothing if what the run showed stands.
-    fn culprits_of_fatal(&mut self, finding: &Finding, ran: &[TestResult]) -> Option<Culprits> {
+    /// Nothing if reruns name no test, and leave more candidates than the run did.
+    fn culprits_of_other(&mut self, finding: &Finding, ran: &[TestResult]) -> Option<Culprits> {
+        let found = self.halve(finding, &names(ran), finding.count);
+        let had = finding.culprits.tests.len() + finding.culprits.candidate_tests.len();
+        if found.tests.is_empty() && found.candidate_tests.len() > had {
+            return None;
+        }
+        Some(found)
+    }
+
+    fn culprits_of_fatal(&mut self, finding: &Finding, ran: &[TestResult]) -> Culprits {
         let named = &finding.culprits.tests;
         let mut stricken: Vec<&TestResult> = ran.iter().collect();
         stricken.retain(|test| {
             matches!(test.ending, TestEnding::CudaError | TestEnding::Crashed)
                 || named.contains(&test.name)
         });
-        // A bug that kills many tests is confirmed once, and then taken on the evidence where that is plain.
-        let is_confirmed = self
-            .retries
-            .searches
-            .iter()
-            .any(|search| search.finding == finding.key());
-        if let [only] = stricken[..]
-            && only.ending == TestEnding::CudaError
-            && named.contains(&only.name)
-            && is_confirmed
-        {
-            return None;
-        }
-        let mut rerun = |tests: &[String]| self.reruns.look_for(finding, tests);
-
-        let mut found = Culprits::default();
-        for test in &stricken {
-            found.add(
-                CulpritSearch::new(&mut rerun)
-                    .confirm(&[], &test.name)
-                    .unwrap_or_default(),
-            );
-        }
-        for test in &stricken {
-            if found.tests.is_empty() {
-                let earlier = earlier_in_its_process(test, ran);
-                found = CulpritSearch::new(&mut rerun)
-                    .confirm(&earlier, &test.name)
-                    .unwrap_or_default();
+        let is_proved = match (&stricken[..], finding.culprits.test_evidence) {
+            ([_], Some(TestEvidence::ContextDied | TestEvidence::Backtrace)) => true,
+            // The first test to hit an error may have met an earlier test's, unless there was none.
+            ([only], Some(TestEvidence::FirstToHit)) => {
+                earlier_in_its_process(only, ran).is_empty()
             }
+            _ => false,
+        };
+        // A bug that kills many tests is rerun once, to see whether it needs an earlier test.
+        let mut searches = self.retries.searches.iter();
+        if is_proved && searches.any(|search| search.finding == finding.key()) {
+            return finding.culprits.clone();
         }
+        let found = self.confirm_among(finding, &stricken, ran);
         if !found.tests.is_empty() {
-            Some(found)
+            found
+        } else if is_proved {
+            finding.culprits.clone()
         } else if named.is_empty() {
             // Only the first test that kills the context is looked for: a restart will show any other.
-            Some(self.halve(finding, &names(ran), 1))
+            self.halve(finding, &names(ran), 1)
         } else {
-            None
+            Culprits::among(names(ran))
         }
+    }
+
+    /// Tries each stricken test alone, and only then with the tests before it.
+    fn confirm_among(
+        &mut self,
+        finding: &Finding,
+        stricken: &[&TestResult],
+        ran: &[TestResult],
+    ) -> Culprits {
+        let mut rerun = |tests: &[String]| self.reruns.look_for(finding, tests);
+        let mut found = Culprits::default();
+        for test in stricken {
+            if let Some(culprits) = CulpritSearch::new(&mut rerun).confirm(&[], &test.name) {
+                found.add(culprits);
+            }
+        }
+        for test in stricken {
+            let earlier = earlier_in_its_process(test, ran);
+            if found.tests.is_empty()
+                && let Some(culprits) = CulpritSearch::new(&mut rerun).confirm(&earlier, &test.name)
+            {
+                found = culprits;
+            }
+        }
+        found
     }
 
     fn halve(&mut self, finding: &Finding, ran: &[String], records: u64) -> Culprits {

@@ -15,12 +15,12 @@ pub fn bisect_code(report: &Report, id: &str) -> i32 {
         return BAD;
     }
     for run in report.runs() {
-        let ran_no_test = !run.tests.is_empty()
-            && !run
-                .tests
-                .iter()
-                .any(|test| test.ending == TestEnding::Passed);
-        if ran_no_test {
+        // The test in question comes last, after any that it needs.
+        if run
+            .tests
+            .last()
+            .is_some_and(|test| test.ending != TestEnding::Passed)
+        {
             return CANNOT_TELL;
         }
     }
@@ -37,10 +37,11 @@ mod tests {
     use crate::model::{Kind, Run, TestResult};
 
     fn report(ending: TestEnding) -> Report {
-        let tests = vec![TestResult {
+        let test = |ending| TestResult {
             ending,
             ..TestResult::default()
-        }];
+        };
+        let tests = vec![test(TestEnding::Passed), test(ending)];
         let run = Run {
             exit_code: Some(0),
             tests,

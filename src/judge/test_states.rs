@@ -56,13 +56,13 @@ fn judge_tests_of(run: &mut Run, findings: &HashMap<BugKey, Vec<&Finding>>, rest
 }
 
 fn state_of(test: &TestResult, findings: &[&Finding], setting: TestSetting) -> TestState {
-    let had_no_context = test.ending.needs_another_try();
-    let is_past_a_known_fault = had_no_context && setting.rest == RestOfTests::CutShort;
+    let passed_unseen = test.ending == TestEnding::Passed && !test.checked;
+    let lacks_a_result = test.ending.needs_another_try() || passed_unseen;
+    let is_past_a_known_fault = lacks_a_result && setting.rest == RestOfTests::CutShort;
     let mut standing = Standing {
         new_fault: findings.iter().any(|finding| finding.is_new()),
         timed_out: test.ending == TestEnding::Hung,
-        unchecked: (had_no_context && !is_past_a_known_fault)
-            || (!test.checked && test.ending == TestEnding::Passed),
+        unchecked: lacks_a_result && !is_past_a_known_fault,
         cut_short: is_past_a_known_fault
             || findings.iter().any(|finding| finding.cut_the_check_short()),
         known_fault: findings
@@ -160,7 +160,7 @@ mod tests {
         };
         let setting = TestSetting {
             command_failed: false,
-            rest: RestOfTests::CutShort,
+            rest: RestOfTests::Unchecked,
         };
         assert_eq!(state_of(&unseen, &[], setting), TestState::Unchecked);
     }

@@ -36,12 +36,8 @@ fn with_ending<'a>(tests: &[&'a TestResult], ending: TestEnding) -> Vec<&'a Test
 
 /// `kernels` is how many different kernels ended a context in this unit.
 fn of_fatal_finding(finding: &Finding, ran: &[&TestResult], kernels: usize) -> Culprits {
-    let mut stricken = with_ending(ran, TestEnding::CudaError);
-    let is_one_process = ran.iter().all(|test| test.process == ran[0].process);
-    // Many programs abort on a CUDA error. Among several processes, a crash may as well be another's.
-    if stricken.is_empty() && is_one_process {
-        stricken = with_ending(ran, TestEnding::Crashed);
-    }
+    // A crash is no evidence: the fault may have been that of an earlier test's child process.
+    let stricken = with_ending(ran, TestEnding::CudaError);
     let in_backtrace = on_the_stack(finding, ran);
     if !in_backtrace.is_empty() {
         let of_that_function = on_the_stack(finding, &stricken);
@@ -231,8 +227,12 @@ mod tests {
     }
 
     #[test]
-    fn a_plain_failure_is_not_taken_for_the_faults_test() {
-        let tests = vec![test("a", Passed, 1), test("b", Failed, 1)];
+    fn a_plain_failure_or_a_crash_is_not_taken_for_the_faults_test() {
+        let tests = vec![
+            test("a", Passed, 1),
+            test("b", Failed, 1),
+            test("c", Crashed, 1),
+        ];
         assert!(
             culprits_of_first(vec![finding(Kind::Assert, "k")], tests)
                 .tests

@@ -7,6 +7,9 @@ use crate::model::{
 };
 use std::collections::{HashMap, HashSet};
 
+/// pytest exits with these for an internal error and for bad usage, which no fault in a test accounts for.
+const PYTEST_OWN_ERRORS: [i32; 2] = [3, 4];
+
 /// `report` must have its ranks and their gaps.
 pub fn add_tests(folder: &RunFolder, report: &Report, run: &mut Run) {
     let mut accounts = Vec::new();
@@ -21,6 +24,13 @@ pub fn add_tests(folder: &RunFolder, report: &Report, run: &mut Run) {
         return;
     };
     run.test_launch = launch_of(first, run);
+    if first.runner() == TestRunner::Pytest
+        && run
+            .exit_code
+            .is_some_and(|code| PYTEST_OWN_ERRORS.contains(&code))
+    {
+        run.failed_after_fault = false;
+    }
     let every_rank_was_checked = report
         .ranks
         .iter()
@@ -36,7 +46,7 @@ pub fn add_tests(folder: &RunFolder, report: &Report, run: &mut Run) {
         if test.ending == TestEnding::Crashed && test.message.is_none() {
             if run.timed_out {
                 test.ending = TestEnding::Hung;
-            } else if folder.stop().is_some() {
+            } else if folder.stop().is_some() || run.exit_code == Some(0) {
                 test.ending = TestEnding::NotRun;
             }
         }

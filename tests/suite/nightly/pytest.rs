@@ -212,3 +212,40 @@ fn a_saved_log_names_the_first_test_that_hit_the_error() {
         json!([id(2)])
     );
 }
+
+/// The first night has the fault `scatter` in test 1. On the second, `events` are added, and `after` runs.
+fn second_night(events: &str, after: &str, keys: &str) -> Done {
+    let first = with_tests(2, "1: 'fault scatter'", "");
+    first.sh("cutriage --out one pytest test_k.py").exits(99);
+    let quietly = "\ndef quietly(event): print(event, file=open(os.environ['GPU_EVENTS'], 'a'))";
+    with_tests(4, events, &format!("{after}{quietly}"))
+        .write("known.json", first.read("one/report.json"))
+        .write("n.toml", format!("{SUITE}{keys}"))
+        .sh("cutriage batch n.toml --baseline known.json")
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_known_fault_that_surfaces_one_test_late_hides_no_new_one() {
+    let late = "n == 2 and (quietly('fault scatter'), setattr(gpu, 'dead', True))";
+    second_night("0: 'fault scatter', 3: 'fault gather'", late, "")
+        .exits(99)
+        .says(&id(3));
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_crash_after_a_known_fault_is_not_excused_without_a_rerun() {
+    let after = "n == 1 and quietly('fault scatter'); n == 2 and os.abort()";
+    second_night("", after, "reruns = 0")
+        .exits(1)
+        .says(&format!("{} crashed", id(2)));
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn the_tests_after_a_known_fault_that_none_noticed_have_not_passed() {
+    second_night("", "n == 1 and quietly('fault scatter')", "reruns = 0")
+        .exits(98)
+        .says("1 passed, 3 unchecked");
+}
