@@ -389,7 +389,7 @@ fn our_own_side_effect_is_owned_up_to() {
         .sh("cutriage sh -c 'gpu ok; echo CUDA error: operation not permitted when stream is capturing; exit 1'");
     done.exits(1)
         .says("This is our doing")
-        .says("env.PYTORCH_NO_CUDA_MEMORY_CACHING = false");
+        .says("Next       cutriage --profile cached sh -c");
 }
 
 #[test]
