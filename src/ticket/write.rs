@@ -179,6 +179,7 @@ fn remove_source_code(report: &mut Report) {
     for findings in lists {
         for finding in findings {
             finding.snippet = None;
+            finding.cell_code = None;
             // It can hold definitions that were copied from the job's own script.
             finding.explanation.reproducer = None;
         }
