@@ -54,10 +54,7 @@ impl<'a> Reruns<'a> {
             request.kernel = kernel_to_narrow_to(finding);
         }
         let mut records = 0;
-        loop {
-            let Some(report) = self.report_on(&request) else {
-                break;
-            };
+        while let Some(report) = self.report_on(&request) {
             for seen in report.all_findings().flat_map(Finding::family) {
                 if seen.key() == finding.key() {
                     records += seen.count;
