@@ -127,7 +127,8 @@ impl<'a, 'plan> RankWatch<'a, 'plan> {
     /// The reader of our output may take as long as it likes, until someone wants the rank gone.
     pub fn pass_on_last_output(&mut self) {
         self.relay.close();
-        while !self.rank.status.told_to_end {
+        let mut must_go = self.rank.status.told_to_end;
+        while !must_go {
             if self.relay.has_drained(TICK) {
                 return;
             }
@@ -135,9 +136,7 @@ impl<'a, 'plan> RankWatch<'a, 'plan> {
                 self.events.next(Duration::ZERO),
                 Some(Event::Signal { number, .. }) if ENDING.contains(&number)
             );
-            if was_signalled || self.signal_to_end_with(self.request()).is_some() {
-                break;
-            }
+            must_go = was_signalled || self.signal_to_end_with(self.request()).is_some();
         }
         if !self.relay.has_drained(LAST_OUTPUT) {
             debug!("the reader of our output has stalled; the rest is only saved");
