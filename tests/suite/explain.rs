@@ -506,3 +506,21 @@ fn the_demo_shows_an_operator_and_its_reproducer() {
         .says("1 element past the end of `out`")
         .says("confirmed: with the job's integer ranges, it faults in the same kernel");
 }
+
+#[test]
+#[ignore = "needs the real tools"]
+fn the_gpu_suites_explain_cases_pass_when_rehearsed() {
+    let sandbox = Sandbox::with_stand_in_over("13.2").on_path(&tool("nvcc/bin"));
+    sandbox
+        .sh(&format!(
+            "python {ROOT}/tests/gpu/run.py --cpu --programs . --out out explain"
+        ))
+        .exits(0)
+        .says("and memcheck took");
+    let include = tool("torch/include/python3.12");
+    sandbox
+        .sh(&format!(
+            "nvcc -shared -Xcompiler=-fPIC -I{include} -x cu $FIXTURES/explain/rows.c -o rows.so"
+        ))
+        .exits(0);
+}

@@ -163,7 +163,7 @@ class Recorder:
                 begun.record.add_caught_failure(_failure("raised", begun.number, error))
 
     def _open(self) -> Record:
-        process = {
+        process: dict[str, object] = {
             "pid": os.getpid(),
             "parent": os.getppid(),
             "main_thread": main_thread().ident,
