@@ -16,6 +16,8 @@ pub enum HookEvent {
     Work,
     /// The detail is the process's rank, and `injected` or `bare`.
     Rank,
+    /// A rank died of an exception that no GPU fault brings about, which the detail names.
+    Raised,
     /// The process has made PyTorch's default process group.
     ProcessGroup,
     Other,
@@ -52,6 +54,7 @@ fn parse(line: &str) -> Option<HookNote> {
         "unreached" => HookEvent::Unreached,
         "work" => HookEvent::Work,
         "rank" => HookEvent::Rank,
+        "raised" => HookEvent::Raised,
         "process-group" => HookEvent::ProcessGroup,
         _ => HookEvent::Other,
     };

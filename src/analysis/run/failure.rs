@@ -2,6 +2,7 @@
 //! process that had it and for the ranks that then lost their peer or were stopped by their launcher.
 
 use super::folder::Start;
+use super::inner_ranks;
 use crate::model::NoteCode;
 use std::collections::BTreeSet;
 
@@ -60,7 +61,10 @@ impl Failures {
 
     /// Whether a fault accounts for the way this rank ended.
     pub fn is_accounted_for(&self, start: &Start) -> bool {
-        if host_code_crashed(start) {
+        let is_a_tree = start.status.place.rank.is_none();
+        if host_code_crashed(start)
+            || (is_a_tree && inner_ranks::one_failed_by_itself(&start.folder))
+        {
             return false;
         }
         start.result.ended_context || (self.a_peer_died(start) && follows_a_peer(start))

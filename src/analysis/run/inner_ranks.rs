@@ -78,6 +78,13 @@ impl InnerRanks {
     }
 }
 
+/// Whether a rank inside this folder's process tree died of an error of its own, which another's fault cannot excuse.
+pub fn one_failed_by_itself(rank_folder: &Path) -> bool {
+    notes::read(rank_folder)
+        .iter()
+        .any(|note| note.event == HookEvent::Raised)
+}
+
 /// A context dies once, so two such records are from two processes, and nothing says which is from which.
 fn forget_guessed_ranks(findings: &mut [Finding]) {
     let killed_a_process = |finding: &Finding| {

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import os
+import sys
 
 from cutriage_hook.imports import after_import
 from cutriage_hook.notes import attempt, note
@@ -10,6 +12,18 @@ from cutriage_hook.notes import attempt, note
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
+
+_OWN_ERRORS = (
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    FileNotFoundError,
+    ImportError,
+    LookupError,
+    NameError,
+    TypeError,
+    ValueError,
+)
 
 
 def watch_ranks() -> None:
@@ -26,6 +40,21 @@ def _note_rank(rank: int) -> None:
     with open("/proc/self/maps", "rb") as maps:
         has_sanitizer = b"libsanitizer-collection" in maps.read()
     note("rank", f"{rank} {'injected' if has_sanitizer else 'bare'}")
+    atexit.unregister(_note_last_error)
+    atexit.register(_note_last_error)
+
+
+def _note_last_error() -> None:
+    # Python keeps an uncaught exception here.
+    attempt("ranks", lambda: _note_own_error(getattr(sys, "last_value", None)))
+
+
+def _note_own_error(error: BaseException | None) -> None:
+    """Notes an exception that neither a dead CUDA context nor a lost peer raises."""
+    if error is None or error.__context__ is not None:
+        return
+    if isinstance(error, _OWN_ERRORS) and "cuda" not in str(error).lower():
+        note("raised", type(error).__name__)
 
 
 def _watch_process_groups(c10d: Any) -> None:
@@ -49,6 +78,12 @@ def _watch_spawn(spawn: Any) -> None:
     @wraps(run)
     def note_and_run(function: Any, index: int, *arguments: Any, **options: Any) -> Any:
         attempt("ranks", lambda: _note_rank(index))
-        return run(function, index, *arguments, **options)
+        try:
+            return run(function, index, *arguments, **options)
+        except SystemExit as end:
+            # PyTorch catches the rank's exception, and exits while it handles it.
+            error = end.__context__
+            attempt("ranks", lambda: _note_own_error(error))
+            raise
 
     spawn._wrap = note_and_run

@@ -95,3 +95,27 @@ fn torchruns_banner_is_explained() {
     let done = sandbox.sh(&format!("cutriage {} --no-python false", torchrun(1)));
     done.says("torchrun's \"cutriage FAILED\" means that your program failed");
 }
+
+/// Starts two ranks in turn. Rank 0 runs the script's argument, and rank 1 faults.
+const RANK_0_RUNS_THE_ARGUMENT: &str = r#"
+import os, stand_in_gpu, subprocess, sys
+if "RANK" not in os.environ:
+    for rank in "01":
+        subprocess.run([sys.executable, *sys.argv], env=dict(os.environ, RANK=rank, LOCAL_RANK=rank))
+    sys.exit(1)
+elif os.environ["RANK"] == "0":
+    exec(sys.argv[1])
+else:
+    stand_in_gpu.fault()
+"#;
+
+#[test]
+#[ignore = "needs the real tools"]
+fn one_ranks_known_fault_does_not_excuse_anothers_exception() {
+    let sandbox = with_python_stand_in();
+    sandbox.write("job.py", RANK_0_RUNS_THE_ARGUMENT);
+    sandbox.sh("cutriage --out first job.py pass").exits(99);
+    let known = "cutriage --baseline first/report.json job.py";
+    sandbox.sh(&format!("{known} pass")).exits(0);
+    sandbox.sh(&format!("{known} 'assert 1 == 2'")).exits(1);
+}
