@@ -22,6 +22,7 @@ pub fn from_first_release(report: &mut Report) {
 
 /// The finding with today's variant. A crash that is known only by its job becomes one finding for each job.
 fn with_new_variants(mut finding: Finding) -> Vec<Finding> {
+    finding.stacks_differ = finding.count > 1;
     finding.variant = fingerprint::variant(&finding, None);
     if fingerprint::has_identity(&finding) {
         return vec![finding];

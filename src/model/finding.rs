@@ -59,6 +59,8 @@ pub struct Finding {
     pub caveats: Vec<String>,
     #[serde(flatten)]
     pub explanation: Explanation,
+    /// Not all of its records had the stacks that are shown.
+    pub stacks_differ: bool,
     /// The distinct lines that it happened on.
     pub sites: Vec<Site>,
     pub snippet: Option<Snippet>,

@@ -143,6 +143,8 @@ note_codes! {
     ProgramFailed = "program-failed",
     /// A sanitizer flag that cutriage manages was not passed on.
     ReservedFlag = "reserved-flag",
+    /// The launcher restarted a rank that had failed.
+    Restarted = "restarted",
     /// A suppression by id matched several different kernels or errors.
     RuleMatchedSeveral = "rule-matched-several",
     /// A time-out ended the job.

@@ -163,6 +163,10 @@ impl Record {
         self.kind.kills_context() && !is_bad_host_free
     }
 
+    pub fn has_same_stacks(&self, other: &Record) -> bool {
+        self.device_stack == other.device_stack && self.host_stack == other.host_stack
+    }
+
     /// Whether this surely ended the CUDA context. Nothing else can excuse a failure.
     pub fn ended_context(&self) -> bool {
         match self.kind {

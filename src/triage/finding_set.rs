@@ -65,6 +65,8 @@ fn merge(first: &mut Finding, later: Finding) {
         count_is_lower_bound,
         ranks,
         caveats,
+        stacks_differ,
+        record,
         sites,
         accesses,
         snippet,
@@ -82,7 +84,6 @@ fn merge(first: &mut Finding, later: Finding) {
         suppressed_by: _,
         // These describe the first sighting.
         summary: _,
-        record: _,
         host: _,
         caller: _,
         worker: _,
@@ -96,6 +97,7 @@ fn merge(first: &mut Finding, later: Finding) {
         bisect: _,
     } = later;
     first.known &= known;
+    first.stacks_differ |= stacks_differ || !record.has_same_stacks(&first.record);
     first.count = first.count.saturating_add(count);
     first.count_is_lower_bound |= count_is_lower_bound;
     first.suppressed_by_id |= suppressed_by_id;

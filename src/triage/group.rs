@@ -48,6 +48,7 @@ pub struct Group {
     /// Where each rank first had it.
     ranks: BTreeMap<u32, ReadOrder>,
     lines: Vec<CountedLine>,
+    stacks_differ: bool,
     accesses: Vec<CountedAccess>,
 }
 
@@ -59,6 +60,7 @@ impl Group {
             count: EventCount::default(),
             ranks: BTreeMap::new(),
             lines: Vec::new(),
+            stacks_differ: false,
             accesses: Vec::new(),
         };
         group.count_in(&record, order);
@@ -68,6 +70,10 @@ impl Group {
 
     pub fn add(&mut self, record: Record, order: ReadOrder) {
         self.count_in(&record, order);
+        // The XML and the text log spell one stack in two ways.
+        if record.origin == self.record.origin && !record.has_same_stacks(&self.record) {
+            self.stacks_differ = true;
+        }
         let shown = &mut self.record;
         // The text log has whole names and the nearest allocation, which the XML lacks.
         let is_fuller_twin = shown.origin == Origin::SanitizerXml
@@ -168,6 +174,7 @@ impl Group {
             count: self.count.total(),
             evidence: self.count.by_tool.into_keys().collect(),
             record: self.record,
+            stacks_differ: self.stacks_differ,
             ranks,
             sites,
             ..Finding::default()

@@ -13,7 +13,7 @@ pub fn apply_rules(report: &mut Report, rules: &[Suppression]) {
     for mut finding in earlier {
         for explained in &mut finding.explains {
             explained.finding.change_family(&mut |follower| {
-                let rule = book.matching_occurrence(follower, &follower.record);
+                let rule = book.matching_occurrence(follower, &what_all_records_had(follower));
                 book.mark(follower, rule);
             });
         }
@@ -39,7 +39,7 @@ struct SitesOfRule {
 /// One finding for each rule that matches some of its lines, and one for the lines that are left.
 fn split_by_rule(mut finding: Finding, book: &mut RuleBook) -> Vec<Finding> {
     if finding.sites.len() < 2 {
-        let rule = book.matching_occurrence(&finding, &finding.record);
+        let rule = book.matching_occurrence(&finding, &what_all_records_had(&finding));
         book.mark(&mut finding, rule);
         return vec![finding];
     }
@@ -79,6 +79,18 @@ fn names_a_place(rule: &Suppression) -> bool {
     rule.file.is_some() || rule.frame.is_some() || rule.nvidia.is_some()
 }
 
+/// The finding's record, less any stacks that a rule must not take for those of the other records.
+fn what_all_records_had(finding: &Finding) -> Record {
+    let mut record = finding.record.clone();
+    // The records of a suppressed finding all matched one rule already.
+    if finding.stacks_differ && finding.suppressed_by.is_none() {
+        record.source = finding.location().cloned();
+        record.device_stack.truncate(1);
+        record.host_stack.clear();
+    }
+    record
+}
+
 /// What is known of the finding's occurrences at one line. Only the first line's stacks were kept.
 fn record_at(finding: &Finding, site: &Site) -> Record {
     let first = &finding.record;
@@ -86,7 +98,7 @@ fn record_at(finding: &Finding, site: &Site) -> Record {
         .location()
         .is_some_and(|source| source.is_same_line(&site.source))
     {
-        return first.clone();
+        return what_all_records_had(finding);
     }
     Record {
         kind: first.kind,

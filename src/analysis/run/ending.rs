@@ -1,5 +1,6 @@
 //! Notes about a job as a whole: how it ended, and what its plan left out.
 
+use super::failure;
 use super::folder::RunFolder;
 use super::hang;
 use crate::model::{Note, NoteCode, Report, Run, extend_unique};
@@ -24,6 +25,7 @@ pub fn add_notes(folder: &RunFolder, run: &Run, report: &mut Report) {
     note_no_memory_check(folder, report);
     note_leftovers(folder, report);
     note_narrowing(folder, report);
+    note_restarts(folder, report);
 }
 
 fn note_stop(folder: &RunFolder, run: &Run, report: &mut Report) {
@@ -118,6 +120,33 @@ fn note_leftovers(folder: &RunFolder, report: &mut Report) {
 
 fn some_of(processes: &[String]) -> String {
     text::and_list(&processes[..processes.len().min(MOST_PROCESSES_NAMED)])
+}
+
+/// The try that ran to the end is the check, but a crash before it is worth knowing of.
+fn note_restarts(folder: &RunFolder, report: &mut Report) {
+    let last = folder
+        .statuses()
+        .map(|status| status.place.restart)
+        .max()
+        .unwrap_or(0);
+    for start in &folder.starts {
+        let status = &start.status;
+        if status.place.restart == last
+            || status.exit_code == Some(0)
+            || failure::was_stopped(start)
+        {
+            continue;
+        }
+        let how = match status.signal {
+            Some(signal) => format!("was killed by {}", os::signal_name(signal)),
+            None => format!(
+                "failed with exit code {}",
+                status.exit_code.unwrap_or_default()
+            ),
+        };
+        let message = format!("an earlier try {how}, and the launcher restarted the job");
+        Note::new(NoteCode::Restarted, message).add_to(&mut report.warnings, Some(start.rank));
+    }
 }
 
 fn note_narrowing(folder: &RunFolder, report: &mut Report) {

@@ -260,3 +260,17 @@ fn a_known_fault_in_a_log_does_not_swallow_another_kernels_in_an_xml_file() {
     scene.write("b.log", sanitizer_log(&fatal().records));
     assert_eq!(scene.check("a.xml b.log"), 99);
 }
+
+#[test]
+fn a_crash_before_a_restart_is_named() {
+    let scene = Scene::new();
+    scene.run("run", &[MadeRank::clean().exiting(139)]);
+    let first = std::fs::read_to_string(scene.path("run/ranks/0/status.json")).unwrap();
+    let mut second: serde_json::Value = serde_json::from_str(&first).unwrap();
+    second["restart"] = json!(1);
+    second["exit_code"] = json!(0);
+    second["signal"] = json!(null);
+    scene.write("run/ranks/0-2/status.json", second.to_string());
+    scene.write("run/ranks/0-2/sanitizer.log", sanitizer_log(""));
+    assert!(scene.report("run").has_warning(NoteCode::Restarted));
+}

@@ -71,3 +71,23 @@ fn a_line_number_in_a_rule_is_matched_whole() {
     scene.suppress(json!({ "file": "kernels.cu:3" }));
     assert_eq!(lines_left(&scene, "log"), [31]);
 }
+
+#[test]
+fn a_rule_about_one_caller_does_not_cover_another_in_a_saved_report() {
+    let called_from = |function: &str| {
+        let stack = format!(
+            "=========     Saved host backtrace up to driver entry point at kernel launch time\n=========     Host Frame: {function} in train.py:9\n=========\n"
+        );
+        overrun("scatter(int)", 3).replace("=========\n", &stack)
+    };
+    let mut scene = Scene::new();
+    scene.write("one.log", sanitizer_log(&called_from("warm_up").repeat(2)));
+    scene.write(
+        "two.log",
+        sanitizer_log(&(called_from("warm_up") + &called_from("train_step"))),
+    );
+    scene.save("one.log", "one.json");
+    scene.save("two.log", "two.json");
+    scene.suppress(json!({ "frame": "warm_up" }));
+    assert_eq!([scene.check("one.json"), scene.check("two.json")], [0, 99]);
+}
