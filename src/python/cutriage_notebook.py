@@ -24,14 +24,23 @@ if TYPE_CHECKING:
 CELL_MARK = "#cell"
 # After one of these the GPU is of no more use to the process.
 GPU_ERROR = re.compile(r"CUDA error|CUDA_ERROR|cudaError|CUDNN_STATUS|CUBLAS_STATUS|device-side assert")
-# The lines with which a session exports itself and calls cutriage. Run again, they would start another check.
-OWN_LINE = re.compile(r"^[ \t]*(%notebook\b|[!%].*\bcutriage\b).*$", re.MULTILINE)
+# The lines with which a session installs cutriage, exports itself and calls cutriage. They would start another check.
+OWN_LINE = re.compile(
+    r"""^([ \t]*)(
+        %notebook\ .*
+        | !\s?(python3?\ -m\ )?cutriage(\ [^;&|\n]*)?
+        | [!%]pip\ install(\ -\S+)*\ (\S*/)?cutriage([-.=]\S*)?
+    )[ \t]*$""",
+    re.MULTILINE | re.VERBOSE,
+)
 
 
 class Cell:
     def __init__(self, number: int, saved: dict[str, Any]) -> None:
         self.number = number
-        self.source = OWN_LINE.sub("", "".join(saved.get("source", "")))
+        source = "".join(saved.get("source", ""))
+        self.own_lines = [line.group().strip() for line in OWN_LINE.finditer(source)]
+        self.source = OWN_LINE.sub(r"\1pass", source)
         self.tags: list[str] = saved.get("metadata", {}).get("tags", [])
         self.execution_count: int = saved.get("execution_count") or 0
         self.output_types = [output.get("output_type") for output in saved.get("outputs", [])]
@@ -51,15 +60,19 @@ def ipython_runner() -> RunCell | None:
         def get_code_name(self, raw_code: str, transformed_code: str, number: int) -> str:
             return Compiler.cell_name
 
+    # `%%capture` and `%run` show an error and then return as if all went well.
+    shown_errors: list[BaseException] = []
+
     class Shell(InteractiveShell):
         def enable_gui(self, gui: object = None) -> None:
             """`%matplotlib inline` asks for this, and there is no window to serve."""
 
         def showtraceback(self, *arguments: Any, **options: Any) -> None:
-            """The error is raised again, so Python prints it."""
+            """The error is raised again after the cell, so Python prints it."""
+            shown_errors.append(sys.exc_info()[1] or RuntimeError("IPython reported an error"))
 
         def showsyntaxerror(self, *arguments: Any, **options: Any) -> None:
-            """The same."""
+            self.showtraceback()
 
     config = Config()
     config.HistoryManager.enabled = False
@@ -67,7 +80,10 @@ def ipython_runner() -> RunCell | None:
 
     def run(source: str, name: str) -> None:
         Compiler.cell_name = name
+        shown_errors.clear()
         shell.run_cell(source, store_history=True).raise_error()
+        if shown_errors:
+            raise shown_errors[0]
 
     return run
 
@@ -112,13 +128,19 @@ def run_notebook(path: str) -> BaseException | None:
     with open(path, encoding="utf-8-sig") as file:
         saved = [cell for cell in json.load(file)["cells"] if cell.get("cell_type") == "code"]
     cells = [Cell(number, cell) for number, cell in enumerate(saved, start=1)]
+    to_run = [cell for cell in cells if "skip-execution" not in cell.tags and cell.source.strip()]
     run = ipython_runner() or plain_runner()
     last_error = None
-    for cell in cells:
-        if "skip-execution" in cell.tags or not cell.source.strip():
-            continue
+    for cell in to_run:
+        for line in cell.own_lines:
+            print(f"cutriage: skipping `{line}` in cell {cell.number}", file=sys.stderr)
         try:
             run(cell.source, f"{path}{CELL_MARK}{cell.number}")
+        except SystemExit as ending:
+            if ending.code not in (0, None):
+                return ending
+            if cell is not to_run[-1]:
+                return SystemExit(f"cutriage: cell {cell.number} ended the program, so the cells after it never ran")
         except Exception as error:
             is_expected = "raises-exception" in cell.tags
             if GPU_ERROR.search(str(error)) or not (is_expected or session_went_on(cell, cells)):

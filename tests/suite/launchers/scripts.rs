@@ -92,6 +92,44 @@ fn an_error_that_the_saved_session_went_on_from_does_not_stop_the_notebook() {
 
 #[test]
 #[ignore = "needs the real tools"]
+fn only_the_lines_that_install_or_call_cutriage_are_skipped() {
+    let sandbox = Sandbox::with_stand_in();
+    let cells = [
+        "if True:\n    !cutriage gan.ipynb",
+        "!gpu fault; echo runs/cutriage-debug",
+    ];
+    sandbox.write("gan.ipynb", notebook(&cells).to_string());
+    sandbox
+        .sh("cutriage gan.ipynb")
+        .exits(99)
+        .says("skipping `!cutriage gan.ipynb` in cell 1");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn an_error_inside_a_magic_fails_the_notebook() {
+    let sandbox = Sandbox::with_stand_in();
+    sandbox.write("bad.py", "raise SystemExit(3)");
+    for (cell, exit_code) in [("%%capture\n1 / 0", 1), ("%run bad.py", 3)] {
+        sandbox.write("gan.ipynb", notebook(&["!gpu ok", cell]).to_string());
+        sandbox.sh("cutriage gan.ipynb").exits(exit_code);
+    }
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_notebook_that_exits_before_its_last_cell_is_not_clean() {
+    let sandbox = Sandbox::with_stand_in();
+    let cells = ["!gpu ok", "raise SystemExit(0)", "!gpu fault"];
+    sandbox.write("gan.ipynb", notebook(&cells).to_string());
+    sandbox
+        .sh("cutriage gan.ipynb")
+        .exits(1)
+        .says("the cells after it never ran");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
 fn a_notebook_that_cannot_be_run_is_refused_with_the_reason() {
     let sandbox = Sandbox::with_stand_in();
     let mut julia = notebook(&[]);
