@@ -56,12 +56,18 @@ pub fn main(mut args: ExplainArgs) -> Result<i32> {
     if args.profile.is_some() || !args.kernel.is_empty() {
         sanitizer_use = SanitizerUse::FromTheStart;
     }
-    if args.command.is_empty() {
+    let earlier = if args.command.is_empty() {
         let last = last_report()?;
         args.repeat(&last)?;
-        if sanitizer_use == SanitizerUse::Never && args.narrow_to_sanitizers_finding(&last) {
-            sanitizer_use = SanitizerUse::IfNothingFails;
-        }
+        Some(last)
+    } else {
+        last_report_of(&args.command)
+    };
+    if let Some(earlier) = earlier
+        && sanitizer_use == SanitizerUse::Never
+        && args.narrow_to_sanitizers_finding(&earlier)
+    {
+        sanitizer_use = SanitizerUse::IfNothingFails;
     }
     let config = args.known.config()?;
     let options = args.known.analysis(&args.tools, None)?;
@@ -166,6 +172,14 @@ fn last_report() -> Result<Report> {
                    Give the command, as in `cutriage explain python train.py`";
     let folder = rundir::last_run(None).context(missing)?;
     analysis::read(&[folder], &analysis::ReadOptions::default())
+}
+
+/// The last run's report, if it ran this command. Its fault may be one that only the sanitizer sees.
+fn last_report_of(command: &[OsString]) -> Option<Report> {
+    let last = last_report().ok()?;
+    let typed = command.iter().map(|word| word.to_string_lossy());
+    let is_the_same = typed.eq(last.run.as_ref()?.command.iter().map(String::as_str));
+    is_the_same.then_some(last)
 }
 
 impl ExplainArgs {

@@ -259,7 +259,7 @@ mod tests {
     fn every_spelling_of_a_cell_gives_its_number_and_its_line_as_an_editor_counts() {
         // The hash is the one that ipykernel gives this source.
         for file in [
-            "/work/gan.ipynb#cell2",
+            "/srv/gan.ipynb#cell2",
             "Cell In[9]",
             "<ipython-input-9-5f0c>",
             "/tmp/ipykernel_30481/3659558712.py",

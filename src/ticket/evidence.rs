@@ -130,15 +130,15 @@ fn add_folder(folder: &Path, name: &Path, files: &mut Vec<TicketFile>) {
             if !is_a_run || OUR_FOLDERS.contains(&file_name.as_str()) {
                 add_folder(&path, &name.join(&file_name), files);
             }
-        } else if !is_a_run || OUR_RECORDS.contains(&file_name.as_str()) {
-            if let Some(packing) = packing_of(&file_name) {
-                let name = name.join(&file_name);
-                files.push(TicketFile {
-                    path,
-                    name,
-                    packing,
-                });
-            }
+        } else if (!is_a_run || OUR_RECORDS.contains(&file_name.as_str()))
+            && let Some(packing) = packing_of(&file_name)
+        {
+            let name = name.join(&file_name);
+            files.push(TicketFile {
+                path,
+                name,
+                packing,
+            });
         }
     }
 }

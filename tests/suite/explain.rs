@@ -322,6 +322,16 @@ fn with_no_command_it_repeats_the_last_run_and_gives_the_sanitizer_only_the_guil
 
 #[test]
 #[ignore = "needs the real tools"]
+fn given_the_last_runs_command_it_also_finds_what_only_the_sanitizer_sees() {
+    let sandbox = with_old_torch(Sandbox::with_stand_in());
+    sandbox.write("job.py", SEEN_ONLY_BY_THE_SANITIZER);
+    sandbox.sh("cutriage python job.py").exits(99);
+    let explained = Explained::by(sandbox, "cutriage explain --out o python job.py");
+    assert_eq!(explained.finding()["operation"]["name"], "moe::scatter");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
 fn real_inputs_are_saved_only_on_request_and_stay_out_of_the_ticket() {
     let sandbox = with_old_torch(Sandbox::new());
     sandbox.write(
