@@ -6,6 +6,7 @@ use super::trials::{self, JudgedTrial};
 use super::unexplained;
 use crate::analysis::options::ReadOptions;
 use crate::blame::{self, SuspectCall};
+use crate::ingest::Facts;
 use crate::model::{Coverage, ExplainSummary, Finding, Kind, Note, NoteCode, Report};
 use crate::notebook::KnownCells;
 use crate::text::{self, shell_line};
@@ -115,6 +116,11 @@ fn place_finding(report: &mut Report, job: &ProbedRun, finding: Finding) {
         report.gaps.retain(|note| !aftermath.contains(&note.code));
     }
     triage::mark_faulted_ranks(report);
+    // Only the probe finds these kinds, so the job's own report had no advice on them.
+    if matches!(report.findings[0].record.kind, Kind::BadValue | Kind::Crash) {
+        report.advice.clear();
+        triage::advice::advise(report, &Facts::default(), &[]);
+    }
 }
 
 fn add_notes(report: &mut Report, job: &ProbedRun, summary: &ExplainSummary) {
