@@ -345,7 +345,11 @@ fn a_proven_sanitizer_that_then_never_starts_the_program_is_125() {
 #[ignore = "needs the real tools"]
 fn a_working_sanitizer_is_proved_once() {
     let sandbox = Sandbox::with_sanitizer("12.1");
-    sandbox.program("counted", "echo >>calls; exec compute-sanitizer \"$@\"");
+    // A script is asked for its version each time, since the sanitizer behind it may have changed.
+    sandbox.program(
+        "counted",
+        "[ \"$1\" = --version ] || echo >>calls; exec compute-sanitizer \"$@\"",
+    );
     sandbox.sh("for _ in 1 2 3; do cutriage --sanitizer counted true; done");
     assert_eq!(sandbox.read("calls").len(), 2 + 3);
 }
