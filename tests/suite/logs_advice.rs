@@ -201,3 +201,17 @@ fn a_job_that_died_of_an_exception_has_that_quoted_and_is_sent_to_its_line() {
         .omits("Unchecked  no GPU is visible")
         .omits("racecheck");
 }
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_fault_whose_stack_passes_through_pytorch_leads_to_explain() {
+    let sandbox = Sandbox::with_stand_in();
+    sandbox.program(
+        "job",
+        "gpu fault scatter_rows /env/site-packages/torch/_ops.py 721; exit 1",
+    );
+    sandbox
+        .sh("cutriage job")
+        .exits(99)
+        .says("Next       cutriage explain job");
+}
