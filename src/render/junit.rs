@@ -149,22 +149,25 @@ fn findings_of<'a>(report: &'a Report, job: &Job) -> Vec<&'a Finding> {
     report.findings.iter().filter(is_its_own).collect()
 }
 
+/// The failure of a job or a test, which its first finding names.
+fn new_fault(report: &Report, findings: &[&Finding]) -> TestCaseStatus {
+    let title = findings
+        .first()
+        .map(|finding| finding.title())
+        .unwrap_or_default();
+    problem(
+        NonSuccessKind::Failure,
+        "fault",
+        title,
+        &details(report, findings),
+    )
+}
+
 fn job_case(report: &Report, job: &Job) -> TestCase {
     let findings = findings_of(report, job);
     let reason = job.reason.as_deref().unwrap_or_default();
     let status = match job.state {
-        JobState::NewFault => {
-            let title = findings
-                .first()
-                .map(|finding| finding.title())
-                .unwrap_or_default();
-            problem(
-                NonSuccessKind::Failure,
-                "fault",
-                title,
-                &details(report, &findings),
-            )
-        }
+        JobState::NewFault => new_fault(report, &findings),
         // With nothing checked, the failure says nothing about the GPU code.
         JobState::Failed if job.reason.is_some() => problem(
             NonSuccessKind::Error,
@@ -226,18 +229,7 @@ fn test_case(report: &Report, test: &TestResult, group: &str) -> TestCase {
     findings.sort_by_key(|finding| finding.known);
     let sentence = facts::test_sentence(test);
     let status = match test.state {
-        TestState::NewFault => {
-            let title = findings
-                .first()
-                .map(|finding| finding.title())
-                .unwrap_or_default();
-            problem(
-                NonSuccessKind::Failure,
-                "fault",
-                title,
-                &details(report, &findings),
-            )
-        }
+        TestState::NewFault => new_fault(report, &findings),
         TestState::Failed => problem(NonSuccessKind::Failure, "test", sentence, ""),
         TestState::TimedOut => problem(NonSuccessKind::Error, "unchecked", sentence, ""),
         TestState::Unchecked => problem(
