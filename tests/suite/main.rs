@@ -2,6 +2,7 @@
 
 mod batch;
 mod cores;
+mod device;
 mod doctor;
 mod explain;
 mod formats;

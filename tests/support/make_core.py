@@ -16,8 +16,8 @@ ILLEGAL_ADDRESS = 14
 REGS, IMAGE, DEVICES, CONTEXTS, SMS, GRIDS, BLOCKS, WARPS, LANES, MODULES, PREDICATES = 5, 7, *range(9, 18)
 
 
-def load(cubin):
-    """Gives the code addresses as the driver does, and returns the image and the kernel's address."""
+def load(cubin, kernel):
+    """Gives the code addresses as the driver does, names the kernel, and returns the image and the kernel's address."""
     image = bytearray(cubin)
     (table,), (count, names) = struct.unpack_from("<Q", image, 40), struct.unpack_from("<HH", image, 60)
     sections = [list(HEADER.unpack_from(image, table + 64 * at)) for at in range(count)]
@@ -36,7 +36,10 @@ def load(cubin):
         label, _, _, home, value = struct.unpack_from("<IBBHQ", image, offset)
         values.append(value + (sections[home][3] if home < count else 0))
         struct.pack_into("<Q", image, offset + 8, values[-1])
-        entry = values[-1] if name(symbols[6], label) == KERNEL else entry
+        if name(symbols[6], label) == KERNEL:
+            entry = values[-1]
+            # The new name goes at the end of a copy of the string table.
+            struct.pack_into("<I", image, offset, sections[symbols[6]][5])
     for section in sections:
         if section[1] in (4, 9) and name(names, sections[section[7]][0]).startswith(".debug_"):
             for offset in range(section[4], section[4] + section[5], section[9]):
@@ -45,7 +48,11 @@ def load(cubin):
                 (addend,) = struct.unpack_from("<q", image, offset + 16 if section[1] == 4 else place)
                 if kind == 2:
                     struct.pack_into("<Q", image, place, values[symbol] + addend)
-    return bytes(image), entry
+    strings = sections[symbols[6]]
+    longer = image[strings[4] : strings[4] + strings[5]] + kernel.encode() + b"\0"
+    strings[4:6] = len(image), len(longer)
+    HEADER.pack_into(image, table + 64 * symbols[6], *strings)
+    return bytes(image + longer), entry
 
 
 class Dump:
@@ -72,8 +79,8 @@ class Dump:
         return bytes(self.body) + first + b"".join(self.headers)
 
 
-def build(shape, sms, warps, padding):
-    image, entry = load(CUBIN.read_bytes())
+def build(shape, sms, warps, padding, kernel=KERNEL):
+    image, entry = load(CUBIN.read_bytes(), kernel)
     dump = Dump(padding)
     device = struct.pack("<3Q14I", 1, 10, 16, 0, 1, 0, sms, 64, 32, 255, 8, 8, 0, 16, 0, 0, 0)
     devices = dump.table(DEVICES, [device])
@@ -115,13 +122,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shape", choices=["fault", "exited", "running"])
     parser.add_argument("out", nargs="?", help="default: where CUDA_COREDUMP_FILE says")
+    parser.add_argument("--kernel", default=KERNEL, help="another name for the kernel, as the linker would have it")
     parser.add_argument("--sms", type=int, default=3)
     parser.add_argument("--warps", type=int, default=2)
     parser.add_argument("--padding", type=int, default=0, help="bytes added to each row, as by a newer driver")
     parser.add_argument("--seconds", type=float, default=0, help="pause for this long in the middle of writing")
     parser.add_argument("--on-request", action="store_true", help="first wait for a write to CUDA_COREDUMP_PIPE")
     args = parser.parse_args()
-    data = build(args.shape, args.sms, args.warps, args.padding)
+    data = build(args.shape, args.sms, args.warps, args.padding, args.kernel)
     if args.on_request:
         os.mkfifo(from_environment("CUDA_COREDUMP_PIPE"))
         os.read(os.open(from_environment("CUDA_COREDUMP_PIPE"), os.O_RDWR), 1)

@@ -89,6 +89,28 @@ impl Sandbox {
             .env("CUTRIAGE_SANITIZER", &stand_in)
     }
 
+    /// With PyTorch's CUDA build on two simulated GPUs, and the stand-in. tests/device/README.md describes them.
+    pub fn on_device() -> Self {
+        let sandbox = Sandbox::new();
+        let folder = sandbox.root.path().to_str().unwrap().to_owned();
+        let mut sandbox = sandbox
+            .env("CUTRIAGE_TEST_TOOLS", &tool(""))
+            .env("SIMULATED_FOLDER", &folder);
+        let own_programs = format!("{folder}/bin");
+        let listing = sandbox.sh(&format!("{ROOT}/tests/device/run env --null"));
+        for line in listing.exits(0).stdout.split_terminator('\0') {
+            let (name, value) = line.split_once('=').unwrap();
+            sandbox = sandbox.env(name, value);
+        }
+        let path = format!("{own_programs}:{}", sandbox.env["PATH"]);
+        sandbox.env("PATH", &path)
+    }
+
+    /// The same, with one GPU.
+    pub fn on_one_gpu() -> Self {
+        Sandbox::on_device().env("CUDA_VISIBLE_DEVICES", "0")
+    }
+
     pub fn env(mut self, name: &str, value: &str) -> Self {
         self.env.insert(name.into(), value.into());
         self

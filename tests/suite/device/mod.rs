@@ -1,0 +1,3 @@
+//! PyTorch's real CUDA build, on the simulated device of tests/device.
+
+mod simulation;
