@@ -77,6 +77,17 @@ fn build(sandbox: &Sandbox, commands: &str) {
     on_this_machine(sandbox, &script).exits(0);
 }
 
+/// The command that starts with these words, as a page gives it between backticks or on a line of its own.
+#[track_caller]
+fn documented(page: &str, start: &str) -> String {
+    let text = std::fs::read_to_string(format!("{ROOT}/{page}")).unwrap();
+    let mut pieces = text.split(['`', '\n', '#']);
+    match pieces.find(|piece| piece.starts_with(start)) {
+        Some(command) => command.trim().to_owned(),
+        None => panic!("{page} has no `{start}`"),
+    }
+}
+
 #[track_caller]
 fn assert_works(sandbox: &Sandbox, prefix: &str) {
     let cutriage = format!("cd elsewhere; ../{prefix}/bin/cutriage");
@@ -95,26 +106,35 @@ fn assert_works(sandbox: &Sandbox, prefix: &str) {
 #[ignore = "needs the real tools"]
 fn cargo_installs_it_from_a_git_repository() {
     let sandbox = with_checkout();
-    build(
-        &sandbox,
-        "cargo install -q --locked --git file://$PWD/repo --root git cutriage",
-    );
+    let install = documented("README.md", "cargo install --locked --git");
+    let install = install.replace("URL", "file://$PWD/repo");
+    build(&sandbox, &format!("CARGO_INSTALL_ROOT=$PWD/git {install}"));
     assert_works(&sandbox, "git");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn the_readmes_first_command_shows_a_report_in_a_fresh_clone() {
+    let sandbox = with_checkout();
+    let demo = documented("README.md", "cargo run");
+    build(&sandbox, &format!("(cd repo && {demo}) > report.txt"));
+    assert!(sandbox.read("report.txt").contains("FAULT"));
 }
 
 #[test]
 #[ignore = "needs the real tools"]
 fn cargo_and_pip_install_it_from_the_packaged_source() {
     let sandbox = with_checkout();
-    build(
-        &sandbox,
+    let with_cargo = documented("README.md", "cargo install --locked --path");
+    let with_pip = documented("README.md", "pip install");
+    let commands = format!(
         "(cd repo && cargo package -q --no-verify --target-dir ../packaged)
          tar -xzf packaged/package/cutriage-*.crate
-         cargo install -q --locked --path cutriage-* --root cargo
          cp repo/pyproject.toml cutriage-*/
          python -m venv pip
-         pip/bin/pip install -q ./cutriage-*",
+         (cd cutriage-* && CARGO_INSTALL_ROOT=../cargo {with_cargo} && PATH=../pip/bin:$PATH {with_pip})"
     );
+    build(&sandbox, &commands);
     assert_works(&sandbox, "cargo");
     assert_works(&sandbox, "pip");
 }
@@ -137,12 +157,14 @@ fn glibc_needed(sandbox: &Sandbox, program: &str) -> Vec<u32> {
 #[ignore = "needs the real tools"]
 fn the_wheel_is_for_manylinux2014_and_runs_on_glibc_2_17() {
     let sandbox = with_checkout();
-    build(
-        &sandbox,
-        "(cd repo && maturin build -q --release --zig --out ../wheels)
+    let make_wheel = documented("docs/testing.md", "maturin build");
+    let commands = format!(
+        "(cd repo && {make_wheel})
          python -m venv wheel
-         wheel/bin/pip install -q --no-index wheels/*.whl",
+         wheel/bin/pip install -q --no-index $CARGO_TARGET_DIR/wheels/*-manylinux2014*.whl
+         rm -r $CARGO_TARGET_DIR/wheels"
     );
+    build(&sandbox, &commands);
     let tag = format!("py3-none-manylinux2014_{}", std::env::consts::ARCH);
     sandbox
         .sh("cat wheel/lib/python*/site-packages/cutriage-*.dist-info/WHEEL")
