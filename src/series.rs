@@ -1,11 +1,11 @@
 //! The runs of one `hunt` or `explain`, each in a folder of its own.
 
-use crate::analysis;
 use crate::model::{NoteCode, Report};
-use crate::plan::Planned;
+use crate::plan::{self, Planned};
 use crate::rundir::{self, FolderKind};
 use crate::runner::Runner;
 use crate::supervise::events::{ENDING, Event};
+use crate::{analysis, console};
 use anyhow::Result;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -45,7 +45,15 @@ impl<'a> RunSeries<'a> {
         self.folder.join(stage).join(number.to_string())
     }
 
+    /// Runs the job, and once more if it turns out to need PyTorch's cache.
     pub fn run(&mut self, planned: &mut Planned, stage: &str, number: u32) -> Result<Report> {
+        let report = self.run_with(self.runner, planned, stage, number)?;
+        if !report.runs().any(|run| run.needs_cache) || self.is_over() {
+            return Ok(report);
+        }
+        console::say("the job failed with PyTorch's cache off, so it now runs with the cache on");
+        rundir::set_aside_uncached(&self.folder_of(stage, number))?;
+        plan::keep_cache(&mut planned.plan);
         self.run_with(self.runner, planned, stage, number)
     }
 

@@ -2,7 +2,9 @@
 
 use super::options::ReadOptions;
 use super::run::{self, RunRequest};
-use crate::model::{Coverage, Finding, Hunt, Note, NoteCode, Report, extend_unique, symbol};
+use crate::model::{
+    Coverage, Finding, Hunt, KEEP_CACHE, Note, NoteCode, Report, Run, extend_unique, symbol,
+};
 use crate::rundir;
 use crate::text;
 use crate::triage::{FindingSet, advice};
@@ -54,6 +56,7 @@ pub fn read(folder: &Path, shown: &[String], options: &ReadOptions) -> Result<Re
     } else {
         if !reruns.is_empty() {
             report.warnings.push(not_confirmed(&reruns));
+            take_over_cache_setting(&mut report, &reruns);
             suggest_full_check(&mut report);
         }
         format!(
@@ -166,11 +169,44 @@ fn not_confirmed(reruns: &[Report]) -> Note {
             ..Note::new(NoteCode::NotConfirmed, message)
         };
     }
+    if reruns
+        .iter()
+        .all(|rerun| rerun.runs().any(Run::failed_unexplained) && rerun.findings.is_empty())
+    {
+        let cause = match reruns.iter().find_map(|rerun| rerun.exception.as_ref()) {
+            Some(exception) => format!("with {}", exception.message),
+            None => "for another reason".into(),
+        };
+        let message =
+            format!("{count} under memcheck failed {cause}, and so did not confirm the fault");
+        let fix = format!(
+            "`cutriage report` on a folder in {} says more.",
+            rundir::RERUNS
+        );
+        return Note::new(NoteCode::NotConfirmed, message).with_fix(fix);
+    }
     let message = format!(
         "{count} under memcheck did not confirm the fault, so this is the cheap run's finding"
     );
     let fix = "An earlier kernel may have corrupted this one's input, or the slowdown may hide the fault. Check every kernel next.";
     Note::new(NoteCode::NotConfirmed, message).with_fix(fix)
+}
+
+/// The report is the cheap run's, but the next check needs PyTorch's cache if the reruns did.
+fn take_over_cache_setting(report: &mut Report, reruns: &[Report]) {
+    for rerun in reruns {
+        let pooled = rerun
+            .warnings
+            .iter()
+            .filter(|note| note.code == NoteCode::Pooled);
+        extend_unique(&mut report.warnings, pooled.cloned());
+        let kept_cache = rerun
+            .runs()
+            .any(|run| run.options.iter().any(|word| word == KEEP_CACHE));
+        if kept_cache && let Some(run) = &mut report.run {
+            extend_unique(&mut run.options, [KEEP_CACHE.to_owned()]);
+        }
+    }
 }
 
 fn note_nothing_caught(report: &mut Report, made: u32, failed: usize) {

@@ -16,11 +16,7 @@ use std::path::{Path, PathBuf};
 pub fn run_job(starter: &ProcessStarter) -> Result<(), JobError> {
     let task = starter.task;
     let folder = task.folder(&starter.settings.batch);
-    let extras = match TestSuite::by_command(task) {
-        Some(suite) => suite.extras(&folder, None)?,
-        None => ProcessExtras::default(),
-    };
-    starter.run(&folder, &extras)?;
+    let first = run_and_read(starter, &folder, TestSuite::by_command(task), None)?;
     let retries = JobRetries {
         assignments: public_assignments(task),
         ..JobRetries::default()
@@ -28,7 +24,6 @@ pub fn run_job(starter: &ProcessStarter) -> Result<(), JobError> {
     if !retries.assignments.is_empty() {
         rundir::write_json(&folder.join(rundir::JOB_RETRIES), &retries)?;
     }
-    let first = read(&folder, task)?;
     let Some(suite) = first
         .run
         .as_ref()
@@ -46,6 +41,27 @@ pub fn run_job(starter: &ProcessStarter) -> Result<(), JobError> {
         reruns,
     }
     .finish()
+}
+
+/// Runs one process of the job, and once more if it turns out to need PyTorch's cache.
+fn run_and_read(
+    starter: &ProcessStarter,
+    out: &Path,
+    suite: Option<TestSuite>,
+    tests: Option<&[String]>,
+) -> Result<Report, JobError> {
+    loop {
+        let extras = match suite {
+            Some(suite) => suite.extras(out, tests)?,
+            None => ProcessExtras::default(),
+        };
+        starter.run(out, &extras)?;
+        let report = read(out, starter.task)?;
+        if !report.runs().any(|run| run.needs_cache) || starter.keeps_cache.replace(true) {
+            return Ok(report);
+        }
+        rundir::set_aside_uncached(out)?;
+    }
 }
 
 /// Only for deciding what to run next, so a core dump need not be opened.
@@ -130,9 +146,8 @@ impl SuiteJob<'_> {
 
     fn restart(&mut self, tests: &[String]) -> Result<(), JobError> {
         let out = rundir::restart_folder(&self.folder, self.processes.len());
-        self.starter
-            .run(&out, &self.suite.extras(&out, Some(tests))?)?;
-        self.processes.push(read(&out, self.starter.task)?);
+        let report = run_and_read(self.starter, &out, Some(self.suite), Some(tests))?;
+        self.processes.push(report);
         Ok(())
     }
 

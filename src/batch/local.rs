@@ -149,6 +149,7 @@ impl<'a> LocalQueue<'a, '_> {
             settings: self.settings,
             gpus: self.pool.take(share),
             children: self.children,
+            keeps_cache: false.into(),
         };
         if let Some(progress) = &mut self.progress {
             progress.started(task, starter.gpus.as_deref().unwrap_or_default());

@@ -5,9 +5,10 @@ use super::gpus;
 use super::results::JobError;
 use super::task::{Task, path_as_bytes};
 use super::test_suite::ProcessExtras;
-use crate::model::BugKey;
+use crate::model::{BugKey, KEEP_CACHE};
 use crate::os;
 use serde::{Deserialize, Serialize};
+use std::cell::Cell;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -35,6 +36,8 @@ pub struct ProcessStarter<'a> {
     /// Without a list, the job sees the GPUs that we see.
     pub gpus: Option<Vec<String>>,
     pub children: &'a ChildRuns,
+    /// Set once a process of the job has failed for lack of PyTorch's cache.
+    pub keeps_cache: Cell<bool>,
 }
 
 impl ProcessStarter<'_> {
@@ -57,6 +60,9 @@ impl ProcessStarter<'_> {
         words.extend(self.settings.run_options.clone());
         for option in [self.task.request().options(), extras.options.clone()].concat() {
             words.push(option.into());
+        }
+        if self.keeps_cache.get() {
+            words.push(KEEP_CACHE.into());
         }
         if let Some(limit) = self.task.timeout {
             words.push(format!("--timeout={}", limit.as_secs_f64()).into());

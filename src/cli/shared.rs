@@ -110,6 +110,9 @@ pub struct Check {
     /// Whether to load cutriage's hook into the job's Python
     #[arg(long, value_enum, default_value_t, value_name = "WHEN")]
     python_hook: PythonHook,
+    /// Leave PyTorch's memory cache on, as CUDA graphs need; an overrun inside a cached block then goes unseen
+    #[arg(long)]
+    keep_cache: bool,
     /// Check only these ranks, such as 0,3 or 0-7
     #[arg(long, value_name = "LIST", value_parser = parse_ranks)]
     ranks: Option<RankList>,
@@ -184,6 +187,7 @@ impl Check {
             sanitizer_args: self.sanitizer_arg,
             blocking: self.launch_blocking,
             python_hook: self.python_hook,
+            keep_cache: self.keep_cache,
             ranks: self.ranks.map(|ranks| ranks.0),
             suppressions: suppressions.unwrap_or_default(),
             ..scope.request(self.command)

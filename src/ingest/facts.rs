@@ -6,7 +6,7 @@ use crate::hang::collectives::SavedCollectives;
 use crate::hang::watchdog::WatchdogLine;
 use crate::knowledge::Symptom;
 use crate::model::{
-    CountedError, GpuEvent, Note, ProgramException, Record, Snapshot, extend_unique,
+    CountedError, Frame, GpuEvent, Note, ProgramException, Record, Snapshot, extend_unique,
 };
 
 pub trait Records {
@@ -116,6 +116,8 @@ pub struct Facts {
     pub gpu_events: Vec<GpuEvent>,
     /// The exception that the program seems to have died of, if that is no CUDA fault.
     pub exception: Option<ProgramException>,
+    /// Where each Python process was when it aborted, innermost first.
+    pub abort_stacks: Vec<Vec<Frame>>,
     pub machine: MentionedMachine,
 }
 
@@ -181,6 +183,12 @@ impl Facts {
         }
     }
 
+    pub(super) fn abort_stack(&mut self, stack: Vec<Frame>) {
+        if self.abort_stacks.len() < limits::NOTES {
+            self.abort_stacks.push(stack);
+        }
+    }
+
     pub(super) fn watchdog_line(&mut self, line: WatchdogLine) {
         if self.watchdog_lines.len() < limits::WATCHDOG_LINES {
             self.watchdog_lines.push(line);
@@ -235,6 +243,7 @@ impl Facts {
             tests,
             gpu_events,
             exception,
+            abort_stacks,
             machine,
         } = other;
         if let Some(account) = tests {
@@ -279,6 +288,7 @@ impl Facts {
             self.gpu_event(event);
         }
         self.exception = self.exception.take().or(exception);
+        self.abort_stacks.extend(abort_stacks);
         self.machine.absorb(machine);
     }
 }

@@ -50,8 +50,8 @@ pub enum Circumstance {
     RanSanitizer,
     /// cutriage set `CUDA_LAUNCH_BLOCKING`.
     LaunchBlocking,
-    /// cutriage turned PyTorch's caching allocator off.
-    CacheOff,
+    /// The job failed because cutriage turned PyTorch's cache off.
+    NeedsCache,
     /// The evidence shows ranks that wait for others.
     Hang,
     /// The job that cutriage ran hung or ran out of time, and has no finding.

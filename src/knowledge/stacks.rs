@@ -2,7 +2,7 @@
 
 use super::table::{mentions, starts_with_any, table};
 use crate::model::Frame;
-use crate::text::base_name;
+use crate::text::{base_name, regex};
 use serde::Deserialize;
 
 table!(STACKS: Stacks = "stacks.toml");
@@ -78,7 +78,19 @@ pub fn is_users_own(frame: &Frame) -> bool {
     let file = frame.source.as_ref().map_or("", |source| &source.file);
     let file = &file.replace('\\', "/");
     let module = frame.module.as_deref().unwrap_or_default();
-    !is_framework(frame) && !mentions(file, &STACKS.runtimes) && !mentions(module, &STACKS.runtimes)
+    !is_framework(frame)
+        && !is_inductors(frame)
+        && !mentions(file, &STACKS.runtimes)
+        && !mentions(module, &STACKS.runtimes)
+}
+
+/// Whether Inductor generated this code: a kernel's launcher, or a file in a cache folder of any name.
+pub fn is_inductors(frame: &Frame) -> bool {
+    let Some(source) = &frame.source else {
+        return false;
+    };
+    let is_launcher = source.file == "<string>" && frame.function.as_deref() == Some("launcher");
+    is_launcher || regex!(r"^c[a-z0-9]{40,}\.py$").is_match(base_name(&source.file))
 }
 
 /// Whether this is Python code that is neither PyTorch's nor the standard library's.
@@ -88,5 +100,8 @@ pub fn is_outside_pytorch(frame: &Frame) -> bool {
     };
     let path = source.file.replace('\\', "/");
     let is_installed = path.contains("-packages/");
-    is_python(frame) && !mentions(&path, &STACKS.pytorch) && (is_installed || !is_framework(frame))
+    is_python(frame)
+        && !is_inductors(frame)
+        && !mentions(&path, &STACKS.pytorch)
+        && (is_installed || !is_framework(frame))
 }

@@ -30,7 +30,8 @@ pub struct Symptom {
     pub never_follows: bool,
     pub alone: Option<String>,
     pub under_sanitizer: Option<String>,
-    pub ours: Option<String>,
+    /// How it comes of our turning PyTorch's cache off.
+    pub with_cache_off: Option<String>,
 }
 
 impl Symptom {

@@ -24,6 +24,14 @@ impl Note {
         }
     }
 
+    /// Says that a pool was on, and why.
+    pub fn pooled(because: &str) -> Self {
+        let message = format!(
+            "the memory cache was on, since {because}. An overrun that stays inside a cached block goes unseen"
+        );
+        Note::new(NoteCode::Pooled, message)
+    }
+
     pub fn with_fix(self, fix: impl Into<String>) -> Self {
         Note {
             fix: Some(fix.into()),

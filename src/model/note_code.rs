@@ -103,7 +103,7 @@ note_codes! {
     Narrowed = "narrowed",
     /// NCCL failed.
     Nccl = "nccl",
-    /// The job is known to capture CUDA graphs, which fails with PyTorch's cache off.
+    /// The job failed, or is known to fail, with PyTorch's cache off.
     NeedsCache = "needs-cache",
     /// A rank that the job should have had left no evidence.
     NeverReported = "never-reported",
@@ -137,6 +137,8 @@ note_codes! {
     OutOfMemory = "out-of-memory",
     /// A rank lost its connection to another.
     PeerLost = "peer-lost",
+    /// A memory pool was on, so an overrun inside one of its blocks could not be seen.
+    Pooled = "pooled",
     /// The sanitizer counted errors that it did not print.
     PrintLimit = "print-limit",
     /// `explain`'s probe did not load in a rank.
@@ -151,6 +153,8 @@ note_codes! {
     Restarted = "restarted",
     /// A suppression by id matched several different kernels or errors.
     RuleMatchedSeveral = "rule-matched-several",
+    /// A server's own watchdog ended it, because a step took too long.
+    ServerWatchdog = "server-watchdog",
     /// A time-out ended the job.
     TimedOut = "timed-out",
     /// Some tests did not run, or ran only after the CUDA context had died.

@@ -69,7 +69,8 @@ pub struct Record {
     pub device_stack: Vec<Frame>,
     /// Innermost first.
     pub host_stack: Vec<Frame>,
-    /// With no host stack: the place that the error's own line gives, or the lines after it. Innermost first.
+    /// Where the host stack does not say: the place that the error's own line gives, or the lines after it, or the
+    /// stack that Python printed as it aborted. Innermost first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub nearby_stack: Vec<Frame>,
     /// The host stack is the sanitizer's own for this record, and not a later call's.

@@ -6,6 +6,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub const LAUNCH_BLOCKING: &str = "CUDA_LAUNCH_BLOCKING";
+/// The variable that turns PyTorch's cache off, and our option that leaves it on.
+pub const NO_CACHE: &str = "PYTORCH_NO_CUDA_MEMORY_CACHING";
+pub const KEEP_CACHE: &str = "--keep-cache";
 
 /// An environment variable or sanitizer flag that we set.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -35,6 +38,9 @@ pub struct Run {
     pub exit_code: Option<i32>,
     /// A fault ended a rank's CUDA context, and every failure in the job follows from that.
     pub failed_after_fault: bool,
+    /// It failed in a way that comes of cutriage's turning PyTorch's cache off, and had no other fault.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub needs_cache: bool,
     /// 126 or 127, if a rank's program could not be started.
     pub not_started: Option<i32>,
     pub timed_out: bool,

@@ -139,6 +139,7 @@ impl KnownCells {
             sources.extend(&mut operation.forward_source);
         }
         sources.extend(sources_of(&mut record.host_stack));
+        sources.extend(sources_of(&mut record.nearby_stack));
         // A Triton or Numba kernel may be written in a cell too.
         sources.extend(&mut record.source);
         sources.extend(sources_of(&mut record.device_stack));

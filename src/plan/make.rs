@@ -3,7 +3,7 @@
 use super::flags::{self, FlagEffects};
 use super::planned::Planned;
 use super::request::Request;
-use super::{container, variables, warnings};
+use super::{cache, container, variables, warnings};
 use crate::knowledge::LAUNCHERS;
 use crate::launcher::{self, ContainerCommand, Recognised};
 use crate::privacy::Secrets;
@@ -37,8 +37,7 @@ pub fn make(request: &Request, config: &Config) -> Result<Planned> {
         plan.tool = container::sanitizer_to_mount(plan.tool.as_deref())?;
     }
     plan.narrowed_to = effects.narrowed_to;
-    plan.warnings
-        .extend(warnings::needs_cache(request, &profile, &found));
+    cache::settle(&mut plan, request, &found);
     plan.warnings.extend(warnings::false_reports(&plan, None));
     plan.warnings.extend(effects.warnings);
     Ok(Planned {

@@ -1,5 +1,6 @@
 //! From a command, a profile and the user's options to what each rank gets, with a reason for every part.
 
+mod cache;
 mod container;
 mod flags;
 mod make;
@@ -9,6 +10,7 @@ mod request;
 mod variables;
 mod warnings;
 
+pub use cache::keep_from_now_on as keep_cache;
 pub use make::make;
 pub use names::{PART_VARIABLE, RANK_COMMAND, SUBCOMMANDS};
 pub use planned::Planned;

@@ -1,6 +1,6 @@
 //! What the user asked for.
 
-use crate::model::Suppression;
+use crate::model::{KEEP_CACHE, Suppression};
 use crate::python::PythonHook;
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
@@ -33,6 +33,8 @@ pub struct Request {
     pub kernels: Vec<String>,
     /// Check the kernels that the profile leaves out, too.
     pub all_kernels: bool,
+    /// Leave PyTorch's cache on, whatever the profile says.
+    pub keep_cache: bool,
     pub suppressions: Vec<Suppression>,
     /// Something outside us started this process as one of several ranks.
     pub is_a_rank: bool,
@@ -62,6 +64,9 @@ impl Request {
         }
         if self.all_kernels {
             words.push("--all-kernels".into());
+        }
+        if self.keep_cache {
+            words.push(KEEP_CACHE.into());
         }
         for flag in &self.sanitizer_args {
             words.push(format!("--sanitizer-arg={flag}"));

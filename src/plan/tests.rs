@@ -1,4 +1,5 @@
 use super::*;
+use crate::model::NO_CACHE;
 use crate::model::NoteCode;
 use crate::profile::Config;
 use crate::rundir::{Change, Flag, FlagOrigin, Place, Plan, Variable};
@@ -173,40 +174,65 @@ fn nccl_is_left_out_beside_a_filter_only_if_that_would_take_it_in_unasked() {
     }
 }
 
+/// Whether the plan leaves PyTorch's cache on, which it must then say.
+fn keeps_cache(plan: &Plan) -> bool {
+    let turns_it_off = plan
+        .variables
+        .iter()
+        .any(|variable| variable.name == NO_CACHE);
+    assert_eq!(warns(plan, NoteCode::Pooled), !turns_it_off);
+    !turns_it_off
+}
+
 #[test]
-fn a_job_that_captures_graphs_is_warned_only_while_the_cache_is_off() {
-    for (request, warned) in [
+fn the_cache_stays_on_for_a_server_whatever_its_flags() {
+    for (request, kept) in [
         (request("vllm serve model"), true),
+        (request("vllm serve model --enforce-eager"), true),
         (
             request("uv run python -m vllm.entrypoints.openai.api_server"),
             true,
         ),
         (request("torchrun -m sglang.launch_server"), true),
-        (request("vllm serve model --enforce-eager"), false),
+        (request("python -m sglang.benchmark.one_batch"), true),
+        (with_profile("initcheck", "vllm serve model"), true),
+        (with_profile("cached", "python train.py"), true),
         (request("python train.py --backend vllm"), false),
-        (with_profile("cached", "vllm serve model"), false),
-        (with_profile("racecheck", "vllm serve model"), false),
     ] {
         let command = format!("{:?}", request.command);
-        assert_eq!(
-            warns(&plan(request), NoteCode::NeedsCache),
-            warned,
-            "{command}"
-        );
+        assert_eq!(keeps_cache(&plan(request)), kept, "{command}");
     }
 }
 
 #[test]
-fn a_capture_is_seen_in_a_scripts_code_but_not_in_its_comments() {
+fn a_tool_that_no_pool_can_mislead_says_nothing_of_pools() {
+    let plan = plan(with_profile("racecheck", "vllm serve model"));
+    assert!(!warns(&plan, NoteCode::Pooled));
+}
+
+#[test]
+fn the_need_for_the_cache_is_seen_in_a_scripts_code_but_not_in_its_comments() {
     let folder = tempfile::tempdir().unwrap();
     let script = folder.path().join("a.py");
-    for (source, warned) in [
+    for (source, kept) in [
         ("with torch.cuda.graph(g):", true),
         ("# torch.cuda.graph(g)", false),
+        ("torch.compile(model, mode='max-autotune')", true),
+        (
+            "torch.compile(model, mode='max-autotune-no-cudagraphs')",
+            false,
+        ),
+        ("pool = torch.cuda.MemPool()", true),
+        ("import sglang as sgl", true),
+        (
+            "import torch.multiprocessing as mp\nqueue = mp.Queue()",
+            true,
+        ),
+        ("import queue\nwork = queue.Queue()", false),
     ] {
         std::fs::write(&script, source).unwrap();
         let plan = plan(request(&format!("accelerate launch {}", script.display())));
-        assert_eq!(warns(&plan, NoteCode::NeedsCache), warned, "{source}");
+        assert_eq!(keeps_cache(&plan), kept, "{source}");
     }
 }
 

@@ -57,11 +57,9 @@ pub fn take_private(profile: &mut Profile) -> Vec<(String, String)> {
     let mut private = Vec::new();
     let looks_secret = |variable: &mut Variable| PRIVACY.looks_secret(&variable.name);
     for variable in profile.variables.extract_if(.., looks_secret) {
-        if let Change::Default(value) = variable.change
-            && std::env::var_os(&variable.name).is_none()
-        {
-            private.push((variable.name, value));
-        }
+        let current = std::env::var(&variable.name).ok();
+        let changed = setting(&variable, current.as_deref(), &Place::default());
+        private.extend(changed.map(|setting| (setting.name, setting.value)));
     }
     private
 }
@@ -95,6 +93,7 @@ pub fn setting_with_gpus(
             }
             value.clone()
         }
+        (Change::Append(ending), current) => format!("{}{ending}", current.unwrap_or_default()),
         (Change::Unset, Some(_)) => String::new(),
         (Change::Without(item), Some(list)) => without(item, list)?,
         _ => return None,

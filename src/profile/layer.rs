@@ -62,6 +62,10 @@ pub enum LayerEntry {
         without: String,
         why: Option<String>,
     },
+    Append {
+        append: String,
+        why: Option<String>,
+    },
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -133,7 +137,9 @@ impl LayerEntry {
     pub fn why(&self) -> Option<&str> {
         match self {
             LayerEntry::Plain(_) => None,
-            LayerEntry::Explained { why, .. } | LayerEntry::Without { why, .. } => why.as_deref(),
+            LayerEntry::Explained { why, .. }
+            | LayerEntry::Without { why, .. }
+            | LayerEntry::Append { why, .. } => why.as_deref(),
         }
     }
 }

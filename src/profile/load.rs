@@ -125,7 +125,7 @@ impl Profile {
     fn apply_flag(&mut self, name: &str, entry: &LayerEntry, owner: &LayerOwner) -> Result<()> {
         let (LayerEntry::Plain(value) | LayerEntry::Explained { value, .. }) = entry else {
             bail!(
-                "{}: `without` is for variables, and `{name}` is a flag",
+                "{}: `without` and `append` are for variables, and `{name}` is a flag",
                 owner.place()
             );
         };
@@ -144,6 +144,7 @@ impl Profile {
                 value.for_a_variable().map(Change::Default)
             }
             LayerEntry::Without { without, .. } => Some(Change::Without(without.clone())),
+            LayerEntry::Append { append, .. } => Some(Change::Append(append.clone())),
         };
         match change {
             Some(change) => self.set_variable(Variable {

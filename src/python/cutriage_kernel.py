@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import faulthandler
 import json
 import os
 import subprocess
@@ -25,8 +26,7 @@ SECONDS_FOR_THE_LOG = 2.0
 
 
 class Reporter:
-    def __init__(self, shell: Any) -> None:
-        self._shell = shell
+    def __init__(self) -> None:
         self._files = RunFiles()
         # The number and source of each cell so far, by the file name that its frames have.
         self._cells: dict[str, dict[str, Any]] = {}
@@ -45,13 +45,15 @@ class Reporter:
         with open(self._path(name), "a", encoding="utf-8", errors="replace") as file:
             file.write(text)
 
-    def _note_cell(self, result: Any) -> None:
+    def note_cell(self, name: str, number: int, source: str) -> None:
         """Saves only its name and number. The source may hold secrets, and is saved only if a fault needs it."""
-        source = result.info.raw_cell
-        name = self._shell.compile.get_code_name(source, source, result.execution_count)
-        cell = {"file": name, "number": result.execution_count}
+        cell = {"file": name, "number": number}
         self._append(CELLS_FILE, json.dumps(cell) + "\n")
         self._cells[name] = {**cell, "source": source}
+
+    def keep_the_stack_of_an_abort(self) -> None:
+        """Standard error goes to the notebook through a thread, which an abort gives no time to run."""
+        faulthandler.enable(os.open(self._path(ERRORS_FILE), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600))
 
     def _save_sources_named_in_the_evidence(self) -> None:
         for name in (*SANITIZER_FILES, ERRORS_FILE):
@@ -67,8 +69,6 @@ class Reporter:
             time.sleep(0.05)
 
     def after_cell(self, result: Any) -> None:
-        if result.execution_count is not None and result.info.store_history:
-            self._note_cell(result)
         error = result.error_in_exec
         # Once the GPU has failed, every later cell gets the same error.
         is_new_gpu_error = error is not None and not self._context_is_dead and GPU_ERROR.search(str(error))
@@ -91,10 +91,20 @@ class Reporter:
 
 
 def load_ipython_extension(shell: Any) -> None:
-    reporter = Reporter(shell)
+    reporter = Reporter()
+    attempt("kernel", reporter.keep_the_stack_of_an_abort)
+    name_cell = shell.compile.cache
+
+    # A cell is noted before it runs, since a fault may abort the kernel.
+    def name_and_note_cell(code: str, number: int = 0, raw_code: str | None = None) -> str:
+        name: str = name_cell(code, number, raw_code)
+        if raw_code is not None:
+            attempt("kernel", lambda: reporter.note_cell(name, number, raw_code))
+        return name
 
     def after_cell(result: Any) -> None:
         if result is not None and not attempt("kernel", lambda: reporter.after_cell(result)):
             print("cutriage could not check this cell. `cutriage report` shows what it has found.", file=sys.stderr)
 
+    shell.compile.cache = name_and_note_cell
     shell.events.register("post_run_cell", after_cell)

@@ -15,6 +15,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 pub const SEARCH_PATH: &str = "PYTHONPATH";
+/// Tells the hook that it was cutriage that turned PyTorch's cache off.
+pub const TORCH_CACHE: &str = "CUTRIAGE_TORCH_CACHE";
 const TIMEOUT_FACTOR: &str = "CUTRIAGE_TIMEOUT_FACTOR";
 
 /// The dot keeps it out of reports and tickets, and the version lets two releases share a run folder.

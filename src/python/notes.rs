@@ -20,6 +20,10 @@ pub enum HookEvent {
     Raised,
     /// The process has made PyTorch's default process group.
     ProcessGroup,
+    /// The hook has turned a memory pool on, for the reason in the detail.
+    Pooled,
+    /// The job has asked PyTorch how much memory it uses.
+    ReadMemoryStatistics,
     Other,
 }
 
@@ -56,6 +60,8 @@ fn parse(line: &str) -> Option<HookNote> {
         "rank" => HookEvent::Rank,
         "raised" => HookEvent::Raised,
         "process-group" => HookEvent::ProcessGroup,
+        "pooled" => HookEvent::Pooled,
+        "read-memory-statistics" => HookEvent::ReadMemoryStatistics,
         _ => HookEvent::Other,
     };
     let detail = fields.next()?.to_owned();

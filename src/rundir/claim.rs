@@ -1,8 +1,8 @@
 //! Choosing a folder for a new run, and finding the last one.
 
-use super::disk::{cannot_write, list, make_fresh, make_private, staged, write};
+use super::disk::{cannot_write, list, make_fresh, make_private, name_of, staged, write};
 use super::manifest::{FolderKind, Manifest};
-use super::names::{MANIFEST, REPORT};
+use super::names::{MANIFEST, REPORT, UNCACHED};
 use crate::{os, text};
 use anyhow::{Context, Result, bail};
 use std::fs;
@@ -149,4 +149,15 @@ pub fn last_run(kind: Option<FolderKind>) -> Option<PathBuf> {
             Some((manifest.created.parse::<jiff::Timestamp>().ok()?, folder))
         });
     dated.max().map(|(_, folder)| folder)
+}
+
+/// Moves a run that failed for lack of PyTorch's cache into a folder within its own, which can then be claimed again.
+pub fn set_aside_uncached(run: &Path) -> Result<()> {
+    let entries = list(run);
+    let aside = run.join(UNCACHED);
+    make_private(&aside)?;
+    for entry in entries {
+        fs::rename(&entry, aside.join(name_of(&entry))).with_context(|| cannot_write(&aside))?;
+    }
+    Ok(())
 }

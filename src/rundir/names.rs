@@ -35,6 +35,8 @@ pub const BATCH: &str = "batch.json";
 pub const JOB_RESULT: &str = "result.json";
 pub const ATTEMPTS: &str = "attempts";
 pub const RERUNS: &str = "reruns";
+/// In the folder of a run that was made again with PyTorch's cache on: the first try, which no report reads.
+pub const UNCACHED: &str = "uncached";
 pub const TRIALS: &str = "trials";
 pub const TRIAL: &str = "trial.json";
 pub const REPRODUCER: &str = "repro.py";

@@ -80,6 +80,8 @@ pub enum Change {
     },
     Force(String),
     Unset,
+    /// Add this to the end of its value, which may be empty.
+    Append(String),
     /// Take this item out of its comma-separated list.
     Without(String),
 }

@@ -40,11 +40,17 @@ fn of_fatal_finding(finding: &Finding, ran: &[&TestResult], kernels: usize) -> C
     let stricken = with_ending(ran, TestEnding::CudaError);
     let in_backtrace = on_the_stack(finding, ran);
     if !in_backtrace.is_empty() {
-        let of_that_function = on_the_stack(finding, &stricken);
+        let mut of_that_function = on_the_stack(finding, &stricken);
+        // With PyTorch's cache off, the error aborts the test.
+        if stricken.is_empty() {
+            of_that_function = with_ending(&in_backtrace, TestEnding::Crashed);
+        }
         // The backtrace is that of the first record only, and has no parameters.
         return match of_that_function[..] {
             [] => by_elimination(finding, ran),
-            _ if kernels == 1 && finding.count >= stricken.len() as u64 => by_error(&stricken),
+            _ if kernels == 1 && (1..=finding.count).contains(&(stricken.len() as u64)) => {
+                by_error(&stricken)
+            }
             [only] => Culprits::named(vec![only.name.clone()], TestEvidence::Backtrace),
             _ => Culprits::among(names(&of_that_function)),
         };
@@ -82,7 +88,8 @@ fn by_elimination(finding: &Finding, ran: &[&TestResult]) -> Culprits {
 /// The tests whose function is in the finding's host backtrace.
 fn on_the_stack<'a>(finding: &Finding, tests: &[&'a TestResult]) -> Vec<&'a TestResult> {
     // Outermost first, since one test may call another.
-    for frame in finding.record.host_stack.iter().rev() {
+    let record = &finding.record;
+    for frame in record.nearby_stack.iter().chain(&record.host_stack).rev() {
         let Some(function) = &frame.function else {
             continue;
         };

@@ -42,6 +42,12 @@ impl BugIndex {
     fn has(&self, finding: &Finding) -> bool {
         if self.keys.contains(&finding.key()) {
             true
+        } else if fingerprint::id_names_only_inductor(&finding.record) {
+            // Release 0.1 gave these no variant.
+            self.keys.contains(&BugKey {
+                id: finding.id.clone(),
+                variant: None,
+            })
         } else if has_bare_name(finding) {
             self.namespaced_ids.contains(&finding.id)
         } else {

@@ -21,7 +21,9 @@ pub(super) fn describe(finding: &mut Finding) {
     forget_placeholders(finding);
     let record = &finding.record;
     finding.summary = record.headline();
-    finding.caller = caller_in(record.stack()).cloned();
+    finding.caller = caller_in(&record.host_stack)
+        .or(caller_in(&record.nearby_stack))
+        .cloned();
     finding.attribution = kernel_owner::attribution(record);
     if finding.explanation.operation.is_none() {
         finding.explanation.operation = kernel_owner::operation(record, &finding.attribution);

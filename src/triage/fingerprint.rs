@@ -2,7 +2,7 @@
 //! They hold no address, offset, thread, rank or line.
 
 use super::variant;
-use crate::knowledge::users_frame;
+use crate::knowledge::{caller_in, is_inductors, users_frame};
 use crate::model::{Finding, Frame, Kind, Record, symbol};
 use crate::text::{self, base_name, regex};
 
@@ -114,6 +114,12 @@ fn id_says_only_the_kind(finding: &Finding) -> bool {
         && finding.id == text::digest([kind_name(record).as_str(), "", ""])
 }
 
+/// Whether the frame in the id is generated code, which every compiled model has.
+pub fn id_names_only_inductor(record: &Record) -> bool {
+    let has_no_other_mark = record.kernel.is_none() && variant_of_record(record).is_none();
+    has_no_other_mark && users_frame(&record.host_stack).is_some_and(is_inductors)
+}
+
 /// The innermost Python or source-level frames, whoever wrote them.
 fn frames_to_know_it_by(stack: &[Frame]) -> Option<String> {
     let mut names = Vec::new();
@@ -137,6 +143,11 @@ fn frames_to_know_it_by(stack: &[Frame]) -> Option<String> {
 /// The finding's variant. `job` is the name of the batch's job that it is from.
 pub fn variant(finding: &Finding, job: Option<&str>) -> Option<String> {
     let own = variant_of_record(&finding.record);
+    if id_names_only_inductor(&finding.record)
+        && let Some(caller) = caller_in(&finding.record.host_stack)
+    {
+        return frames_to_know_it_by(std::slice::from_ref(caller));
+    }
     if !id_says_only_the_kind(finding) {
         return own;
     }

@@ -10,10 +10,10 @@ use super::unit::{GroupKey, Unit, UnitGroups, UnitSource};
 use super::{describe, fingerprint, timeline};
 use crate::ingest::TestAccount;
 use crate::ingest::{Facts, Records, SeenSymptom, limits};
-use crate::knowledge::Harmless;
+use crate::knowledge::{Harmless, caller_in};
 use crate::model::{
-    Address, CountedError, Finding, Kind, Note, NoteCode, Origin, Record, Report, Suppression,
-    extend_unique,
+    Address, CountedError, Finding, Frame, Kind, Note, NoteCode, Origin, Record, Report,
+    Suppression, extend_unique,
 };
 use crate::text;
 use std::collections::HashSet;
@@ -65,6 +65,7 @@ pub struct Tally {
     groups: UnitGroups,
     unit_symptoms: Vec<NoteCode>,
     unit_tests: Option<TestAccount>,
+    unit_abort_stacks: Vec<Vec<Frame>>,
     /// What the ranks have shown, so that the launcher's copy of it is not counted again.
     seen_in_ranks: HashSet<GroupKey>,
     files_read: usize,
@@ -142,6 +143,7 @@ impl Tally {
         if let Some(account) = facts.tests.take() {
             self.add_tests(account);
         }
+        self.unit_abort_stacks.append(&mut facts.abort_stacks);
         let mut snapshots = std::mem::take(&mut facts.snapshots);
         if self.unit.source != UnitSource::LauncherOutput {
             for snapshot in &mut snapshots {
@@ -272,6 +274,7 @@ impl Tally {
             ..UnitResult::default()
         };
         let mut findings = cause::fold(findings, FoldScope::OneUnit, &mut self.aftermath);
+        place_at_abort(&mut findings, std::mem::take(&mut self.unit_abort_stacks));
         result.tests = self.unit_tests.take();
         if let Some(account) = &result.tests {
             attribute(&mut findings, account);
@@ -349,6 +352,20 @@ impl Tally {
             report,
             facts: self.facts,
         }
+    }
+}
+
+/// Nothing says which process printed a stack, so one counts only beside one fault that could have caused the abort.
+fn place_at_abort(findings: &mut [Finding], abort_stacks: Vec<Vec<Frame>>) {
+    let mut fatal: Vec<&mut Record> = findings
+        .iter_mut()
+        .map(|finding| &mut finding.record)
+        .collect();
+    fatal.retain(|record| record.ended_context());
+    if let ([record], [stack]) = (fatal.as_mut_slice(), abort_stacks.as_slice())
+        && caller_in(record.stack()).is_none()
+    {
+        record.nearby_stack.clone_from(stack);
     }
 }
 

@@ -37,7 +37,7 @@ def parse_arguments():
     add("--workers", type=int, help="cases that run at once (default: from the cores and the GPU's memory)")
     add("--programs", type=Path, metavar="FOLDER", help="where the CUDA programs are built, or already were")
     add("--build-only", action="store_true", help="only build them there, for a GPU machine that has no nvcc")
-    add("--cpu", action="store_true", help="rehearse with no GPU: the Python jobs use the CPU")
+    add("--cpu", action="store_true", help="rehearse what the simulated device cannot run, on the CPU")
     add("--cases", type=Path, default=CASES, metavar="FOLDER", help="read the cases from this folder")
     arguments = parser.parse_args()
     if arguments.build_only and not arguments.programs:

@@ -5,22 +5,8 @@ use crate::support::*;
 use serde_json::{Value, json};
 use std::time::Duration;
 
-/// Makes every Python process of a job look like one that the sanitizer attached to. A job that is about to fault
-/// leaves what a GPU would: a dump under the coredump profile, and a record under the others.
-const PYTHON_USES_A_GPU: &str = r#"
-import os, subprocess, sys
-subprocess.run(["gpu", "ok"], check=True)
-
-def fault_at_the_stamp(event, arguments):
-    if event == "open" and str(arguments[0]) == "launching":
-        subprocess.run(["gpu", "fault"], check=True)
-        if "CUDA_COREDUMP_FILE" in os.environ:
-            dump = os.environ["CUDA_COREDUMP_FILE"].replace("%p", str(os.getpid()))
-            subprocess.run([sys.executable, "-S", os.environ["MAKE_CORE"], "fault", dump], check=True)
-
-if os.path.basename(sys.orig_argv[-1]) == "torch_job.py" or "--elements" in sys.orig_argv:
-    sys.addaudithook(fault_at_the_stamp)
-"#;
+/// Makes every Python process of a job look like one that the sanitizer attached to.
+const PYTHON_USES_A_GPU: &str = "import subprocess; subprocess.run(['gpu', 'ok'], check=True)";
 
 /// What fixtures/gpu/records.cu does, but for three records at most.
 const RECORDS: &str = r#"#!/bin/bash
@@ -43,11 +29,7 @@ fn rehearsal() -> Sandbox {
     sandbox
         .write("site/sitecustomize.py", PYTHON_USES_A_GPU)
         .write("programs/records", RECORDS);
-    sandbox
-        .on_path(&tool("gdb-13.2/bin"))
-        .on_path(&tool("torch/bin"))
-        .env("PYTHONPATH", site.to_str().unwrap())
-        .env("MAKE_CORE", &format!("{ROOT}/tests/support/make_core.py"))
+    sandbox.env("PYTHONPATH", site.to_str().unwrap())
 }
 
 fn run_suite(sandbox: &Sandbox, cases: &str) -> Done {
@@ -123,7 +105,7 @@ fn a_planted_bug_passes_only_with_its_own_kind_kernel_and_address() {
         );
     run_suite(
         &sandbox,
-        "'planted.[cowm]*.memcheck' planted.out_of_bounds.narrowed planted.torch.memcheck",
+        "planted.{clean,out_of_bounds,wild_write,misaligned}.memcheck planted.out_of_bounds.narrowed",
     )
     .exits(1);
     assert_eq!(
@@ -132,7 +114,6 @@ fn a_planted_bug_passes_only_with_its_own_kind_kernel_and_address() {
             "planted.clean.memcheck": "",
             "planted.out_of_bounds.memcheck": "",
             "planted.out_of_bounds.narrowed": "",
-            "planted.torch.memcheck": "",
             "planted.wild_write.memcheck": "the address is 0x7f3a1c000400, not 0x7f3a1c000404",
             "planted.misaligned.memcheck": "the first finding is out-of-bounds, not misaligned",
         })
@@ -141,16 +122,10 @@ fn a_planted_bug_passes_only_with_its_own_kind_kernel_and_address() {
 
 #[test]
 #[ignore = "needs the real tools"]
-fn the_healthy_jobs_run_to_their_end_on_the_cpu() {
-    // trainer.rs runs the Trainer on two ranks, and CuPy cannot run on a CPU.
-    let jobs = "trainer compile graphs triton jax numba nccl data-parallel";
-    let cases: Vec<String> = jobs
-        .split(' ')
-        .map(|job| format!("healthy.{job}"))
-        .collect();
-    run_suite(&rehearsal(), &cases.join(" "))
+fn the_jax_and_numba_jobs_run_to_their_end_on_the_cpu() {
+    run_suite(&rehearsal(), "healthy.jax healthy.numba")
         .exits(0)
-        .says("\n8 passed in ");
+        .says("\n2 passed in ");
 }
 
 #[test]
@@ -158,15 +133,53 @@ fn the_healthy_jobs_run_to_their_end_on_the_cpu() {
 fn every_question_gets_its_answer_from_what_the_tools_wrote() {
     run_suite(
         &rehearsal(),
-        "question slowdown.none slowdown.memcheck.no-backtraces",
+        "question.{flush,killed-child,many-processes,records.small-program}",
     )
     .exits(0)
     .says("with the program alive, the log had 1 of its 1 records, and the XML 0 of its 1.")
     .says("Yes: 12 of 12 ran their kernel and were alive together, and the log has 12 records")
     .says("s for 3 records")
+    .says("\n7 answered in ");
+}
+
+fn run_on_the_device(cases: &str) -> Done {
+    let sandbox = Sandbox::on_device()
+        .on_path(&tool("gdb-13.2/bin"))
+        .on_path(&tool("device/bin"))
+        .time_limit(Duration::from_secs(600));
+    sandbox.sh(&format!("python {ROOT}/tests/gpu/run.py --out out {cases}"))
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn the_healthy_pytorch_jobs_come_out_clean_on_the_simulated_device() {
+    // device/trainer.rs has the Trainer, and device/compile.rs the compiled jobs.
+    run_on_the_device(
+        "healthy.{graphs,late-graphs,sharing,triton,nccl,nccl-narrowed,data-parallel}",
+    )
+    .exits(0)
+    .says("\n7 passed in ");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn the_faults_in_pytorch_jobs_are_found_on_the_simulated_device() {
+    run_on_the_device("planted.torch.{memcheck,coredump,abort,replay} reach nightly")
+        .exits(0)
+        .says("Python aborted.")
+        .says("\n7 passed in ");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn the_questions_about_pytorch_get_their_answers_on_the_simulated_device() {
+    run_on_the_device(
+        "question.{records.pytorch,open-dump} slowdown.{none,memcheck.no-backtraces}",
+    )
+    .exits(0)
     .says("MB, and exited 0. `cutriage report` on it took")
     .says("times as long")
-    .says("\n12 answered in ");
+    .says("\n4 answered in ");
 }
 
 #[test]

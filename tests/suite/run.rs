@@ -392,7 +392,7 @@ fn our_own_side_effect_is_owned_up_to() {
     let done = Sandbox::with_stand_in()
         .sh("cutriage sh -c 'gpu ok; echo CUDA error: operation not permitted when stream is capturing; exit 1'");
     done.exits(1)
-        .says("This is our doing")
+        .says("this is probably our doing")
         .says("Next       cutriage --profile cached sh -c");
 }
 

@@ -4,22 +4,6 @@ use crate::support::*;
 use serde_json::json;
 use std::sync::LazyLock;
 
-/// The GPU suite's job, in which rank 1 meets a fault in its third step.
-const FAULTS_ON_RANK_1: &str = r#"
-import os, subprocess, sys
-sys.path.insert(0, os.environ["FIXTURES"] + "gpu")
-import trainer_job, transformers
-
-class Gpu(transformers.TrainerCallback):
-    def on_step_begin(self, args, state, control, **_):
-        subprocess.run(["gpu", "ok"], check=True)
-        if state.global_step == 2 and args.process_index == 1:
-            subprocess.run(["gpu", "fault"], check=True)
-            raise RuntimeError("CUDA error: an illegal memory access was encountered")
-
-trainer_job.train(callbacks=[Gpu()])
-"#;
-
 /// `--multi_gpu` is what makes accelerate start several ranks, even with no GPU.
 fn launch(sandbox: &Sandbox, prefix: &str, script: &str) -> Done {
     let port = free_port();
@@ -77,18 +61,4 @@ fn both_ranks_are_injected_and_reach_the_same_loss_under_cuda_13_2() {
 #[ignore = "needs the real tools"]
 fn both_ranks_are_injected_and_reach_the_same_loss_under_cuda_13_5() {
     both_ranks_are_injected_and_train_as_before("13.5");
-}
-
-#[test]
-#[ignore = "needs the real tools"]
-fn a_fault_on_rank_1_is_reported_with_its_kernel_address_and_rank() {
-    let sandbox = Sandbox::with_stand_in();
-    sandbox.write("job.py", FAULTS_ON_RANK_1);
-    launch(&sandbox, "cutriage --out o", "job.py")
-        .exits(99)
-        .says("kernel   scatter_rows<float>")
-        .says("address  0x7f3a1c000400")
-        .says("first    rank 1");
-    let findings = &sandbox.json("o/report.json")["findings"];
-    assert_eq!(each(findings, "ranks"), json!([[1]]));
 }

@@ -1,6 +1,7 @@
 //! Run folders: each rank's evidence, and what the supervisor saw.
 
 mod banner;
+mod cache;
 mod cells;
 mod ending;
 mod evidence;

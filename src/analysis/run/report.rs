@@ -4,7 +4,7 @@ use super::evidence::EvidenceReading;
 use super::folder::RunFolder;
 use super::ranks::{self, RankScope};
 use super::test_results::add_tests;
-use super::{banner, cells, ending, hang, summary, workers};
+use super::{banner, cache, cells, ending, hang, summary, workers};
 use crate::analysis::options::ReadOptions;
 use crate::analysis::test_links::{link_tests, unchecked_tests};
 use crate::judge;
@@ -89,6 +89,7 @@ pub fn read(request: &RunRequest, options: &ReadOptions) -> Result<Report> {
     // The advice depends on the verdict.
     judge::stamp(&mut report);
     advice::explain_symptoms(&mut report, &facts);
+    cache::add_notes(&folder, &facts, &mut report);
     advice::advise(&mut report, &facts, request.shown);
     let cwd = Path::new(&folder.plan().cwd);
     let cwd = if cwd.is_dir() { cwd } else { Path::new(".") };

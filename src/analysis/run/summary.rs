@@ -36,6 +36,7 @@ pub fn run_of(run: &RunFolder, folder: &Path) -> Run {
         seconds: run.ends().map(|end| end.seconds).reduce(f64::max),
         exit_code: exit_code(run),
         failed_after_fault: Failures::among(&run.starts).all_follow_from_a_fault(&run.starts),
+        needs_cache: false,
         not_started: not_started.and_then(|status| status.exit_code),
         timeout: plan.timeout,
         silence_timeout: plan.silence_timeout,

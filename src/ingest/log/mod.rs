@@ -21,6 +21,7 @@ mod parsers;
 mod pasted_xml;
 mod prose;
 mod pytest_output;
+mod python_abort;
 mod quick;
 mod read_ahead;
 mod reader;

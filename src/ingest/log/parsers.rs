@@ -13,6 +13,7 @@ use super::machine::MachineParser;
 use super::parser::LineParser;
 use super::pasted_xml::PastedXmlParser;
 use super::pytest_output::PytestOutputParser;
+use super::python_abort::PythonAbortParser;
 use super::sanitizer::SanitizerParser;
 use super::sanitizer_usage::UsageParser;
 use super::search::PhraseSearch;
@@ -24,7 +25,8 @@ use std::sync::LazyLock;
 /// In the order in which they are offered a line: the tools' own formats, and then whatever a program may print.
 pub fn all() -> Vec<Box<dyn LineParser>> {
     vec![
-        // These two take no line away from the others.
+        // These three take no line away from the others.
+        Box::new(PythonAbortParser::default()),
         Box::new(GoogleTestParser::default()),
         Box::new(PytestOutputParser::default()),
         Box::new(PastedXmlParser::default()),

@@ -5,6 +5,8 @@ already loaded. Even `typing` and `json` would cost several milliseconds. Nothin
 into the job: a failure becomes a note in the rank's folder.
 """
 
+from __future__ import annotations
+
 import os
 import sys
 
@@ -14,6 +16,10 @@ from cutriage_hook.notes import attempt, note, rank_folder
 from cutriage_hook.ranks import watch_ranks
 from cutriage_hook.ray_workers import watch_ray
 from cutriage_hook.stacks import answer_with_stacks
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 __all__ = ["after_import", "attempt", "note", "rank_folder", "start"]
 
@@ -32,6 +38,13 @@ def start() -> None:
     attempt("clusters", watch_clusters)
     attempt("stacks", answer_with_stacks)
     after_import("torch.distributed.distributed_c10d", _watch_process_groups)
+    after_import("torch", _watch_aborts)
+    if os.environ.get("CUTRIAGE_TORCH_CACHE") == "off":
+        after_import("torch", _watch_torchs_cache)
+    if os.environ.get("CUTRIAGE_CUPY_POOL") == "off":
+        after_import("cupy", _turn_off_cupys_pool)
+    if os.environ.get("TORCH_COMPILE_CACHE_KEY_TAG", "").endswith("-cutriage"):
+        after_import("torch", _keep_compile_cache_apart)
     attempt("ray workers", watch_ray)
     attempt("ranks", watch_ranks)
     after_import("_pytest.config", _add_pytest_plugin)
@@ -50,6 +63,31 @@ def _watch_process_groups(c10d: object) -> None:
     from cutriage_hook import process_groups
 
     process_groups.watch(c10d)
+
+
+def _watch_aborts(torch: Any) -> None:
+    from cutriage_hook import aborts
+
+    # This waits until the process starts CUDA.
+    torch.cuda._lazy_call(lambda: attempt("aborts", aborts.print_the_stack_at_an_abort))
+
+
+def _watch_torchs_cache(torch: object) -> None:
+    from cutriage_hook import pools
+
+    pools.watch_torch(torch)
+
+
+def _turn_off_cupys_pool(cupy: object) -> None:
+    from cutriage_hook import pools
+
+    pools.turn_off_cupys(cupy)
+
+
+def _keep_compile_cache_apart(_torch: object) -> None:
+    from cutriage_hook import compile_cache
+
+    compile_cache.keep_apart()
 
 
 def _start_probe() -> None:

@@ -1,6 +1,6 @@
 //! A report's outcome, in words.
 
-use crate::model::{Finding, Outcome, Report, Verdict};
+use crate::model::{Finding, NoteCode, Outcome, Report, Verdict};
 
 pub const CUT_SHORT: &str =
     "a known or suppressed fault ended its CUDA context, and it is not checked past that point";
@@ -74,6 +74,10 @@ pub fn headline(report: &Report) -> Headline {
                 "There was no job to run here, so nothing was checked",
             )
         }
+        Outcome::Clean if report.has_warning(NoteCode::Pooled) => plain(
+            Tag::Clean,
+            "No GPU fault was found, but tensors were pooled, which can hide an overrun",
+        ),
         Outcome::Clean => plain(Tag::Clean, "No GPU fault was found"),
         Outcome::KnownFaults => plain(Tag::Known, "Only known faults were found"),
         Outcome::CutShort if report.verdict == Verdict::Fault => plain(

@@ -1,7 +1,7 @@
 //! The variables that one rank is started with.
 
 use super::state::WrappedRank;
-use crate::model::Setting;
+use crate::model::{NO_CACHE, Setting};
 use crate::plan::{self, PART_VARIABLE};
 use crate::python;
 use crate::rundir::Engine;
@@ -130,6 +130,10 @@ fn add_python_hook(rank: &WrappedRank, variables: &mut VariableChanges) -> Resul
     let path = python::search_path(&folder, users.as_deref());
     variables.set(python::SEARCH_PATH, path);
     variables.hook_folder = Some(folder);
+    // The hook may turn the cache back on, but not against the user's own setting.
+    if variables.changes.contains_key(OsStr::new(NO_CACHE)) {
+        variables.set(python::TORCH_CACHE, "off");
+    }
     if let Some(setting) = python::timeout_setting(rank.plan) {
         variables.add_setting(&setting);
     }

@@ -10,7 +10,6 @@ use crate::model::{
 };
 use crate::triage::describe::{is_near_null, is_pool_block};
 
-const CACHE_OFF: &str = "PYTORCH_NO_CUDA_MEMORY_CACHING";
 const HOST_CRASHES: [i32; 5] = [
     libc::SIGILL,
     libc::SIGABRT,
@@ -163,7 +162,7 @@ fn add_run(situation: &mut Situation, run: &Run) {
     note(situation, C::Ran, true);
     note(situation, C::RanSanitizer, run.sanitizer.is_some());
     note(situation, C::LaunchBlocking, run.has_set(LAUNCH_BLOCKING));
-    note(situation, C::CacheOff, run.has_set(CACHE_OFF));
+    note(situation, C::NeedsCache, run.needs_cache);
     note(situation, C::CommandFailed, run.failed_unexplained());
     note(situation, C::CrashedOnTheHost, crashed);
     note(situation, C::BlockingOff, is_blocking_off);

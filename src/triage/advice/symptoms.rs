@@ -49,13 +49,6 @@ fn fix_for(symptom: &Symptom, run: Option<&Run>) -> Option<String> {
     let Some(run) = run else {
         return symptom.alone.clone();
     };
-    if let Some(name) = &symptom.ours
-        && run.has_set(name)
-    {
-        return Some(format!(
-            "This is our doing: cutriage set {name}. --profile cached leaves it unset; an overrun inside a cached block then goes unseen."
-        ));
-    }
     if run.sanitizer.is_some() && symptom.under_sanitizer.is_some() {
         return symptom.under_sanitizer.clone();
     }

@@ -2,14 +2,18 @@
 
 from functools import partial
 
-from driver.case import Case, Failed
+from driver.case import Case, Failed, expect
 
 TRAINER = ["torch", "transformers", "accelerate"]
+REDUCE_OVERHEAD = {"JOB_MODE": "reduce-overhead"}
 
 
-def comes_out_clean(work, launch, job, options=()):
+def comes_out_clean(work, launch, job, options, variables, pooled):
+    work.environment.update(variables)
     run = work.cutriage(*options, *launch(work), work.fixture(job))
     if run.report()["verdict"] == "clean" and run.exit_code == 0 and "job done" in run.output():
+        said = [note["message"] for note in run.report()["warnings"] if note["code"] == "pooled"]
+        expect(any(pooled in words for words in said) if pooled else not said, f"of pools, the report says {said}")
         return
     # Whether cutriage is the cause is the first thing that a reader of the summary will ask.
     try:
@@ -24,6 +28,11 @@ def python(work):
     return [work.python]
 
 
+def unread_python(work):
+    """cutriage does not read a script that is started so, and learns what it needs only through the hook."""
+    return [work.python, "-c", "import runpy, sys; runpy.run_path(sys.argv[1])"]
+
+
 def accelerate_on_one_gpu(work):
     return work.accelerate(1)
 
@@ -36,15 +45,20 @@ def torchrun_on_two_gpus(work):
     return work.torchrun(2)
 
 
-def healthy(name, job, packages, launch=python, options=(), **needs):
-    check = partial(comes_out_clean, launch=launch, job=job, options=options)
+def healthy(name, job, packages, launch=python, options=(), variables=(), pooled=None, **needs):
+    """`pooled` is a part of the reason that the report should give for leaving PyTorch's cache on."""
+    check = partial(comes_out_clean, launch=launch, job=job, options=options, variables=variables, pooled=pooled)
     return Case(f"healthy.{name}", check, packages=packages, seconds=200, **needs)
 
 
 CASES = [
     healthy("trainer", "trainer_job.py", TRAINER, accelerate_on_one_gpu),
     healthy("compile", "compile_job.py", ["torch", "triton"]),
-    healthy("graphs", "graphs_job.py", ["torch"], options=["--profile", "cached"]),
+    healthy("graphs", "graphs_job.py", ["torch"], pooled="code for CUDA graphs"),
+    # These two rest on the driver's letting a graph use memory from before the hook turned the cache on.
+    healthy("late-graphs", "graphs_job.py", ["torch"], unread_python, pooled="it captured a CUDA graph"),
+    healthy("reduce-overhead", "compile_job.py", ["torch", "triton"], variables=REDUCE_OVERHEAD, pooled="graph"),
+    healthy("sharing", "sharing_job.py", ["torch"], pooled="shares tensors"),
     healthy("triton", "triton_job.py", ["torch", "triton"]),
     healthy("cupy", "cupy_job.py", ["cupy"]),
     healthy("jax", "jax_job.py", ["jax"], cuda_packages=["jax_plugins"]),

@@ -67,6 +67,33 @@ def rank_1_is_blamed(work, profile):
         expect(found["kernel"] and found["address"], f"the kernel is {found['kernel']}, at {found['address']}")
 
 
+def expect_line(found, job, code):
+    source = (found["caller"] or {}).get("source") or {}
+    lines = job.read_text().splitlines()
+    is_right = source.get("file") == str(job) and code in lines[source["line"] - 1]
+    expect(is_right, f"the caller is {found['caller']}")
+
+
+def abort_gives_its_line(work):
+    """With no backtrace from the sanitizer, the line must come from Python, whether cudaFree makes it abort or not."""
+    job = work.fixture("torch_job.py")
+    run = work.cutriage("--sanitizer-arg=--show-backtrace=device", work.python, job)
+    expect_line(run.first_finding(), job, "doubled = values * 2")
+    return "Python aborted." if "Fatal Python error: Aborted" in run.output() else "Python raised an exception."
+
+
+def replay_is_checked(work):
+    job = work.fixture("replay_job.py")
+    found = work.cutriage(work.python, job).first_finding()
+    expect(found["kernel"] and found["address"], f"the kernel is {found['kernel']}, at {found['address']}")
+    expect_line(found, job, "graph.replay()")
+
+
+def cupys_overrun_is_seen(work):
+    found = work.cutriage(work.python, work.fixture("cupy_overrun_job.py")).first_finding()
+    expect(found["kernel"] == "fill_kernel", f"the kernel is {found['kernel']}")
+
+
 def planted_case(name, profile, check, **options):
     commands = ["cuda-gdb"] if profile == "gdb" else []
     return Case(f"planted.{name}.{profile}", partial(check, profile=profile), commands=commands, **options)
@@ -77,6 +104,9 @@ CASES = [
     Case("planted.hang.coredump", running_kernel_is_named, seconds=60, alone=True),
     Case("planted.out_of_bounds.narrowed", narrowed_check_finds_its_kernel, seconds=60),
     Case("planted.wild_write.hunt", hunt_gets_the_address, seconds=90),
+    Case("planted.torch.abort", abort_gives_its_line, packages=["torch"]),
+    Case("planted.torch.replay", replay_is_checked, packages=["torch"]),
+    Case("planted.cupy.memcheck", cupys_overrun_is_seen, packages=["cupy"]),
 ]
 for program, kinds in KINDS.items():
     for profile, kind in kinds.items():

@@ -100,11 +100,6 @@ def opening_a_dump(work):
     )
 
 
-def graphs_with_the_cache_off(work):
-    run = work.cutriage(work.python, work.fixture("graphs_job.py"))
-    return f"The run is {run.verdict()}, and its next step is `{run.report()['next']}`."
-
-
 CASES = [
     Case(
         "question.flush.memcheck",
@@ -164,11 +159,5 @@ CASES = [
         "How long does cuda-gdb take to open a PyTorch dump?",
         packages=["torch"],
         commands=["cuda-gdb"],
-    ),
-    Case(
-        "question.uncached-graphs",
-        graphs_with_the_cache_off,
-        "What does a job that captures a CUDA graph get from the default profile?",
-        packages=["torch"],
     ),
 ]

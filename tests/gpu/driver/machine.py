@@ -38,7 +38,6 @@ print(json.dumps(gpus))
 # What makes each framework's job run on the CPU. The jobs themselves read JOB_DEVICE.
 ON_CPU = {
     "JOB_DEVICE": "cpu",
-    "ACCELERATE_USE_CPU": "true",
     "JAX_PLATFORMS": "cpu",
     "NUMBA_ENABLE_CUDASIM": "1",
     "TRITON_INTERPRET": "1",
@@ -73,6 +72,8 @@ class Machine:
         if not self.gpus:
             return "A REHEARSAL ON THE CPU, which shows nothing about a GPU"
         first = self.gpus[0]
+        if first.name == "Simulated GPU":
+            return "A REHEARSAL ON THE SIMULATED DEVICE, which shows nothing about a GPU"
         return f"{len(self.gpus)} x {first.name} (sm_{first.capability}, {first.gib:.0f} GiB)"
 
     def lacks(self, case):

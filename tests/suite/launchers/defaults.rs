@@ -79,17 +79,39 @@ fn a_dry_run_says_why_launches_will_not_block() {
 
 #[test]
 #[ignore = "needs the real tools"]
-fn vllm_is_pointed_to_the_cached_profile_before_it_starts() {
+fn vllm_keeps_the_cache_unless_the_user_says_otherwise_and_the_verdict_says_so() {
     let sandbox = Sandbox::with_stand_in();
     sandbox.program(
         "vllm",
         "echo no_cache=$PYTORCH_NO_CUDA_MEMORY_CACHING. >&2; gpu ok",
     );
-    let said = sandbox.sh("cutriage vllm serve model").stderr;
-    let before_the_job = said.split_once("no_cache=1.").unwrap().0;
-    assert!(before_the_job.contains("Use --profile cached"), "{said}");
-    let cached = sandbox.sh("cutriage --profile cached vllm serve model");
-    cached.exits(0).says("no_cache=.").omits("CUDA graphs");
+    sandbox
+        .sh("cutriage vllm serve model")
+        .exits(0)
+        .says("no_cache=.")
+        .says("CLEAN  No GPU fault was found, but tensors were pooled")
+        .says("--enforce-eager and --kv-cache-memory-bytes");
+    sandbox
+        .sh("PYTORCH_NO_CUDA_MEMORY_CACHING=1 cutriage vllm serve model")
+        .exits(0)
+        .says("no_cache=1.")
+        .omits("pooled");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn sglang_is_given_time_and_its_watchdog_is_owned_up_to() {
+    let sandbox = Sandbox::with_stand_in();
+    sandbox.program(
+        "sglang",
+        "gpu ok; echo $SGLANG_WARMUP_TIMEOUT $SGLANG_HEALTH_CHECK_TIMEOUT
+         echo '[2030-01-05 10:00:00 TP0] Scheduler watchdog timeout (self.watchdog_timeout=300, self.soft=False)'; exit 1",
+    );
+    sandbox
+        .sh("cutriage sglang serve")
+        .exits(1)
+        .says("86400 86400")
+        .says("this may be our doing. Give SGLang --watchdog-timeout");
 }
 
 #[test]
