@@ -8,7 +8,7 @@ const FORMATS: [&str; 6] = ["text", "json", "markdown", "html", "junit", "sarif"
 fn snapshot_every_format(name: &str, arguments: &str) {
     let sandbox = Sandbox::new();
     sandbox
-        .sh("cp -r $FIXTURES/format-1 $FIXTURES/logs $FIXTURES/xml $FIXTURES/real .")
+        .sh("cp -r $FIXTURES/{format-1,release-0.1} $FIXTURES/logs $FIXTURES/xml $FIXTURES/real .")
         .exits(0);
     sandbox.write(
         "clean.log",
@@ -60,4 +60,29 @@ fn a_log_of_a_failed_attach() {
 #[test]
 fn a_clean_log() {
     snapshot_every_format("clean", "clean.log");
+}
+
+#[test]
+fn an_explanation_with_its_reproducer() {
+    snapshot_every_format("reproducer", "release-0.1/explain");
+}
+
+#[test]
+fn a_hang() {
+    snapshot_every_format("hang", "release-0.1/hang");
+}
+
+#[test]
+fn a_batch_with_tests() {
+    snapshot_every_format("tests", "release-0.1/night-2");
+}
+
+#[test]
+fn a_hunt() {
+    snapshot_every_format("hunt", "release-0.1/hunt");
+}
+
+#[test]
+fn a_timeline_of_two_nights() {
+    snapshot_every_format("timeline", "release-0.1/night-1 release-0.1/night-2");
 }

@@ -14,7 +14,7 @@ from cutriage_hook.imports import after_import
 from cutriage_hook.notes import attempt, note
 
 NO_CACHE = "PYTORCH_NO_CUDA_MEMORY_CACHING"
-CAPTURE = "it captured a CUDA graph"
+CAPTURE = "the job captured a CUDA graph"
 
 
 def _call_first(owner: Any, name: str, action: Callable[..., object]) -> None:
@@ -44,7 +44,7 @@ class TorchCache:
         cuda = self._torch.cuda
         cuda._lazy_call(lambda: attempt("pools", self._take_over))
         attempt("pools for graphs", lambda: self._watch_captures(cuda.CUDAGraph))
-        attempt("pools for MemPool", lambda: self._need_for(cuda.MemPool, "__init__", "it made a MemPool"))
+        attempt("pools for MemPool", lambda: self._need_for(cuda.MemPool, "__init__", "the job made a MemPool"))
         after_import("torch._inductor.cudagraph_utils", self._watch_inductor)
 
     def _take_over(self) -> None:

@@ -56,7 +56,7 @@ CASES = [
     healthy("compile", "compile_job.py", ["torch", "triton"]),
     healthy("graphs", "graphs_job.py", ["torch"], pooled="code for CUDA graphs"),
     # These two rest on the driver's letting a graph use memory from before the hook turned the cache on.
-    healthy("late-graphs", "graphs_job.py", ["torch"], unread_python, pooled="it captured a CUDA graph"),
+    healthy("late-graphs", "graphs_job.py", ["torch"], unread_python, pooled="the job captured a CUDA graph"),
     healthy("reduce-overhead", "compile_job.py", ["torch", "triton"], variables=REDUCE_OVERHEAD, pooled="graph"),
     healthy("sharing", "sharing_job.py", ["torch"], pooled="shares tensors"),
     healthy("triton", "triton_job.py", ["torch", "triton"]),

@@ -38,7 +38,7 @@ def run():
         .exits(0)
         .says("child has 1")
         .says("but tensors were pooled")
-        .says("since it made a MemPool");
+        .says("since the job made a MemPool");
     sandbox
         .sh("grep allocate device.log")
         .says("allocate 4004\n")

@@ -1,7 +1,7 @@
 //! Files that are damaged, too large, old or from elsewhere, and the schema.
 
 use super::*;
-use serde_json::json;
+use serde_json::{Value, json};
 
 #[test]
 fn input_past_a_limit_is_skipped_or_refused_and_says_so() {
@@ -80,6 +80,58 @@ fn folders_and_bundles_of_format_1_still_open() {
         );
     }
     sandbox.sh("cp -r $FIXTURES/format-1/run new; sed -i 's/\"format\": 1/\"format\": 99/' new/manifest.json; cutriage report new").exits(125).says("newer cutriage");
+}
+
+/// What a script would act on.
+fn findings_and_outcome(report: &Value) -> Value {
+    let fields = [
+        "id",
+        "variant",
+        "known",
+        "kernel",
+        "address",
+        "ranks",
+        "tests",
+        "operation",
+        "bad_value",
+        "reproducer",
+    ];
+    let no_jobs = json!([]);
+    json!({
+        "findings": fields.map(|field| each(&report["findings"], field)),
+        "outcome": [&report["outcome"], &report["verdict"], &report["hang"]["suspects"], &report["hunt"]],
+        "jobs": each(report.get("jobs").unwrap_or(&no_jobs), "state"),
+    })
+}
+
+#[test]
+fn all_that_release_0_1_wrote_opens_with_the_findings_and_outcome_that_it_had() {
+    let sandbox = Sandbox::new();
+    sandbox.sh("cp -r $FIXTURES/release-0.1/* .").exits(0);
+    for folder in ["run", "hang", "hunt", "explain", "night-1", "night-2"] {
+        let saved = format!("{folder}/report.json");
+        let expected = findings_and_outcome(&sandbox.json(&saved));
+        for path in [folder, &saved] {
+            assert_eq!(
+                findings_and_outcome(&sandbox.report(path)),
+                expected,
+                "{path}"
+            );
+        }
+        let compared = sandbox.report(&format!("--baseline {saved} {folder}"));
+        let known = each(&compared["findings"], "known");
+        assert!(
+            !known.as_array().unwrap().contains(&json!(false)),
+            "{folder}"
+        );
+    }
+    let bundled = sandbox.report("bundle.tar.gz");
+    let explained = sandbox.json("explain/report.json");
+    assert_eq!(
+        each(&bundled["findings"], "id"),
+        each(&explained["findings"], "id")
+    );
+    assert_eq!(bundled["outcome"], explained["outcome"]);
 }
 
 #[test]
