@@ -1,6 +1,6 @@
 //! `probe.json`: what the probe is asked to do in the next run. `cutriage_probe/settings.py` reads it.
 
-use crate::knowledge::{INDEX_RULES, IndexRule};
+use crate::knowledge::{ERRORS, INDEX_RULES, IndexRule};
 use crate::rundir::{self, Change, Variable};
 use anyhow::Result;
 use serde::Serialize;
@@ -11,6 +11,8 @@ const FILE: &str = "probe.json";
 #[derive(Serialize)]
 pub struct ProbeSettings {
     rules: &'static [IndexRule],
+    /// The text of each CUDA error that ends a context.
+    lasting_errors: Vec<&'static str>,
     pub capture: Option<Capture>,
     pub replay: Option<Replay>,
 }
@@ -32,8 +34,13 @@ pub struct Replay {
 
 impl Default for ProbeSettings {
     fn default() -> Self {
+        let lasting = ERRORS
+            .error
+            .iter()
+            .filter(|error| error.kind.kills_context());
         ProbeSettings {
             rules: &INDEX_RULES.rules,
+            lasting_errors: lasting.map(|error| error.text.as_str()).collect(),
             capture: None,
             replay: None,
         }

@@ -11,6 +11,7 @@ from types import ModuleType
 
 from cutriage_hook import after_import, note, rank_folder
 from cutriage_probe import ending, extensions, replay, settings, threads
+from cutriage_probe.parts import Part, attempt
 
 OLDEST_TORCH = (2, 4)
 
@@ -28,18 +29,18 @@ def start() -> None:
     if chosen.replay is not None:
         replay.take_over(chosen.replay, folder)
     note("probe-waiting")
-    ending.watch()
-    extensions.watch()
-    threads.watch()
+    attempt(Part.ENDINGS, ending.watch)
+    attempt(Part.EXTENSIONS, extensions.watch)
+    attempt(Part.THREADS, threads.watch)
     after_import("torch", lambda torch: _attach(torch, chosen, folder))
 
 
 def _attach(torch: ModuleType, chosen: settings.Settings, folder: str) -> None:
-    version = str(torch.__version__)
-    if tuple(int(part) for part in version.split(".")[:2]) < OLDEST_TORCH:
-        note("probe-old-torch", version)
-        return
+    version = str(getattr(torch, "__version__", "with no version"))
     try:
+        if tuple(int(number) for number in version.split(".")[:2]) < OLDEST_TORCH:
+            note("probe-old-torch", version)
+            return
         from cutriage_probe.attach import attach
 
         attach(chosen, folder)

@@ -2,46 +2,41 @@
 
 from __future__ import annotations
 
-import functools
-import sys
-from typing import Any
-
-import torch
-
-from cutriage_hook import after_import
-from cutriage_probe import compiler, extensions, inductor, registrations, threads, triton_kernels
-from cutriage_probe.dispatch import ProbeMode
+from cutriage_probe import composites, extensions, graphs, inductor, places, registrations, threads, triton_kernels
 from cutriage_probe.extension_calls import ExtensionCalls
-from cutriage_probe.operators import Operator
-from cutriage_probe.recorder import Call, Recorder
+from cutriage_probe.parts import Part, attempt, attempt_after_import
+from cutriage_probe.recorder import Recorder
 from cutriage_probe.settings import Settings
 
 
 def attach(settings: Settings, rank_folder: str) -> None:
     recorder = Recorder(settings, rank_folder)
-    mode = ProbeMode(recorder, settings.rules)
-    registrations.watch()
     extensions.observe(ExtensionCalls(recorder))
-    _watch_graph_replays(recorder)
-    compiler.keep_working(mode)
-    after_import("triton.runtime.jit", lambda jit: triton_kernels.watch(jit.JITFunction, recorder))
-    after_import(
-        "triton.runtime.interpreter", lambda module: triton_kernels.watch(module.InterpretedFunction, recorder)
+    attempt(Part.MODULES, places.follow_modules)
+    attempt(Part.BACKWARD, places.follow_autograd)
+    attempt(Part.REGISTRATIONS, registrations.watch)
+    attempt(Part.COMPOSITES, lambda: composites.watch(recorder))
+    attempt(Part.CAPTURES, graphs.watch_captures)
+    attempt(Part.REPLAYS, lambda: graphs.watch_replays(recorder))
+    attempt_after_import(Part.TRITON, "triton.runtime.jit", lambda jit: triton_kernels.watch(jit.JITFunction, recorder))
+    attempt_after_import(
+        Part.TRITON,
+        "triton.runtime.interpreter",
+        lambda module: triton_kernels.watch(module.InterpretedFunction, recorder),
     )
-    after_import(
-        "torch._inductor.runtime.triton_heuristics", lambda module: inductor.watch_triton_kernels(module, recorder)
+    attempt_after_import(
+        Part.INDUCTOR,
+        "torch._inductor.runtime.triton_heuristics",
+        lambda module: inductor.watch_triton_kernels(module, recorder),
     )
+    attempt(Part.OPERATORS, lambda: _watch_operators(settings, recorder))
+
+
+def _watch_operators(settings: Settings, recorder: Recorder) -> None:
+    # These need PyTorch's dispatch modes even to be imported.
+    from cutriage_probe import compiler
+    from cutriage_probe.dispatch import ProbeMode
+
+    mode = ProbeMode(recorder, settings.rules)
+    attempt(Part.COMPILER, lambda: compiler.keep_working(mode))
     threads.enter_all(threads.Visitor(mode.enter_thread, mode.leave_thread))
-
-
-def _watch_graph_replays(recorder: Recorder) -> None:
-    """The kernels in a CUDA graph cannot be told apart, but the replay can be named."""
-    operator = Operator("torch.cuda.CUDAGraph.replay", "graph", [], lambda: None)
-    graph_class: Any = torch.cuda.CUDAGraph
-    real_replay = graph_class.replay
-
-    @functools.wraps(real_replay)
-    def replay(graph: Any) -> Any:
-        return recorder.run(Call(operator, (), {}, sys._getframe(1)), real_replay, (graph,), {})
-
-    graph_class.replay = replay

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from cutriage_probe.device import on_cpu
 from cutriage_probe.settings import Rule
 from cutriage_probe.values import has_memory, is_backed
 
@@ -106,9 +107,11 @@ def _holds_integers(tensor: Any) -> bool:
 
 def _first_outside(rule: Rule, name: str, values: Any, bounds: Bounds) -> dict[str, object] | None:
     # One reduction and one wait settle nearly every call. NaN fails both comparisons.
-    lowest, highest = torch.stack(torch.aminmax(values)).tolist()
+    lowest, highest = on_cpu(torch.stack(torch.aminmax(values))).tolist()
     if lowest >= bounds.lowest and highest <= bounds.highest:
         return None
+    is_on_gpu = values.is_cuda
+    values = on_cpu(values)
     if not values.is_floating_point():
         # A limit may not fit in a narrow type.
         values = values.long()
@@ -129,7 +132,7 @@ def _first_outside(rule: Rule, name: str, values: Any, bounds: Bounds) -> dict[s
         "value": shown if math.isfinite(value) else str(value),
         "limit": bounds.limit,
         "count": count,
-        "on_gpu": values.is_cuda,
+        "on_gpu": is_on_gpu,
         "text": rule.says.format(value=shown, position=position, limit=bounds.limit, dimension=bounds.dimension),
     }
 

@@ -11,16 +11,19 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from cutriage_hook import after_import
 from cutriage_probe.dispatch import ProbeMode
+from cutriage_probe.parts import Part, attempt, attempt_after_import
 
 
 def keep_working(mode: ProbeMode) -> None:
-    after_import("torch._dynamo.trace_rules", _skip_our_frames)
+    attempt_after_import(Part.COMPILER, "torch._dynamo.trace_rules", _skip_our_frames)
     if not hasattr(TorchDispatchMode, "supports_higher_order_operators"):
         _pass_higher_order_operators()
-    if not hasattr(TorchDispatchMode, "ignore_compile_internals"):
-        after_import("torch._dynamo.convert_frame", lambda convert_frame: _guard_under_the_mode(convert_frame, mode))
+    # This came with the guards that overlook a mode such as ours, which 2.9 does not have yet.
+    if not hasattr(torch.utils._python_dispatch, "set_is_in_mode_without_ignore_compile_internals"):
+        attempt_after_import(
+            Part.COMPILER, "torch._dynamo.convert_frame", lambda module: _guard_under_the_mode(module, mode)
+        )
 
 
 def _skip_our_frames(trace_rules: Any) -> None:
@@ -33,10 +36,15 @@ def _pass_higher_order_operators() -> None:
     """Older versions raise on `cond` or `flex_attention` under a mode that has no rule for each of them."""
     operator_class: Any = torch._ops.HigherOrderOperator
     real_dispatch = operator_class.dispatch
+    with_a_rule: set[Any] = set()
+
+    def add_rule(operator: Any) -> None:
+        operator.py_impl(ProbeMode)(lambda _mode, *args, **kwargs: operator(*args, **kwargs))
 
     def dispatch(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if ProbeMode not in operator.python_key_table:
-            operator.python_key_table[ProbeMode] = lambda _mode, *args, **kwargs: operator(*args, **kwargs)
+        if operator not in with_a_rule:
+            with_a_rule.add(operator)
+            attempt(Part.COMPILER, lambda: add_rule(operator))
         return real_dispatch(operator, *args, **kwargs)
 
     operator_class.dispatch = dispatch

@@ -8,19 +8,17 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from cutriage_probe import registrations
+from cutriage_probe import composites, parts, registrations
 from cutriage_probe.operators import Operator, Recipe
+from cutriage_probe.parts import Part
 from cutriage_probe.recorder import Call, Recorder
 from cutriage_probe.settings import Rule
+from cutriage_probe.values import TRACING_TYPES, UNWRAPPED_TYPES
 
 # These launch no kernel.
 SILENT_NAMESPACES = {"prim", "profiler"}
 # Waiting for one of these could deadlock the ranks.
 COLLECTIVE_NAMESPACES = {"c10d", "_c10d_functional", "c10d_functional", "_c10d_functional_autograd", "symm_mem"}
-# These hand their work on to plain tensors, which are the ones that a kernel sees.
-UNWRAPPED_TYPES = {"DTensor", "AsyncCollectiveTensor"}
-# These stand for tensors while a graph is traced.
-TRACING_TYPES = {"FakeTensor", "FunctionalTensor"}
 
 
 class ProbeMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
@@ -33,6 +31,11 @@ class ProbeMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
         # By id, since an overload hashes in Python. The list keeps each overload, so no id is reused.
         self._operators: dict[int, Operator | None] = {}
         self._overloads: list[Any] = []
+        # All are looked up now, so that a mode which could not be taken off again is never put on.
+        self._push = torch._C._push_on_torch_dispatch_stack
+        self._pop = torch._C._pop_torch_dispatch_stack
+        self._depth = torch._C._len_torch_dispatch_stack
+        self._mode_at = torch._C._get_dispatch_stack_at
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -49,8 +52,7 @@ class ProbeMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
         try:
             operator = self._operators[id(func)]
         except KeyError:
-            self._overloads.append(func)
-            operator = self._operators[id(func)] = self._describe(func)
+            operator = self._learn(func)
         if operator is None:
             return func(*args, **kwargs)
         for kind in types:
@@ -62,21 +64,33 @@ class ProbeMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
 
     def enter_thread(self) -> None:
         # `__enter__` would also set flags that all threads share, and that turn off torch.compile before 2.9.
-        torch._C._push_on_torch_dispatch_stack(self)
+        self._push(self)
 
     def leave_thread(self) -> None:
         if self.is_on_top():
-            torch._C._pop_torch_dispatch_stack(None)
+            self._pop(None)
 
     def is_on_top(self) -> bool:
-        depth = torch._C._len_torch_dispatch_stack()
-        return bool(depth > 0 and torch._C._get_dispatch_stack_at(depth - 1) is self)
+        depth = self._depth()
+        return bool(depth > 0 and self._mode_at(depth - 1) is self)
+
+    def _learn(self, func: Any) -> Operator | None:
+        try:
+            operator = self._describe(func)
+        except Exception as error:
+            parts.lose(Part.OPERATORS, error)
+            operator = None
+        self._overloads.append(func)
+        self._operators[id(func)] = operator
+        return operator
 
     def _describe(self, func: Any) -> Operator | None:
         # A higher-order operator, such as `cond`, has no schema and only calls others.
         if not isinstance(func, torch._ops.OpOverload) or func.namespace in SILENT_NAMESPACES:
             return None
         name = func._schema.name
+        if composites.is_watched(name):
+            return None
         callee = f"torch.ops.{func}"
         is_custom = registrations.is_custom(name)
         parameters = func._schema.arguments

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import torch
 
-from cutriage_probe import inductor, registrations
+from cutriage_probe import inductor, parts, registrations
 from cutriage_probe.extensions import Function
 from cutriage_probe.operators import Operator, Recipe
 from cutriage_probe.origins import add_import
+from cutriage_probe.parts import Part
 from cutriage_probe.recorder import Call, Recorder
 from cutriage_probe.values import Pointer, Unknown, has_memory
 from cutriage_probe.variables import local_variables
@@ -41,7 +42,8 @@ class ExtensionCalls:
     def call(self, function: Function, caller: FrameType | None, args: Any, kwargs: dict[str, Any]) -> Any:
         try:
             call = self._describe(function, caller, args, kwargs)
-        except Exception:
+        except Exception as error:
+            parts.lose(Part.EXTENSIONS, error)
             call = None
         if call is None:
             return function.__wrapped__(*args, **kwargs)

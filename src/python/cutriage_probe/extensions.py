@@ -11,8 +11,8 @@ import sys
 from types import FrameType, ModuleType
 from typing import Any, Protocol
 
-from cutriage_hook import attempt
 from cutriage_probe.origins import MACHINERY, is_installed, is_standard
+from cutriage_probe.parts import Part, attempt
 
 FUNCTION_TYPES = {"builtin_function_or_method", "nb_func", "cython_function_or_method"}
 # Their functions launch none of the job's kernels, and other code relies on what type they are.
@@ -64,7 +64,7 @@ def watch() -> None:
 
     def exec_module(loader: Any, module: ModuleType) -> None:
         real_exec(loader, module)
-        attempt(f"probe in {loader.name}", lambda: _loaded(module, loader.name, loader.path))
+        attempt(Part.EXTENSIONS, lambda: _loaded(module, loader.name, loader.path))
 
     loader_class.exec_module = exec_module
 

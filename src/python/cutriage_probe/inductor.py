@@ -7,8 +7,9 @@ import sys
 from types import FrameType, ModuleType
 from typing import Any
 
-from cutriage_probe import excerpts
+from cutriage_probe import excerpts, parts
 from cutriage_probe.operators import Operator, Recipe
+from cutriage_probe.parts import Part
 from cutriage_probe.recorder import Call, Recorder
 from cutriage_probe.values import Source
 
@@ -58,7 +59,8 @@ def watch_triton_kernels(heuristics: ModuleType, recorder: Recorder) -> None:
     def run(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
         try:
             call = describe(kernel, sys._getframe(1), args, kwargs)
-        except Exception:
+        except Exception as error:
+            parts.lose(Part.INDUCTOR, error)
             call = None
         if call is None:
             return real_run(kernel, *args, **kwargs)

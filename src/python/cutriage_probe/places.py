@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import sys
 import threading
 import weakref
-from types import FrameType
-from typing import Any
+from types import CodeType, FrameType
+from typing import Any, Callable
 
 import torch
 
-from cutriage_probe import modules
+from cutriage_probe import modules, parts
 from cutriage_probe.origins import is_users
+from cutriage_probe.parts import Part
 
-MODULE_CALL = torch.nn.Module._call_impl.__code__
-FUNCTION_APPLY = vars(torch.autograd.Function)["apply"].__func__.__code__
-BACKWARD_CALLS = (torch.autograd.backward.__code__, torch.autograd.grad.__code__)
 MOST_PLACES = 50_000
 # Forward places are kept for between one and two times this many autograd nodes in each thread.
 MOST_NODES = 200_000
 
-_current_node = torch._C._current_autograd_node
-_next_node_number = torch._C._autograd._get_sequence_nr
+# Until `follow_modules` and `follow_autograd` have found these, no call is in a module or in backward.
+_module_call: CodeType | None = None
+_backward_calls: tuple[CodeType, ...] = ()
+_current_node: Callable[[], Any] = lambda: None
+_next_node_number: Callable[[], int] = lambda: 0
 _texts: dict[tuple[str | None, int, str | None], str] = {}
 
 
@@ -31,7 +33,7 @@ class ForwardPlaces:
     """Where one thread made each autograd node. PyTorch numbers the nodes by thread."""
 
     def __init__(self) -> None:
-        self.newest = _next_node_number() - 2
+        self.newest: int | None = None
         self.recent: dict[int, str] = {}
         self.older: dict[int, str] = {}
 
@@ -58,19 +60,34 @@ class ThisThread(threading.local):
 _this_thread = ThisThread()
 
 
+def follow_modules() -> None:
+    global _module_call
+    _module_call = torch.nn.Module._call_impl.__code__
+
+
+def follow_autograd() -> None:
+    global _backward_calls, _current_node, _next_node_number
+    _backward_calls = (torch.autograd.backward.__code__, torch.autograd.grad.__code__)
+    _next_node_number = torch._C._autograd._get_sequence_nr
+    _current_node = torch._C._current_autograd_node
+
+
 def describe(frame: FrameType | None) -> str:
     """The JSON fields that say where the call in `frame` came from."""
     place = _place(frame)
-    own = _this_thread.places
-    # Autograd makes an operation's node just before the probe sees the operation.
-    number = _next_node_number() - 1
-    if number != own.newest:
-        own.add(number, place if torch.is_grad_enabled() else _place_of_apply(frame, place))
-    node = _current_node()
-    if node is None:
-        return f'"place":{place}'
-    forward = _forward_place(node, own) or "null"
-    return f'"place":{place},"backward":{{"node":{json.dumps(node.name())},"forward":{forward}}}'
+    try:
+        own = _this_thread.places
+        # Autograd makes an operation's node just before the probe sees the operation.
+        number = _next_node_number() - 1
+        if number != own.newest:
+            own.add(number, place if torch.is_grad_enabled() else _place_of_apply(frame, place))
+        node = _current_node()
+        if node is not None:
+            forward = _forward_place(node, own) or "null"
+            return f'"place":{place},"backward":{{"node":{json.dumps(node.name())},"forward":{forward}}}'
+    except Exception as error:
+        parts.lose(Part.BACKWARD, error)
+    return f'"place":{place}'
 
 
 def _place(frame: FrameType | None) -> str:
@@ -78,13 +95,17 @@ def _place(frame: FrameType | None) -> str:
     line = 0
     calls = []
     while frame is not None:
-        if frame.f_code is MODULE_CALL:
+        if frame.f_code is _module_call:
             calls.append(frame)
         elif file is None and is_users(frame):
             file = frame.f_code.co_filename
             line = frame.f_lineno
         frame = frame.f_back
-    key = (file, line, modules.path_of(calls) if calls else None)
+    try:
+        key = (file, line, modules.path_of(calls) if calls else None)
+    except Exception as error:
+        parts.lose(Part.MODULES, error)
+        key = (file, line, None)
     return _texts.get(key) or _new_text(key)
 
 
@@ -102,10 +123,22 @@ def _new_text(key: tuple[str | None, int, str | None]) -> str:
 def _place_of_apply(frame: FrameType | None, otherwise: str) -> str:
     """The node of an `autograd.Function` belongs to the line that applied it, not to a line inside it."""
     while frame is not None:
-        if frame.f_code is FUNCTION_APPLY:
-            return _place(frame)
+        if _is_forward_of_a_function(frame.f_code):
+            return _place(frame.f_back)
         frame = frame.f_back
     return otherwise
+
+
+@functools.lru_cache(maxsize=MOST_PLACES)
+def _is_forward_of_a_function(code: CodeType) -> bool:
+    """From PyTorch 2.14, `apply` is written in C, so `forward` is the only frame that shows such a call."""
+    waiting: list[Any] = [torch.autograd.Function]
+    while waiting:
+        function = waiting.pop()
+        if getattr(getattr(function, "forward", None), "__code__", None) == code:
+            return True
+        waiting += function.__subclasses__()
+    return False
 
 
 def _forward_place(node: Any, own: ForwardPlaces) -> str | None:
@@ -121,7 +154,7 @@ def _forward_place(node: Any, own: ForwardPlaces) -> str | None:
 def _started_this_backward() -> bool:
     frame: FrameType | None = sys._getframe()
     while frame is not None:
-        if frame.f_code in BACKWARD_CALLS:
+        if frame.f_code in _backward_calls:
             return True
         frame = frame.f_back
     return False

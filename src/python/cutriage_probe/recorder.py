@@ -15,14 +15,17 @@ from typing import Any, Callable, Iterator, NamedTuple
 import torch
 
 from cutriage_hook import note
-from cutriage_probe import checks, contents, device, ending, places
+from cutriage_probe import checks, contents, device, ending, parts, places
 from cutriage_probe.operators import Operator
+from cutriage_probe.parts import Part
 from cutriage_probe.record import Record
 from cutriage_probe.settings import Settings
 from cutriage_probe.values import describe
 
 LONGEST_ERROR = 500
 MOST_COMPLAINTS = 5
+# The field of a call that went into a CUDA graph, and so did not run.
+CAPTURED = ',"captured":true'
 # A reproducer is run with the job's values of these.
 SCRIPTS_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "CUDA_VISIBLE_DEVICES")
 
@@ -41,14 +44,15 @@ class Begun(NamedTuple):
     record: Record
     number: int
     position: int
-    # The GPU to wait for afterwards, if any.
-    gpu: Any
+    # The CUDA stream to wait for afterwards, if any.
+    stream: Any
     saved_inputs: str | None
 
 
 class Recorder:
     def __init__(self, settings: Settings, rank_folder: str) -> None:
         self._capture = settings.capture
+        self._lasting_errors = settings.lasting_errors
         self._rank_folder = rank_folder
         self._numbers = itertools.count()
         self._start_afresh()
@@ -96,13 +100,38 @@ class Recorder:
             gpu = device.gpu_of(tensors)
             if gpu is None and operator.kind != "builtin":
                 gpu = device.current_gpu()
-        if gpu is not None and device.is_capturing():
-            return Begun(record, number, record.begin(f"{{{entry}}}"), None, None)
-        if gpu is not None and self._had_already_failed(record, gpu):
-            return None
+        if gpu is not None:
+            with device.VISIT as is_allowed:
+                return self._begin_on_gpu(call, record, number, entry, tensors, gpu if is_allowed else None)
+        if device.captures and device.is_capturing():
+            entry += CAPTURED
         if operator.rules or operator.kind != "builtin" or self._capture is not None:
-            return self._begin_with_contents(call, Begun(record, number, 0, gpu, None), entry, tensors)
-        return Begun(record, number, record.begin(f"{{{entry}}}"), gpu, None)
+            return self._begin_with_contents(call, Begun(record, number, 0, None, None), entry, tensors)
+        return Begun(record, number, record.begin(f"{{{entry}}}"), None, None)
+
+    def _begin_on_gpu(
+        self, call: Call, record: Record, number: int, entry: str, tensors: list[Any], gpu: Any
+    ) -> Begun | None:
+        """`gpu` is None while the probe must keep off it. The call is then only written down."""
+        stream = None
+        try:
+            if device.is_capturing():
+                entry += CAPTURED
+            elif gpu is not None:
+                stream = torch.cuda.current_stream(gpu)
+                device.wait(stream)
+        except Exception as error:
+            if self._is_lasting(error):
+                # A kernel that was launched out of our sight must not be blamed on the next operation.
+                self._is_stopped = True
+                record.add_lasting_failure(_failure("between-operations", number, error))
+                return None
+            parts.lose(Part.WAITS, error)
+            stream = None
+        operator = call.operator
+        if stream is not None and (operator.rules or operator.kind != "builtin" or self._capture is not None):
+            return self._begin_with_contents(call, Begun(record, number, 0, stream, None), entry, tensors)
+        return Begun(record, number, record.begin(f"{{{entry}}}"), stream, None)
 
     def _begin_with_contents(self, call: Call, begun: Begun, entry: str, tensors: list[Any]) -> Begun:
         operator = call.operator
@@ -122,7 +151,7 @@ class Recorder:
                     contents.save(tensors, path)
                     saved_inputs = path
         except Exception as error:
-            self._complain(call, error)
+            parts.lose(Part.VALUES, error)
         if bad_value is not None:
             entry += f',"bad_value":{json.dumps(bad_value)}'
         begun = begun._replace(position=begun.record.begin(f"{{{entry}}}"), saved_inputs=saved_inputs)
@@ -132,16 +161,8 @@ class Recorder:
                 begun.record.add_lasting_failure(_failure("bad-value", begun.number, None))
         return begun
 
-    def _had_already_failed(self, record: Record, gpu: Any) -> bool:
-        """A kernel that was launched out of our sight must not be blamed on the next operation."""
-        error = _device_error(gpu)
-        if error is not None:
-            self._is_stopped = True
-            record.add_lasting_failure(_failure("between-operations", next(self._numbers), error))
-        return error is not None
-
     def _succeeded(self, begun: Begun) -> None:
-        error = None if begun.gpu is None or self._is_stopped else _device_error(begun.gpu)
+        error = None if begun.stream is None or self._is_stopped else self._device_error(begun.stream)
         # The error lasts, so the job meets it where it would have without the probe.
         with contextlib.suppress(OSError, ValueError):
             if error is not None:
@@ -156,11 +177,26 @@ class Recorder:
             return
         with contextlib.suppress(Exception):
             setattr(error, ending.MARK, begun.number)
-            if begun.gpu is not None and _device_error(begun.gpu) is not None:
+            if begun.stream is not None and self._device_error(begun.stream) is not None:
                 self._is_stopped = True
                 begun.record.add_lasting_failure(_failure("device", begun.number, error))
             else:
                 begun.record.add_caught_failure(_failure("raised", begun.number, error))
+
+    def _device_error(self, stream: Any) -> Exception | None:
+        """Waits for a stream, and returns the error that has ended its context, if one has."""
+        try:
+            with device.VISIT as is_allowed:
+                if is_allowed and not device.is_capturing():
+                    device.wait(stream)
+        except Exception as error:
+            if self._is_lasting(error):
+                return error
+            parts.lose(Part.WAITS, error)
+        return None
+
+    def _is_lasting(self, error: Exception) -> bool:
+        return any(text in str(error) for text in self._lasting_errors)
 
     def _open(self) -> Record:
         process: dict[str, object] = {
@@ -203,19 +239,11 @@ def _describe_call(number: int, call: Call, tensors: list[Any]) -> str:
 
 
 def _failure(kind: str, number: int, error: Exception | None) -> dict[str, object]:
-    failure: dict[str, object] = {"kind": kind, "number": number}
+    failure: dict[str, object] = {"kind": kind, "number": number, "thread": get_ident()}
     if error is not None:
         message = str(error).strip().partition("\n")[0][:LONGEST_ERROR]
         failure["error"] = {"class": type(error).__name__, "message": message}
     return failure
-
-
-def _device_error(gpu: Any) -> Exception | None:
-    try:
-        device.wait(gpu)
-    except RuntimeError as error:
-        return error
-    return None
 
 
 @contextlib.contextmanager

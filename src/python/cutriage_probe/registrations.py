@@ -10,10 +10,10 @@ from typing import Any, Callable, NamedTuple
 
 import torch
 
-from cutriage_hook import attempt
 from cutriage_probe import excerpts
 from cutriage_probe.operators import Recipe
 from cutriage_probe.origins import MAIN_MODULES, add_import, is_users
+from cutriage_probe.parts import Part, attempt, lose
 
 
 class Module(NamedTuple):
@@ -43,18 +43,21 @@ def watch() -> None:
     real_load = ops_class.load_library
 
     @functools.wraps(real_load)
-    def load_library(ops: Any, path: str) -> None:
-        real_load(ops, path)
-        attempt("probe", lambda: note_new_operators(SharedLibrary(os.path.abspath(path))))
+    def load_library(ops: Any, path: str, *args: Any, **kwargs: Any) -> None:
+        real_load(ops, path, *args, **kwargs)
+        note_new_operators(SharedLibrary(os.path.abspath(path)))
 
     ops_class.load_library = load_library
 
 
 def note_new_operators(source: Module | SharedLibrary) -> None:
     """C++ registers its operators as its library loads."""
-    for name in _operator_names() - _accounted_for:
-        _accounted_for.add(name)
-        _sources.setdefault(name, []).append(source)
+    try:
+        for name in _operator_names() - _accounted_for:
+            _accounted_for.add(name)
+            _sources.setdefault(name, []).append(source)
+    except Exception as error:
+        lose(Part.REGISTRATIONS, error)
 
 
 def is_custom(name: str) -> bool:
@@ -88,7 +91,7 @@ def _noting_the_caller(method: Callable[..., Any]) -> Callable[..., Any]:
         result = method(library, *args, **kwargs)
         caller = sys._getframe(1)
         operator = args[0] if args else kwargs.get("schema", kwargs.get("op_name"))
-        attempt("probe", lambda: _note_caller(library.ns, operator, caller))
+        attempt(Part.REGISTRATIONS, lambda: _note_caller(library.ns, operator, caller))
         return result
 
     return noting

@@ -36,6 +36,8 @@ class Replay(NamedTuple):
 
 class Settings(NamedTuple):
     rules: list[Rule]
+    # The text of each CUDA error that ends a context.
+    lasting_errors: list[str]
     capture: Capture | None
     replay: Replay | None
 
@@ -47,6 +49,7 @@ def read(path: str) -> Settings:
     replay = fields.get("replay")
     return Settings(
         rules=[Rule(**rule) for rule in fields["rules"]],
+        lasting_errors=fields["lasting_errors"],
         capture=Capture(**capture) if capture else None,
         replay=Replay(**replay) if replay else None,
     )

@@ -6,7 +6,7 @@ import atexit
 import threading
 from typing import Any, Callable, NamedTuple
 
-from cutriage_hook import attempt
+from cutriage_probe.parts import Part, attempt
 
 
 class Visitor(NamedTuple):
@@ -25,13 +25,13 @@ def watch() -> None:
 
     def bootstrap(thread: threading.Thread) -> None:
         if _visitor is not None:
-            attempt("probe in a thread", _visitor.enter)
+            attempt(Part.THREADS, _visitor.enter)
         try:
             real_bootstrap(thread)
         finally:
             # A mode that is left on a thread is freed after Python has let go of the thread, which aborts.
             if _visitor is not None:
-                attempt("probe in a thread", _visitor.leave)
+                attempt(Part.THREADS, _visitor.leave)
 
     thread_class._bootstrap_inner = bootstrap
 
@@ -41,16 +41,16 @@ def enter_all(visitor: Visitor) -> None:
     global _visitor
     _visitor = visitor
     visitor.enter()
-    atexit.register(attempt, "probe at exit", visitor.leave)
+    atexit.register(attempt, Part.THREADS, visitor.leave)
     if threading.current_thread() is not threading.main_thread():
-        _call_in_main_thread(visitor.enter)
+        attempt(Part.THREADS, lambda: _call_in_main_thread(visitor.enter))
 
 
 def _call_in_main_thread(action: Callable[[], None]) -> None:
     import ctypes
 
     def call(_: object) -> int:
-        attempt("probe in the main thread", action)
+        attempt(Part.THREADS, action)
         return 0
 
     callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(call)

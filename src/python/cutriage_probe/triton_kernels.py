@@ -9,9 +9,10 @@ import sys
 from types import CodeType, FrameType
 from typing import Any
 
-from cutriage_probe import excerpts
+from cutriage_probe import excerpts, parts
 from cutriage_probe.operators import Operator, Recipe
 from cutriage_probe.origins import MAIN_MODULES, add_import
+from cutriage_probe.parts import Part
 from cutriage_probe.recorder import Call, Recorder
 from cutriage_probe.values import Source
 
@@ -28,7 +29,8 @@ def watch(kernel_class: Any, recorder: Recorder) -> None:
     def run(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
         try:
             call = None if kwargs.get("warmup") else _describe(kernel, sys._getframe(1), args, kwargs)
-        except Exception:
+        except Exception as error:
+            parts.lose(Part.TRITON, error)
             call = None
         if call is None:
             return real_run(kernel, *args, **kwargs)

@@ -17,6 +17,10 @@ MOST_LAYOUTS = 20_000
 LONGEST_STRING = 200
 LONGEST_LIST = 10_000
 DEEPEST_LIST = 4
+# These hand their work on to plain tensors, which are the ones that a kernel sees.
+UNWRAPPED_TYPES = {"DTensor", "AsyncCollectiveTensor"}
+# These stand for tensors while a graph is traced.
+TRACING_TYPES = {"FakeTensor", "FunctionalTensor"}
 
 
 class Pointer(NamedTuple):

@@ -14,6 +14,10 @@ from evidence import Scenarios
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[2]
 TOOLS = Path(os.environ.get("CUTRIAGE_TEST_TOOLS", Path(sys.prefix).parent))
+# The folders of the versions of PyTorch that the probe is tested with.
+OLDEST = "torch-2.4"
+MIDDLE = "torch-2.9"
+NEWEST = os.environ.get("CUTRIAGE_TEST_NEWEST_TORCH", "torch-newest")
 
 
 @pytest.fixture(scope="session")
@@ -25,7 +29,7 @@ def built(tmp_path_factory):
     subprocess.run([*compile_, folder / "rows.so", ROOT / "fixtures/explain/rows.c", f"-I{include}"], check=True)
     subprocess.run([*compile_, folder / "guard_pages.so", ROOT / "tests/support/guard_pages.c"], check=True)
     rules = tomllib.loads((ROOT / "profiles/index-rules.toml").read_text())["rule"]
-    (folder / "probe.json").write_text(json.dumps({"rules": rules}))
+    (folder / "probe.json").write_text(json.dumps({"rules": rules, "lasting_errors": []}))
     return folder
 
 
@@ -39,7 +43,9 @@ def environment(built):
             "PYTHONPATH": os.pathsep.join(
                 str(path) for path in [ROOT / "src/python", built, ROOT / "fixtures/explain"]
             ),
-            "PYTHONDONTWRITEBYTECODE": "1",
+            # PyTorch starts far sooner once it is compiled, but nothing may be left in the checkout.
+            "PYTHONDONTWRITEBYTECODE": "",
+            "PYTHONPYCACHEPREFIX": str(TOOLS / "python-cache"),
             "CUTRIAGE_RANK_FOLDER": str(rank_folder),
             "CUTRIAGE_PROBE": str(built / "probe.json"),
             "OMP_NUM_THREADS": "1",
@@ -70,7 +76,6 @@ def run_scenarios(environment, built, tmp_path_factory):
     return run
 
 
-@pytest.fixture(scope="session", params=["torch", "torch-2.5"])
+@pytest.fixture(scope="session", params=[NEWEST, MIDDLE, OLDEST])
 def torch(request):
-    """The folder of the newest PyTorch, then of one from two years before it."""
     return request.param

@@ -28,9 +28,13 @@ class Outcome:
 
     @property
     def result(self):
-        """What the scenario returned."""
+        """What the scenario returned, with the whole probe at work."""
         assert self.status == 0, self.output[-3000:]
         assert not [note for note in self.notes if note[0] in ("failed", "probe-skipped")]
+        return self.returned
+
+    @property
+    def returned(self):
         return json.loads((self.folder / "result").read_text())
 
     def operator(self, number):
@@ -47,6 +51,9 @@ class Outcome:
                 entry = json.loads(line or (self.record / f"long-{slot}.json").read_bytes())
                 entries.append({**entry, "operator": self.operator(entry["operator"])})
         return sorted(entries, key=lambda entry: entry["number"])
+
+    def names(self):
+        return [entry["operator"]["name"] for entry in self.entries()]
 
     def last(self, name):
         return [entry for entry in self.entries() if entry["operator"]["name"] == name][-1]

@@ -1,6 +1,7 @@
 """Each index rule gives the exact value and position, and raises no false alarm."""
 
 import pytest
+from conftest import NEWEST, OLDEST
 
 EXPECTED = {
     "embedding": "index 50300 at indices[3, 17], but weight has 50257 rows",
@@ -32,9 +33,10 @@ EXPECTED = {
 }
 
 
-@pytest.fixture(scope="module")
-def ran(run_scenarios, torch):
-    return run_scenarios(torch, "indices.py")
+@pytest.fixture(scope="module", params=[OLDEST, NEWEST])
+def ran(run_scenarios, request):
+    """The rules lean only on the operators' schemas, so the two ends of the range are enough."""
+    return run_scenarios(request.param, "indices.py")
 
 
 @pytest.mark.parametrize("mode", ["training", "inference"])

@@ -1,13 +1,14 @@
-"""Triton's and Inductor's launches, which no dispatcher sees."""
+"""Triton's launches, which no dispatcher sees."""
 
 import signal
 
 import pytest
+from conftest import NEWEST
 
 
 @pytest.fixture(scope="module")
 def ran(run_scenarios):
-    return run_scenarios("torch", "launches.py", guarded=True)
+    return run_scenarios(NEWEST, "launches.py", guarded=True)
 
 
 def test_a_triton_launch_has_its_grid_and_the_constants_that_were_chosen(ran):
@@ -34,9 +35,3 @@ def test_an_interpreted_kernel_that_overruns_is_left_running(ran):
     assert outcome.status == -signal.SIGSEGV
     assert (operator["name"], operator["parameters"]) == ("shift_kernel", ["out", "source", "amount", "BLOCK"])
     assert operator["recipe"]["variables"] == {"TRITON_INTERPRET": "1"}
-
-
-def test_inductors_triton_kernel_is_named_with_its_parameters(ran):
-    entry = ran["inductors"].last("triton_poi_fused_mul_0")
-    assert (entry["operator"]["kind"], entry["operator"]["parameters"][:2]) == ("inductor", ["out", "count"])
-    assert entry["keywords"][0]["value"] == {"literal": "torch.cuda.current_stream().cuda_stream"}

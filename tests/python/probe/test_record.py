@@ -54,6 +54,13 @@ def test_a_crash_in_backward_has_the_forward_line_and_module(ran, name):
     assert entry["backward"] == {"node": "RouteBackward", "forward": place(ROUTER, "Route.apply", "layers.1.inner")}
 
 
+@pytest.mark.parametrize("style", ["WithSetupContext", "Decorated"])
+def test_each_style_of_autograd_function_has_the_line_that_applied_it(ran, style):
+    nodes = [entry["backward"] for entry in ran["function_styles"].entries() if "backward" in entry]
+    forward_lines = {node["node"]: node["forward"]["line"] for node in nodes if node["forward"]}
+    assert forward_lines[f"{style}Backward"] == ran.line(f"{style}.apply(")
+
+
 def test_an_aten_operator_in_backward_has_its_forward_line(ran):
     backward = ran["builtin_backward"].last("aten::mm")["backward"]
     assert backward == {"node": "AddmmBackward0", "forward": place(ran.file, "the block's line", "layers.1.inner")}
@@ -136,20 +143,3 @@ def test_an_operator_of_the_main_script_is_copied_with_only_what_it_needs(ran):
 def test_ordinary_code_behaves_as_it_does_without_the_probe(ran):
     values = [[2, 2], [[1.0], [1.0]], [[1.0], [1.0]]]
     assert ran["ordinary_use"].result == {"same function": True, "values": values, "freed": True}
-
-
-def test_a_kernel_that_ignores_its_error_is_blamed_rather_than_the_next_operation(ran):
-    [failure] = ran["silent_kernel"].failures
-    assert (failure["kind"], failure["name"]) == ("device", "silent::launch")
-    assert failure["error"]["message"] == "CUDA error: an illegal memory access was encountered"
-
-
-def test_a_kernel_launched_out_of_sight_is_blamed_on_no_operation(ran):
-    [failure] = ran["unseen_kernel"].failures
-    assert (failure["kind"], failure["name"]) == ("between-operations", None)
-
-
-def test_nothing_is_checked_or_waited_for_during_graph_capture(ran):
-    outcome = ran["capturing"]
-    assert outcome.result == 0
-    assert "bad_value" not in outcome.last("aten::index")

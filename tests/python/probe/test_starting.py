@@ -1,12 +1,11 @@
 """When the probe attaches, when it does not, and what it notes as a process ends."""
 
 import subprocess
-import sys
 
-from conftest import TOOLS
+from conftest import NEWEST, TOOLS
 
 
-def run(environment, folder, code, python=sys.executable):
+def run(environment, folder, code, python=TOOLS / NEWEST / "bin/python"):
     done = subprocess.run([python, "-c", code], env=environment(folder), cwd=folder, capture_output=True, check=False)
     lines = (folder / "python-notes.tsv").read_text().splitlines()
     return done, {event: detail for _, event, detail in (line.split("\t") for line in lines)}

@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from conftest import NEWEST
 
 COMPILED = ["compiled", "extension_between_graphs", "higher_order", "inductor"]
 
@@ -23,7 +24,7 @@ def test_results_and_graphs_are_the_same_with_and_without_the_probe(both, name):
     assert (bare[name].result["graphs"] > 0) == (name in COMPILED)
 
 
-@pytest.mark.parametrize("torch", ["torch"], indirect=True)
+@pytest.mark.parametrize("torch", [NEWEST], indirect=True)
 def test_losses_are_the_same_under_fsdp2(both):
     probed, bare = both
     assert probed["fsdp2"].result == bare["fsdp2"].result

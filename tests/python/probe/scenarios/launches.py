@@ -36,18 +36,5 @@ def interpreted():
     Shift()(torch.zeros(1024))
 
 
-@scenario
-def inductors():
-    from torch._inductor.runtime.triton_heuristics import CachingAutotuner
-
-    # Making one properly needs a GPU. The real `run` then fails on this one, which is enough to be recorded.
-    kernel = object.__new__(CachingAutotuner)
-    kernel.fn = double_kernel.fn
-    kernel.filename = None
-    kernel.inductor_meta = {"kernel_name": "triton_poi_fused_mul_0"}
-    with contextlib.suppress(AttributeError):
-        kernel.run(torch.zeros(16), 16, stream=1234)
-
-
 if __name__ == "__main__":
     run_all()

@@ -11,7 +11,6 @@ from pathlib import Path
 import router
 import rows
 import torch
-from cutriage_probe import device
 from forks import run_all, scenario
 from torch import nn
 from torch.utils.checkpoint import checkpoint
@@ -79,6 +78,37 @@ def checkpointed_backward():
 def backward_in_another_thread():
     loss = Model(router.Router("direct", "backward"))(torch.ones(8, WIDTH, requires_grad=True)).sum()
     in_thread(loss.backward)
+
+
+class WithSetupContext(torch.autograd.Function):
+    @staticmethod
+    def forward(values):
+        return values.neg()
+
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        pass
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient.neg()
+
+
+class Decorated(torch.autograd.Function):
+    @staticmethod
+    @torch.amp.custom_fwd(device_type="cpu")
+    def forward(ctx, values):
+        return values.neg()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient.neg()
+
+
+@scenario
+def function_styles():
+    values = WithSetupContext.apply(torch.ones(2, requires_grad=True))
+    Decorated.apply(values).sum().backward()
 
 
 @scenario
@@ -199,54 +229,8 @@ def ordinary_use():
     }
 
 
-class Device:
-    """Stands in for a GPU whose context dies, and stays dead, when `fault` is called."""
-
-    def __init__(self):
-        self.is_dead = False
-        self.is_capturing = False
-        self.waits = 0
-        device.gpu_of = lambda tensors: "gpu"
-        device.is_capturing = lambda: self.is_capturing
-        device.wait = self.wait
-
-    def fault(self):
-        self.is_dead = True
-
-    def wait(self, _):
-        self.waits += 1
-        if self.is_dead:
-            raise RuntimeError("CUDA error: an illegal memory access was encountered\nmore advice")
-
-
-@scenario
-def silent_kernel():
-    gpu = Device()
-    library = torch.library.Library("silent", "DEF")
-    library.define("launch(Tensor x) -> ()")
-    library.impl("launch", lambda x: gpu.fault(), "CPU")
-    torch.ops.silent.launch(torch.ones(2))
-    torch.ones(2).neg()
-
-
-@scenario
-def unseen_kernel():
-    gpu = Device()
-    values = torch.ones(2)
-    gpu.fault()
-    values.neg()
-
-
-@scenario
-def capturing():
-    gpu = Device()
-    gpu.is_capturing = True
-    try:
-        torch.ones(2)[torch.tensor([5])]
-    except IndexError:
-        pass
-    return gpu.waits
-
-
 if __name__ == "__main__":
+    # Several forks would each take seconds to import it.
+    import torch._dynamo
+
     run_all()
