@@ -114,21 +114,26 @@ fn argument_words(operation: &Operation, shown_already: Option<&str>) -> String 
         .map(|first| &first.device)
         .filter(|first| tensors.iter().all(|other| other.device == **first));
     let mut parts = Vec::new();
-    for tensor in tensors.iter().take(MOST_TENSORS) {
-        if Some(tensor.name.as_str()) != shown_already {
-            let device = if only_device.is_some() {
-                String::new()
-            } else {
-                format!(" on {}", tensor.device)
-            };
-            parts.push(tensor_words(tensor) + &device);
+    let groups = tensor_groups(tensors);
+    for group in groups.iter().take(MOST_TENSORS) {
+        let tensor = &group[0];
+        if group.len() == 1 && Some(tensor.name.as_str()) == shown_already {
+            continue;
         }
+        let mut words = tensor_words(tensor);
+        if only_device.is_none() {
+            words += &format!(" on {}", tensor.device);
+        }
+        if group.len() > 1 {
+            words += &format!(" (first of {})", group.len());
+        }
+        parts.push(words);
     }
     let others = &operation.other_arguments;
     for other in others.iter().take(MOST_OTHER_ARGUMENTS) {
         parts.push(format!("{}={}", other.name, other.value));
     }
-    let more = tensors.len().saturating_sub(MOST_TENSORS)
+    let more = groups.len().saturating_sub(MOST_TENSORS)
         + others.len().saturating_sub(MOST_OTHER_ARGUMENTS);
     if more > 0 {
         parts.push(count(more, "more argument"));
@@ -137,6 +142,17 @@ fn argument_words(operation: &Operation, shown_already: Option<&str>) -> String 
         parts.push(format!("on {device}"));
     }
     parts.join("; ")
+}
+
+/// Each tensor by itself if all fit. If not, a list is one group, so that it leaves room for the other arguments.
+fn tensor_groups(tensors: &[TensorArgument]) -> Vec<&[TensorArgument]> {
+    if tensors.len() <= MOST_TENSORS {
+        return tensors.chunks(1).collect();
+    }
+    let is_same_list = |one: &TensorArgument, next: &TensorArgument| {
+        one.name.split('[').next() == next.name.split('[').next()
+    };
+    tensors.chunk_by(is_same_list).collect()
 }
 
 fn tensor_words(tensor: &TensorArgument) -> String {
