@@ -32,6 +32,12 @@ impl SeenFailure<'_> {
     fn kind(&self) -> Option<Kind> {
         Some(self.finding?.record.kind)
     }
+
+    fn lost_its_context(&self) -> bool {
+        let is_device_error =
+            |suspect: &SuspectCall| matches!(suspect.end, OperationEnd::DeviceError(_));
+        self.kind().is_some_and(Kind::kills_context) || self.suspect.is_some_and(is_device_error)
+    }
 }
 
 pub fn compare(job: SeenFailure, script: SeenFailure) -> Likeness {
@@ -62,6 +68,12 @@ fn is_same_operator_and_error(job: SeenFailure, script: SeenFailure) -> bool {
         // The script holds the same bad value by construction, so that alone proves nothing.
         OperationEnd::SilentBadValue => {
             in_script.end != OperationEnd::SilentBadValue || script.finding.is_some()
+        }
+        // The driver aborts a job that is to dump its core, even if no dump can be written. The script may not be one.
+        OperationEnd::Signal(libc::SIGABRT)
+            if job.finding.is_none() && script.lost_its_context() =>
+        {
+            true
         }
         end => *end == in_script.end,
     }
@@ -174,6 +186,23 @@ mod tests {
         };
         assert_eq!(with(Kind::OutOfBounds), Likeness::SameOperatorAndError);
         assert_eq!(with(Kind::Assert), Likeness::Different);
+    }
+
+    #[test]
+    fn an_abort_that_left_no_dump_is_confirmed_by_a_gpu_fault_in_the_same_operator() {
+        let ends_with = |signal, operator, end| {
+            let in_job = suspect("f", OperationEnd::Signal(signal));
+            compare(seen(&in_job, None), seen(&suspect(operator, end), None)).confirms()
+        };
+        let fault = || OperationEnd::DeviceError(error("unspecified launch failure"));
+        assert!(ends_with(libc::SIGABRT, "f", fault()));
+        assert!(!ends_with(libc::SIGABRT, "g", fault()));
+        assert!(!ends_with(libc::SIGKILL, "f", fault()));
+        assert!(!ends_with(
+            libc::SIGABRT,
+            "f",
+            OperationEnd::Raised(error("wrong shape"))
+        ));
     }
 
     #[test]
