@@ -3,12 +3,15 @@
 use super::suspect::SuspectCall;
 use crate::ingest::probe::{CallValue, NamedTensor, RecordedCall};
 use crate::model::{
-    Direction, EarlierOperation, Operation, OtherArgument, TensorArgument, extend_unique,
+    Direction, EarlierOperation, Operation, OperatorKind, OtherArgument, TensorArgument,
+    extend_unique,
 };
 use crate::text;
 
 const SHOWN_BEFORE: usize = 5;
 const LONGEST_VALUE: usize = 120;
+const INSIDE_A_GRAPH: &str = "the probe cannot see inside a graph, so there is no reproducer. \
+    With CUDA graphs off, `explain` can name the operator";
 
 pub fn operation(suspect: &SuspectCall) -> Operation {
     let call = &suspect.call;
@@ -28,6 +31,9 @@ pub fn operation(suspect: &SuspectCall) -> Operation {
         before: before(suspect),
         ..Operation::default()
     };
+    if call.operator.kind == OperatorKind::Graph {
+        operation.remarks.push(INSIDE_A_GRAPH.into());
+    }
     if let Some(backward) = &call.entry.backward {
         operation.direction = Direction::Backward;
         operation.autograd_node = Some(backward.node.clone());
@@ -90,7 +96,9 @@ fn without_tensors(value: &CallValue) -> Option<String> {
 fn before(suspect: &SuspectCall) -> Vec<EarlierOperation> {
     let mut before = Vec::new();
     for call in &suspect.earlier {
-        if call.entry.thread == suspect.call.entry.thread {
+        // What a graph captured has not run, so it comes before nothing but the rest of the capture.
+        let came_before = !call.entry.captured || suspect.call.entry.captured;
+        if came_before && call.entry.thread == suspect.call.entry.thread {
             before.push(EarlierOperation {
                 name: call.operator.name.clone(),
                 module: call.entry.place.module.clone(),

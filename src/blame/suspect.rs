@@ -32,6 +32,8 @@ pub enum OperationEnd {
     SilentBadValue,
     /// Its exception ended the program.
     Raised(PythonError),
+    /// It was running when a time-out or a signal to cutriage ended the job.
+    Unfinished,
     /// It finished. Only its name, which is the kernel's, ties it to a fault.
     Finished,
 }
@@ -84,7 +86,7 @@ impl SuspectCall {
                 Suspicion::Fault
             }
             OperationEnd::Signal(libc::SIGABRT | libc::SIGKILL) => Suspicion::Killed,
-            OperationEnd::Signal(_) => Suspicion::Stopped,
+            OperationEnd::Signal(_) | OperationEnd::Unfinished => Suspicion::Stopped,
             OperationEnd::Raised(_) => Suspicion::OrdinaryError,
         }
     }
@@ -154,13 +156,41 @@ impl ProbedRank {
     /// The last call before a context died with no operation running.
     pub fn last_call_before_unseen_fault(&self) -> Option<RecordedCall> {
         for process in &self.processes {
-            for mut failure in process.failures() {
+            for failure in process.failures() {
                 if failure.kind == ProbeFailureKind::BetweenOperations {
-                    return failure.calls.pop();
+                    return last_that_ran(failure.calls);
                 }
             }
         }
         None
+    }
+
+    /// The last call of a process that was aborted with no operation running, as the driver does after its dump.
+    pub fn last_call_before_abort(&self) -> Option<RecordedCall> {
+        for process in &self.processes {
+            if self.signal_that_killed(process) == Some(libc::SIGABRT) {
+                let calls = process.calls();
+                if !calls.iter().any(|call| call.is_running) {
+                    return last_that_ran(calls);
+                }
+            }
+        }
+        None
+    }
+
+    /// What it was running when the job was ended. A data loader's workers are often in some operation on the CPU.
+    pub fn unfinished_call(&self) -> Option<SuspectCall> {
+        let mut unfinished = Vec::new();
+        for process in &self.processes {
+            let calls = process.calls();
+            if let Some(newest) = calls.iter().rfind(|call| call.is_running) {
+                let number = newest.entry.number;
+                unfinished.extend(self.accuse(process, &calls, number, OperationEnd::Unfinished));
+            }
+        }
+        unfinished
+            .into_iter()
+            .min_by_key(|suspect| !suspect.call.uses_a_gpu())
     }
 
     fn suspect_in(&self, process: &PythonProcess) -> Option<SuspectCall> {
@@ -301,6 +331,12 @@ impl ProbedRank {
     }
 }
 
+fn last_that_ran(calls: Vec<RecordedCall>) -> Option<RecordedCall> {
+    calls
+        .into_iter()
+        .rfind(|call| !call.is_running && !call.entry.captured)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -407,6 +443,21 @@ mod tests {
     #[test]
     fn a_crash_between_operations_accuses_none() {
         assert_eq!(Evidence::with_ring(&[('D', 0)]).suspicion(139, ""), None);
+    }
+
+    #[test]
+    fn a_dead_context_that_is_found_inside_an_operation_of_the_same_thread_is_that_operations() {
+        let evidence = Evidence::with_ring(&[]);
+        let slot = json!({"running": true, "entry": {"number": 0, "operator": 1, "thread": 7}});
+        for (thread, expected) in [
+            (json!(7), Some(Suspicion::Fault)),
+            (json!(8), None),
+            (json!(null), None),
+        ] {
+            let failure = json!({"kind": "between-operations", "number": 1, "thread": thread, "slots": [slot]});
+            evidence.write("probe/20/failure-first-0.json", &failure.to_string());
+            assert_eq!(evidence.suspicion(1, ""), expected);
+        }
     }
 
     #[test]

@@ -33,6 +33,9 @@ pub struct ExplainArgs {
     /// End each run after this long, such as 90s, 30m or 2h
     #[arg(long, value_name = "DURATION", value_parser = text::parse_duration)]
     timeout: Option<Duration>,
+    /// End the job once it has printed nothing for this long
+    #[arg(long, value_name = "DURATION", value_parser = text::parse_duration)]
+    silence_timeout: Option<Duration>,
     /// Print each command and variable with its reason, and start nothing
     #[arg(long)]
     dry_run: bool,
@@ -110,6 +113,7 @@ pub fn main(mut args: ExplainArgs) -> Result<i32> {
         events: &events,
         limits: Limits {
             timeout: args.timeout,
+            silence: args.silence_timeout,
             ..Limits::default()
         },
         records_machine: true,

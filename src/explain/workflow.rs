@@ -232,6 +232,8 @@ impl<'a> Explainer<'a> {
         };
         // Our stdout is the job's alone.
         runner.limits.quiet = true;
+        // A script prints nothing even when it is well.
+        runner.limits.silence = None;
         let mut planned;
         if job.planned.runs_here && suspect.process.host == os::host_name() {
             planned = self

@@ -143,6 +143,8 @@ note_codes! {
     PrintLimit = "print-limit",
     /// `explain`'s probe did not load in a rank.
     ProbeNotLoaded = "probe-not-loaded",
+    /// Under `explain`, a part of the probe or the hook failed, and the rest went on.
+    ProbePartLost = "probe-part-lost",
     /// The probe let some operations through unrecorded or unchecked.
     ProbeSkipped = "probe-skipped",
     /// The command failed, and no GPU fault explains that.

@@ -3,7 +3,7 @@
 use crate::analysis::options::ReadOptions;
 use crate::analysis::run::{self, RunFolder, RunRequest};
 use crate::blame::{OperationEnd, ProbedRank, SeenFailure, SuspectCall, Suspicion};
-use crate::model::{Finding, Kind, Report};
+use crate::model::{Finding, Kind, OperatorKind, Report};
 use anyhow::Result;
 use std::path::Path;
 
@@ -30,7 +30,9 @@ impl ProbedRun {
             .and_then(|finding| suspect_behind(finding, &ranks));
         Ok(ProbedRun {
             explains_first_finding: behind_finding.is_some(),
-            suspect: behind_finding.or_else(|| suspect_by_itself(&report, &ranks)),
+            suspect: behind_finding
+                .or_else(|| suspect_by_itself(&report, &ranks))
+                .or_else(|| unfinished_call(&report, &ranks)),
             report,
             ranks,
         })
@@ -52,9 +54,12 @@ impl ProbedRun {
         !self.report.findings.is_empty() || self.suspect.as_ref().is_some_and(is_a_fault)
     }
 
-    /// The suspect, if a script that repeats it could show a fault.
+    /// The suspect, if a script that repeats it could show a fault. No script can repeat a graph's replay.
     pub fn suspect_to_reproduce(&self) -> Option<&SuspectCall> {
         let suspect = self.suspect.as_ref()?;
+        if suspect.call.operator.kind == OperatorKind::Graph {
+            return None;
+        }
         let is_worth_it = self.explains_first_finding || suspect.suspicion() <= Suspicion::Killed;
         is_worth_it.then_some(suspect)
     }
@@ -112,9 +117,7 @@ fn suspect_by_itself(report: &Report, ranks: &[ProbedRank]) -> Option<SuspectCal
     let gpu_fault_is_reported = report
         .all_findings()
         .any(|finding| finding.record.kind.kills_context());
-    let was_ended = report
-        .runs()
-        .any(|run| run.timed_out || run.signal.is_some());
+    let was_ended = was_ended(report);
     let mut suspects = Vec::new();
     for rank in ranks {
         let Some(suspect) = rank.suspect() else {
@@ -130,4 +133,26 @@ fn suspect_by_itself(report: &Report, ranks: &[ProbedRank]) -> Option<SuspectCal
         }
     }
     suspects.into_iter().min_by_key(SuspectCall::suspicion)
+}
+
+/// For a job that cutriage ended. A rank that waits in a collective is not the one to show.
+fn unfinished_call(report: &Report, ranks: &[ProbedRank]) -> Option<SuspectCall> {
+    if !was_ended(report) || !report.findings.is_empty() {
+        return None;
+    }
+    let groups = report.hang.iter().flat_map(|hang| &hang.groups);
+    let waiting: Vec<&u32> = groups
+        .filter(|group| group.waits_in.is_some())
+        .flat_map(|group| &group.ranks)
+        .collect();
+    ranks
+        .iter()
+        .filter(|rank| !waiting.contains(&&rank.rank))
+        .find_map(ProbedRank::unfinished_call)
+}
+
+fn was_ended(report: &Report) -> bool {
+    report
+        .runs()
+        .any(|run| run.timed_out || run.signal.is_some())
 }

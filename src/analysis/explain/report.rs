@@ -7,7 +7,7 @@ use super::unexplained;
 use crate::analysis::options::ReadOptions;
 use crate::blame::{self, SuspectCall};
 use crate::ingest::Facts;
-use crate::model::{Coverage, ExplainSummary, Finding, Kind, Note, NoteCode, Report};
+use crate::model::{Coverage, ExplainSummary, Finding, Kind, Note, NoteCode, Report, Run};
 use crate::notebook::KnownCells;
 use crate::text::{self, shell_line};
 use crate::{rundir, triage};
@@ -58,12 +58,12 @@ pub fn read(folder: &Path, shown: &[String], options: &ReadOptions) -> Result<Re
             Some(finding) => place_finding(&mut report, job, finding),
             None => {
                 let mut operation = blame::operation(suspect);
-                operation.only_running = suspect.suspicion() == blame::Suspicion::Killed;
+                operation.only_running = suspect.suspicion() != blame::Suspicion::OrdinaryError;
                 summary.ended_in = Some(operation);
             }
         }
     }
-    add_notes(&mut report, job, &summary);
+    add_notes(&mut report, job, &trials, &summary);
     describe_coverage(&mut report, &summary);
     report.next = Some(next_step(&report, job, &trials, shown));
     report.explain = Some(summary);
@@ -116,14 +116,19 @@ fn place_finding(report: &mut Report, job: &ProbedRun, finding: Finding) {
         report.gaps.retain(|note| !aftermath.contains(&note.code));
     }
     triage::mark_faulted_ranks(report);
-    // Only the probe finds these kinds, so the job's own report had no advice on them.
-    if matches!(report.findings[0].record.kind, Kind::BadValue | Kind::Crash) {
+    // The job's own report did not have this finding, so its advice was about something else.
+    if !job.explains_first_finding {
         report.advice.clear();
         triage::advice::advise(report, &Facts::default(), &[]);
     }
 }
 
-fn add_notes(report: &mut Report, job: &ProbedRun, summary: &ExplainSummary) {
+fn add_notes(
+    report: &mut Report,
+    job: &ProbedRun,
+    trials: &[JudgedTrial],
+    summary: &ExplainSummary,
+) {
     let was_cut_short = report.runs().any(|run| {
         run.timed_out || run.signal.is_some() || run.error.is_some() || run.not_started.is_some()
     });
@@ -142,11 +147,16 @@ fn add_notes(report: &mut Report, job: &ProbedRun, summary: &ExplainSummary) {
             notes.insert(0, unexplained::outside_operations(job));
         }
     }
-    if summary.ended_in.is_some() {
-        let message = "the job ended in an operation, but nothing shows a fault there";
-        notes.insert(0, Note::new(NoteCode::NoOperation, message));
+    if summary.ended_in.is_some()
+        && let Some(suspect) = &job.suspect
+    {
+        notes.insert(
+            0,
+            unexplained::no_fault_in(suspect, job, trials::first_fault(trials)),
+        );
     }
     report.gaps.splice(0..0, notes);
+    report.warnings.extend(unexplained::lost_parts(job));
     report.warnings.extend(unexplained::skipped_operations(job));
 }
 
@@ -179,7 +189,14 @@ fn next_step(report: &Report, job: &ProbedRun, trials: &[JudgedTrial], shown: &[
         if job.had_a_sanitizer() {
             return format!("cutriage hunt {command}");
         }
-        return format!("cutriage {command}");
+        // A job that hung would hang again.
+        let limits = report
+            .run
+            .as_ref()
+            .map(Run::time_options)
+            .unwrap_or_default();
+        let ours = shell_line([vec!["cutriage".into()], limits].concat());
+        return format!("{ours} {command}");
     };
     let explanation = &finding.explanation;
     if matches!(finding.record.kind, Kind::GpuHardware | Kind::GpuDriver) {
@@ -188,7 +205,14 @@ fn next_step(report: &Report, job: &ProbedRun, trials: &[JudgedTrial], shown: &[
         let options = report
             .run
             .as_ref()
-            .map(|run| [run.options.as_slice(), &run.carried_options].concat())
+            .map(|run| {
+                [
+                    run.options.as_slice(),
+                    &run.carried_options,
+                    &run.time_options(),
+                ]
+                .concat()
+            })
             .unwrap_or_default();
         let ours = shell_line(
             [

@@ -78,6 +78,13 @@ pub fn reproducer(trials: &[JudgedTrial], also_tried: Vec<String>) -> Option<Rep
     })
 }
 
+/// What came of the first script that had a fault, in words.
+pub fn first_fault(trials: &[JudgedTrial]) -> Option<String> {
+    let has_fault = |trial: &&JudgedTrial| trial.run.as_ref().is_some_and(ProbedRun::has_fault);
+    let trial = trials.iter().find(has_fault)?;
+    Some(trial.words(&trials[0].trial.operator))
+}
+
 /// Whether the job's real inputs are still left to try.
 pub fn could_use_real_inputs(trials: &[JudgedTrial]) -> bool {
     let has_run = trials.iter().any(|trial| trial.run.is_some());
@@ -138,7 +145,7 @@ fn other_ending(run: &ProbedRun) -> String {
             OperationEnd::Signal(signal) => {
                 return format!("it died of {} in {name}", os::signal_name(*signal));
             }
-            OperationEnd::SilentBadValue | OperationEnd::Finished => {}
+            OperationEnd::SilentBadValue | OperationEnd::Unfinished | OperationEnd::Finished => {}
         }
     }
     let uncaught = run

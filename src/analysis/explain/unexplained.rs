@@ -1,9 +1,13 @@
-//! Why an `explain` names no operation.
+//! Why an `explain` names no operation, or says less about one than it could.
 
 use super::probed_run::ProbedRun;
-use crate::blame::ProbedRank;
+use crate::blame::{OperationEnd, ProbedRank, SuspectCall};
+use crate::ingest::probe::{LostPart, RecordedCall};
+use crate::knowledge::PYTHON_PARTS;
 use crate::model::{Note, NoteCode};
 use crate::text;
+
+const LONGEST_ERROR: usize = 200;
 
 /// Notes on the ranks in which the probe did not attach.
 pub fn missing_probes(job: &ProbedRun) -> Vec<Note> {
@@ -38,10 +42,36 @@ fn why_no_probe(rank: &ProbedRank) -> Option<Note> {
         note("no Python process ran cutriage's hook").with_fix(
             "It needs a Python job that keeps PYTHONPATH, and that does not start Python with -I, -E or -S.",
         )
+    } else if !notes.has_waited {
+        note("cutriage's hook did not start it")
+            .with_fix("It needs a job that keeps the variable CUTRIAGE_PROBE.")
     } else {
         note("the job never imported PyTorch")
             .with_fix("`explain` knows only PyTorch's operations. For other jobs, `cutriage` names the kernel.")
     })
+}
+
+/// A note for each part of the probe or the hook that failed, with what that costs.
+pub fn lost_parts(job: &ProbedRun) -> Vec<Note> {
+    let mut notes = Vec::new();
+    for rank in &job.ranks {
+        for part in &rank.notes.lost_parts {
+            Note::new(NoteCode::ProbePartLost, lost_part_words(part))
+                .add_to(&mut notes, rank.status.place.rank);
+        }
+    }
+    notes
+}
+
+fn lost_part_words(LostPart { name, error }: &LostPart) -> String {
+    let error = text::clip(error, LONGEST_ERROR);
+    if let Some(cost) = PYTHON_PARTS.probe.get(name) {
+        format!("the probe's part `{name}` failed, so {cost} ({error})")
+    } else if let Some(cost) = PYTHON_PARTS.hook.get(name) {
+        format!("the hook's part `{name}` failed, so {cost} ({error})")
+    } else {
+        format!("the hook's part `{name}` failed ({error})")
+    }
 }
 
 /// Operations that the probe had to let through unrecorded or unchecked.
@@ -66,28 +96,65 @@ pub fn ended_well(job_runs: usize) -> Note {
     )
 }
 
+/// For a job that ended in an operation with no sign of a fault. `script_fault` is one that only a script had.
+pub fn no_fault_in(suspect: &SuspectCall, job: &ProbedRun, script_fault: Option<String>) -> Note {
+    let mut message = match suspect.end {
+        OperationEnd::Unfinished => "an operation had not finished when the job was ended",
+        _ => "the job ended in an operation, but nothing shows a fault there",
+    }
+    .to_owned();
+    if let Some(words) = script_fault {
+        message += &format!(". A script that repeats it did not fail as the job did: {words}");
+    }
+    let mut note = Note::new(NoteCode::NoOperation, message);
+    if job.ranks.len() > 1 {
+        note.ranks.push(suspect.rank);
+    }
+    note
+}
+
 /// For a job that failed where the probe was loaded, but in no operation.
 pub fn outside_operations(job: &ProbedRun) -> Note {
-    let Some(last) = job
+    let note = |message: &str| Note::new(NoteCode::NoOperation, message);
+    let finding = job.report.findings.first();
+    let first_rank = finding.and_then(|finding| finding.ranks.first());
+    let mut ranks = job
         .ranks
         .iter()
+        .filter(|rank| first_rank.is_none_or(|first| *first == rank.rank));
+    if let Some(last) = ranks
+        .clone()
         .find_map(ProbedRank::last_call_before_unseen_fault)
-    else {
-        let message = match job.report.findings.first() {
-            Some(_) => "no operation that the probe saw failed with this fault, so none is named",
-            None => "the job failed, but not in an operation that the probe saw, so none is named",
-        };
-        return Note::new(NoteCode::NoOperation, message);
-    };
-    let mut after = last.operator.name.clone();
-    if let Some(source) = last.entry.place.source() {
-        after += &format!(" at {source}");
+    {
+        return unseen_fault(&last);
     }
-    let message = format!(
-        "the GPU failed between two operations, after {after} had finished, so none is named"
-    );
+    match (ranks.find_map(ProbedRank::last_call_before_abort), finding) {
+        (Some(last), Some(finding)) if finding.record.kind.kills_context() => unseen_fault(&last),
+        (Some(last), None) => note(&format!(
+            "the job was aborted {}",
+            between_operations(&last)
+        )),
+        (_, Some(_)) => {
+            note("no operation that the probe saw failed with this fault, so none is named")
+        }
+        (None, None) => {
+            note("the job failed, but not in an operation that the probe saw, so none is named")
+        }
+    }
+}
+
+fn unseen_fault(last: &RecordedCall) -> Note {
+    let message = format!("the GPU failed {}", between_operations(last));
     Note::new(NoteCode::NoOperation, message).with_fix(
         "The kernel was launched out of the probe's sight, as through ctypes, CuPy, a method of a compiled class \
          or a collective. The sanitizer names it.",
     )
+}
+
+fn between_operations(last: &RecordedCall) -> String {
+    let mut after = last.operator.name.clone();
+    if let Some(source) = last.entry.place.source() {
+        after += &format!(" at {source}");
+    }
+    format!("between two operations, after {after} had finished, so none is named")
 }

@@ -43,6 +43,8 @@ pub struct CallEntry {
     /// A Triton launch's.
     pub grid: Option<Vec<u64>>,
     pub inference: bool,
+    /// It went into a CUDA graph, and did not run.
+    pub captured: bool,
     /// The process had other Python threads.
     pub other_threads: bool,
     /// Missing if they were not measured.
@@ -211,6 +213,14 @@ impl RecordedCall {
             });
         }
         values
+    }
+
+    pub fn uses_a_gpu(&self) -> bool {
+        self.operator.kind == OperatorKind::Graph
+            || self
+                .tensors()
+                .iter()
+                .any(|tensor| tensor.layout.is_on_gpu())
     }
 
     /// Every tensor among the arguments, in the order in which the probe met them.

@@ -2,16 +2,27 @@
 
 use std::collections::{HashMap, HashSet};
 
+/// A part of the hook or the probe that raised an exception.
+#[derive(Debug)]
+pub struct LostPart {
+    pub name: String,
+    pub error: String,
+}
+
 #[derive(Debug, Default)]
 pub struct ProbeNotes {
     /// The Python processes that loaded the hook.
     pub loaded: HashSet<u32>,
+    /// The probe started in some process, and waited for PyTorch to be imported.
+    pub has_waited: bool,
     /// The version of PyTorch that the probe attached to.
     pub torch: Option<String>,
     /// The version of a PyTorch that is too old for it.
     pub old_torch: Option<String>,
-    /// Why the probe, or a part of it, could not start.
+    /// Why the probe as a whole could not start.
     pub failures: Vec<String>,
+    /// The first failure of each part.
+    pub lost_parts: Vec<LostPart>,
     /// Operations that it could not record or check.
     pub skipped: Vec<String>,
     /// The signal that killed each process whose Python parent saw it die.
@@ -39,6 +50,8 @@ impl ProbeNotes {
     fn add(&mut self, pid: u32, event: &str, detail: &str) {
         match event {
             "loaded" => drop(self.loaded.insert(pid)),
+            "failed" => self.add_failure(detail),
+            "probe-waiting" => self.has_waited = true,
             "probe-attached" => self.torch = Some(detail.into()),
             "probe-old-torch" => self.old_torch = Some(detail.into()),
             "probe-failed" => self.failures.push(detail.into()),
@@ -56,6 +69,19 @@ impl ProbeNotes {
                 }
             }
             _ => {}
+        }
+    }
+
+    /// The detail is `PART: ERROR`. To the hook, the whole probe is one part.
+    fn add_failure(&mut self, detail: &str) {
+        let (name, error) = detail.split_once(": ").unwrap_or((detail, ""));
+        if name == "probe" {
+            self.failures.push(error.into());
+        } else if self.lost_parts.iter().all(|part| part.name != name) {
+            self.lost_parts.push(LostPart {
+                name: name.into(),
+                error: error.into(),
+            });
         }
     }
 }

@@ -61,6 +61,8 @@ pub struct ProbeFailure {
 struct FailureFile {
     kind: ProbeFailureKind,
     number: u64,
+    /// The thread that met it. Older folders lack this.
+    thread: Option<u64>,
     #[serde(default)]
     error: PythonError,
     slots: Vec<RingSlot>,
@@ -70,6 +72,27 @@ struct FailureFile {
 struct RingSlot {
     running: bool,
     entry: CallEntry,
+}
+
+impl FailureFile {
+    fn into_failure(self, operators: &HashMap<u64, ProbedOperator>) -> ProbeFailure {
+        let mut failure = ProbeFailure {
+            kind: self.kind,
+            number: self.number,
+            error: self.error,
+            calls: with_operators(self.slots, operators),
+        };
+        // A function that launches a kernel may go on to call an operator, which then finds the context dead.
+        let encloses =
+            |call: &&RecordedCall| call.is_running && Some(call.entry.thread) == self.thread;
+        if failure.kind == ProbeFailureKind::BetweenOperations
+            && let Some(enclosing) = failure.calls.iter().rfind(encloses)
+        {
+            failure.kind = ProbeFailureKind::Device;
+            failure.number = enclosing.entry.number;
+        }
+        failure
+    }
 }
 
 impl PythonProcess {
@@ -106,12 +129,7 @@ impl PythonProcess {
         let operators = self.operators();
         let mut failures = Vec::new();
         for file in files {
-            failures.push(ProbeFailure {
-                kind: file.kind,
-                number: file.number,
-                error: file.error,
-                calls: with_operators(file.slots, &operators),
-            });
+            failures.push(file.into_failure(&operators));
         }
         failures
     }
