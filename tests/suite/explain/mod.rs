@@ -1,14 +1,23 @@
 //! `cutriage explain`, with real PyTorch on the CPU. An overrun is a real one, into a guard page, and the stand-in
 //! sanitizer reports its real address.
 
+mod device;
 mod overruns;
 mod workflow;
 
 use crate::support::*;
 use serde_json::{Value, json};
 
-/// With the C extension, its guard pages and the planted bugs in the working folder.
-fn with_extension(sandbox: Sandbox) -> Sandbox {
+/// The folders of the versions of PyTorch that `explain` is tested with.
+const OLDEST_TORCH: &str = "torch-2.4";
+const MIDDLE_TORCH: &str = "torch-2.9";
+
+fn newest_torch() -> String {
+    std::env::var("CUTRIAGE_TEST_NEWEST_TORCH").unwrap_or("torch-newest".into())
+}
+
+/// With that PyTorch, and with the C extension, its guard pages and the planted bugs in the working folder.
+fn with_torch(torch: &str, sandbox: Sandbox) -> Sandbox {
     let include = tool("torch/include/python3.12");
     sandbox
         .sh(&format!(
@@ -16,7 +25,9 @@ fn with_extension(sandbox: Sandbox) -> Sandbox {
              && cc -shared -fPIC -o guard_pages.so {ROOT}/tests/support/guard_pages.c"
         ))
         .exits(0);
-    sandbox.env("OMP_NUM_THREADS", "1")
+    sandbox
+        .on_path(&tool(&format!("{torch}/bin")))
+        .env("OMP_NUM_THREADS", "1")
 }
 
 const GUARDED: &str = "LD_PRELOAD=$PWD/guard_pages.so";
@@ -41,7 +52,7 @@ impl Explained {
     }
 
     fn train(command: &str) -> Explained {
-        let sandbox = with_extension(Sandbox::with_stand_in());
+        let sandbox = with_torch(&newest_torch(), Sandbox::with_stand_in());
         Explained::by(
             sandbox,
             &format!("{GUARDED} cutriage explain --out o {command}"),

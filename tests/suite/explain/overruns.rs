@@ -130,8 +130,25 @@ fn a_custom_operator_that_overruns_in_backward_is_named_and_reproduced() {
 
 #[test]
 #[ignore = "needs the real tools"]
+fn an_operator_with_one_compiled_kernel_for_every_device_is_named_and_reproduced() {
+    let sandbox = with_torch(MIDDLE_TORCH, Sandbox::with_stand_in());
+    sandbox.write(
+        "job.py",
+        "import torch\ntorch.ops.load_library('catch_all.so')\ntorch.ops.catch_all.fill(torch.zeros(1024), 1025)",
+    );
+    sandbox.sh("cp $FIXTURES/explain/catch_all.cpp . && python -c 'import build_catch_all as it; it.build()'").exits(0);
+    let explained = Explained::by(
+        sandbox,
+        &format!("{GUARDED} GUARD_PAGES_KERNEL=fill cutriage explain --out o python job.py"),
+    );
+    assert_eq!(explained.finding()["operation"]["name"], "catch_all::fill");
+    explained.is_reproduced_in("fill");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
 fn an_interpreted_triton_kernel_that_overruns_is_named_and_reproduced() {
-    let sandbox = with_extension(Sandbox::with_stand_in());
+    let sandbox = with_torch(&newest_torch(), Sandbox::with_stand_in());
     let variables = format!("{GUARDED} TRITON_INTERPRET=1 GUARD_PAGES_KERNEL=shift_kernel");
     let explained = Explained::by(
         sandbox,

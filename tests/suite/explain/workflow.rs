@@ -4,7 +4,7 @@ use super::*;
 
 /// The oldest PyTorch, which also starts in half the time.
 fn with_old_torch(sandbox: Sandbox) -> Sandbox {
-    with_extension(sandbox.on_path(&tool("torch-2.5/bin")))
+    with_torch(OLDEST_TORCH, sandbox)
 }
 
 const BAD_LABEL: &str = "
@@ -21,7 +21,12 @@ torch.multiprocessing.start_processes(work, start_method='fork')
 #[test]
 #[ignore = "needs the real tools"]
 fn the_bad_label_that_ended_a_worker_is_found_with_no_sanitizer_and_a_caught_one_is_not() {
-    let sandbox = with_old_torch(Sandbox::new());
+    for torch in [OLDEST_TORCH, MIDDLE_TORCH, &newest_torch()] {
+        finds_the_bad_label(with_torch(torch, Sandbox::new()));
+    }
+}
+
+fn finds_the_bad_label(sandbox: Sandbox) {
     sandbox.write("job.py", BAD_LABEL);
     let explained = Explained::by(sandbox, "cutriage explain --out o python job.py");
     let bad = &explained.finding()["bad_value"];
@@ -204,6 +209,9 @@ fn a_probe_that_did_not_load_is_reported_with_the_reason_and_nothing_is_named() 
     let sandbox = Sandbox::new();
     let fail = "'raise RuntimeError(\"CUDA error: device-side assert triggered\")'";
     sandbox.write("old/torch.py", "__version__ = '1.13.1'");
+    sandbox.write("changed/torch.py", "__version__ = '9.0.0'");
+    sandbox.write("unnumbered/torch.py", "");
+    sandbox.write("shadowed/json.py", "raise ValueError('not this json')");
     for (command, code, reason) in [
         (
             format!("python3 -I -c {fail}"),
@@ -220,6 +228,26 @@ fn a_probe_that_did_not_load_is_reported_with_the_reason_and_nothing_is_named() 
             3,
             "PyTorch 1.13.1 is too old",
         ),
+        (
+            "env -C changed python3 -c 'import torch'".into(),
+            98,
+            "it failed to start: PyTorch 9.0.0: AttributeError",
+        ),
+        (
+            "env -C unnumbered python3 -c 'import torch'".into(),
+            98,
+            "it failed to start: PyTorch with no version",
+        ),
+        (
+            "sh -c 'PYTHONPATH=$PYTHONPATH:shadowed python3 -c pass'".into(),
+            98,
+            "it failed to start: ValueError: not this json",
+        ),
+        (
+            "env -u CUTRIAGE_PROBE python3 -c pass".into(),
+            98,
+            "cutriage's hook did not start it",
+        ),
     ] {
         sandbox
             .sh(&format!("cutriage explain {command}"))
@@ -227,6 +255,24 @@ fn a_probe_that_did_not_load_is_reported_with_the_reason_and_nothing_is_named() 
             .says(reason);
         assert_eq!(sandbox.report("")["findings"][0]["operation"], Value::Null);
     }
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_lost_part_of_the_probe_or_the_hook_is_reported_with_its_cost_and_the_rest_still_explains() {
+    let sandbox = with_old_torch(Sandbox::new());
+    sandbox.write("_pytest/__init__.py", "");
+    sandbox.write("_pytest/config.py", "");
+    sandbox.write(
+        "job.py",
+        "import _pytest.config, torch\nlayer = torch.nn.Embedding(4, 2)\ndel torch.nn.Module.named_modules\n\
+         layer(torch.tensor([4]))",
+    );
+    Explained::by(sandbox, "cutriage explain --out o python job.py")
+        .done
+        .says("op       aten::embedding, from job.py:4")
+        .says("the probe's part `module names` failed, so an operation may be shown without its nn.Module (Attr")
+        .says("the hook's part `after importing _pytest.config` failed, so a fault may not be tied to its test");
 }
 
 #[test]
@@ -283,11 +329,11 @@ fn the_demo_shows_an_operator_and_its_reproducer() {
 
 #[test]
 #[ignore = "needs the real tools"]
-fn the_gpu_suites_explain_cases_pass_when_rehearsed() {
+fn the_gpu_suites_overruns_pass_when_rehearsed_on_the_cpu() {
     let sandbox = Sandbox::with_stand_in_over("13.2").on_path(&tool("nvcc/bin"));
     sandbox
         .sh(&format!(
-            "python {ROOT}/tests/gpu/run.py --cpu --programs . --out out explain"
+            "python {ROOT}/tests/gpu/run.py --cpu --programs . --out out explain.triton explain.extension"
         ))
         .exits(0)
         .says("and memcheck took");
