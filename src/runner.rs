@@ -6,6 +6,7 @@ use crate::os::process::Identity;
 use crate::plan::{self, Planned, Request};
 use crate::profile::Config;
 use crate::rundir::{self, CommandEnd};
+use crate::supervise::early_report::{self, StopNews};
 use crate::supervise::job::{self, JobEvents, Limits};
 use crate::supervise::{PartFolder, rank};
 use crate::toolkit::environment::Recorder;
@@ -14,6 +15,7 @@ use anyhow::{Context, Result, bail};
 use std::ffi::OsStr;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Sender};
 
 /// The rules in `config`, in its NVIDIA files and in `files`.
 pub fn suppressions(config: &Config, files: &[PathBuf]) -> Result<Vec<Suppression>> {
@@ -43,6 +45,18 @@ pub fn prove_tool(planned: &mut Planned) -> Result<()> {
     planned.prove_tool()
 }
 
+/// `preflight` found that the profile's tool is missing, or does not work.
+#[derive(Debug)]
+pub struct NoWorkingTool(anyhow::Error);
+
+impl std::fmt::Display for NoWorkingTool {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{:#}", self.0)
+    }
+}
+
+impl std::error::Error for NoWorkingTool {}
+
 /// Everything that can be found wrong before a folder is made or a process started.
 pub fn preflight(planned: &mut Planned) -> Result<()> {
     if os::variable(rank::FOLDER_VARIABLE).is_some() {
@@ -51,7 +65,7 @@ pub fn preflight(planned: &mut Planned) -> Result<()> {
              Keep one cutriage, directly in front of the launcher"
         );
     }
-    prove_tool(planned)?;
+    prove_tool(planned).map_err(NoWorkingTool)?;
     if let Some(program) = planned.program()
         && which::which(program).is_err()
     {
@@ -95,7 +109,6 @@ pub struct Runner<'a> {
 
 /// A job that has run to its end, whatever that was.
 struct EndedJob {
-    part: PartFolder,
     /// Whether its end could be written down.
     recorded: Result<()>,
 }
@@ -103,23 +116,44 @@ struct EndedJob {
 impl Runner<'_> {
     /// Runs the job in a claimed `folder`, and leaves the report to someone else.
     pub fn run_without_report(&self, planned: &mut Planned, folder: &Path) -> Result<()> {
-        self.supervise(planned, folder)?.recorded
+        let part = self.prepare(planned, folder)?;
+        let (unheard, _) = mpsc::channel();
+        self.supervise(planned, &part, unheard)?.recorded
     }
 
     /// Runs the job, writes its `report.json`, and returns the report on our own ranks.
     /// If that cannot be written, the report says so in `run.error`.
     pub fn run(&self, planned: &mut Planned, folder: &Path) -> Result<Report> {
-        let ended = self.supervise(planned, folder)?;
+        self.run_as_step(planned, folder, || Ok(()))
+    }
+
+    /// The same, for one run of several. At a signal, `save_whole` writes the report on all of them.
+    pub fn run_as_step(
+        &self,
+        planned: &mut Planned,
+        folder: &Path,
+        save_whole: impl Fn() -> Result<()> + Sync,
+    ) -> Result<Report> {
+        let part = self.prepare(planned, folder)?;
+        let options = self.options;
+        let save_early = || {
+            let own = analysis::read_part(folder, &part.name(), options)?;
+            write_report(folder, &own, options)?;
+            save_whole()?;
+            Ok(own)
+        };
+        let ended =
+            early_report::alongside(save_early, |news| self.supervise(planned, &part, news))?;
         let mut own = console::with_reading_bar(|progress| {
             let options = analysis::ReadOptions {
                 progress,
-                ..self.options.clone()
+                ..options.clone()
             };
-            analysis::read_part(folder, &ended.part.name(), &options)
+            analysis::read_part(folder, &part.name(), &options)
         })?;
         let written = ended
             .recorded
-            .and_then(|()| self.write_report(folder, &own));
+            .and_then(|()| write_report(folder, &own, options));
         if let Err(error) = written {
             own.run.get_or_insert_default().error = Some(format!("{error:#}"));
             own.gaps.retain(|gap| gap.code != NoteCode::Interrupted);
@@ -130,7 +164,8 @@ impl Runner<'_> {
         Ok(own)
     }
 
-    fn supervise(&self, planned: &mut Planned, folder: &Path) -> Result<EndedJob> {
+    /// Writes all that the ranks will read.
+    fn prepare(&self, planned: &mut Planned, folder: &Path) -> Result<PartFolder> {
         planned.plan.supervisor = Identity::own();
         planned.plan.timeout = self.limits.timeout.map(|limit| limit.as_secs_f64());
         planned.plan.silence_timeout = self.limits.silence.map(|limit| limit.as_secs_f64());
@@ -140,39 +175,48 @@ impl Runner<'_> {
             // Each rank would otherwise race to write it.
             python::install(folder)?;
         }
+        Ok(part)
+    }
+
+    fn supervise(
+        &self,
+        planned: &Planned,
+        part: &PartFolder,
+        news: Sender<StopNews>,
+    ) -> Result<EndedJob> {
         let mut recorder = None;
         if self.records_machine {
             recorder = Some(Recorder::start(&planned.secrets, &part.folder));
         }
         let end = match planned.bare_command() {
             Some(command) if self.interactive => CommandEnd {
-                exit_code: rank::run_interactively(&part, &planned.plan, &command)?,
+                exit_code: rank::run_interactively(part, &planned.plan, &command)?,
                 ..CommandEnd::default()
             },
-            _ => job::run(planned, &part, self.limits, self.options, self.events)?,
+            _ => job::run(planned, part, self.limits, self.options, self.events, news)?,
         };
         if let Some(recorder) = recorder {
             recorder.finish();
         }
         let recorded = rundir::write_json(&part.folder.join(rundir::OUTCOME), &end);
-        Ok(EndedJob { part, recorded })
+        Ok(EndedJob { recorded })
     }
+}
 
-    /// `report.json` is always about the whole job, as `cutriage report` would give it.
-    fn write_report(&self, folder: &Path, own: &Report) -> Result<()> {
-        let path = folder.join(rundir::REPORT);
-        let is_shared = rundir::Manifest::read(folder)?.id.is_some();
-        let has_other_nodes = own
-            .warnings
-            .iter()
-            .any(|note| note.code == NoteCode::OtherNodes);
-        if !is_shared && !has_other_nodes {
-            return rundir::write_json(&path, own);
-        }
-        // Without the lock, a node that read the folder early could overwrite a later, fuller report.
-        let lock = rundir::append(&folder.join(rundir::LOCK))
-            .with_context(|| rundir::cannot_write(&path))?;
-        let _ = lock.lock();
-        rundir::write_json(&path, &analysis::read(&[folder.to_owned()], self.options)?)
+/// `report.json` is always about the whole job, as `cutriage report` would give it.
+fn write_report(folder: &Path, own: &Report, options: &analysis::ReadOptions) -> Result<()> {
+    let path = folder.join(rundir::REPORT);
+    let is_shared = rundir::Manifest::read(folder)?.id.is_some();
+    let has_other_nodes = own
+        .warnings
+        .iter()
+        .any(|note| note.code == NoteCode::OtherNodes);
+    if !is_shared && !has_other_nodes {
+        return rundir::write_json(&path, own);
     }
+    // Without the lock, a node that read the folder early could overwrite a later, fuller report.
+    let lock =
+        rundir::append(&folder.join(rundir::LOCK)).with_context(|| rundir::cannot_write(&path))?;
+    let _ = lock.lock();
+    rundir::write_json(&path, &analysis::read(&[folder.to_owned()], options)?)
 }

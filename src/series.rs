@@ -4,7 +4,6 @@ use crate::model::{NoteCode, Report};
 use crate::plan::{self, Planned};
 use crate::rundir::{self, FolderKind};
 use crate::runner::Runner;
-use crate::supervise::events::{ENDING, Event};
 use crate::{analysis, console};
 use anyhow::Result;
 use std::path::{Path, PathBuf};
@@ -19,7 +18,6 @@ pub struct SeriesEnd {
 pub struct RunSeries<'a> {
     folder: &'a Path,
     runner: &'a Runner<'a>,
-    signal: Option<i32>,
     /// A run failed in a way that the next would too.
     is_broken: bool,
 }
@@ -29,7 +27,6 @@ impl<'a> RunSeries<'a> {
         RunSeries {
             folder,
             runner,
-            signal: None,
             is_broken: false,
         }
     }
@@ -37,7 +34,7 @@ impl<'a> RunSeries<'a> {
     pub fn end(self, report: Report) -> SeriesEnd {
         SeriesEnd {
             report,
-            signal: self.signal,
+            signal: self.runner.events.first_ending_signal(),
         }
     }
 
@@ -67,8 +64,8 @@ impl<'a> RunSeries<'a> {
         rundir::make_private(&self.folder.join(stage))?;
         let out = self.folder_of(stage, number);
         let folder = rundir::claim(Some(&out), FolderKind::Run, None)?;
-        let report = runner.run(planned, &folder)?;
-        self.signal = report.run.as_ref().and_then(|run| run.signal);
+        let (whole, options) = (self.folder, self.runner.options);
+        let report = runner.run_as_step(planned, &folder, || save(whole, options).map(drop))?;
         self.is_broken = report
             .gaps
             .iter()
@@ -78,19 +75,18 @@ impl<'a> RunSeries<'a> {
 
     /// Also notices a signal that came between two runs.
     pub fn is_over(&mut self) -> bool {
-        while let Some(event) = self.runner.events.next(Duration::ZERO) {
-            if let Event::Signal { number, .. } = event
-                && ENDING.contains(&number)
-            {
-                self.signal.get_or_insert(number);
-            }
-        }
-        self.signal.is_some() || self.is_broken
+        // What is left in the queue was meant for a run that has ended.
+        while self.runner.events.next(Duration::ZERO).is_some() {}
+        self.runner.events.first_ending_signal().is_some() || self.is_broken
     }
 
     pub fn save(&self) -> Result<Report> {
-        let report = analysis::read(&[self.folder.to_owned()], self.runner.options)?;
-        rundir::write_json(&self.folder.join(rundir::REPORT), &report)?;
-        Ok(report)
+        save(self.folder, self.runner.options)
     }
+}
+
+fn save(folder: &Path, options: &analysis::ReadOptions) -> Result<Report> {
+    let report = analysis::read(&[folder.to_owned()], options)?;
+    rundir::write_json(&folder.join(rundir::REPORT), &report)?;
+    Ok(report)
 }

@@ -6,6 +6,10 @@ use crate::{exit, rundir};
 use std::collections::HashSet;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+/// Long enough that a child does not take the second for a copy of the first.
+const BETWEEN_SIGNALS: Duration = Duration::from_secs(1);
 
 /// Shared by the threads that run jobs and the one that hears signals.
 #[derive(Default)]
@@ -33,6 +37,13 @@ impl ChildRuns {
         }
     }
 
+    /// Has each child end its job, as two signals do.
+    pub fn end(&self) {
+        self.stop(libc::SIGTERM);
+        std::thread::sleep(BETWEEN_SIGNALS);
+        self.stop(libc::SIGTERM);
+    }
+
     pub fn stopped_by(&self) -> Option<i32> {
         self.state().stopped_by
     }
@@ -58,7 +69,8 @@ impl ChildRuns {
         }
         let setup = raw::Setup {
             own_session: true,
-            when_orphaned: Some(rustix::process::Signal::TERM),
+            // After TERM it would wait for its job. After KILL, the ranks end themselves.
+            when_orphaned: Some(rustix::process::Signal::KILL),
             ..raw::Setup::default()
         };
         let mut command = command.stdin_null().stdout_null().unchecked();

@@ -9,7 +9,8 @@ use super::results::{JobError, write_job_result};
 use super::task::Task;
 use crate::analysis::{self, ReadOptions};
 use crate::model::JobState;
-use crate::supervise::events::{ENDING, Event, Events};
+use crate::supervise::events::{CaughtSignal, ENDING, Event, Events};
+use crate::supervise::stop_signals::{StopCount, StopSignals};
 use anyhow::Result;
 use std::thread::Scope;
 use std::time::Duration;
@@ -37,6 +38,7 @@ struct LocalQueue<'a, 'progress> {
     settings: &'a JobSettings,
     children: &'a ChildRuns,
     events: Events<JobThreadEnd>,
+    stop_signals: StopSignals,
     pool: GpuPool,
     waiting: Vec<QueuedTask<'a>>,
     running: Vec<&'a Task>,
@@ -61,6 +63,7 @@ pub fn run(
         settings,
         children: &children,
         events: Events::catching(&ENDING)?,
+        stop_signals: StopSignals::default(),
         pool,
         waiting,
         running: Vec::new(),
@@ -70,7 +73,7 @@ pub fn run(
     std::thread::scope(|scope| {
         let result = queue.run_all(scope);
         if result.is_err() {
-            children.stop(libc::SIGTERM);
+            children.end();
         }
         result
     })?;
@@ -92,12 +95,24 @@ impl<'a> LocalQueue<'a, '_> {
             }
             match self.events.next(Duration::from_secs(1)) {
                 Some(Event::Other(ended)) => self.note_end(ended)?,
-                Some(Event::Signal { number, .. }) => self.children.stop(number),
+                Some(Event::Signal(signal)) => self.handle_signal(signal)?,
                 _ => {}
             }
             if let Some(progress) = &mut self.progress {
                 progress.save_if_due()?;
             }
+        }
+    }
+
+    /// Each child gives its job time after the first signal, and ends it at the second.
+    fn handle_signal(&mut self, signal: CaughtSignal) -> Result<()> {
+        let count = self.stop_signals.count(signal);
+        if count != StopCount::Copy {
+            self.children.stop(signal.number);
+        }
+        match &mut self.progress {
+            Some(progress) if count == StopCount::First => progress.stopping(signal),
+            _ => Ok(()),
         }
     }
 

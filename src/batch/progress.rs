@@ -3,11 +3,13 @@
 use super::results;
 use super::task::Task;
 use crate::analysis::{self, ReadOptions};
-use crate::{console, text};
+use crate::supervise::events::CaughtSignal;
+use crate::supervise::{STACK_ANSWER, early_report, stop_signals};
+use crate::{console, rundir, text};
 use anyhow::Result;
 use indicatif::{MultiProgress, ProgressBar};
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 const REDRAW: Duration = Duration::from_millis(200);
@@ -21,14 +23,18 @@ pub struct Progress<'a> {
     bars: Option<MultiProgress>,
     overall: ProgressBar,
     /// By the name of the job's folder.
-    running: HashMap<String, JobSpinner>,
+    running: HashMap<String, RunningJob>,
     has_unsaved_results: bool,
     next_save: Instant,
+    /// After a signal, when the jobs will have taken their stacks.
+    stacks_due: Option<Instant>,
 }
 
-struct JobSpinner {
+struct RunningJob {
     bar: ProgressBar,
     since: Instant,
+    job: String,
+    folder: PathBuf,
 }
 
 impl<'a> Progress<'a> {
@@ -48,14 +54,39 @@ impl<'a> Progress<'a> {
             running: HashMap::new(),
             has_unsaved_results: false,
             next_save: Instant::now(),
+            stacks_due: None,
         }
     }
 
     pub fn say(&self, message: String) {
+        self.above_bars(|| console::say(message));
+    }
+
+    fn above_bars<T>(&self, print: impl FnOnce() -> T) -> T {
         match &self.bars {
-            Some(bars) => bars.suspend(|| console::say(message)),
-            None => console::say(message),
+            Some(bars) => bars.suspend(print),
+            None => print(),
         }
+    }
+
+    /// Saves the results at the first signal, since a KILL may follow before the jobs have stopped.
+    pub fn stopping(&mut self, signal: CaughtSignal) -> Result<()> {
+        self.say(stop_signals::waiting_message(signal, "the running jobs"));
+        self.stacks_due = Some(signal.at + STACK_ANSWER);
+        results::save_progress(self.folder, self.options).map(drop)
+    }
+
+    /// Prints where the ranks are of each job that has not stopped yet.
+    fn print_stacks(&self) -> Result<()> {
+        for running in self.running.values() {
+            let last_restart = rundir::list(&running.folder.join(rundir::RESTARTS)).pop();
+            let folder = last_restart.as_ref().unwrap_or(&running.folder);
+            let report = analysis::read_process(folder, &running.job, self.options)?;
+            if report.runs().any(|run| run.signal.is_some()) {
+                self.above_bars(|| early_report::print_stacks(&report))?;
+            }
+        }
+        Ok(())
     }
 
     /// Does nothing if the task is already shown as running.
@@ -75,19 +106,23 @@ impl<'a> Progress<'a> {
         } else {
             console::say(format!("started {label}"));
         }
-        let since = Instant::now();
-        self.running
-            .insert(task.entry.folder.clone(), JobSpinner { bar, since });
+        let running = RunningJob {
+            bar,
+            since: Instant::now(),
+            job: task.entry.id.name.clone(),
+            folder: task.folder(self.folder),
+        };
+        self.running.insert(task.entry.folder.clone(), running);
     }
 
     pub fn finished(&mut self, task: &Task) -> Result<()> {
         let mut time = String::new();
-        if let Some(spinner) = self.running.remove(&task.entry.folder) {
-            spinner.bar.finish_and_clear();
+        if let Some(running) = self.running.remove(&task.entry.folder) {
+            running.bar.finish_and_clear();
             if let Some(bars) = &self.bars {
-                bars.remove(&spinner.bar);
+                bars.remove(&running.bar);
             }
-            let seconds = spinner.since.elapsed().as_secs_f64();
+            let seconds = running.since.elapsed().as_secs_f64();
             time = format!(" in {}", text::duration(seconds));
         }
         self.overall.inc(1);
@@ -105,6 +140,10 @@ impl<'a> Progress<'a> {
 
     pub fn save_if_due(&mut self) -> Result<()> {
         let now = Instant::now();
+        if self.stacks_due.take_if(|due| now >= *due).is_some() {
+            results::save_progress(self.folder, self.options)?;
+            self.print_stacks()?;
+        }
         if self.has_unsaved_results && now >= self.next_save {
             results::save_progress(self.folder, self.options)?;
             self.has_unsaved_results = false;
@@ -116,8 +155,8 @@ impl<'a> Progress<'a> {
 
 impl Drop for Progress<'_> {
     fn drop(&mut self) {
-        for spinner in self.running.values() {
-            spinner.bar.finish_and_clear();
+        for running in self.running.values() {
+            running.bar.finish_and_clear();
         }
         self.overall.finish_and_clear();
     }

@@ -10,6 +10,7 @@ pub struct Process {
     pub pid: u32,
     pub parent: u32,
     pub group: u32,
+    pub session: u32,
     pub name: String,
     pub has_terminal: bool,
     started: u64,
@@ -32,6 +33,7 @@ impl Process {
             pid,
             parent: stat.ppid as u32,
             group: stat.pgrp as u32,
+            session: stat.session as u32,
             name: stat.comm,
             has_terminal: stat.tty_nr != 0,
             started: stat.starttime,
@@ -56,11 +58,19 @@ impl Process {
 
     /// Whether it has a handler for `signal`.
     pub fn catches(&self, signal: i32) -> bool {
+        self.has_signal_in(signal, |status| status.sigcgt)
+    }
+
+    pub fn ignores(&self, signal: i32) -> bool {
+        self.has_signal_in(signal, |status| status.sigign)
+    }
+
+    fn has_signal_in(&self, signal: i32, mask: fn(&procfs::process::Status) -> u64) -> bool {
         let process = procfs::process::Process::new(self.pid as i32);
         let Ok(status) = process.and_then(|process| process.status()) else {
             return false;
         };
-        (1..=64).contains(&signal) && status.sigcgt & (1 << (signal - 1)) != 0
+        (1..=64).contains(&signal) && mask(&status) & (1 << (signal - 1)) != 0
     }
 
     pub fn variable_at_start(&self, name: &str) -> Option<String> {

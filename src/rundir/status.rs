@@ -28,13 +28,18 @@ impl Stop {
 #[serde(rename_all = "kebab-case")]
 pub enum RankRequest {
     Dump,
+    /// Pass this signal on, and give the program its time.
+    Signal(i32),
+    /// Pass this signal on, and kill the program soon after.
     End(i32),
 }
 
-/// `outcome.json`: how the command ended. It is missing if cutriage was killed.
+/// `outcome.json`: how the command ended. It is missing or `unfinished` if cutriage was killed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CommandEnd {
+    /// A signal has come, and the job had not stopped when this was written.
+    pub unfinished: bool,
     pub seconds: f64,
     pub exit_code: Option<i32>,
     pub stop: Option<Stop>,

@@ -1,4 +1,7 @@
 //! Ending a job in steps, so that the sanitizers finish their logs and yet nothing survives.
+//!
+//! The steps are stacks, core dumps, the signal, killing the programs, and killing the sanitizers. After a signal
+//! to cutriage, nothing is killed until the job has stopped by itself, or `kill_now` is called.
 
 use super::dumps;
 use super::known_processes::Leftovers;
@@ -7,7 +10,7 @@ use super::stacks::StackWait;
 use crate::hang::sample::SamplePurpose;
 use crate::os;
 use crate::os::process::{self, Process};
-use crate::rundir::{Engine, Plan, RankRequest, Stop};
+use crate::rundir::{Engine, Plan, RankRequest, Status, Stop};
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 use tracing::debug;
@@ -17,14 +20,13 @@ const SETTLE: Duration = Duration::from_millis(300);
 /// srun kills its tasks outright when it is signalled, so the ranks are asked first.
 const TELL_LAUNCHER: Duration = Duration::from_millis(4500);
 const KILL_JOB: Duration = Duration::from_secs(5);
-const KILL_ALL_WHEN_STOPPED: Duration = Duration::from_millis(7500);
+/// What the sanitizers get to finish their logs, once a job that we end has been killed.
+const LAST_WRITING: Duration = Duration::from_millis(2500);
 /// After a normal end there is no hurry, and a sanitizer may have a large XML file to write.
 const KILL_ALL: Duration = Duration::from_secs(120);
 /// A process that is stuck in the driver cannot be killed at all.
 const GIVE_UP_AFTER_KILL: Duration = Duration::from_secs(1);
-/// What the sanitizers get after a second Ctrl-C.
-const HURRIED: Duration = Duration::from_millis(500);
-const STACK_ANSWER: Duration = Duration::from_millis(2500);
+pub const STACK_ANSWER: Duration = Duration::from_millis(2500);
 /// The steps wait for the stacks by no more than this, so that a report is still out within 10 s.
 const STEPS_WAIT_FOR_STACKS: Duration = Duration::from_secs(1);
 const DUMP_ANSWER: Duration = Duration::from_secs(4);
@@ -79,6 +81,12 @@ pub struct Ending<'a> {
     launcher_is_untold: bool,
     /// We are ending the job, rather than clearing up after it.
     is_stopped: bool,
+    /// The job may take as long as it likes to stop, as when it saves a checkpoint.
+    is_patient: bool,
+    /// How long after `since` the programs are killed.
+    kill_job_after: Duration,
+    /// Some rank had had no signal when the ending began.
+    had_untold_ranks: bool,
     stacks: Option<StackWait>,
     /// The launcher's processes, stopped until the stacks are taken.
     paused: Vec<Process>,
@@ -99,6 +107,9 @@ impl<'a> Ending<'a> {
             unsent: None,
             launcher_is_untold: false,
             is_stopped: false,
+            is_patient: false,
+            kill_job_after: KILL_JOB,
+            had_untold_ranks: false,
             stacks: None,
             paused: Vec::new(),
             wants_dumps: false,
@@ -113,11 +124,11 @@ impl<'a> Ending<'a> {
         let mut ending = Ending::after_exit(part, plan);
         ending.unsent = Some(signal);
         ending.is_stopped = true;
+        ending.is_patient = matches!(stop, Stop::Signal(_));
+        ending.had_untold_ranks = has_untold_ranks(&part.ranks());
         // A dump says which kernel a hung rank is in.
         ending.wants_dumps = stop.is_timeout() && plan.engine == Engine::Coredump;
-        // People and schedulers give up on a hung job with these.
-        let may_be_hung =
-            stop.is_timeout() || matches!(stop, Stop::Signal(libc::SIGINT | libc::SIGTERM));
+        let may_be_hung = stop != Stop::FailFast;
         if may_be_hung && plan.python_hook {
             // On a full disk the job must still end.
             ending.stacks =
@@ -129,22 +140,32 @@ impl<'a> Ending<'a> {
         ending
     }
 
-    /// Kills the job now, and the sanitizers a moment later.
-    pub fn hurry(&mut self, launch: LaunchProcess) {
-        debug!("killing the job at once");
-        if let Some(earlier) = Instant::now().checked_sub(KILL_ALL_WHEN_STOPPED - HURRIED) {
-            self.since = earlier;
+    pub fn is_patient(&self) -> bool {
+        self.is_patient
+    }
+
+    pub fn is_taking_stacks(&self) -> bool {
+        self.stacks.is_some()
+    }
+
+    /// Kills the job now, and the sanitizers a little later. Only a core dump is still waited for.
+    pub fn kill_now(&mut self) {
+        debug!("killing the job");
+        if self.is_patient {
+            self.is_patient = false;
+            self.since = Instant::now();
         }
         self.unsent = None;
         self.stacks = None;
         self.resume_launcher();
         self.wants_dumps = false;
         self.dumps_asked_at = None;
-        self.is_stopped = true;
-        // Killed outright, srun would leave its tasks running.
-        if self.launcher_is_untold {
-            self.tell_launcher(launch);
-            std::thread::sleep(SETTLE);
+        if self.signals_by_request() {
+            // Killed outright, srun would leave its tasks running.
+            self.part.ask_ranks(RankRequest::End(libc::SIGKILL));
+            self.launcher_is_untold = true;
+        } else {
+            self.kill_job_after = self.kill_job_after.min(self.since.elapsed());
         }
     }
 
@@ -170,25 +191,42 @@ impl<'a> Ending<'a> {
         if let Some(signal) = self.unsent.take() {
             self.pass_on(signal, launch, &living);
         }
+        if self.is_patient {
+            self.wait_patiently(&living, launch);
+            return living.len();
+        }
         let waited = self.since.elapsed();
         if waited > TELL_LAUNCHER && self.launcher_is_untold {
             self.tell_launcher(launch);
         }
         let kill_all = if self.is_stopped {
-            KILL_ALL_WHEN_STOPPED
+            self.kill_job_after + LAST_WRITING
         } else {
             KILL_ALL
         };
         if waited > kill_all {
             process::signal_all(&living, libc::SIGKILL);
-        } else if waited > SETTLE {
-            self.end_stragglers(&living, launch, waited);
+        } else if waited > SETTLE.min(self.kill_job_after) {
+            self.end_stragglers(&living, launch, waited > self.kill_job_after);
         }
         if waited > kill_all + GIVE_UP_AFTER_KILL {
             debug!("giving up on {:?}", process::labels(&living));
             return 0;
         }
         living.len()
+    }
+
+    /// The job's time lasts while its command or one of its ranks runs. A launcher may well die of the signal
+    /// at once, and leave its ranks to us.
+    fn wait_patiently(&mut self, living: &[Process], launch: LaunchProcess) {
+        if launch.is_running {
+            self.since = Instant::now();
+        } else if !living.iter().any(Process::is_cutriage) {
+            self.is_patient = false;
+            self.since = Instant::now();
+        } else if self.since.elapsed() > SETTLE {
+            self.end_stragglers(living, launch, false);
+        }
     }
 
     /// A launcher that has had Ctrl-C may kill its ranks within half a second, as mpirun does.
@@ -220,7 +258,8 @@ impl<'a> Ending<'a> {
     }
 
     fn waits_for_dumps(&self) -> bool {
-        if self.plan.engine != Engine::Coredump || self.since.elapsed() >= KILL_JOB {
+        let has_killed = !self.is_patient && self.since.elapsed() >= KILL_JOB;
+        if self.plan.engine != Engine::Coredump || has_killed {
             return false;
         }
         if let Some(asked) = self.dumps_asked_at
@@ -234,13 +273,27 @@ impl<'a> Ending<'a> {
         dumps::in_progress(self.part)
     }
 
+    /// Whether the ranks get a signal through the run folder, and not from their launcher.
+    fn signals_by_request(&self) -> bool {
+        self.plan
+            .any_launcher(|launcher| launcher.signals_by_request)
+            && !self.part.ranks().is_empty()
+    }
+
     fn pass_on(&mut self, signal: EndingSignal, launch: LaunchProcess, living: &[Process]) {
-        let signals_by_request = self
-            .plan
-            .any_launcher(|launcher| launcher.signals_by_request);
-        if signals_by_request && !self.part.ranks().is_empty() {
-            self.part.ask_ranks(RankRequest::End(signal.number));
+        if self.signals_by_request() {
+            self.part.ask_ranks(if self.is_patient {
+                RankRequest::Signal(signal.number)
+            } else {
+                RankRequest::End(signal.number)
+            });
             self.launcher_is_untold = true;
+            return;
+        }
+        // A scheduler signals every process of a job. Our copy would interrupt the checkpoint.
+        if self.is_patient && self.had_untold_ranks && self.all_ranks_were_told() {
+            debug!("the ranks have had the signal already");
+            self.told.extend(living.iter().map(|process| process.pid));
             return;
         }
         let group_that_has_it = if launch.has_own_group {
@@ -258,25 +311,33 @@ impl<'a> Ending<'a> {
         }
     }
 
+    fn all_ranks_were_told(&self) -> bool {
+        let ranks = self.part.ranks();
+        !has_untold_ranks(&ranks) && ranks.iter().any(|rank| rank.status.told_to_end)
+    }
+
     fn tell_launcher(&mut self, launch: LaunchProcess) {
         self.launcher_is_untold = false;
         launch.signal(libc::SIGTERM);
     }
 
-    /// Asks orphans to end, and in time kills all but the wrappers and their tools.
-    fn end_stragglers(&mut self, living: &[Process], launch: LaunchProcess, waited: Duration) {
+    /// Asks orphans to end. With `kills`, it also kills all but the wrappers and their tools.
+    fn end_stragglers(&mut self, living: &[Process], launch: LaunchProcess, kills: bool) {
         let ranks = self.part.ranks();
         for process in living {
             let is_shielded = is_shielded(process, &ranks);
             let is_orphan = process.parent == std::process::id() && process.pid != launch.pid;
-            if is_orphan && self.told.insert(process.pid) {
+            let status = status_of_wrapper(process, &ranks);
+            let was_told = self.is_patient && status.is_some_and(|status| status.told_to_end);
+            if is_orphan && !was_told && self.told.insert(process.pid) {
                 debug!("asking the orphan {} to end", process.label());
-                if !self.is_stopped && (!is_shielded || wraps_a_running_rank(process, &ranks)) {
+                let wraps_a_running_rank = status.is_some_and(|status| status.exit_code.is_none());
+                if !self.is_stopped && (!is_shielded || wraps_a_running_rank) {
                     self.leftovers.add(process);
                 }
                 process::signal(process.pid, libc::SIGTERM);
             }
-            if waited > KILL_JOB && !is_shielded {
+            if kills && !is_shielded {
                 debug!("killing {}", process.label());
                 // An orphan's own children are killed without having been orphans.
                 if !self.is_stopped && self.told.insert(process.pid) && !is_in_a_rank(process) {
@@ -286,6 +347,12 @@ impl<'a> Ending<'a> {
             }
         }
     }
+}
+
+fn has_untold_ranks(ranks: &[StartedRank]) -> bool {
+    ranks
+        .iter()
+        .any(|rank| rank.may_be_running() && !rank.status.told_to_end)
 }
 
 /// Our own wrappers and keepers, and the sanitizers, end by themselves once the program has.
@@ -311,9 +378,12 @@ fn is_in_a_rank(process: &Process) -> bool {
     false
 }
 
-fn wraps_a_running_rank(process: &Process, ranks: &[StartedRank]) -> bool {
-    ranks.iter().any(|rank| match &rank.status.wrapper {
-        Some(wrapper) => wrapper.pid == process.pid && rank.status.exit_code.is_none(),
-        None => false,
+fn status_of_wrapper<'a>(process: &Process, ranks: &'a [StartedRank]) -> Option<&'a Status> {
+    let mut statuses = ranks.iter().map(|rank| &rank.status);
+    statuses.find(|status| {
+        status
+            .wrapper
+            .as_ref()
+            .is_some_and(|it| it.pid == process.pid)
     })
 }

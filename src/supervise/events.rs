@@ -8,18 +8,24 @@ use signal_hook::iterator::exfiltrator::WithOrigin;
 use signal_hook::low_level::siginfo::Cause;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::sync::mpsc;
-use std::time::Duration;
+use std::sync::{Arc, OnceLock, mpsc};
+use std::time::{Duration, Instant};
 
 /// The signals that ask a job to end.
 pub const ENDING: [i32; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
 
-pub enum Event<T> {
+#[derive(Clone, Copy)]
+pub struct CaughtSignal {
+    pub number: i32,
     /// The terminal sends a key's signal to its whole foreground group.
-    Signal {
-        number: i32,
-        from_keyboard: bool,
-    },
+    pub from_keyboard: bool,
+    /// The process that sent it, if one did.
+    pub sender: Option<u32>,
+    pub at: Instant,
+}
+
+pub enum Event<T> {
+    Signal(CaughtSignal),
     /// The child with this pid has ended.
     Exited(u32, ExitStatus),
     Other(T),
@@ -28,6 +34,7 @@ pub enum Event<T> {
 pub struct Events<T> {
     pub sender: mpsc::Sender<Event<T>>,
     receiver: mpsc::Receiver<Event<T>>,
+    first_ending: Arc<OnceLock<i32>>,
 }
 
 impl<T: Send + 'static> Events<T> {
@@ -38,21 +45,34 @@ impl<T: Send + 'static> Events<T> {
         let mut caught = SignalsInfo::<WithOrigin>::new(wanted).context("cannot catch signals")?;
         let (sender, receiver) = mpsc::channel();
         let queue = sender.clone();
+        let first_ending = Arc::new(OnceLock::new());
+        let noted = Arc::clone(&first_ending);
         std::thread::spawn(move || {
             for origin in caught.forever() {
                 let number = origin.signal;
                 if ENDING.contains(&number) {
+                    noted.get_or_init(|| number);
                     // The loop that should read this event may be stuck in a message of its own.
                     console::stop_waiting_for_reader();
                 }
-                let from_keyboard = origin.cause == Cause::Kernel && number != libc::SIGHUP;
-                let _ = queue.send(Event::Signal {
+                let _ = queue.send(Event::Signal(CaughtSignal {
                     number,
-                    from_keyboard,
-                });
+                    from_keyboard: origin.cause == Cause::Kernel && number != libc::SIGHUP,
+                    sender: origin.process.map(|process| process.pid as u32),
+                    at: Instant::now(),
+                }));
             }
         });
-        Ok(Events { sender, receiver })
+        Ok(Events {
+            sender,
+            receiver,
+            first_ending,
+        })
+    }
+
+    /// The first signal that asked us to end, whether or not its event has been read.
+    pub fn first_ending_signal(&self) -> Option<i32> {
+        self.first_ending.get().copied()
     }
 
     /// Starts a child, whose end will be an event, and returns its pid. This takes the

@@ -1,21 +1,24 @@
 //! The supervisor: it starts the launch command, watches it, and sees to it that the job ends.
 
 use super::alerts::{AlertReader, LiveReading};
+use super::early_report::StopNews;
 use super::ending::{Ending, EndingSignal, LaunchProcess};
-use super::events::{self, ENDING, Event, Events};
+use super::events::{self, CaughtSignal, ENDING, Event, Events};
 use super::part::PartFolder;
 use super::relay::{OutputDisplay, Relay};
 use super::saved::{self, SavedOutput};
 use super::silence::{self, SilenceClock};
+use super::stop_signals::{self, StopCount, StopSignals};
 use super::{cluster_workers, debug_log};
 use crate::analysis::ReadOptions;
 use crate::exit::NotStarted;
 use crate::os::{self, process, raw, terminal};
 use crate::plan::Planned;
-use crate::rundir::{CommandEnd, Stop};
+use crate::rundir::{self, CommandEnd, Stop};
 use crate::{console, text};
 use anyhow::Result;
 use rustix::process::Signal;
+use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 use tracing::debug;
 
@@ -23,8 +26,6 @@ pub use super::alerts::JobEvents;
 
 const TICK: Duration = Duration::from_millis(100);
 const TICK_WHILE_ENDING: Duration = Duration::from_millis(25);
-/// `timeout` and some shells send one signal twice, this close together.
-const SAME_SIGNAL: Duration = Duration::from_millis(25);
 /// After this much silence we say, once, where the ranks are.
 const LONG_SILENCE: Duration = Duration::from_secs(300);
 /// How long a stopped job's last output waits for a reader that is not reading.
@@ -61,7 +62,10 @@ struct Supervisor<'a> {
     alerts: AlertReader,
     end: CommandEnd,
     ending: Option<Ending<'a>>,
-    first_signal_at: Option<Instant>,
+    stop_signals: StopSignals,
+    news: Sender<StopNews>,
+    /// A signal has come, and `news` has yet to hear that the stacks are in.
+    owes_stack_news: bool,
     launch_exited_at: Option<Instant>,
 }
 
@@ -72,6 +76,7 @@ pub fn run(
     limits: Limits,
     options: &ReadOptions,
     events: &JobEvents,
+    news: Sender<StopNews>,
 ) -> Result<CommandEnd> {
     debug_log::save_in(&part.folder);
     // With no launcher, the one rank's saved output is all there is.
@@ -95,14 +100,15 @@ pub fn run(
         alerts: AlertReader::default(),
         end: CommandEnd::default(),
         ending: None,
-        first_signal_at: None,
+        stop_signals: StopSignals::default(),
+        news,
+        owes_stack_news: false,
         launch_exited_at: None,
     };
     supervisor.limit_messages_to_timeout();
     supervisor.watch();
     cluster_workers::wait_for(part, supervisor.end.stop);
-    let seconds = supervisor.started.elapsed().as_secs_f64();
-    supervisor.end.seconds = (seconds * 1000.0).round() / 1000.0;
+    supervisor.note_seconds();
     supervisor.pass_on_last_output();
     Ok(supervisor.finish())
 }
@@ -157,15 +163,21 @@ impl Supervisor<'_> {
     fn watch(&mut self) {
         let spinner = console::bar("{spinner} waiting for {msg} to finish", 0);
         loop {
-            let Some(ending) = &mut self.ending else {
+            if self.job_has_time() {
                 self.check_clocks();
                 self.alerts.check(self.part, self.options, self.events);
+            }
+            let Some(ending) = &mut self.ending else {
                 self.handle_next_event(TICK);
                 continue;
             };
             let left = ending.step(self.launch);
             if left == 0 && !self.launch.has_status_on_its_way() {
                 break;
+            }
+            if self.owes_stack_news && !ending.is_taking_stacks() {
+                self.owes_stack_news = false;
+                let _ = self.news.send(StopNews::StacksTaken);
             }
             if self.is_quietly_ending() {
                 let noun = if left == 1 { "process" } else { "processes" };
@@ -178,6 +190,16 @@ impl Supervisor<'_> {
             spinner.finish_and_clear();
         }
         spinner.set_draw_target(indicatif::ProgressDrawTarget::hidden());
+    }
+
+    /// Whether the job runs, or stops at its own pace.
+    fn job_has_time(&self) -> bool {
+        self.ending.as_ref().is_none_or(Ending::is_patient)
+    }
+
+    fn note_seconds(&mut self) {
+        let seconds = self.started.elapsed().as_secs_f64();
+        self.end.seconds = (seconds * 1000.0).round() / 1000.0;
     }
 
     fn is_quietly_ending(&self) -> bool {
@@ -194,7 +216,9 @@ impl Supervisor<'_> {
                 return;
             }
             self.handle_next_event(Duration::ZERO);
-            self.check_timeout();
+            if self.end.stop.is_none() {
+                self.check_timeout();
+            }
         }
         if !self.relay.has_drained(LAST_OUTPUT) {
             debug!("the reader of our output has stalled; the rest is only saved");
@@ -228,25 +252,33 @@ impl Supervisor<'_> {
                     self.ending = Some(Ending::after_exit(self.part, &self.planned.plan));
                 }
             }
-            Some(Event::Signal {
-                number,
-                from_keyboard,
-            }) => self.handle_signal(EndingSignal {
-                number,
-                from_keyboard,
-            }),
+            Some(Event::Signal(signal)) => self.handle_signal(signal),
             Some(Event::Other(reading)) => self.handle_reading(reading),
             Some(Event::Exited(..)) | None => {}
         }
     }
 
-    fn stop(&mut self, stop: Stop, signal: EndingSignal) {
+    fn begin_ending(&mut self, stop: Stop, signal: EndingSignal) {
         debug!(?stop, "ending the job");
         self.end.stop = Some(stop);
         self.ending = Some(Ending::stop(self.part, &self.planned.plan, stop, signal));
     }
 
-    fn handle_signal(&mut self, signal: EndingSignal) {
+    /// For a time-out or --fail-fast. A job that has had its signal gets no other.
+    fn end_job(&mut self, stop: Stop) {
+        match &mut self.ending {
+            Some(ending) if ending.is_patient() => {
+                ending.kill_now();
+                // In the exit code, a time-out counts for more than a signal.
+                if stop.is_timeout() {
+                    self.end.stop = Some(stop);
+                }
+            }
+            _ => self.begin_ending(stop, EndingSignal::TERM),
+        }
+    }
+
+    fn handle_signal(&mut self, signal: CaughtSignal) {
         let name = os::signal_name(signal.number);
         debug!(from_keyboard = signal.from_keyboard, "got {name}");
         match signal.number {
@@ -257,28 +289,34 @@ impl Supervisor<'_> {
                     process::signal(self.launch.pid, number);
                 }
             }
-            libc::SIGINT if self.had_earlier_signal() => {
-                if let Some(ending) = &mut self.ending {
-                    ending.hurry(self.launch);
+            _ => match (self.stop_signals.count(signal), &mut self.ending) {
+                (StopCount::First, _) if self.end.stop.is_none() => self.let_job_stop(signal),
+                (StopCount::Second, Some(ending)) => {
+                    ending.kill_now();
+                    console::say(format!("{name}: ending the job"));
                 }
-            }
-            number => {
-                self.first_signal_at.get_or_insert_with(Instant::now);
-                if self.end.stop.is_none() {
-                    self.stop(Stop::Signal(number), signal);
-                    let mut message = format!("{name}: ending the job, and waiting for its logs.");
-                    if signal.from_keyboard {
-                        message += " Press Ctrl-C again to kill it at once.";
-                    }
-                    console::say(message);
-                }
-            }
+                _ => {}
+            },
         }
     }
 
-    fn had_earlier_signal(&self) -> bool {
-        self.first_signal_at
-            .is_some_and(|at| at.elapsed() > SAME_SIGNAL)
+    /// Passes the signal on, and sees to it that there is a report even if we are killed while we wait.
+    fn let_job_stop(&mut self, signal: CaughtSignal) {
+        let passed_on = EndingSignal {
+            number: signal.number,
+            from_keyboard: signal.from_keyboard,
+        };
+        self.begin_ending(Stop::Signal(signal.number), passed_on);
+        self.note_seconds();
+        let so_far = CommandEnd {
+            unfinished: true,
+            ..self.end.clone()
+        };
+        // Without this file the report says that the run has no recorded end, which is no less true.
+        let _ = rundir::write_json(&self.part.folder.join(rundir::OUTCOME), &so_far);
+        let _ = self.news.send(StopNews::Signalled);
+        self.owes_stack_news = true;
+        console::say(stop_signals::waiting_message(signal, "the job"));
     }
 
     /// Ctrl-Z reaches only our own group, and launchers put their ranks in others.
@@ -301,14 +339,13 @@ impl Supervisor<'_> {
 
     fn time_out(&mut self, stop: Stop) {
         console::wait_for_reader_until(Some(Instant::now()));
-        self.stop(stop, EndingSignal::TERM);
+        self.end_job(stop);
         console::say("time is up: ending the job");
     }
 
     fn check_timeout(&mut self) {
         if let Some(limit) = self.limits.timeout
             && self.started.elapsed() >= limit
-            && self.end.stop.is_none()
         {
             self.time_out(Stop::Timeout(limit.as_secs_f64()));
         }
@@ -320,7 +357,7 @@ impl Supervisor<'_> {
 
     fn check_clocks(&mut self) {
         self.check_timeout();
-        if self.end.stop.is_some() {
+        if !self.job_has_time() {
             return;
         }
         if let Some(limit) = self.limits.silence
@@ -329,7 +366,8 @@ impl Supervisor<'_> {
             return self.time_out(Stop::Silence(limit.as_secs_f64()));
         }
         let long = self.limits.stacks_after.unwrap_or(LONG_SILENCE);
-        if !self.has_noted_silence && !self.limits.quiet && self.is_silent_for(long) {
+        let may_look = self.ending.is_none() && !self.has_noted_silence && !self.limits.quiet;
+        if may_look && self.is_silent_for(long) {
             self.has_noted_silence = true;
             silence::explain_in_background(self.part, self.options, long);
         }
@@ -339,7 +377,7 @@ impl Supervisor<'_> {
         let Some(fault) = self.alerts.accept(reading) else {
             return;
         };
-        if self.ending.is_some() {
+        if !self.job_has_time() {
             return;
         }
         let mut message = fault.title();
@@ -353,10 +391,11 @@ impl Supervisor<'_> {
         }
         if self.limits.fail_fast {
             console::wait_for_reader_until(Some(Instant::now()));
-            self.stop(Stop::FailFast, EndingSignal::TERM);
+            self.end_job(Stop::FailFast);
             message += ". Ending the job.";
-        } else {
-            message += ". If the job hangs now, Ctrl-C ends it and reports.";
+        } else if self.ending.is_none() && !self.limits.quiet {
+            // A quiet run is our own, such as a reproducer's, and is meant to fault.
+            message += ". If the job hangs now, Ctrl-C stops it and reports.";
         }
         console::announce_fault(&message);
     }

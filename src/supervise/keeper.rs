@@ -2,12 +2,13 @@
 //! and its process group, and tells the wrapper what the sanitizer hides: above all, the true exit status.
 
 use super::debug_log;
-use super::events::{self, ENDING, Event, Events};
+use super::events::{self, CaughtSignal, ENDING, Event, Events};
 use super::known_processes::Leftovers;
 use super::link::{self, KeeperMessage, KeeperSocket, LinkEvent, WrapperMessage};
 use super::tree_watch::{Oversight, TreeWatch};
 use crate::exit::NotStarted;
-use crate::os::{self, process, raw};
+use crate::os::process::{self, Process};
+use crate::os::{self, raw};
 use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};
@@ -24,6 +25,8 @@ pub const COMMAND: &str = "__keep";
 const DAEMON_GRACE: Duration = Duration::from_secs(5);
 /// The same, when the program was told to end.
 const SHORT_GRACE: Duration = Duration::from_millis(300);
+/// How often we look whether what the program left has stopped.
+const STOPPING_LOOKS: Duration = Duration::from_millis(100);
 const KILL_AFTER_TERM: Duration = Duration::from_secs(1);
 const GIVE_UP_AFTER_TERM: Duration = Duration::from_secs(5);
 /// How long the wrapper's signal waits to see whether it was sent to the whole group or tree.
@@ -126,6 +129,8 @@ pub fn run(arguments: &[OsString]) -> Result<i32> {
         signalled_at: HashMap::new(),
         to_forward: Vec::new(),
         was_told_to_end: false,
+        stopping: None,
+        program_has_ended: false,
     };
     Ok(keeper.keep())
 }
@@ -140,6 +145,49 @@ struct SignalToForward {
     asked_at: Instant,
 }
 
+/// A signal from outside that asked the program to stop.
+struct Stopping {
+    signal: i32,
+    /// It went to the program's whole process group.
+    reached_group: bool,
+    /// The orphans that we have passed it on to.
+    told: HashSet<u32>,
+}
+
+impl Stopping {
+    fn new(signal: i32, reached_group: bool) -> Option<Stopping> {
+        ENDING.contains(&signal).then(|| Stopping {
+            signal,
+            reached_group,
+            told: HashSet::new(),
+        })
+    }
+
+    /// A script dies of the signal at once, while the Python that it started still saves its checkpoint. So what
+    /// the program left gets the signal too, and its time. Returns whether any of that is still running.
+    fn goes_on_among(&mut self, living: &[Process]) -> bool {
+        let Some(me) = Process::read(std::process::id()) else {
+            return false;
+        };
+        let mut goes_on = false;
+        for orphan in living.iter().filter(|process| process.parent == me.pid) {
+            let is_a_daemon = orphan.session != me.session;
+            // `&` and nohup leave the other signals ignored. TERM may be ignored just to protect a checkpoint.
+            let is_deaf = self.signal != libc::SIGTERM && orphan.ignores(self.signal);
+            if is_a_daemon || is_deaf {
+                continue;
+            }
+            goes_on = true;
+            let has_it = self.reached_group && orphan.group == me.group;
+            if !has_it && self.told.insert(orphan.pid) {
+                debug!("passing the signal on to the orphan {}", orphan.label());
+                process::signal(orphan.pid, self.signal);
+            }
+        }
+        goes_on
+    }
+}
+
 struct Keeper {
     program: u32,
     group: ProgramGroup,
@@ -150,6 +198,8 @@ struct Keeper {
     signalled_at: HashMap<i32, Instant>,
     to_forward: Vec<SignalToForward>,
     was_told_to_end: bool,
+    stopping: Option<Stopping>,
+    program_has_ended: bool,
 }
 
 impl Keeper {
@@ -157,6 +207,7 @@ impl Keeper {
     fn keep(mut self) -> i32 {
         let status = self.wait_for_program();
         debug!("the program ended: {status}");
+        self.program_has_ended = true;
         self.socket.send(&KeeperMessage::Exited(status.into_raw()));
         self.end_leftovers();
         os::shell_code(status)
@@ -166,22 +217,10 @@ impl Keeper {
         let started = Instant::now();
         let mut next_look = started + FIRST_LOOKS;
         loop {
-            let patience = if self.to_forward.is_empty() {
-                next_look.saturating_duration_since(Instant::now())
-            } else {
-                FORWARD_DELAY / 4
-            };
-            match self.events.next(patience) {
-                Some(Event::Exited(_, status)) => return status,
-                Some(Event::Signal { number, .. }) => {
-                    debug!("got {}", os::signal_name(number));
-                    self.was_told_to_end |= ENDING.contains(&number);
-                    self.signalled_at.insert(number, Instant::now());
-                }
-                Some(Event::Other(event)) => self.handle_link_event(event),
-                None => {}
+            let patience = next_look.saturating_duration_since(Instant::now());
+            if let Some(status) = self.handle_next_event(patience) {
+                return status;
             }
-            self.forward_signals();
             if Instant::now() >= next_look {
                 let living = process::reap_orphans(Some(self.program));
                 self.tree.look(self.program, &living);
@@ -191,18 +230,45 @@ impl Keeper {
         }
     }
 
+    /// Returns the program's status, if that was the event.
+    fn handle_next_event(&mut self, mut patience: Duration) -> Option<ExitStatus> {
+        if !self.to_forward.is_empty() {
+            patience = FORWARD_DELAY / 4;
+        }
+        match self.events.next(patience) {
+            Some(Event::Exited(_, status)) => return Some(status),
+            Some(Event::Signal(signal)) => self.note_signal(signal),
+            Some(Event::Other(event)) => self.handle_link_event(event),
+            None => {}
+        }
+        self.forward_signals();
+        None
+    }
+
+    fn note_signal(&mut self, signal: CaughtSignal) {
+        debug!("got {}", os::signal_name(signal.number));
+        self.was_told_to_end |= ENDING.contains(&signal.number);
+        self.signalled_at.insert(signal.number, Instant::now());
+        // After a script's own `kill 0`, nobody would come to end what survives it.
+        let is_the_jobs_own = signal.sender.is_some_and(|pid| self.tree.has_seen(pid));
+        if !is_the_jobs_own && self.stopping.is_none() {
+            self.stopping = Stopping::new(signal.number, true);
+        }
+    }
+
     fn handle_link_event(&mut self, event: LinkEvent<WrapperMessage>) {
         match event {
+            LinkEvent::Message(WrapperMessage::Signal(libc::SIGKILL)) | LinkEvent::Closed => {
+                self.was_told_to_end = true;
+                self.stopping = None;
+                process::signal_all(&process::descendants(std::process::id()), libc::SIGKILL);
+            }
             LinkEvent::Message(WrapperMessage::Signal(number)) => {
                 self.was_told_to_end |= ENDING.contains(&number);
                 self.to_forward.push(SignalToForward {
                     number,
                     asked_at: Instant::now(),
                 });
-            }
-            LinkEvent::Closed => {
-                self.was_told_to_end = true;
-                process::signal_all(&process::descendants(std::process::id()), libc::SIGKILL);
             }
             LinkEvent::Connected(_) => {}
         }
@@ -218,33 +284,43 @@ impl Keeper {
                     debug!("the program has had {name} already");
                 }
                 // The launcher would have sent it to the whole group.
-                _ if self.group == ProgramGroup::Apart && signal.number != libc::SIGKILL => {
+                _ if self.group == ProgramGroup::Apart => {
                     debug!("passing {name} on to the program's group");
                     process::signal_group(process::own_group(), signal.number);
                 }
                 _ => {
                     debug!("passing {name} on to the program");
-                    process::signal(self.program, signal.number);
+                    if !self.program_has_ended {
+                        process::signal(self.program, signal.number);
+                    }
+                    self.stopping = Stopping::new(signal.number, false).or(self.stopping.take());
                 }
             }
         }
     }
 
     fn end_leftovers(&mut self) {
-        let grace = if self.was_told_to_end {
-            SHORT_GRACE
-        } else {
-            DAEMON_GRACE
-        };
-        let since = Instant::now();
+        let mut since = Instant::now();
         let mut leftovers = Leftovers::default();
         let mut told = HashSet::new();
-        while since.elapsed() <= grace + GIVE_UP_AFTER_TERM {
+        loop {
             let living = process::reap_orphans(None);
             if living.is_empty() {
                 return;
             }
             self.tree.look(self.program, &living);
+            if let Some(stopping) = &mut self.stopping
+                && stopping.goes_on_among(&living)
+            {
+                self.handle_next_event(STOPPING_LOOKS);
+                since = Instant::now();
+                continue;
+            }
+            let grace = if self.was_told_to_end {
+                SHORT_GRACE
+            } else {
+                DAEMON_GRACE
+            };
             if since.elapsed() > grace {
                 let mut untold = living.clone();
                 untold.retain(|process| told.insert(process.pid));
@@ -253,11 +329,14 @@ impl Keeper {
             if since.elapsed() > grace + KILL_AFTER_TERM {
                 process::signal_all(&living, libc::SIGKILL);
             }
-            std::thread::sleep(Duration::from_millis(20));
+            if since.elapsed() > grace + GIVE_UP_AFTER_TERM {
+                return;
+            }
+            self.handle_next_event(Duration::from_millis(20));
         }
     }
 
-    fn ask_to_end(&self, processes: &[process::Process], leftovers: &mut Leftovers) {
+    fn ask_to_end(&self, processes: &[Process], leftovers: &mut Leftovers) {
         if processes.is_empty() {
             return;
         }

@@ -11,6 +11,7 @@ mod cluster_workers;
 pub mod debug_log;
 pub mod debugger;
 pub mod dumps;
+pub mod early_report;
 pub mod empty_variables;
 mod ending;
 pub mod events;
@@ -24,6 +25,8 @@ mod relay;
 mod saved;
 mod silence;
 pub mod stacks;
+pub mod stop_signals;
 mod tree_watch;
 
+pub use ending::STACK_ANSWER;
 pub use part::PartFolder;

@@ -95,6 +95,10 @@ impl TreeWatch {
         }
     }
 
+    pub fn has_seen(&self, pid: u32) -> bool {
+        self.known.contains(&pid)
+    }
+
     /// Reports what is new among `living`, which has parents before their children.
     pub fn look(&mut self, program: u32, living: &[Process]) {
         for process in living {

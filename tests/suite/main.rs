@@ -17,6 +17,7 @@ mod nightly;
 mod run;
 mod run_environment;
 mod run_escapes;
+mod stopping;
 mod structure;
 mod support;
 mod survival;

@@ -11,10 +11,9 @@ const MOST_PROCESSES_NAMED: usize = 12;
 
 pub fn add_notes(folder: &RunFolder, run: &Run, report: &mut Report) {
     note_stop(folder, run, report);
-    let lacks_an_end = folder
-        .parts
-        .iter()
-        .any(|part| part.end.is_none() && part.plan.supervisor.is_some());
+    let lacks_an_end = folder.parts.iter().any(|part| {
+        part.plan.supervisor.is_some() && part.end.as_ref().is_none_or(|end| end.unfinished)
+    });
     if folder.parts.is_empty() || lacks_an_end {
         let message = "the run has no recorded end: it is still going, or cutriage was killed";
         report.gaps.push(Note::new(NoteCode::Interrupted, message));

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 const SBATCH_PATIENCE: Duration = Duration::from_secs(120);
 const SQUEUE_PATIENCE: Duration = Duration::from_secs(60);
-/// After a signal we have ten seconds to report.
+/// After a second signal we have ten seconds to report.
 const SCANCEL_PATIENCE: Duration = Duration::from_secs(5);
 
 /// An array, such as `12`, or one of its elements, such as `12_0`.
@@ -175,9 +175,22 @@ fn parse_queue(listed: &str, cluster: Option<&str>) -> SlurmQueue {
 
 /// The error gives the commands that are left to the user.
 pub fn cancel(ids: &[SlurmId]) -> Result<()> {
+    scancel(&[], ids)
+}
+
+/// Cancels the elements that have not started, and signals our own process in each of the others. A cancelled
+/// job would be killed after Slurm's KillWait, whether or not it had saved its checkpoint.
+pub fn ask_to_stop(ids: &[SlurmId], signal: i32) -> Result<()> {
+    scancel(&["--state=PENDING"], ids)?;
+    let signal = format!("--signal={signal}");
+    scancel(&["--state=RUNNING", "--batch", &signal], ids)
+}
+
+fn scancel(options: &[&str], ids: &[SlurmId]) -> Result<()> {
     let mut failed = Vec::new();
     for group in ClusterJobs::group(ids) {
-        let command = group.command("scancel", "SCANCEL_", &group.numbers);
+        let arguments = [options, &group.numbers].concat();
+        let command = group.command("scancel", "SCANCEL_", &arguments);
         if os::output_of(&command, SCANCEL_PATIENCE).is_none() {
             let mut line = String::from("scancel");
             if let Some(cluster) = group.cluster {

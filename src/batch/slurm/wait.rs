@@ -7,7 +7,8 @@ use crate::batch::process::JobSettings;
 use crate::batch::progress::Progress;
 use crate::batch::results::{JobError, write_job_result};
 use crate::batch::task::Task;
-use crate::supervise::events::{ENDING, Event, Events};
+use crate::supervise::events::{CaughtSignal, ENDING, Event, Events};
+use crate::supervise::stop_signals::{StopCount, StopSignals};
 use crate::{os, rundir, text};
 use anyhow::Result;
 use std::path::Path;
@@ -29,11 +30,6 @@ struct AwaitedElement {
     gone_since: Option<Instant>,
 }
 
-struct Cancellation {
-    signal: i32,
-    at: Instant,
-}
-
 struct SlurmWatch<'a, 'progress> {
     settings: &'a JobSettings,
     progress: &'a mut Progress<'progress>,
@@ -42,7 +38,10 @@ struct SlurmWatch<'a, 'progress> {
     arrays: Vec<SlurmId>,
     awaited: Vec<AwaitedElement>,
     failures_in_a_row: u32,
-    cancellation: Option<Cancellation>,
+    stop_signals: StopSignals,
+    stopped_by: Option<i32>,
+    /// When a second signal made us cancel the arrays.
+    cancelled_at: Option<Instant>,
 }
 
 /// Returns the signal that stopped the batch.
@@ -59,7 +58,9 @@ pub fn run(
         arrays: Vec::new(),
         awaited: Vec::new(),
         failures_in_a_row: 0,
-        cancellation: None,
+        stop_signals: StopSignals::default(),
+        stopped_by: None,
+        cancelled_at: None,
     };
     let files = rundir::make_fresh(&settings.batch.join(FOLDER), "arrays")?;
     let mut result = watch.submit(tasks, users_options, &files);
@@ -72,7 +73,7 @@ pub fn run(
     // They hold the jobs' variables, which may be secret.
     let _ = std::fs::remove_dir_all(files);
     result?;
-    Ok(watch.cancellation.map(|cancellation| cancellation.signal))
+    Ok(watch.stopped_by)
 }
 
 impl SlurmWatch<'_, '_> {
@@ -95,7 +96,7 @@ impl SlurmWatch<'_, '_> {
     }
 
     fn wait(&mut self) -> Result<()> {
-        let since = Instant::now();
+        let mut since = Instant::now();
         // Empty while squeue is running.
         let mut next_look = Some(since + SHORTEST_PAUSE);
         while !self.awaited.is_empty() && !self.is_out_of_time() {
@@ -104,15 +105,18 @@ impl SlurmWatch<'_, '_> {
                 next_look = None;
             }
             match self.events.next(SHORTEST_PAUSE) {
-                Some(Event::Signal { number, .. }) => {
-                    self.stop(number);
+                Some(Event::Signal(signal)) => {
+                    self.handle_signal(signal)?;
+                    // The jobs may be gone soon, so the pauses start short again.
+                    since = Instant::now();
                     if next_look.is_some() {
                         next_look = Some(Instant::now());
                     }
                 }
                 Some(Event::Other(answer)) => {
                     self.take_answer(answer)?;
-                    next_look = Some(Instant::now() + self.pause(since.elapsed()));
+                    let pause = (since.elapsed() / 20).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+                    next_look = Some(Instant::now() + pause);
                 }
                 _ => {}
             }
@@ -122,17 +126,8 @@ impl SlurmWatch<'_, '_> {
     }
 
     fn is_out_of_time(&self) -> bool {
-        match &self.cancellation {
-            Some(cancellation) => cancellation.at.elapsed() > TIME_TO_STOP,
-            None => false,
-        }
-    }
-
-    fn pause(&self, age: Duration) -> Duration {
-        if self.cancellation.is_some() {
-            return SHORTEST_PAUSE;
-        }
-        (age / 20).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+        self.cancelled_at
+            .is_some_and(|at| at.elapsed() > TIME_TO_STOP)
     }
 
     fn ask_squeue(&self) {
@@ -141,10 +136,25 @@ impl SlurmWatch<'_, '_> {
         std::thread::spawn(move || sender.send(Event::Other(commands::read_queue(&arrays))));
     }
 
-    fn stop(&mut self, signal: i32) {
-        let at = Instant::now();
-        self.cancellation.get_or_insert(Cancellation { signal, at });
-        let name = os::signal_name(signal);
+    fn handle_signal(&mut self, signal: CaughtSignal) -> Result<()> {
+        match self.stop_signals.count(signal) {
+            StopCount::First => {
+                self.stopped_by = Some(signal.number);
+                self.progress.stopping(signal)?;
+                if commands::ask_to_stop(&self.arrays, signal.number).is_err() {
+                    self.end_jobs(signal);
+                }
+            }
+            StopCount::Copy => {}
+            StopCount::Second => self.end_jobs(signal),
+        }
+        Ok(())
+    }
+
+    /// Slurm then sends TERM to every process, which is the second signal for the cutriage of each job.
+    fn end_jobs(&mut self, signal: CaughtSignal) {
+        self.cancelled_at.get_or_insert(signal.at);
+        let name = os::signal_name(signal.number);
         self.progress
             .say(format!("{name}: cancelling the Slurm array"));
         self.cancel_all();
@@ -210,7 +220,7 @@ impl SlurmWatch<'_, '_> {
 
     fn note_absence(&mut self, element: &mut AwaitedElement) -> Result<()> {
         // A job that a signal cut short gets no result, so `--resume` runs it again.
-        if self.cancellation.is_some() {
+        if self.stopped_by.is_some() {
             for task in std::mem::take(&mut element.tasks) {
                 self.progress.finished(&task)?;
             }

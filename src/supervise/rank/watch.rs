@@ -134,9 +134,12 @@ impl<'a, 'plan> RankWatch<'a, 'plan> {
             }
             let was_signalled = matches!(
                 self.events.next(Duration::ZERO),
-                Some(Event::Signal { number, .. }) if ENDING.contains(&number)
+                Some(Event::Signal(signal)) if ENDING.contains(&signal.number)
             );
-            must_go = was_signalled || self.signal_to_end_with(self.request()).is_some();
+            let request = self.request();
+            must_go = was_signalled
+                || matches!(request, Some(RankRequest::Signal(_)))
+                || self.signal_to_end_with(request).is_some();
         }
         if !self.relay.has_drained(LAST_OUTPUT) {
             debug!("the reader of our output has stalled; the rest is only saved");
@@ -156,10 +159,10 @@ impl<'a, 'plan> RankWatch<'a, 'plan> {
                 debug!("the tool ended: {status}");
                 self.tool_left_at = Some(Instant::now());
             }
-            Event::Signal { number, .. } if number == libc::SIGWINCH => self.relay.resize(),
-            Event::Signal { number, .. } => {
-                debug!("got {}", os::signal_name(number));
-                self.forward_or_hold(number);
+            Event::Signal(signal) if signal.number == libc::SIGWINCH => self.relay.resize(),
+            Event::Signal(signal) => {
+                debug!("got {}", os::signal_name(signal.number));
+                self.forward_or_hold(signal.number);
             }
             Event::Other(LinkEvent::Connected(keeper)) => {
                 debug!("the keeper has connected");
@@ -271,7 +274,8 @@ impl<'a, 'plan> RankWatch<'a, 'plan> {
     }
 
     fn forward(&mut self, signal: i32) {
-        if ENDING.contains(&signal) && !self.rank.status.told_to_end {
+        let ends_it = ENDING.contains(&signal) || signal == libc::SIGKILL;
+        if ends_it && !self.rank.status.told_to_end {
             self.rank.status.told_to_end = true;
             self.stacks.program_was_signalled = true;
             self.status_is_unsaved = true;
@@ -319,6 +323,11 @@ impl<'a, 'plan> RankWatch<'a, 'plan> {
 
     fn obey_supervisor(&mut self) {
         let request = self.request();
+        if let Some(RankRequest::Signal(signal)) = request
+            && !self.rank.status.told_to_end
+        {
+            self.forward(signal);
+        }
         if let Some(signal) = self.signal_to_end_with(request)
             && self.kill_at.is_none()
         {
@@ -328,7 +337,8 @@ impl<'a, 'plan> RankWatch<'a, 'plan> {
                 self.forward(signal);
             }
         }
-        if self.kill_at.is_some_and(|at| Instant::now() > at) {
+        let is_overdue = self.kill_at.is_some_and(|at| Instant::now() > at);
+        if is_overdue || request == Some(RankRequest::End(libc::SIGKILL)) {
             self.forward(libc::SIGKILL);
         }
         if request == Some(RankRequest::Dump) && !self.rank.status.dump_answered {
