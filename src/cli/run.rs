@@ -3,11 +3,12 @@
 use super::dry_run;
 use super::shared::{self, Check, Known, Scope, Tools};
 use crate::judge::{self, judge};
+use crate::plan::{self, Planned, Request};
 use crate::rundir::{self, Engine, FolderKind};
-use crate::runner::{self, Runner};
+use crate::runner::{self, NoWorkingTool, Runner};
 use crate::supervise::job::{self, Limits};
 use crate::{console, exit, text};
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -86,6 +87,22 @@ pub fn main(args: RunArgs) -> Result<i32> {
     result
 }
 
+/// What the user typed, under the profile that runs no tool. We never switch to it by ourselves: it exits 0
+/// having checked no memory, which a CI job that has lost its sanitizer would take for a pass.
+fn without_a_tool(request: &Request, planned: &Planned) -> String {
+    let mut options = request.typed_options.clone().unwrap_or_default();
+    options.retain(|word| word != "--all-kernels");
+    for name in ["--profile", "--sanitizer", "--sanitizer-arg", "--kernel"] {
+        while plan::take_option(name, &mut options).is_some() {}
+    }
+    if options.first().is_some_and(|word| word == "run") {
+        options.remove(0);
+    }
+    let ours = ["cutriage", "--profile", "coredump"].map(Into::into);
+    let words = [&ours[..], &options, &request.command].concat();
+    text::shell_line(planned.secrets.mask_command(&words))
+}
+
 fn run(args: RunArgs) -> Result<i32> {
     let config = args.known.config()?;
     let options = args.known.analysis(&args.tools, None)?;
@@ -108,7 +125,20 @@ fn run(args: RunArgs) -> Result<i32> {
         console::to_stdout(&dry_run::describe(&planned, args.out.as_deref(), &[])?)?;
         return Ok(exit::CLEAN);
     }
-    runner::preflight(&mut planned)?;
+    if let Err(error) = runner::preflight(&mut planned) {
+        let may_hang = args
+            .silence_timeout
+            .or(args.stacks_after)
+            .or(args.timeout)
+            .is_some();
+        if may_hang && !args.batch_job && error.is::<NoWorkingTool>() {
+            let command = without_a_tool(&request, &planned);
+            bail!(
+                "{error:#}\nNaming the rank at fault in a hang needs no such tool. For that, run:\n    {command}"
+            );
+        }
+        return Err(error);
+    }
     let events = job::catch_signals()?;
     let folder = rundir::claim(args.out.as_deref(), FolderKind::Run, args.run_id.as_deref())?;
     let limits = Limits {

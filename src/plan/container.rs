@@ -60,7 +60,7 @@ pub fn refusal(command: &ContainerCommand, request: &Request) -> Result<Error> {
 }
 
 /// Removes `NAME VALUE` or `NAME=VALUE` from `words`, and returns the value.
-fn take_option(name: &str, words: &mut Vec<OsString>) -> Option<OsString> {
+pub fn take_option(name: &str, words: &mut Vec<OsString>) -> Option<OsString> {
     let attached = format!("{name}=");
     for at in 0..words.len() {
         if words[at] == name && at + 1 < words.len() {

@@ -11,6 +11,7 @@ mod variables;
 mod warnings;
 
 pub use cache::keep_from_now_on as keep_cache;
+pub use container::take_option;
 pub use make::make;
 pub use names::{PART_VARIABLE, RANK_COMMAND, SUBCOMMANDS};
 pub use planned::Planned;

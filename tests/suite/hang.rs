@@ -318,6 +318,21 @@ fn a_long_silence_prints_the_stacks_once_and_lets_the_job_go_on() {
 }
 
 #[test]
+fn with_no_sanitizer_the_error_gives_the_command_that_finds_the_hang() {
+    let sandbox = three_plain_ranks("exit 3");
+    let refused = sandbox
+        .sh("cutriage run --kernel k --profile=racecheck --silence-timeout 3s --out 'my run' mpirun -n 3 job --kernel 'a b'")
+        .exits(125)
+        .says("compute-sanitizer was not found");
+    let advised = refused.stderr.lines().last().unwrap().trim();
+    assert_eq!(
+        advised,
+        "cutriage --profile coredump --silence-timeout 3s --out 'my run' mpirun -n 3 job --kernel 'a b'"
+    );
+    sandbox.sh(advised).exits(124).says("Rank 1 has exited");
+}
+
+#[test]
 fn asking_a_job_that_has_ended_says_so() {
     Sandbox::new()
         .sh("cutriage --profile coredump --out o true; cutriage stacks o")
