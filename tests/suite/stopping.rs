@@ -209,6 +209,20 @@ fn fail_fast_still_ends_a_job_that_is_stopping() {
 }
 
 #[test]
+fn only_the_users_own_job_gets_the_advice_to_press_ctrl_c() {
+    let sandbox = Sandbox::new();
+    let job = "cat $FIXTURES/logs/torch-assert.log; until grep -q 'cutriage: FAULT' stderr; do sleep 0.1; done";
+    sandbox.program("job", job);
+    // A batch's job is a quiet run, as explain's reproducer is.
+    for (option, is_advised) in [("", true), ("--batch-job", false)] {
+        sandbox.sh(&format!(
+            "cutriage run {option} --profile coredump job 2>stderr"
+        ));
+        assert_eq!(sandbox.read("stderr").contains("Ctrl-C"), is_advised);
+    }
+}
+
+#[test]
 fn what_survives_a_scripts_own_kill_is_not_waited_for() {
     let sandbox = Sandbox::new().time_limit(Duration::from_secs(60));
     sandbox

@@ -2,7 +2,7 @@
 
 import time
 
-# cutriage promises to end its job and report within this long of a signal.
+# After a signal, cutriage has written a report well within this time, whether or not its job has stopped.
 GRACE_SECONDS = 10
 
 
