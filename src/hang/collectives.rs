@@ -1,5 +1,6 @@
 //! How far one rank has got in each of its process groups.
 
+use super::names;
 use crate::model::{Collective, Frame};
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +17,18 @@ pub struct CollectiveHistory {
     pub waited_seconds: Option<f64>,
     /// A pause between two collectives that this rank has had more than once.
     pub usual_pause_seconds: f64,
+    /// A call that counts as finished until `reopen_launch` says otherwise. It is never saved.
+    #[serde(skip)]
+    pub launching: Option<Box<LaunchingCall>>,
+}
+
+/// A call that the legacy NCCL recorder has as completed, but that the watchdog has not retired. A finished call
+/// looks so for a tenth of a second. One whose launch has not returned, as under CUDA_LAUNCH_BLOCKING, looks so
+/// for good: its end event is recorded only after the launch, and an event that was never recorded reads as done.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LaunchingCall {
+    pub call: Collective,
+    pub waited_seconds: Option<f64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -55,7 +68,32 @@ impl CollectiveHistory {
 
     /// Whether a collective has been called or has finished since `earlier`.
     pub fn has_advanced_since(&self, earlier: &CollectiveHistory) -> bool {
-        self.groups != earlier.groups
+        self.groups != earlier.groups || self.launching_call() != earlier.launching_call()
+    }
+
+    pub fn launching_call(&self) -> Option<&Collective> {
+        self.launching.as_ref().map(|launching| &launching.call)
+    }
+
+    /// Takes the launching call for unfinished, once other evidence has shown that it is.
+    pub fn reopen_launch(&mut self) {
+        let Some(launching) = self.launching.take() else {
+            return;
+        };
+        let LaunchingCall {
+            call,
+            waited_seconds,
+        } = *launching;
+        if call.name.as_deref().is_some_and(names::is_point_to_point) {
+            self.point_to_point = self.point_to_point.take().or(call.name);
+            return;
+        }
+        for group in &mut self.groups {
+            if group.unfinished.is_none() && group.finished.last() == Some(&call) {
+                group.unfinished = group.finished.pop();
+                self.waited_seconds = self.waited_seconds.or(waited_seconds);
+            }
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! PyTorch's flight recorder, which keeps a rank's last few thousand collectives.
 
-use super::collectives::{CollectiveHistory, DEFAULT_GROUP, GroupHistory};
+use super::collectives::{CollectiveHistory, DEFAULT_GROUP, GroupHistory, LaunchingCall};
 use super::names;
 use crate::model::Collective;
 use serde::Deserialize;
@@ -70,6 +70,10 @@ impl RecorderEntry {
         !self.retired && self.state != RecordedState::Completed
     }
 
+    fn waited_seconds(&self, now: Option<f64>) -> Option<f64> {
+        Some(now? - self.time_created_ns as f64 / NANOSECONDS)
+    }
+
     fn elements(&self) -> Option<u64> {
         if self.input_sizes.is_empty() {
             return None;
@@ -123,6 +127,16 @@ pub fn sort_by_time(entries: &mut [RecorderEntry]) {
     entries.sort_by_key(|entry| entry.time_created_ns);
 }
 
+/// The entry of a `LaunchingCall`. A launch that blocks lets no other follow, so where several entries look
+/// like that, it is the watchdog that is late or turned off.
+pub fn launching(entries: &[RecorderEntry]) -> Option<&RecorderEntry> {
+    let mut unretired = entries
+        .iter()
+        .filter(|entry| !entry.retired && entry.state == RecordedState::Completed);
+    let only = unretired.next()?;
+    unretired.next().is_none().then_some(only)
+}
+
 /// Sums up a rank's entries. `now` is in seconds since 1970, on the rank's own machine.
 pub fn history(
     entries: &[RecorderEntry],
@@ -131,6 +145,12 @@ pub fn history(
 ) -> CollectiveHistory {
     let mut history = CollectiveHistory {
         usual_pause_seconds: usual_pause(entries),
+        launching: launching(entries).map(|entry| {
+            Box::new(LaunchingCall {
+                call: entry.to_collective(),
+                waited_seconds: entry.waited_seconds(now),
+            })
+        }),
         ..CollectiveHistory::default()
     };
     let mut groups: BTreeMap<Option<String>, GroupHistory> = BTreeMap::new();
@@ -151,10 +171,7 @@ pub fn history(
             group.finished.push(call);
         } else if group.unfinished.is_none() {
             group.unfinished = Some(call);
-            if let Some(now) = now {
-                let waited = now - entry.time_created_ns as f64 / NANOSECONDS;
-                history.waited_seconds.get_or_insert(waited);
-            }
+            history.waited_seconds = history.waited_seconds.or(entry.waited_seconds(now));
         }
     }
     for (name, mut group) in groups {
@@ -212,6 +229,34 @@ mod tests {
         ]));
         assert_eq!(history.groups, []);
         assert_eq!(history.point_to_point.unwrap(), "send");
+    }
+
+    fn completed(number: u64, name: &str, retired: bool) -> serde_json::Value {
+        json!({"process_group": ["0", ""], "collective_seq_id": number, "profiling_name": name,
+               "state": "completed", "retired": retired, "time_created_ns": 70_000_000_000_u64})
+    }
+
+    #[test]
+    fn a_completed_call_that_is_not_retired_is_finished_until_it_is_reopened() {
+        let calls = [40, 41].map(|number| completed(number, "nccl:all_reduce", number == 40));
+        let mut history = history_of(json!(calls));
+        assert_eq!(history.unfinished().count(), 0);
+        history.reopen_launch();
+        assert_eq!(history.unfinished().next().unwrap().number, 41);
+        assert_eq!(history.waited_seconds, Some(30.0));
+    }
+
+    #[test]
+    fn a_receive_can_be_stuck_in_its_launch_too() {
+        let mut history = history_of(json!([completed(7, "nccl:recv 0<-1", false)]));
+        history.reopen_launch();
+        assert_eq!(history.point_to_point.unwrap(), "recv");
+    }
+
+    #[test]
+    fn where_nothing_gets_retired_no_call_is_taken_for_stuck() {
+        let calls = [40, 41].map(|number| completed(number, "nccl:all_reduce", false));
+        assert_eq!(history_of(json!(calls)).launching, None);
     }
 
     #[test]

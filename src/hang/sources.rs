@@ -6,7 +6,8 @@ use super::sample::{ProcessSample, RankSample, SamplePurpose};
 use super::seen::{SeenJob, SeenRank};
 use super::waits::calls_agree;
 use super::watchdog::{self, WatchdogLine};
-use crate::model::{Hang, Report};
+use super::wording;
+use crate::model::{Hang, HangGroup, Report};
 use crate::rundir::{self, Status};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -172,7 +173,29 @@ pub fn from_watchdog(
     if context.has_fault {
         return None;
     }
-    from_saved(&watchdog::by_rank(lines), world_size)
+    from_saved(&watchdog::by_rank(lines), world_size).or_else(|| from_time_outs(lines, world_size))
+}
+
+/// nccl2 says only that a rank timed out. The one that is missing says nothing, but neither does one that
+/// its launcher ended first, so none is accused.
+fn from_time_outs(lines: &[WatchdogLine], world_size: Option<u32>) -> Option<Hang> {
+    let unnumbered = lines.iter().filter(|line| !line.has_numbers());
+    let ranks: BTreeSet<u32> = unnumbered.map(|line| line.rank).collect();
+    let world_size = world_size.unwrap_or(0).max(*ranks.last()?).min(MOST_RANKS);
+    let unknown = (0..world_size)
+        .filter(|rank| !ranks.contains(rank))
+        .collect();
+    let group = HangGroup {
+        ranks: ranks.into_iter().collect(),
+        waits_in: Some("collective".into()),
+        ..HangGroup::default()
+    };
+    Some(Hang {
+        summary: wording::timed_out(&group.ranks),
+        groups: vec![group],
+        unknown,
+        ..Hang::default()
+    })
 }
 
 /// Nothing if they cover only one rank, or show no waiting.
@@ -200,7 +223,14 @@ fn from_saved(reports: &[SavedCollectives], world_size: Option<u32>) -> Option<H
     }
     let anyone_waits = |job: &SeenJob| job.ranks.values().any(|seen| seen.unfinished().is_some());
     if !anyone_waits(&job) {
-        reopen_failed_gloo_calls(&mut job);
+        reopen_calls_that_cannot_have_finished(&mut job);
+    }
+    for seen in job.ranks.values_mut() {
+        // That stack is of a call that has finished after all.
+        let history = seen.sample.history.as_ref();
+        if seen.unfinished().is_none() && history.is_some_and(|it| it.launching.is_some()) {
+            seen.sample.stack.clear();
+        }
     }
     if job.ranks.len() < 2 || !anyone_waits(&job) {
         return None;
@@ -208,9 +238,9 @@ fn from_saved(reports: &[SavedCollectives], world_size: Option<u32>) -> Option<H
     Some(diagnose(&job))
 }
 
-/// gloo retires a call that timed out just like one that finished. A last call that some member
-/// never made, or made differently, cannot have finished.
-fn reopen_failed_gloo_calls(job: &mut SeenJob) {
+/// gloo retires a call that timed out just like one that finished, and one dump cannot tell whether a
+/// `LaunchingCall` is stuck. A last call that some member never made, or made differently, cannot have finished.
+fn reopen_calls_that_cannot_have_finished(job: &mut SeenJob) {
     let mut last_calls: BTreeMap<Option<String>, Vec<_>> = BTreeMap::new();
     for seen in job.ranks.values() {
         for group in seen
@@ -223,13 +253,13 @@ fn reopen_failed_gloo_calls(job: &mut SeenJob) {
             calls.extend(group.finished.last().cloned());
         }
     }
-    for seen in job.ranks.values_mut() {
-        for group in seen
-            .sample
-            .history
-            .iter_mut()
-            .flat_map(|history| &mut history.groups)
-        {
+    for history in job
+        .ranks
+        .values_mut()
+        .flat_map(|seen| &mut seen.sample.history)
+    {
+        let launching = history.launching_call().cloned();
+        for group in &mut history.groups {
             let Some(own) = group.finished.last() else {
                 continue;
             };
@@ -238,7 +268,9 @@ fn reopen_failed_gloo_calls(job: &mut SeenJob) {
             let everyone_made_it = calls
                 .iter()
                 .all(|call| call.number == own.number && calls_agree(call, own));
-            if own.backend.as_deref() == Some("gloo") && is_latest && !everyone_made_it {
+            let is_in_doubt =
+                own.backend.as_deref() == Some("gloo") || launching.as_ref() == Some(own);
+            if is_in_doubt && is_latest && !everyone_made_it {
                 group.unfinished = group.finished.pop();
             }
         }

@@ -28,6 +28,11 @@ pub struct WatchdogLine {
 }
 
 impl WatchdogLine {
+    /// Whether it says how far its rank had got. nccl2's line says only that the rank timed out.
+    pub fn has_numbers(&self) -> bool {
+        self.waiting_in.is_some() || self.last_called.is_some()
+    }
+
     fn is_about_the_same_call(&self, other: &WatchdogLine) -> bool {
         self.waiting_in.is_some() && self.waiting_in == other.waiting_in
     }
@@ -43,7 +48,7 @@ impl WatchdogLine {
 
 pub fn by_rank(lines: &[WatchdogLine]) -> Vec<SavedCollectives> {
     let mut lines_of: BTreeMap<u32, Vec<&WatchdogLine>> = BTreeMap::new();
-    for line in lines {
+    for line in lines.iter().filter(|line| line.has_numbers()) {
         lines_of.entry(line.rank).or_default().push(line);
     }
     let mut ranks = Vec::new();

@@ -113,6 +113,13 @@ pub fn waits_beside_unknown(wait: &Wait, silent: &[u32]) -> String {
     )
 }
 
+pub fn timed_out(ranks: &[u32]) -> String {
+    format!(
+        "{} timed out in a collective, which only the flight recorder's dumps name",
+        subject(ranks)
+    )
+}
+
 pub fn all_ranks_joined(wait: &Wait) -> String {
     format!(
         "All ranks are in the same place: each has joined {}, and it does not finish",

@@ -109,7 +109,8 @@ fn parse(rank: u32, reader: impl Read) -> Result<SavedCollectives> {
 }
 
 fn first_unfinished(trace: &RecorderTrace) -> Option<&RecorderEntry> {
-    trace.entries.iter().find(|entry| entry.is_unfinished())
+    let unfinished = trace.entries.iter().find(|entry| entry.is_unfinished());
+    unfinished.or(recorder::launching(&trace.entries))
 }
 
 fn stack_of(frames: serde_json::Value) -> Vec<Frame> {

@@ -12,11 +12,11 @@ fn line_in(file: &str, comment: &str) -> String {
     format!("{file}:{}", index.unwrap() + 1)
 }
 
-fn line(comment: &str) -> String {
+pub fn line(comment: &str) -> String {
     line_in("train.py", comment)
 }
 
-fn with_job(sandbox: Sandbox) -> Sandbox {
+pub fn with_job(sandbox: Sandbox) -> Sandbox {
     sandbox.sh("cp $FIXTURES/hangs/*.py .").exits(0);
     sandbox
 }
@@ -30,7 +30,7 @@ fn wait_until_stuck(sandbox: &Sandbox, ranks: u32) {
 }
 
 /// Starts `train.py`, lets it get stuck, and interrupts cutriage. A time-out would have to guess how long the start takes.
-fn interrupt(sandbox: &Sandbox, launch: &str, ranks: u32) -> Done {
+pub fn interrupt(sandbox: &Sandbox, launch: &str, ranks: u32) -> Done {
     let running = sandbox.start(&format!("exec cutriage --out o {launch}"));
     wait_until_stuck(sandbox, ranks);
     kill("INT", running.id());
@@ -333,6 +333,20 @@ fn with_no_sanitizer_the_error_gives_the_command_that_finds_the_hang() {
 }
 
 #[test]
+fn with_no_sanitizer_the_readmes_hang_command_is_answered_with_one_that_needs_none() {
+    let readme = std::fs::read_to_string(format!("{ROOT}/README.md")).unwrap();
+    let mut commands = readme
+        .lines()
+        .filter_map(|line| line.strip_prefix("cutriage "));
+    let line = commands.find(|line| line.starts_with("--silence-timeout"));
+    let typed = line.unwrap().split(" #").next().unwrap().trim();
+    Sandbox::new()
+        .sh(&format!("cutriage {typed}"))
+        .exits(125)
+        .says(&format!("    cutriage --profile coredump {typed}\n"));
+}
+
+#[test]
 fn asking_a_job_that_has_ended_says_so() {
     Sandbox::new()
         .sh("cutriage --profile coredump --out o true; cutriage stacks o")
@@ -381,19 +395,22 @@ pickle.dump({'pg_config': {}, 'entries': [Marker()]}, open('trace_0', 'wb'))",
 }
 
 #[test]
-fn the_watchdogs_lines_name_the_rank_that_fell_behind() {
-    Sandbox::new()
-        .sh("cutriage report --check $FIXTURES/hangs/watchdog.log")
-        .exits(98)
-        .says("Rank 1 never joined all_reduce #41, which 3 ranks are waiting in");
-}
-
-#[test]
-fn a_rank_that_the_watchdog_never_heard_from_is_unknown() {
+fn a_dump_that_was_taken_inside_a_blocking_launch_names_the_missing_rank() {
     let sandbox = Sandbox::new();
-    sandbox
-        .sh("grep -v rank1 $FIXTURES/hangs/watchdog.log >log")
-        .exits(0);
-    let hang = &sandbox.report("log")["hang"];
-    assert_eq!(json!([hang["suspects"], hang["unknown"]]), json!([[], [1]]));
+    let write = |rank: u32, last: u64| {
+        let entry = |number: u64| {
+            json!({"process_group": ["0", ""], "collective_seq_id": number, "profiling_name": "nccl:all_reduce",
+                   "state": "completed", "retired": number < last})
+        };
+        let entries: Vec<Value> = (1..=last).map(entry).collect();
+        sandbox.write(
+            &format!("trace_{rank}"),
+            json!({"entries": entries}).to_string(),
+        );
+    };
+    write(0, 3);
+    write(1, 3);
+    assert_eq!(sandbox.report("trace_*")["hang"], Value::Null);
+    write(1, 2);
+    assert_eq!(sandbox.report("trace_*")["hang"]["suspects"], json!([1]));
 }

@@ -11,6 +11,7 @@ const PHRASES: &[&str] = &[
     "Watchdog caught collective operation timeout",
     "ast enqueued NCCL work",
     "last enqueued work",
+    "] Operation timed out after",
 ];
 
 pub struct WatchdogParser;
@@ -21,7 +22,7 @@ impl LineParser for WatchdogParser {
     }
 
     fn read(&mut self, line: &Line, _: LinesAbove, parsed: &mut ParsedLog) -> LineClaim {
-        if let Some(found) = parse(&line.whole) {
+        if let Some(found) = parse(&line.whole).or_else(|| parse_nccl2(&line.whole)) {
             parsed.facts.watchdog_line(found);
         }
         LineClaim::Passed
@@ -89,9 +90,36 @@ fn parse(text: &str) -> Option<WatchdogLine> {
     })
 }
 
+/// The backend that "nccl" means from PyTorch 2.15 prints no number, and no collective's name.
+fn parse_nccl2(text: &str) -> Option<WatchdogLine> {
+    let pattern = regex!(r"\[TC\]\[rank=([0-9]+)\]\[name=([^\]]*)\] Operation timed out after");
+    let found = pattern.captures(text)?;
+    let own_rank = number(regex!(r"\[rank([0-9]+)\]"), text);
+    let (rank, group) = match &found[2] {
+        DEFAULT_GROUP => (found[1].parse().ok()?, WatchdogGroup::Default),
+        name => (own_rank?, WatchdogGroup::Named(name.into())),
+    };
+    Some(WatchdogLine {
+        rank,
+        group,
+        waiting_in: None,
+        name: None,
+        elements: None,
+        last_called: None,
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn in_nccl2s_line_a_subgroups_rank_is_not_taken_for_the_jobs() {
+        let line = "[TC][rank=1][name=7] Operation timed out after 5999 ms";
+        assert_eq!(parse_nccl2(line), None);
+        let prefixed = format!("[rank9]:[E1231 03:00:45.232126749 WorkNCCL.cpp:379] {line}");
+        assert_eq!(parse_nccl2(&prefixed).unwrap().rank, 9);
+    }
 
     #[test]
     fn each_releases_status_line_gives_the_group_and_the_counts() {

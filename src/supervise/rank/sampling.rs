@@ -154,8 +154,12 @@ fn look_twice(target: &SampleTarget) -> ProcessSample {
         ..ProcessSample::default()
     };
     match (first.recorder, second.recorder) {
-        (RecorderAnswer::History(earlier), RecorderAnswer::History(later)) => {
+        (RecorderAnswer::History(earlier), RecorderAnswer::History(mut later)) => {
             sample.advanced = later.has_advanced_since(&earlier);
+            // The watchdog has had a second in which to retire it.
+            if later.launching_call() == earlier.launching_call() {
+                later.reopen_launch();
+            }
             sample.history = Some(later);
         }
         (_, RecorderAnswer::History(later)) => sample.history = Some(later),

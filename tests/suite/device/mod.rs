@@ -3,6 +3,7 @@
 mod aborts;
 mod cache;
 mod compile;
+mod hangs;
 mod simulation;
 mod trainer;
 
