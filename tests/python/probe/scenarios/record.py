@@ -174,7 +174,8 @@ def many_workers():
     loader = torch.utils.data.DataLoader(torch.ones(4, 2), num_workers=2)
     for _ in range(6):
         list(loader)
-    return len(list(Path("probe").iterdir()))
+    # In some versions, importing Dynamo runs an operation in the parent.
+    return sum(not folder.name.startswith(f"{os.getppid()}-") for folder in Path("probe").iterdir())
 
 
 @scenario
