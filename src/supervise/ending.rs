@@ -305,7 +305,8 @@ impl<'a> Ending<'a> {
             return launch.signal(signal.number);
         };
         for process in living {
-            if process.group == group_that_has_it {
+            // A rank that a shell started with `&` ignores INT, and needs an orphan's TERM.
+            if process.group == group_that_has_it && !process.ignores(signal.number) {
                 self.told.insert(process.pid);
             }
         }

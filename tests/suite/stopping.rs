@@ -101,7 +101,7 @@ impl SavingJob {
     }
 
     #[track_caller]
-    fn is_ended_by_a_second_signal(self) {
+    fn ends_at_a_second_signal(self) {
         let sent = Instant::now();
         kill("TERM", self.running.id());
         self.exits(143);
@@ -170,7 +170,7 @@ fn a_second_signal_ends_the_job_within_ten_seconds() {
     side_by_side(&[RUN, HUNT, EXPLAIN, BATCH, &in_a_script], |line| {
         SavingJob::start(line, NEVER)
             .signal("TERM")
-            .is_ended_by_a_second_signal();
+            .ends_at_a_second_signal();
     });
 }
 
@@ -252,6 +252,25 @@ fn each_rank_keeps_its_checkpoint_and_is_checked_to_its_end() {
 
 #[test]
 #[ignore = "needs the real tools"]
+fn ctrl_c_on_a_terminal_gives_each_rank_its_time() {
+    let sandbox = Sandbox::with_stand_in();
+    let running = sandbox.write("saver.py", SAVER).start(&format!(
+        "python {ROOT}/tests/support/press_ctrl_c.py cutriage --out o {} saver.py {SLOW} >stderr",
+        torchrun(2)
+    ));
+    sandbox.wait_for(&["up.0", "up.1"]);
+    sandbox.write("press", "");
+    let ranks = 2;
+    SavingJob {
+        sandbox,
+        running,
+        ranks,
+    }
+    .saves_after("INT", 130);
+}
+
+#[test]
+#[ignore = "needs the real tools"]
 fn under_slurm_a_job_gets_its_time_and_a_second_signal_ends_it() {
     let slurm = Slurm::start();
     let cases = [
@@ -264,7 +283,7 @@ fn under_slurm_a_job_gets_its_time_and_a_second_signal_ends_it() {
             if seconds == SLOW {
                 job.saves_after("TERM", 143);
             } else {
-                job.is_ended_by_a_second_signal();
+                job.ends_at_a_second_signal();
             }
         });
     }
