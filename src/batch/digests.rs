@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 /// When the files that define the jobs last changed.
 #[derive(Clone, Copy, Debug)]
 pub struct Sources {
-    pub batch_file: Timestamp,
+    batch_file: Timestamp,
     config: Option<Timestamp>,
 }
 
@@ -153,19 +153,6 @@ pub fn of_task(task: &Task, job: &JobSpec, profile: &Profile, sources: &Sources)
         "profile": masked_profile,
         "secrets": secrets_changed,
     });
-    text::digest([content.to_string()])
-}
-
-/// The digest that the earliest format gave a task. It is only compared, and never written.
-pub fn of_task_in_first_release(task: &Task) -> String {
-    let mut env = task.variables();
-    env.retain(|(name, _)| !PRIVACY.looks_secret(name));
-    let content = json!([
-        lossy(&task.command),
-        task.cwd.to_string_lossy(),
-        env,
-        task.sanitizer_args
-    ]);
     text::digest([content.to_string()])
 }
 

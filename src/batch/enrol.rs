@@ -1,11 +1,9 @@
 //! Giving each task a folder, and telling which of them an earlier try of the batch has finished.
 
-use super::digests::{self, Sources};
 use super::select::add_fixtures;
 use super::task::Task;
 use crate::model::{JobRef, Shard};
-use crate::profile::Config;
-use crate::rundir::{self, JobResult, Manifest, Roster, RosterEntry};
+use crate::rundir::{self, JobResult, Roster, RosterEntry};
 use anyhow::{Result, ensure};
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
@@ -14,8 +12,6 @@ pub struct Enrolment<'a> {
     pub folder: &'a Path,
     /// Jobs of the file that were not picked. A resumed folder keeps what it has of them.
     pub not_picked: &'a [JobRef],
-    pub sources: Sources,
-    pub config: &'a Config,
 }
 
 impl Enrolment<'_> {
@@ -25,7 +21,7 @@ impl Enrolment<'_> {
         if let Some(shard) = &mut roster.shard {
             self.mark_if_partial(shard, earlier.shard.as_ref());
         }
-        let mut finished = self.finished_entries(tasks, &earlier, &roster);
+        let mut finished = self.finished_entries(tasks, &earlier);
         repeat_fixtures(tasks, &mut finished);
 
         for entry in &earlier.jobs {
@@ -85,13 +81,7 @@ impl Enrolment<'_> {
     }
 
     /// The earlier entry of each task that need not run again, by the task's index.
-    fn finished_entries(
-        &self,
-        tasks: &[Task],
-        earlier: &Roster,
-        now: &Roster,
-    ) -> HashMap<usize, RosterEntry> {
-        let is_file_untouched = earlier.file == now.file && self.is_file_older_than_folder();
+    fn finished_entries(&self, tasks: &[Task], earlier: &Roster) -> HashMap<usize, RosterEntry> {
         let mut finished = HashMap::new();
         for (index, task) in tasks.iter().enumerate() {
             let Some(entry) = earlier.jobs.iter().find(|old| old.id == task.entry.id) else {
@@ -102,46 +92,17 @@ impl Enrolment<'_> {
             else {
                 continue;
             };
-            let is_unedited = result.digest == task.entry.digest
-                || (is_file_untouched && self.first_release_ran(task, &result, &folder));
+            let is_unedited = result.digest == task.entry.digest;
             if is_unedited && result.digest == entry.digest && result.error.is_none() {
                 finished.insert(index, entry.clone());
             }
         }
         finished
     }
-
-    fn is_file_older_than_folder(&self) -> bool {
-        let Ok(manifest) = Manifest::read(self.folder) else {
-            return false;
-        };
-        let created = manifest.created.parse::<jiff::Timestamp>();
-        created.is_ok_and(|created| self.sources.batch_file < created)
-    }
-
-    /// The earliest format hashed neither time-outs, GPUs, secrets nor profiles. Its result stands only if
-    /// the batch file is untouched, which the caller checks, and no profile of the user's is involved.
-    fn first_release_ran(&self, task: &Task, result: &JobResult, folder: &Path) -> bool {
-        result.digest == digests::of_task_in_first_release(task)
-            && !self.config.has_profiles()
-            && !first_release_used_own_profile(folder)
-    }
 }
 
 fn is_same_part(one: &Shard, other: &Shard) -> bool {
     one.index == other.index && one.count == other.count
-}
-
-fn first_release_used_own_profile(job_folder: &Path) -> bool {
-    /// In that release's plan.json, this is the only mark of a setting from `cutriage.toml`.
-    const MARK: &str = "from [profile.";
-    for part in rundir::list(&job_folder.join(rundir::PARTS)) {
-        let plan = std::fs::read_to_string(part.join(rundir::PLAN));
-        if !plan.is_ok_and(|plan| !plan.contains(MARK)) {
-            return true;
-        }
-    }
-    false
 }
 
 /// A test that runs again needs its fixtures set up and cleaned up again, under its profile.

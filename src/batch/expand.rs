@@ -15,7 +15,6 @@ pub struct TaskList {
     pub tasks: Vec<Task>,
     /// Tells this batch from others whose file has the same name.
     pub digest: String,
-    pub sources: Sources,
 }
 
 pub fn read_tasks(path: &Path, config: &Config) -> Result<TaskList> {
@@ -47,7 +46,6 @@ pub fn read_tasks(path: &Path, config: &Config) -> Result<TaskList> {
     Ok(TaskList {
         digest: digests::of_batch(path, &jobs, &tasks),
         tasks,
-        sources,
     })
 }
 

@@ -9,7 +9,6 @@ use super::{local, results, slurm};
 use crate::analysis::ReadOptions;
 use crate::model::{JobRef, Report};
 use crate::privacy::Secrets;
-use crate::profile::Config;
 use crate::rundir::{self, FolderKind, Manifest, Roster};
 use crate::toolkit::environment::Recorder;
 use crate::{console, text};
@@ -38,7 +37,6 @@ pub struct Batch<'a> {
     pub roster: Roster,
     /// Options that every job's `cutriage run` gets.
     pub run_options: Vec<OsString>,
-    pub config: &'a Config,
     pub read_options: &'a ReadOptions,
 }
 
@@ -67,8 +65,6 @@ impl Batch<'_> {
         let enrolment = Enrolment {
             folder: &folder,
             not_picked: &self.not_picked,
-            sources: self.list.sources,
-            config: self.config,
         };
         let pending = enrolment.enrol(&self.list.tasks, self.roster)?;
         let total = self.list.tasks.len();

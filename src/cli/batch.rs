@@ -232,7 +232,6 @@ pub fn main(args: BatchArgs) -> Result<i32> {
         not_picked,
         roster,
         run_options: args.run_options(&config)?,
-        config: &config,
         read_options: &read_options,
     };
     let start = if args.resume {

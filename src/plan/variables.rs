@@ -78,7 +78,6 @@ pub fn setting_with_gpus(
 ) -> Option<Setting> {
     let value = match (&variable.change, current) {
         (Change::Force(value), _) | (Change::Default(value), None) => value.clone(),
-        (Change::DefaultOnOneNode(value), None) if !spans_nodes(place) => value.clone(),
         (
             Change::DefaultWithOneGpuEach {
                 value,

@@ -89,11 +89,6 @@ impl Config {
         Ok(config)
     }
 
-    /// Whether it defines a profile, or changes a built-in one.
-    pub fn has_profiles(&self) -> bool {
-        !self.profiles.is_empty()
-    }
-
     pub(super) fn shown(&self) -> String {
         match &self.path {
             Some(path) => rundir::shown(path),

@@ -70,9 +70,9 @@ impl From<FlagOrigin> for bool {
 pub enum Change {
     /// Set it, unless the rank has it already.
     Default(String),
-    /// The same, unless the job turns out to span several nodes. Only older run folders have it.
+    /// Only older run folders have it. It is read, and never applied.
     DefaultOnOneNode(String),
-    /// The same, if the job is on one node and no process of it drives several GPUs.
+    /// Like `Default`, if the job is on one node and no process of it drives several GPUs.
     DefaultWithOneGpuEach {
         value: String,
         /// How many GPUs the command itself makes visible, which the rank's wrapper may not see.

@@ -102,37 +102,3 @@ fn exactly_the_edited_jobs_run_again() {
         "timeout\ngpus\nblocking\nprofile\nsecret\nhidden\n"
     );
 }
-
-/// A finished batch in `o`, with the digest that cutriage 0.1.0 gave its one job.
-fn with_first_release_folder() -> Sandbox {
-    let sandbox = with_counting_job();
-    let script = "cutriage batch n.toml --out o && rm ran || exit
-digest=$(printf '[[\"job\",\"a\"],\"%s\",[],[]]\\0' \"$PWD\" | sha256sum | cut -c -12)
-sed -i -E \"s/(\\\"digest\\\": )\\\"[0-9a-f]+/\\1\\\"$digest/\" o/batch.json o/jobs/*/result.json";
-    sandbox
-        .write("n.toml", job("a", "job a"))
-        .sh(script)
-        .exits(0);
-    sandbox
-}
-
-#[test]
-#[ignore = "needs the real tools"]
-fn a_result_of_the_first_release_stands_while_its_file_is_untouched() {
-    let sandbox = with_first_release_folder();
-    sandbox
-        .sh("cutriage batch n.toml --resume")
-        .exits(0)
-        .says("1 of 1 job");
-    assert_eq!(sandbox.read("ran"), "");
-}
-
-#[test]
-#[ignore = "needs the real tools"]
-fn a_result_of_the_first_release_does_not_outlive_an_edit_that_its_digest_misses() {
-    let sandbox = with_first_release_folder();
-    sandbox
-        .sh("echo 'gpus = 2' >>n.toml; cutriage batch n.toml --resume")
-        .exits(0);
-    assert_eq!(sandbox.read("ran"), "a\n");
-}
