@@ -158,15 +158,9 @@ fn every_report_fits_the_schema() {
 }
 
 #[test]
-#[ignore = "needs the shared samples, where there are any"]
-fn xml_from_a_real_sanitizer_and_other_projects_suppressions_are_read() {
-    let samples = format!("{ROOT}/../shared/xml");
-    if !std::path::Path::new(&samples).exists() {
-        return;
-    }
-    let sandbox = Sandbox::new();
-    let finding =
-        &sandbox.report(&format!("{samples}/initcheck-pytorch-2025.1.xml"))["findings"][0];
+fn the_xml_of_a_copy_from_uninitialised_memory_names_the_users_line_and_no_kernel() {
+    let report = Sandbox::new().report("$FIXTURES/initcheck/host-copy.xml");
+    let finding = &report["findings"][0];
     assert_eq!(
         json!([
             finding["kernel"],
@@ -175,17 +169,22 @@ fn xml_from_a_real_sanitizer_and_other_projects_suppressions_are_read() {
             finding["caller"]["function"],
             finding["caller"]["source"]["line"]
         ]),
-        json!([null, "0xb11c8ba00", 1, "validate", 116])
+        json!([null, "0x7f3a1bff0000", 2, "log_loss", 31])
     );
-    let all = ["cccl", "mallard", "rapidsmpf"]
-        .map(|name| format!("--suppressions {samples}/suppressions/{name}.xml"))
-        .join(" ");
-    assert_eq!(
-        sandbox.report(&format!("{all} {samples}/clean-2025.1.xml"))["verdict"],
-        "clean"
-    );
-    assert_eq!(
-        sandbox.report(&format!("{all} {samples}/initcheck-pytorch-2025.1.xml"))["verdict"],
-        "fault"
-    );
+}
+
+#[test]
+fn a_suppression_file_excuses_only_the_copy_that_it_describes() {
+    let sandbox = Sandbox::new();
+    sandbox.sh("cp $FIXTURES/initcheck/* .").exits(0);
+    let others = "--suppressions rules-for-others.xml";
+    let verdict = |file: &str| sandbox.report(&format!("{others} {file}"))["verdict"].clone();
+    assert_eq!(verdict("clean.xml"), "clean");
+    assert_eq!(verdict("host-copy.xml"), "fault");
+    sandbox
+        .sh(&format!(
+            "cutriage report --check {others} --suppressions rule-for-the-copy.xml host-copy.xml"
+        ))
+        .exits(0)
+        .says("1 suppressed record");
 }
