@@ -1,4 +1,5 @@
-//! Tests of the built command. Those marked `ignore` drive real tools; `tests/run` installs them and runs all.
+//! Tests of the built command. Those marked `ignore` need real tools. `tests/run` installs them and runs all the tests,
+//! and the others then use the real sanitizer, Python and torchrun too.
 
 mod batch;
 mod cores;

@@ -1,4 +1,4 @@
-//! `cutriage COMMAND`, under the real sanitizer.
+//! `cutriage COMMAND`.
 
 use crate::support::*;
 use serde_json::json;
@@ -304,7 +304,10 @@ fn a_dry_run_shows_the_plan_and_makes_no_folder() {
 #[ignore = "needs the real tools"]
 fn a_sanitizer_without_xml_works_on_its_text_log() {
     let sandbox = Sandbox::with_stand_in();
-    sandbox.program("old", &format!("[[ $* == *--xml* ]] && exit 255\n[[ $1 == --help ]] || exec {ROOT}/tests/support/sanitizer \"$@\"\n$REAL_SANITIZER --help | grep -v -e --xml -e --padding"));
+    let without_xml = "[[ $* == *--xml* ]] && exit 255
+[[ $1 == --help ]] || exec $CUTRIAGE_SANITIZER \"$@\"
+$CUTRIAGE_SANITIZER --help | grep -v -e --xml -e --padding";
+    sandbox.program("old", without_xml);
     sandbox
         .sh("cutriage --sanitizer old gpu fault")
         .exits(99)

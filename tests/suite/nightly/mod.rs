@@ -26,10 +26,7 @@ def launch(event='ok'):
 /// With a sanitizer whose log comes only at the end, and the module `gpu`.
 fn late_sandbox() -> Sandbox {
     let sandbox = Sandbox::with_stand_in_over("13.2")
-        .env(
-            "CUTRIAGE_SANITIZER",
-            &format!("{ROOT}/tests/support/late-sanitizer"),
-        )
+        .env("STAND_IN_LATE", "1")
         // Other packages' plugins only cost time here.
         .env("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
         .env("PYTHONDONTWRITEBYTECODE", "1");
@@ -42,7 +39,12 @@ fn by_kernel(report: &Value, field: &str) -> Value {
     let mut fields = json!({});
     for finding in report["findings"].as_array().unwrap() {
         let kernel = finding["kernel"].as_str().unwrap_or("none");
-        fields[kernel.split('(').next().unwrap()] = finding[field].clone();
+        let name = kernel
+            .trim_start_matches("void ")
+            .split('<')
+            .next()
+            .unwrap();
+        fields[name] = finding[field].clone();
     }
     fields
 }

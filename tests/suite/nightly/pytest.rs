@@ -162,7 +162,7 @@ fn behind_the_prefix_every_format_has_the_test_and_its_command() {
 fn behind_the_prefix_backtraces_tell_the_faults_of_two_workers_apart() {
     let sandbox = late_sandbox();
     for name in ["scatter", "gather"] {
-        let launch = format!("gpu.launch('fault {name} test_it in test_{name}.py:2')");
+        let launch = format!("gpu.launch('fault {name} test_{name}.py 2 test_it')");
         sandbox.write(
             &format!("test_{name}.py"),
             format!("import gpu\ndef test_it(): {launch}"),

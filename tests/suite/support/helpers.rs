@@ -12,6 +12,11 @@ pub fn fixture(name: &str) -> String {
     format!("{ROOT}/fixtures/{name}")
 }
 
+/// True under `tests/run`.
+pub fn has_real_tools() -> bool {
+    std::env::var_os("CUTRIAGE_TEST_TOOLS").is_some()
+}
+
 /// A path in the folder that `tests/install-tools` fills.
 pub fn tool(path: &str) -> String {
     let tools = std::env::var("CUTRIAGE_TEST_TOOLS").expect("run this test through tests/run");

@@ -1,7 +1,7 @@
 //! A folder and an environment for one test.
 
 use super::done::Done;
-use super::helpers::{CUTRIAGE, ROOT, eventually, fixture, tool};
+use super::helpers::{CUTRIAGE, ROOT, eventually, fixture, has_real_tools, tool};
 use super::processes;
 use super::running::{Running, finish};
 use serde_json::Value;
@@ -15,6 +15,18 @@ use std::time::Duration;
 /// Far more than any command needs on an idle machine: it is there to end a hang, not to measure.
 const TIME_LIMIT: Duration = Duration::from_secs(300);
 const OFFLINE: &str = include_str!("../../support/offline.env");
+
+const STAND_IN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/sanitizer");
+
+/// What the sanitizer of a CUDA release calls itself.
+fn own_version(release: &str) -> &'static str {
+    match release {
+        "12.1" => "2023.1.1",
+        "13.2" => "2026.1.0",
+        "13.5" => "2026.4.0",
+        _ => panic!("the tests have no sanitizer of CUDA {release}"),
+    }
+}
 
 fn sanitizer_folder(version: &str) -> String {
     if version == "13.5" {
@@ -74,7 +86,26 @@ impl Sandbox {
             .env("GLOO_SOCKET_IFNAME", "lo")
     }
 
-    /// The same, with the stand-in supplying a GPU's records. The real sanitizer under it is the oldest.
+    /// For a test that needs a `compute-sanitizer`, a `python` and a `torchrun`, but is not about them. They are the
+    /// real ones under `tests/run`. Otherwise they are the stand-in, the system's Python and a small launcher.
+    pub fn with_any_sanitizer(version: &str) -> Self {
+        if has_real_tools() {
+            return Sandbox::with_sanitizer(version);
+        }
+        let sandbox = Sandbox::new().env("STAND_IN_VERSION", own_version(version));
+        let folder = sandbox.root.path().join("substitutes");
+        fs::create_dir(&folder).unwrap();
+        for (name, source) in [
+            ("compute-sanitizer", STAND_IN),
+            ("python", "/usr/bin/python3"),
+            ("torchrun", &format!("{ROOT}/tests/support/torchrun.py")),
+        ] {
+            symlink(source, folder.join(name)).unwrap();
+        }
+        sandbox.on_path(folder.to_str().unwrap())
+    }
+
+    /// The same, with the stand-in supplying a GPU's records. Under `tests/run`, the oldest real sanitizer is under it.
     pub fn with_stand_in() -> Self {
         Sandbox::with_stand_in_over("12.1")
     }
@@ -82,11 +113,12 @@ impl Sandbox {
     /// Sanitizers up to CUDA 12.6 can spin for ever when several bash scripts of one process tree start programs at
     /// once. `gpu` is such a script, so a job that calls it from several processes of one tree needs "13.2".
     pub fn with_stand_in_over(version: &str) -> Self {
+        let sandbox = Sandbox::with_any_sanitizer(version).env("CUTRIAGE_SANITIZER", STAND_IN);
+        if !has_real_tools() {
+            return sandbox;
+        }
         let real = format!("{}/compute-sanitizer", sanitizer_folder(version));
-        let stand_in = format!("{ROOT}/tests/support/sanitizer");
-        Sandbox::with_sanitizer(version)
-            .env("REAL_SANITIZER", &real)
-            .env("CUTRIAGE_SANITIZER", &stand_in)
+        sandbox.env("REAL_SANITIZER", &real)
     }
 
     /// With PyTorch's CUDA build on two simulated GPUs, and the stand-in. tests/device/README.md describes them.

@@ -1,6 +1,6 @@
 //! The promises of the harness itself, on which every other test leans.
 
-use super::helpers::eventually;
+use super::helpers::{eventually, fixture};
 use super::running::finish;
 use super::sandbox::Sandbox;
 use std::io::Read;
@@ -64,4 +64,38 @@ fn that_holds_when_the_tests_themselves_inherit_such_signals() {
         .sh(&format!("env {inherited} {} {test}", tests.display()))
         .exits(0)
         .says("1 passed");
+}
+
+/// Shows which of the sanitizer's files have the fault while the job still runs.
+const LOOKS_AT_ITS_RECORDS: &str =
+    "gpu fault; cd o/ranks/tree; grep -ls scatter_rows sanitizer.log sanitizer.xml";
+
+#[test]
+fn the_stand_in_writes_its_xml_only_at_the_end_and_its_log_too_when_it_is_late() {
+    for (setting, written_early) in [("", "sanitizer.log\n"), ("STAND_IN_LATE=1", "")] {
+        let sandbox = Sandbox::with_stand_in();
+        sandbox.program("job", LOOKS_AT_ITS_RECORDS);
+        let done = sandbox.sh(&format!("{setting} cutriage --out o job"));
+        assert_eq!(done.exits(99).stdout, written_early);
+        for file in ["sanitizer.log", "sanitizer.xml"] {
+            let records = sandbox.read(&format!("o/ranks/tree/{file}"));
+            assert!(records.contains("scatter_rows"), "{setting} {file}");
+        }
+    }
+}
+
+/// Under `tests/run` this is the real one, so the stand-in cannot drift from it unseen.
+#[test]
+fn a_sanitizer_that_never_attached_gets_into_children_hides_the_status_and_logs_the_same() {
+    let sandbox = Sandbox::with_any_sanitizer("13.2");
+    sandbox
+        .program(
+            "job",
+            "grep -o libsanitizer-collection /proc/self/maps; exit 3",
+        )
+        .sh("compute-sanitizer --target-processes all --log-file log $(command -v job)")
+        .exits(255)
+        .says("libsanitizer-collection");
+    let captured = std::fs::read_to_string(fixture("real/no-cuda-call.log")).unwrap();
+    assert_eq!(sandbox.read("log"), captured);
 }
