@@ -101,6 +101,25 @@ pub fn shell_line<S: AsRef<OsStr>>(words: impl IntoIterator<Item = S>) -> String
     words.into_iter().map(quote).collect::<Vec<_>>().join(" ")
 }
 
+/// A command's words, with what is not UTF-8 replaced.
+pub fn lossy_words<S: AsRef<OsStr>>(words: &[S]) -> Vec<String> {
+    let lossy = |word: &S| word.as_ref().to_string_lossy().into_owned();
+    words.iter().map(lossy).collect()
+}
+
+/// `bytes` as a part of a URL. Letters, digits, `-._~` and the bytes in `kept` stay as they are.
+pub fn url_encoded(bytes: &[u8], kept: &[u8]) -> String {
+    let mut encoded = String::new();
+    for byte in bytes {
+        if byte.is_ascii_alphanumeric() || b"-._~".contains(byte) || kept.contains(byte) {
+            encoded.push(char::from(*byte));
+        } else {
+            encoded += &format!("%{byte:02X}");
+        }
+    }
+    encoded
+}
+
 pub fn thousands(number: u64) -> String {
     indicatif::HumanCount(number).to_string()
 }
@@ -122,6 +141,18 @@ pub fn and_list(items: &[String]) -> String {
         [only] => only.clone(),
         [rest @ .., last] => format!("{} and {last}", rest.join(", ")),
     }
+}
+
+/// At most `most` items, and how many more there are: `a, b and 3 more`.
+pub fn some_of(items: impl IntoIterator<Item = impl ToString>, most: usize) -> String {
+    let mut items = items.into_iter();
+    let first = items.by_ref().take(most);
+    let mut shown: Vec<String> = first.map(|item| item.to_string()).collect();
+    let more = items.count();
+    if more > 0 {
+        shown.push(format!("{more} more"));
+    }
+    and_list(&shown)
 }
 
 /// `rank 3`, `ranks 3 and 5`, `ranks 0-7 and 12`.
@@ -214,6 +245,12 @@ pub fn base_name(path: &str) -> &str {
 /// An installed file's path, starting at its package. Any other path stays whole.
 pub fn from_package(path: &str) -> &str {
     path.rsplit("-packages/").next().unwrap_or_default()
+}
+
+/// Whether all of `text` fits `pattern`, in which only `*` is special, and stands for anything.
+pub fn fits(pattern: &str, text: &str) -> bool {
+    // The crate also wants a sign for any one character. No pattern holds a NUL.
+    wildmatch::WildMatchPattern::<'*', '\0'>::new(pattern).matches(text)
 }
 
 /// ` Did you mean `x`?` when one of `known` is close to `typed`, else nothing.

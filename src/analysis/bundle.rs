@@ -1,6 +1,7 @@
 //! Opening a ticket's bundle, or any tar file of logs, and refusing one that is damaged.
 
 use crate::ingest::Input;
+use crate::os;
 use crate::rundir;
 use anyhow::{Context, Result, bail};
 use flate2::read::MultiGzDecoder;
@@ -20,8 +21,7 @@ fn damaged(name: &str) -> String {
 /// Unpacks plain files into a temporary folder. Links and paths that lead out of it are refused.
 pub fn unpack(input: Input) -> Result<tempfile::TempDir> {
     let name = input.name;
-    let folder = tempfile::tempdir()
-        .context("cannot make a temporary folder to unpack into. Point TMPDIR at a writable one")?;
+    let folder = os::temporary_folder()?;
     let mut archive = tar::Archive::new(input.reader);
     let entries = archive.entries().with_context(|| damaged(&name))?;
     for (count, entry) in entries.enumerate() {

@@ -64,14 +64,10 @@ pub fn unchecked_tests(tests: &[TestResult]) -> Option<Note> {
     if count == 0 {
         return None;
     }
-    if count > MOST_NAMED {
-        names.truncate(MOST_NAMED);
-        names.push(format!("{} more", count - MOST_NAMED));
-    }
     let message = format!(
         "{} never ran with a working GPU: {}",
         text::count(count, "test"),
-        text::and_list(&names)
+        text::some_of(&names, MOST_NAMED)
     );
     let fix = "`cutriage batch` runs the remaining tests of pytest or a GoogleTest program in a fresh process.";
     Some(Note::new(NoteCode::TestsUnchecked, message).with_fix(fix))

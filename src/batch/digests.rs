@@ -12,7 +12,6 @@ use crate::text;
 use jiff::Timestamp;
 use serde_json::json;
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -51,7 +50,7 @@ struct HashInput {
 
 impl HashInput {
     fn of_task(task: &Task) -> HashInput {
-        let mut words = lossy(&task.command);
+        let mut words = text::lossy_words(&task.command);
         words.extend(task.sanitizer_args.clone());
         HashInput {
             words,
@@ -97,14 +96,6 @@ impl HashInput {
             env,
         }
     }
-}
-
-fn lossy(words: &[OsString]) -> Vec<String> {
-    let mut texts = Vec::new();
-    for word in words {
-        texts.push(word.to_string_lossy().into_owned());
-    }
-    texts
 }
 
 /// Whether masking hid a word or a value of the task that its `[[job]]` does not have.
@@ -210,7 +201,7 @@ mod tests {
     /// The digest of a task that is written out in a file which last changed at `seconds`.
     fn digest(task: &Task, seconds: i64) -> String {
         let job = JobSpec {
-            command: lossy(&task.command),
+            command: text::lossy_words(&task.command),
             env: task.env.clone(),
             ..JobSpec::default()
         };

@@ -4,8 +4,6 @@ use super::task::Task;
 use crate::text;
 use crate::toolkit::gpu;
 
-pub const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
-
 pub struct GpuPool {
     /// As CUDA_VISIBLE_DEVICES names them.
     all: Vec<String>,
@@ -16,8 +14,8 @@ pub struct GpuPool {
 impl GpuPool {
     pub fn of_this_machine(most_at_once: Option<usize>) -> GpuPool {
         let mut all = Vec::new();
-        match std::env::var(VISIBLE) {
-            Ok(list) => all = visible_in(&list),
+        match std::env::var(gpu::VISIBLE_DEVICES) {
+            Ok(list) => all = gpu::visible_in(&list),
             Err(_) => {
                 for gpu in gpu::list().gpus {
                     all.push(gpu.index.to_string());
@@ -77,29 +75,17 @@ impl GpuPool {
     }
 }
 
-/// CUDA ignores everything from the first invalid entry on.
-fn visible_in(list: &str) -> Vec<String> {
-    let mut gpus = Vec::new();
-    for id in list.split(',').map(str::trim) {
-        if id.is_empty() || id.starts_with('-') || id == "NoDevFiles" {
-            break;
-        }
-        gpus.push(id.to_owned());
-    }
-    gpus
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn pool(list: &str) -> GpuPool {
-        GpuPool::new(visible_in(list), None)
+        GpuPool::new(gpu::visible_in(list), None)
     }
 
     #[test]
     fn the_list_ends_at_its_first_invalid_entry() {
-        assert_eq!(visible_in("0, 2,-1,3"), ["0", "2"]);
+        assert_eq!(gpu::visible_in("0, 2,-1,3"), ["0", "2"]);
     }
 
     #[test]

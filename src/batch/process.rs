@@ -1,12 +1,12 @@
 //! Starting one `cutriage run` for a task: its first process, a restart or a rerun.
 
 use super::child::ChildRuns;
-use super::gpus;
 use super::results::JobError;
 use super::task::{Task, path_as_bytes};
 use super::test_suite::ProcessExtras;
 use crate::model::{BugKey, KEEP_CACHE};
 use crate::os;
+use crate::toolkit::gpu;
 use serde::{Deserialize, Serialize};
 use std::cell::Cell;
 use std::ffi::OsString;
@@ -46,7 +46,7 @@ impl ProcessStarter<'_> {
         // In duct the first setting of a variable wins.
         let mut command = duct::cmd(os::own_path()?, self.run_words(out, extras));
         if let Some(gpus) = &self.gpus {
-            command = command.env(gpus::VISIBLE, gpus.join(","));
+            command = command.env(gpu::VISIBLE_DEVICES, gpus.join(","));
         }
         if let Some(variable) = &extras.variable {
             command = command.env(variable.name, &variable.value);

@@ -4,13 +4,11 @@ use super::task::Task;
 use crate::model::{JobRef, Shard};
 use crate::text;
 use anyhow::{Result, bail};
-use regex::Regex;
 use std::collections::HashSet;
 
-/// `*` stands for anything, and a suite's name for all of its tests.
-fn compile(pattern: &str) -> Result<Regex> {
-    let pieces: Vec<String> = pattern.split('*').map(regex::escape).collect();
-    Ok(Regex::new(&format!("^{}(?:/.*)?$", pieces.join(".*")))?)
+/// A suite's name stands for all of its tests.
+fn is_named_by(pattern: &str, name: &str) -> bool {
+    text::fits(pattern, name) || text::fits(&format!("{pattern}/*"), name)
 }
 
 /// Keeps the tasks that `patterns` name, and returns the others. With no pattern, all are kept.
@@ -20,10 +18,9 @@ pub fn pick(tasks: &mut Vec<Task>, patterns: &[String]) -> Result<Vec<JobRef>> {
     }
     let mut picked = HashSet::new();
     for pattern in patterns {
-        let compiled = compile(pattern)?;
         let mut names = Vec::new();
         for task in tasks.iter() {
-            if compiled.is_match(&task.entry.id.name) {
+            if is_named_by(pattern, &task.entry.id.name) {
                 names.push(task.entry.id.name.clone());
             }
         }

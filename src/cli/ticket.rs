@@ -3,9 +3,8 @@
 use super::shared::{self, Known, Tools};
 use crate::text::{and_list, printable, quote};
 use crate::ticket::{self, CoreDumps, SourceCode, Ticket, TicketRequest};
-use crate::{console, exit, rundir};
-use anyhow::{Context, Result};
-use std::io::Read;
+use crate::{console, exit, os, rundir};
+use anyhow::Result;
 use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
 
@@ -73,15 +72,10 @@ fn is_pipe(path: &Path) -> bool {
 }
 
 fn copy_of_pipe(path: &Path) -> Result<NamedTempFile> {
-    let mut copy = NamedTempFile::new()
-        .context("cannot make a temporary file. Point TMPDIR at a writable folder")?;
-    let mut pipe: Box<dyn Read> = if path == "-" {
-        Box::new(std::io::stdin())
-    } else {
-        Box::new(std::fs::File::open(path)?)
-    };
-    std::io::copy(&mut pipe, &mut copy).context("cannot read the pipe")?;
-    Ok(copy)
+    if path == "-" {
+        return os::temporary_copy("standard input", std::io::stdin());
+    }
+    os::temporary_copy(&rundir::shown(path), std::fs::File::open(path)?)
 }
 
 fn row(label: &str, value: &str) -> String {

@@ -1,6 +1,7 @@
 //! The demo's sample: an invented `explain` of an eight-rank job, written to a folder and analysed like any other.
 
 use crate::model::Report;
+use crate::os;
 use crate::rundir::{self, CommandEnd, FolderKind, Place, Plan, ScriptValues, Status};
 use crate::supervise::PartFolder;
 use crate::{analysis, explain};
@@ -25,8 +26,7 @@ const RANKS: u32 = 8;
 const FAULTING_RANKS: [u32; 2] = [3, 5];
 
 pub fn report() -> Result<Report> {
-    let temporary = tempfile::tempdir()
-        .context("cannot make a temporary folder. Point TMPDIR at a writable one")?;
+    let temporary = os::temporary_folder()?;
     let folder = rundir::claim(Some(temporary.path()), FolderKind::Explain, None)?;
     rundir::make_private(&folder.join("csrc"))?;
     rundir::write(&folder.join("csrc/scatter.cu"), sample!("scatter.cu"))?;

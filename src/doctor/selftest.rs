@@ -6,7 +6,7 @@ use crate::profile::Config;
 use crate::runner::{self, Runner};
 use crate::supervise::job::{self, Limits};
 use crate::{analysis, os, rundir};
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use std::ffi::CString;
 use std::path::Path;
 use std::time::Duration;
@@ -56,8 +56,7 @@ fn judge(report: &Report, output: &str) -> Result<()> {
 }
 
 pub fn run(sanitizer: Option<&Path>) -> Result<Report> {
-    let temporary = tempfile::tempdir()
-        .context("cannot make a temporary folder. Point TMPDIR at a writable one")?;
+    let temporary = os::temporary_folder()?;
     let request = Request {
         command: vec![os::own_path()?.into(), COMMAND.into()],
         sanitizer: sanitizer.map(Path::to_owned),

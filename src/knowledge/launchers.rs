@@ -2,6 +2,7 @@
 
 use super::option_syntax::{OptionNames, OptionSyntax};
 use super::table::table;
+use crate::text::fits;
 use serde::Deserialize;
 use std::collections::BTreeMap;
 
@@ -176,15 +177,6 @@ impl From<String> for Alias {
     }
 }
 
-impl Alias {
-    fn is_for(&self, program: &str) -> bool {
-        match self.program.strip_suffix('*') {
-            Some(start) => program.starts_with(start),
-            None => program == self.program,
-        }
-    }
-}
-
 impl From<LaunchersFile> for Launchers {
     fn from(file: LaunchersFile) -> Launchers {
         let mut entries = Vec::new();
@@ -227,9 +219,12 @@ impl Launchers {
         } else {
             program
         };
-        self.entries
-            .iter()
-            .find(|launcher| launcher.aliases.iter().any(|alias| alias.is_for(program)))
+        self.entries.iter().find(|launcher| {
+            launcher
+                .aliases
+                .iter()
+                .any(|alias| fits(&alias.program, program))
+        })
     }
 
     /// Whether a line of text that starts with this word is a launch command, and not prose about `time` or `env`.
@@ -279,7 +274,7 @@ impl Launcher {
     pub fn subcommands_of(&self, program: &str) -> Vec<&str> {
         self.aliases
             .iter()
-            .filter(|alias| alias.is_for(program))
+            .filter(|alias| fits(&alias.program, program))
             .filter_map(|alias| alias.subcommand.as_deref())
             .collect()
     }

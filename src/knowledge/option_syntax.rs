@@ -1,8 +1,9 @@
 //! How many values each option of a command takes.
 
+use crate::text::fits;
 use serde::Deserialize;
 
-/// Names of options, separated by white space. A final `*` matches any ending.
+/// Names of options, separated by white space. A `*` stands for anything.
 #[derive(Default, Deserialize)]
 #[serde(transparent)]
 pub struct OptionNames(String);
@@ -66,8 +67,8 @@ impl OptionSyntax {
             for name in names.iter() {
                 if name == typed {
                     return Some(known(name));
-                } else if let Some(start) = name.strip_suffix('*') {
-                    if family.is_none() && typed.starts_with(start) {
+                } else if name.contains('*') {
+                    if family.is_none() && fits(name, typed) {
                         family = Some(known(typed));
                     }
                 } else if self.abbreviations && typed.len() > 2 && name.starts_with(typed) {

@@ -1,7 +1,7 @@
 //! What the sanitizer is known to get wrong, from `profiles/sanitizer-bugs.toml`.
 
 use super::gpus::{GPUS, version};
-use super::table::table;
+use super::table::{mentions, table};
 use crate::model::{Access, Kind, Record};
 use serde::Deserialize;
 
@@ -149,11 +149,7 @@ impl ExplainedRecords {
         texts.extend(record.source.as_ref().map(ToString::to_string));
         texts.extend(record.device_stack.iter().map(ToString::to_string));
         let text = texts.join("\n");
-        self.mentions.is_empty()
-            || self
-                .mentions
-                .iter()
-                .any(|word| text.contains(word.as_str()))
+        self.mentions.is_empty() || mentions(&text, &self.mentions)
     }
 }
 

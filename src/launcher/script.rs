@@ -1,11 +1,9 @@
 //! A command that is only the name of a Python script or a notebook.
 
-use crate::notebook;
 use crate::toolkit::python;
+use crate::{notebook, rundir};
 use anyhow::{Context, Result};
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 /// `command` with the active Python in front, if it starts with a file that cannot be run by itself.
@@ -36,13 +34,7 @@ pub fn needs_python(file: &Path) -> bool {
         return false;
     }
     match which::which(file) {
-        Ok(executable) => !names_an_interpreter(&executable),
+        Ok(executable) => !rundir::has_shebang(&executable),
         Err(_) => true,
     }
-}
-
-fn names_an_interpreter(path: &Path) -> bool {
-    let mut start = [0; 2];
-    let read = File::open(path).and_then(|mut file| file.read_exact(&mut start));
-    read.is_ok() && start == *b"#!"
 }

@@ -7,6 +7,7 @@ pub mod raw;
 pub mod terminal;
 
 use anyhow::{Context, Result};
+use std::io::{Read, Seek};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::{ExitStatus, Output};
@@ -111,13 +112,27 @@ pub fn output_of(command: &duct::Expression, limit: Duration) -> Option<String> 
     Some(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
+const NO_TEMPORARY_FOLDER: &str =
+    "cannot make a temporary folder or file. Point TMPDIR at a writable folder";
+
+/// A private folder, which goes when it is dropped.
+pub fn temporary_folder() -> Result<tempfile::TempDir> {
+    tempfile::tempdir().context(NO_TEMPORARY_FOLDER)
+}
+
+/// A private copy of what can be read only once, which goes when it is dropped. `name` is for messages.
+pub fn temporary_copy(name: &str, mut reader: impl Read) -> Result<tempfile::NamedTempFile> {
+    let mut copy = tempfile::NamedTempFile::new().context(NO_TEMPORARY_FOLDER)?;
+    std::io::copy(&mut reader, &mut copy).with_context(|| format!("cannot read {name}"))?;
+    Ok(copy)
+}
+
 /// A file in memory, which needs no temporary folder.
 pub fn scratch_file() -> std::io::Result<std::fs::File> {
     Ok(rustix::fs::memfd_create("cutriage", rustix::fs::MemfdFlags::CLOEXEC)?.into())
 }
 
 pub fn read_back(file: &mut std::fs::File) -> std::io::Result<Vec<u8>> {
-    use std::io::{Read, Seek};
     let mut bytes = Vec::new();
     file.rewind()?;
     file.take(256 << 20).read_to_end(&mut bytes)?;

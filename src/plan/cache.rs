@@ -47,10 +47,7 @@ impl JobThatNeedsIt {
         let name = rundir::name_of(program);
         self.programs
             .iter()
-            .any(|known| match known.strip_suffix('*') {
-                Some(start) => name.starts_with(start),
-                None => name == *known,
-            })
+            .any(|known| crate::text::fits(known, &name))
     }
 
     fn note(&self) -> Note {

@@ -14,7 +14,7 @@ table!(pub PRIVACY: Privacy = "privacy.toml");
 #[serde(deny_unknown_fields)]
 pub struct Privacy {
     recorded: Vec<String>,
-    pub packages: Vec<String>,
+    packages: Vec<String>,
     pub(super) names: NameRules,
     pub(super) values: ValueRules,
     pub(super) shapes: ShapeRules,
@@ -83,7 +83,7 @@ impl Privacy {
         self.names.secrecy(name) != Secrecy::Ordinary
     }
 
-    pub(super) fn is_package(&self, name: &str) -> bool {
+    pub fn is_package(&self, name: &str) -> bool {
         self.packages.iter().any(|start| name.starts_with(start))
     }
 

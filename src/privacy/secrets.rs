@@ -9,6 +9,7 @@ use super::names::{Secrecy, is_name_character};
 use super::rules::{MASK, PRIVACY, any_of};
 use super::values::{Threshold, could_be_evidence};
 use crate::ingest;
+use crate::text::{lossy_words, url_encoded};
 use aho_corasick::{AhoCorasick, MatchKind};
 use regex::Regex;
 use std::borrow::Cow;
@@ -133,10 +134,6 @@ fn lossy(text: &OsStr) -> String {
     text.to_string_lossy().into_owned()
 }
 
-fn lossy_words<S: AsRef<OsStr>>(command: &[S]) -> Vec<String> {
-    command.iter().map(|word| lossy(word.as_ref())).collect()
-}
-
 fn secrets_in_variable(name: &str, value: &str) -> Vec<String> {
     let mut secrets = Vec::new();
     secrets.extend(url_password(value).map(String::from));
@@ -154,14 +151,6 @@ fn secrets_in_variable(name: &str, value: &str) -> Vec<String> {
 /// The value as it is, and as JSON, Python, a shell, XML and a URL escape it.
 fn spellings(value: &str) -> [String; 7] {
     let doubled = value.replace('\\', r"\\");
-    let mut in_url = String::new();
-    for byte in value.bytes() {
-        if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
-            in_url.push(byte as char);
-        } else {
-            in_url += &format!("%{byte:02X}");
-        }
-    }
     [
         value.to_owned(),
         doubled.replace('"', "\\\""),
@@ -169,7 +158,7 @@ fn spellings(value: &str) -> [String; 7] {
         value.replace('\'', r"'\''"),
         quick_xml::escape::escape(value).into_owned(),
         quick_xml::escape::partial_escape(value).into_owned(),
-        in_url,
+        url_encoded(value.as_bytes(), b""),
     ]
 }
 

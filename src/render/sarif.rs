@@ -4,7 +4,7 @@
 use super::facts::{self, CUT_SHORT};
 use super::view::View;
 use crate::model::{Finding, JobState, Report, Source};
-use crate::rundir;
+use crate::{rundir, text};
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -168,13 +168,6 @@ fn uri(file: &str) -> String {
     let path = Path::new(&file)
         .strip_prefix(here)
         .unwrap_or(Path::new(&file));
-    let mut uri = String::from(if path.is_absolute() { "file://" } else { "" });
-    for byte in path.as_os_str().as_encoded_bytes() {
-        if byte.is_ascii_alphanumeric() || b"/-._~".contains(byte) {
-            uri.push(char::from(*byte));
-        } else {
-            uri += &format!("%{byte:02X}");
-        }
-    }
-    uri
+    let scheme = if path.is_absolute() { "file://" } else { "" };
+    scheme.to_owned() + &text::url_encoded(path.as_os_str().as_encoded_bytes(), b"/")
 }

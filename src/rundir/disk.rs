@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::fs;
-use std::io::Write;
+use std::io::{Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -24,6 +24,30 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
             path.display()
         )
     })
+}
+
+/// The first `length` bytes of a file, as text. Nothing if it cannot be read.
+pub fn read_head(path: &Path, length: u64) -> Option<String> {
+    read_text(fs::File::open(path).ok()?.take(length))
+}
+
+/// The same for its last `length` bytes.
+pub fn read_tail(path: &Path, length: u64) -> Option<String> {
+    let mut file = fs::File::open(path).ok()?;
+    let start = file.metadata().ok()?.len().saturating_sub(length);
+    file.seek(SeekFrom::Start(start)).ok()?;
+    read_text(file)
+}
+
+fn read_text(mut reader: impl Read) -> Option<String> {
+    let mut bytes = Vec::new();
+    reader.read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// Whether a file starts by naming its interpreter.
+pub fn has_shebang(path: &Path) -> bool {
+    read_head(path, 2).is_some_and(|start| start == "#!")
 }
 
 pub(super) fn staged(path: &Path, bytes: &[u8]) -> std::io::Result<tempfile::NamedTempFile> {

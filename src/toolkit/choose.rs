@@ -7,8 +7,6 @@ use crate::knowledge::GPUS;
 use crate::{os, rundir, text};
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 /// A trial launch that worked. A change in one of the libraries that it loaded voids it.
@@ -113,9 +111,7 @@ fn proof_file(sanitizer: &Path) -> Option<PathBuf> {
 
 /// A site's script stays the same when the sanitizer that it loads changes, so only its answer tells.
 fn version_behind_site_script(path: &Path) -> Option<String> {
-    let mut start = [0; 2];
-    File::open(path).ok()?.read_exact(&mut start).ok()?;
-    if start != *b"#!" || Sanitizer::behind_toolkit_script(path).is_some() {
+    if !rundir::has_shebang(path) || Sanitizer::behind_toolkit_script(path).is_some() {
         return None;
     }
     os::output_of(&duct::cmd(path, ["--version"]), PATIENCE)

@@ -58,12 +58,15 @@ pub fn visible_count() -> usize {
     }
 }
 
-/// How many GPUs a value of CUDA_VISIBLE_DEVICES names. The driver stops at the first entry that is not valid.
-pub fn count_in(list: &str) -> usize {
+/// The GPUs that a value of CUDA_VISIBLE_DEVICES names. The driver stops at the first entry that is not valid.
+pub fn visible_in(list: &str) -> Vec<String> {
+    let is_valid = |id: &&str| !id.is_empty() && !id.starts_with('-') && *id != "NoDevFiles";
     let entries = list.split(',').map(str::trim);
-    entries
-        .take_while(|entry| !entry.is_empty() && !entry.starts_with('-'))
-        .count()
+    entries.take_while(is_valid).map(String::from).collect()
+}
+
+pub fn count_in(list: &str) -> usize {
+    visible_in(list).len()
 }
 
 pub fn is_wsl() -> bool {

@@ -4,7 +4,7 @@ use super::gpu;
 use super::sanitizer::{PATIENCE, Sanitizer, broken};
 use crate::os::{self, process};
 use crate::{rundir, text};
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -32,9 +32,7 @@ pub fn report_probe(to: &Path) -> Result<()> {
 impl Sanitizer {
     /// Launches cutriage under this sanitizer, and returns the sanitizer's and the driver's libraries that it loaded.
     pub fn try_out(&self) -> Result<Vec<PathBuf>> {
-        let folder = tempfile::tempdir().context(
-            "cannot make a temporary folder, which the sanitizer also needs. Point TMPDIR at a writable one",
-        )?;
+        let folder = os::temporary_folder()?;
         let answer = folder.path().join("answer");
         let flags = self.arguments(&Sanitizer::fixed_flags())?;
         let mut arguments: Vec<OsString> = flags.into_iter().map(OsString::from).collect();

@@ -1,6 +1,6 @@
 //! Matching text against the patterns in suppression rules.
 
-use crate::text::regex;
+use crate::text::{fits, regex};
 use regex::Regex;
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -27,22 +27,21 @@ impl Patterns {
             None => false,
         }
     }
-
-    /// Like `holds_glob`, except that a line number at the end must be whole: `k.cu:3` is not in `k.cu:31`.
-    pub fn holds_place(&self, glob: &str, text: &str) -> bool {
-        let line = regex!(r":[0-9]+$").find(glob);
-        line.is_none_or(|line| text.ends_with(line.as_str())) && self.holds_glob(glob, text)
-    }
-
-    /// Whether `text` holds `glob`, in which `*` stands for anything.
-    pub fn holds_glob(&self, glob: &str, text: &str) -> bool {
-        let pieces: Vec<String> = glob.split('*').map(regex::escape).collect();
-        self.matches_whole(&format!(".*{}.*", pieces.join(".*")), text)
-    }
 }
 
 fn compile(pattern: &str) -> Option<Regex> {
     // Some files start a pattern with a bare `*`.
     let start = if pattern.starts_with('*') { "." } else { "" };
     Regex::new(&format!("^(?:{start}{pattern})$")).ok()
+}
+
+/// Whether `text` holds `glob`, in which `*` stands for anything.
+pub fn holds_glob(glob: &str, text: &str) -> bool {
+    fits(&format!("*{glob}*"), text)
+}
+
+/// Like `holds_glob`, except that a line number at the end must be whole: `k.cu:3` is not in `k.cu:31`.
+pub fn holds_place(glob: &str, text: &str) -> bool {
+    let line = regex!(r":[0-9]+$").find(glob);
+    line.is_none_or(|line| text.ends_with(line.as_str())) && holds_glob(glob, text)
 }

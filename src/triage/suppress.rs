@@ -1,6 +1,6 @@
 //! The user's suppressions: which one matches a record or a finding, and which went unused.
 
-use super::patterns::Patterns;
+use super::patterns::{Patterns, holds_glob, holds_place};
 use super::{fingerprint, nvidia_rule};
 use crate::knowledge::users_frame;
 use crate::model::{Finding, Frame, Record, Report, Suppression, extend_unique};
@@ -132,17 +132,17 @@ fn rule_matches(rule: &Suppression, record: &Record, patterns: &Patterns) -> boo
         && !record
             .kernel
             .as_ref()
-            .is_some_and(|kernel| patterns.holds_glob(glob, kernel))
+            .is_some_and(|kernel| holds_glob(glob, kernel))
     {
         return false;
     }
     if let Some(glob) = &rule.file
-        && !line_of(record).is_some_and(|line| patterns.holds_place(glob, &line))
+        && !line_of(record).is_some_and(|line| holds_place(glob, &line))
     {
         return false;
     }
     if let Some(glob) = &rule.frame
-        && !frames_of(record).any(|frame| frame_holds(frame, glob, patterns))
+        && !frames_of(record).any(|frame| frame_holds(frame, glob))
     {
         return false;
     }
@@ -174,10 +174,10 @@ fn frames_of(record: &Record) -> impl Iterator<Item = &Frame> {
         .chain(&record.host_stack)
 }
 
-fn frame_holds(frame: &Frame, glob: &str, patterns: &Patterns) -> bool {
+fn frame_holds(frame: &Frame, glob: &str) -> bool {
     let line = frame.source.as_ref().map(ToString::to_string);
     let mut texts = [&frame.function, &frame.module, &line]
         .into_iter()
         .flatten();
-    texts.any(|text| patterns.holds_place(glob, text))
+    texts.any(|text| holds_place(glob, text))
 }

@@ -2,10 +2,11 @@
 
 use crate::analysis::options::ReadOptions;
 use crate::ingest::{Content, Input};
+use crate::os;
 use crate::rundir::{self, Status};
 use crate::text::regex;
 use crate::triage::Tally;
-use anyhow::{Context, Result};
+use anyhow::Result;
 use std::path::{Path, PathBuf};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -71,14 +72,11 @@ impl LooseFile {
     /// A dump is read in place, so one that is piped in or compressed is unpacked first.
     pub fn read_dump(&mut self, tally: &mut Tally, options: &ReadOptions) -> Result<()> {
         let is_piped = self.piped.is_some();
-        let mut input = self.open(options)?;
+        let input = self.open(options)?;
         if !is_piped && !input.unpacked {
             return options.read_dump(&self.path, &input.name, tally);
         }
-        let mut copy = tempfile::NamedTempFile::new()
-            .context("cannot make a temporary file to unpack the dump into. Point TMPDIR at a writable folder")?;
-        std::io::copy(&mut input.reader, &mut copy)
-            .with_context(|| format!("cannot unpack {}", input.name))?;
+        let copy = os::temporary_copy(&input.name, input.reader)?;
         options.read_dump(copy.path(), &input.name, tally)
     }
 }

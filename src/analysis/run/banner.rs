@@ -3,9 +3,6 @@
 use super::folder::RunFolder;
 use crate::model::{Note, NoteCode};
 use crate::rundir;
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
-use std::path::Path;
 
 /// The banner is the last thing that torchrun prints, though it may hold a traceback for each rank.
 const TAIL_BYTES: u64 = 1 << 20;
@@ -22,7 +19,8 @@ pub fn explanation(run: &RunFolder) -> Option<Note> {
             .as_ref()
             .is_some_and(|end| end.exit_code != Some(0));
         let shows_it = |name: &&str| {
-            tail_of(&part.folder.join(name)).is_some_and(|tail| tail.contains(&banner))
+            rundir::read_tail(&part.folder.join(name), TAIL_BYTES)
+                .is_some_and(|tail| tail.contains(&banner))
         };
         if has_failed && rundir::OUTPUT.iter().any(shows_it) {
             let message = format!(
@@ -32,14 +30,4 @@ pub fn explanation(run: &RunFolder) -> Option<Note> {
         }
     }
     None
-}
-
-fn tail_of(path: &Path) -> Option<String> {
-    let mut file = File::open(path).ok()?;
-    let length = file.metadata().ok()?.len();
-    file.seek(SeekFrom::Start(length.saturating_sub(TAIL_BYTES)))
-        .ok()?;
-    let mut tail = Vec::new();
-    file.read_to_end(&mut tail).ok()?;
-    Some(String::from_utf8_lossy(&tail).into_owned())
 }

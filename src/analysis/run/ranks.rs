@@ -10,7 +10,6 @@ use crate::model::{Coverage, CoverageUnit, Note, NoteCode, Rank, RankState, Repo
 use crate::rundir::{self, Engine, Plan, Status};
 use crate::{os, text};
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{Read, Seek, SeekFrom};
 
 /// The ranks that a report must account for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -331,14 +330,8 @@ fn note_absent_ranks(run: &RunFolder, scope: RankScope, report: &mut Report) {
 fn last_output(start: &Start) -> Option<String> {
     const TAIL_BYTES: u64 = 4096;
     let mut newest_first = rundir::OUTPUT.iter().rev();
-    let mut file =
-        newest_first.find_map(|name| std::fs::File::open(start.folder.join(name)).ok())?;
-    let length = file.metadata().ok()?.len();
-    file.seek(SeekFrom::Start(length.saturating_sub(TAIL_BYTES)))
-        .ok()?;
-    let mut tail = Vec::new();
-    file.read_to_end(&mut tail).ok()?;
-    let tail = String::from_utf8_lossy(&tail);
+    let tail =
+        newest_first.find_map(|name| rundir::read_tail(&start.folder.join(name), TAIL_BYTES))?;
     let mut lines = tail.rsplit(['\n', '\r']).map(text::printable);
     let last = lines.find(|line| !line.trim().is_empty())?;
     Some(text::clip(last.trim(), 200).into_owned())

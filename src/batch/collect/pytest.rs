@@ -5,7 +5,7 @@ use super::ask::{JobCommand, RunnerQuestion, os_words};
 use crate::batch::file::JobSpec;
 use crate::model::extend_unique;
 use crate::{console, os, python, toolkit};
-use anyhow::{Context, Result};
+use anyhow::Result;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -68,8 +68,7 @@ impl PytestSuite<'_> {
     /// The files with tests, and the files and folders that could not be collected: those are jobs
     /// too, which will fail and say why. Nothing if the suite cannot be split.
     fn list_files(&self) -> Result<Option<Vec<PathBuf>>> {
-        let scratch =
-            tempfile::tempdir().context("cannot make a temporary folder; check TMPDIR")?;
+        let scratch = os::temporary_folder()?;
         let listing = scratch.path().join("listing");
         let plugins = python::install(scratch.path())?;
         let users_path = match self.job.env.get(python::SEARCH_PATH) {

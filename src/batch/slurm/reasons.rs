@@ -1,6 +1,7 @@
 //! The reasons for which a pending Slurm job never starts.
 
 use crate::knowledge::table;
+use crate::text::fits;
 use serde::Deserialize;
 
 #[derive(Deserialize)]
@@ -24,24 +25,6 @@ pub fn why_it_never_starts(reason: &str) -> Option<&'static str> {
         }
     }
     None
-}
-
-/// Whether all of `text` fits `pattern`, in which `*` stands for anything.
-fn fits(pattern: &str, text: &str) -> bool {
-    let Some((start, rest_of_pattern)) = pattern.split_once('*') else {
-        return pattern == text;
-    };
-    let Some(mut rest) = text.strip_prefix(start) else {
-        return false;
-    };
-    while !fits(rest_of_pattern, rest) {
-        let mut characters = rest.chars();
-        if characters.next().is_none() {
-            return false;
-        }
-        rest = characters.as_str();
-    }
-    true
 }
 
 #[cfg(test)]

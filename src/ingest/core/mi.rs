@@ -31,7 +31,7 @@ pub struct GdbAnswers {
 
 pub fn inspect(cuda_gdb: &Path, dump: &Path, pc: Option<u64>) -> Result<GdbAnswers> {
     // cuda-gdb takes a path literally and leaves folders behind when it crashes, so it gets a folder and a name of ours.
-    let folder = tempfile::tempdir().context("there is no temporary folder for cuda-gdb")?;
+    let folder = os::temporary_folder()?;
     std::os::unix::fs::symlink(std::path::absolute(dump)?, folder.path().join("dump"))?;
     std::fs::write(folder.path().join("commands"), commands(pc))?;
     let command = duct::cmd!(cuda_gdb, "-nx", "-q", "--interpreter=mi3")

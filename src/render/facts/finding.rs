@@ -2,10 +2,10 @@
 
 use super::context::{has_ranks, shown_frame, shown_source};
 use super::operation;
-use super::row::{Row, Rows, some_of};
+use super::row::{Row, Rows};
 use super::test_rows::{add_culprits, add_past_and_commands};
 use crate::model::{Access, Finding, KernelOwner, Kind, RaceSide, Record, Report, symbol};
-use crate::text::{and_list, count, rank_list, thousands};
+use crate::text::{and_list, count, rank_list, some_of, thousands};
 
 const MOST_CALLERS: usize = 3;
 const MOST_RACE_SIDES: usize = 4;
@@ -54,10 +54,7 @@ pub fn finding_rows(report: &Report, finding: &Finding) -> Vec<Row> {
         rows.add("sites", sites(report, finding));
     }
     add_culprits(&mut rows, finding);
-    rows.add(
-        "jobs",
-        some_of(finding.jobs.iter().map(ToString::to_string), MOST_LISTED),
-    );
+    rows.add("jobs", some_of(&finding.jobs, MOST_LISTED));
     rows.add("seen", how_often(finding, ranks));
     for caveat in &finding.caveats {
         rows.add("caution", caveat);

@@ -24,12 +24,7 @@ pub fn add_timelines(rows: &mut Rows, timelines: &[GpuTimeline], most: usize) {
             rows.add_styled(RowStyle::Continued, "", event_words(event));
         }
     }
-    if timelines.len() > most {
-        rows.add(
-            "GPU",
-            format!("and {} more (--all shows them)", timelines.len() - most),
-        );
-    }
+    rows.add_left_out(RowStyle::Plain, "GPU", timelines.len(), most);
 }
 
 fn event_words(event: &GpuEvent) -> String {

@@ -1,7 +1,5 @@
 //! A labelled line.
 
-use crate::text::and_list;
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum RowStyle {
     Plain,
@@ -52,6 +50,20 @@ impl Rows {
         }
     }
 
+    /// Ends a list of `total` rows, of which at most `most` were added.
+    pub fn add_left_out(
+        &mut self,
+        style: RowStyle,
+        label: &'static str,
+        total: usize,
+        most: usize,
+    ) {
+        if total > most {
+            let words = format!("and {} more (--all shows them)", total - most);
+            self.add_styled(style, label, words);
+        }
+    }
+
     pub fn add_some(&mut self, label: &'static str, value: Option<String>) {
         self.add(label, value.unwrap_or_default());
     }
@@ -65,14 +77,4 @@ pub fn columns(rows: &[Row]) -> String {
         text += &format!("{label:width$}  {value}\n");
     }
     text
-}
-
-/// At most `most` items, and how many more there are.
-pub fn some_of(items: impl ExactSizeIterator<Item = String>, most: usize) -> String {
-    let more = items.len().saturating_sub(most);
-    let mut shown: Vec<String> = items.take(most).collect();
-    if more > 0 {
-        shown.push(format!("{more} more"));
-    }
-    and_list(&shown)
 }

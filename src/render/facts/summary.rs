@@ -4,13 +4,13 @@ use super::context::{has_ranks, shown_frame};
 use super::gpus::add_timelines;
 use super::headline::CUT_SHORT;
 use super::operation;
-use super::row::{Row, RowStyle, Rows, some_of};
+use super::row::{Row, RowStyle, Rows};
 use super::test_rows::add_test_summary;
 use crate::model::{
     CountedError, Finding, Note, Report, Snapshot, TestState, extend_unique, symbol,
 };
 use crate::render::view::View;
-use crate::text::{and_list, count, rank_list, thousands};
+use crate::text::{and_list, count, rank_list, some_of, thousands};
 
 /// How many of one kind of row fit on a screen.
 const MOST_ROWS: usize = 8;
@@ -100,13 +100,7 @@ fn add_notes(rows: &mut Rows, style: RowStyle, label: &'static str, notes: &[Not
             rows.add_styled(RowStyle::Continued, "", fix);
         }
     }
-    if notes.len() > most {
-        rows.add_styled(
-            style,
-            label,
-            format!("and {} more (--all shows them)", notes.len() - most),
-        );
-    }
+    rows.add_left_out(style, label, notes.len(), most);
 }
 
 fn add_cut_short(rows: &mut Rows, report: &Report, most: usize) {
@@ -131,7 +125,7 @@ fn add_cut_short(rows: &mut Rows, report: &Report, most: usize) {
     let who = if jobs.is_empty() {
         "the program".into()
     } else {
-        some_of(jobs.into_iter(), most)
+        some_of(jobs, most)
     };
     rows.add_styled(RowStyle::Doubt, "Unchecked", format!("{who}: {CUT_SHORT}"));
 }
@@ -152,7 +146,7 @@ fn add_rules(rows: &mut Rows, label: &'static str, rules: &[String], most: usize
             format!(
                 "{}: {}",
                 count(rules.len(), "suppression"),
-                some_of(rules.iter().cloned(), most)
+                some_of(rules, most)
             ),
         );
     }

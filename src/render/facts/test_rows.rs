@@ -1,13 +1,13 @@
 //! The rows about tests, and about a finding's past.
 
-use super::row::{RowStyle, Rows, some_of};
+use super::row::{RowStyle, Rows};
 use crate::model::{BUILD_STEP, Finding, Report, TestResult, TestState, short_commit};
-use crate::text::{count, thousands};
+use crate::text::{count, some_of, thousands};
 
 const MOST_TESTS: usize = 4;
 
 fn some_tests(tests: &[String]) -> String {
-    some_of(tests.iter().cloned(), MOST_TESTS)
+    some_of(tests, MOST_TESTS)
 }
 
 pub fn add_culprits(rows: &mut Rows, finding: &Finding) {
@@ -121,11 +121,5 @@ pub fn add_test_summary(rows: &mut Rows, report: &Report, most: usize) {
     for test in failed.iter().take(most) {
         rows.add_styled(RowStyle::Doubt, "Failed", test_sentence(test));
     }
-    if failed.len() > most {
-        rows.add_styled(
-            RowStyle::Doubt,
-            "Failed",
-            format!("and {} more (--all shows them)", failed.len() - most),
-        );
-    }
+    rows.add_left_out(RowStyle::Doubt, "Failed", failed.len(), most);
 }

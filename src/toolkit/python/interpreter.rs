@@ -4,7 +4,6 @@ use crate::knowledge::is_python_name;
 use crate::rundir;
 use std::ffi::OsStr;
 use std::fs;
-use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -25,10 +24,7 @@ pub fn behind(program: &OsStr) -> Option<PathBuf> {
     if is_python(&path) {
         return Some(path);
     }
-    let mut head = Vec::new();
-    let file = fs::File::open(&path).ok()?;
-    file.take(1024).read_to_end(&mut head).ok()?;
-    let head = String::from_utf8_lossy(&head);
+    let head = rundir::read_head(&path, 1024)?;
     let mut lines = head.strip_prefix("#!")?.lines();
     let mut words = shlex::split(lines.next()?).unwrap_or_default();
     // pip and conda put a long interpreter path on the second line, behind `exec`.

@@ -31,8 +31,7 @@ pub fn describe(python: &Path) -> Python {
     about.version = install.version();
     let sites = install.search_path();
     for package in install.packages(&sites) {
-        let is_of_interest = |start: &String| package.name.starts_with(start.as_str());
-        if PRIVACY.packages.iter().any(is_of_interest) {
+        if PRIVACY.is_package(&package.name) {
             about
                 .packages
                 .entry(package.name)
