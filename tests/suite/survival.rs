@@ -129,26 +129,36 @@ fn the_first_rank_to_fault_comes_first() {
     );
 }
 
+#[track_caller]
+fn assert_kill_9_ends_the_job_and_leaves_the_evidence(launcher: &str) {
+    let sandbox = Sandbox::with_stand_in();
+    sandbox.program(
+        "job",
+        "trap '' TERM; gpu fault; touch up; while true; do sleep 0.1; done",
+    );
+    let running = sandbox.start(&format!("exec cutriage --out o {launcher} job"));
+    sandbox.wait_for(&["up"]);
+    kill("KILL", running.id());
+    finish(running);
+    eventually("the job ends", || sandbox.survivors().is_empty());
+    sandbox
+        .sh("cutriage report --check o")
+        .exits(99)
+        .says("scatter_rows")
+        .says("cutriage was killed");
+}
+
 #[test]
 #[ignore = "needs the real tools"]
 fn after_kill_9_the_job_ends_and_the_evidence_is_there() {
-    for launcher in [String::new(), format!("time {} --no-python", torchrun(2))] {
-        let sandbox = Sandbox::with_stand_in();
-        sandbox.program(
-            "job",
-            "trap '' TERM; gpu fault; touch up; while true; do sleep 0.1; done",
-        );
-        let running = sandbox.start(&format!("exec cutriage --out o {launcher} job"));
-        sandbox.wait_for(&["up"]);
-        kill("KILL", running.id());
-        finish(running);
-        eventually("the job ends", || sandbox.survivors().is_empty());
-        sandbox
-            .sh("cutriage report --check o")
-            .exits(99)
-            .says("scatter_rows")
-            .says("cutriage was killed");
-    }
+    assert_kill_9_ends_the_job_and_leaves_the_evidence("");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn after_kill_9_a_launchers_ranks_end_too_even_behind_a_prefix() {
+    let launcher = format!("time {} --no-python", torchrun(2));
+    assert_kill_9_ends_the_job_and_leaves_the_evidence(&launcher);
 }
 
 #[test]
@@ -196,7 +206,8 @@ fn on_a_terminal_the_job_has_the_keyboard_and_ctrl_z_and_ctrl_c_work() {
 #[ignore = "needs the real tools"]
 fn a_full_or_unwritable_disk_is_an_error_that_names_the_path() {
     let sandbox = Sandbox::with_stand_in();
-    sandbox.write("inside", "mkdir small; mount -t tmpfs -o size=256k none small; cutriage --out small/o sh -c 'gpu ok; seq 200000' | tail -1; exit ${PIPESTATUS[0]}");
+    // There is room for the run's copy of the Python hook, and not for the 1.3 MB of output.
+    sandbox.write("inside", "mkdir small; mount -t tmpfs -o size=1m none small; cutriage --out small/o sh -c 'gpu ok; seq 200000' | tail -1; exit ${PIPESTATUS[0]}");
     sandbox
         .sh("unshare -rm bash inside")
         .exits(125)

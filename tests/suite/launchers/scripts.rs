@@ -80,7 +80,7 @@ fn a_notebook_stops_at_its_first_error_with_or_without_ipython() {
 #[ignore = "needs the real tools"]
 fn an_error_that_the_saved_session_went_on_from_does_not_stop_the_notebook() {
     let sandbox = Sandbox::with_stand_in();
-    let mut history = notebook(&["pirnt(1)", "!gpu fault"]);
+    let mut history = notebook(&["pirnt(1)", "import os; os.system('gpu fault')"]);
     history["cells"][1]["execution_count"] = json!(1);
     history["cells"][2]["execution_count"] = json!(2);
     sandbox.write("history.ipynb", history.to_string());
@@ -120,7 +120,11 @@ fn an_error_inside_a_magic_fails_the_notebook() {
 #[ignore = "needs the real tools"]
 fn a_notebook_that_exits_before_its_last_cell_is_not_clean() {
     let sandbox = Sandbox::with_stand_in();
-    let cells = ["!gpu ok", "raise SystemExit(0)", "!gpu fault"];
+    let cells = [
+        "import os; os.system('gpu ok')",
+        "raise SystemExit(0)",
+        "os.system('gpu fault')",
+    ];
     sandbox.write("gan.ipynb", notebook(&cells).to_string());
     sandbox
         .sh("cutriage gan.ipynb")
