@@ -2,8 +2,6 @@
 
 use std::borrow::Cow;
 use std::ffi::OsStr;
-use std::iter::Peekable;
-use std::str::Chars;
 use std::time::Duration;
 
 /// Characters that could drive a terminal or reorder what it shows.
@@ -17,17 +15,11 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     if is_plain_ascii(text) || !text.chars().any(is_unsafe) {
         return Cow::Borrowed(text);
     }
-    let mut out = String::with_capacity(text.len());
-    let mut chars = text.chars().peekable();
-    while let Some(c) = chars.next() {
-        match c {
-            '\x1b' => skip_escape_sequence(&mut chars),
-            '\n' => out.push(' '),
-            c if is_unsafe(c) => {}
-            c => out.push(c),
-        }
-    }
-    Cow::Owned(out)
+    let mut plain = anstream::adapter::strip_str(text)
+        .to_string()
+        .replace('\n', " ");
+    plain.retain(|c| !is_unsafe(c));
+    Cow::Owned(plain)
 }
 
 fn is_plain_ascii(text: &str) -> bool {
@@ -37,24 +29,6 @@ fn is_plain_ascii(text: &str) -> bool {
         plain &= (b' '..=b'~').contains(&byte);
     }
     plain
-}
-
-/// Skips what follows an escape character.
-fn skip_escape_sequence(chars: &mut Peekable<Chars>) {
-    const LONGEST_TITLE: usize = 2048;
-    if chars.next_if_eq(&'[').is_some() {
-        while chars.next_if(|c| (' '..='?').contains(c)).is_some() {}
-        chars.next_if(|c| ('@'..='~').contains(c));
-    } else if chars.next_if_eq(&']').is_some() {
-        // An unterminated title or link must not swallow the rest of the line.
-        let mut ahead = chars.clone().take(LONGEST_TITLE);
-        let length = ahead.position(|c| c == '\x07' || c == '\x1b');
-        for _ in 0..length.unwrap_or(0) {
-            chars.next();
-        }
-    } else {
-        chars.next_if_eq(&'\\');
-    }
 }
 
 /// At most `limit` characters, with an ellipsis if any were cut.
@@ -309,6 +283,17 @@ mod tests {
             printable("\x1b]8;;http://x\x1b\\link\x1b]8;;\x1b\\"),
             "link"
         );
+    }
+
+    #[test]
+    fn colour_as_tput_ends_it_leaves_nothing_behind() {
+        assert_eq!(printable("\x1b[31mCUDA\x1b(B\x1b[m error"), "CUDA error");
+    }
+
+    #[test]
+    fn only_a_star_is_special_in_a_pattern() {
+        assert!(fits("a*[?].cu", "a/b[?].cu"));
+        assert!(!fits("a?", "ab"));
     }
 
     #[test]

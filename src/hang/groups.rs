@@ -2,7 +2,7 @@
 
 use super::seen::{SeenJob, SeenRank};
 use crate::model::{Hang, HangGroup};
-use std::collections::HashMap;
+use indexmap::IndexMap;
 
 /// A group of no ranks, which describes where this rank is.
 fn place_of(seen: &SeenRank) -> HangGroup {
@@ -19,18 +19,13 @@ fn place_of(seen: &SeenRank) -> HangGroup {
 }
 
 pub fn of(job: &SeenJob) -> Vec<HangGroup> {
-    let mut groups: Vec<HangGroup> = Vec::new();
-    let mut group_at_place: HashMap<String, usize> = HashMap::new();
+    let mut groups = IndexMap::new();
     for (rank, seen) in &job.ranks {
         let place = place_of(seen);
         let key = serde_json::to_string(&place).unwrap_or_default();
-        let number = *group_at_place.entry(key).or_insert(groups.len());
-        if number == groups.len() {
-            groups.push(place);
-        }
-        groups[number].ranks.push(*rank);
+        groups.entry(key).or_insert(place).ranks.push(*rank);
     }
-    groups
+    groups.into_values().collect()
 }
 
 /// The suspects come first, then the odd ones out, then the largest groups.

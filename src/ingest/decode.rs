@@ -1,7 +1,6 @@
 //! Readers that undo what was done to a log on its way here: gzip, UTF-16, and the spaces of a web page.
 
 use super::limits;
-use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
@@ -81,37 +80,10 @@ pub fn gunzip(input: Box<dyn Read + Send>) -> Box<dyn Read + Send> {
     })
 }
 
-/// UTF-16, with or without its mark, as PowerShell writes it. Stray bytes can look like a mark, so the zeros decide.
-pub fn utf16_encoding(head: &[u8]) -> Option<&'static Encoding> {
-    let mut pairs = 0;
-    let mut little_endian = 0;
-    let mut big_endian = 0;
-    for pair in head.chunks_exact(2).take(256) {
-        pairs += 1;
-        match pair {
-            [1..=255, 0] => little_endian += 1,
-            [0, 1..=255] => big_endian += 1,
-            _ => {}
-        }
-    }
-    if pairs <= 3 {
-        None
-    } else if little_endian * 2 > pairs || (head.starts_with(b"\xff\xfe") && little_endian > 16) {
-        Some(encoding_rs::UTF_16LE)
-    } else if big_endian * 2 > pairs {
-        Some(encoding_rs::UTF_16BE)
-    } else {
-        None
-    }
-}
-
-pub fn to_utf8(input: Box<dyn Read + Send>, encoding: &'static Encoding) -> Box<dyn Read + Send> {
-    Box::new(
-        DecodeReaderBytesBuilder::new()
-            .encoding(Some(encoding))
-            .strip_bom(true)
-            .build(input),
-    )
+/// Text that starts with a byte-order mark comes out as UTF-8 without it. Anything else passes unchanged.
+pub fn by_byte_order_mark(input: impl Read + Send + 'static) -> Box<dyn Read + Send> {
+    let mut builder = DecodeReaderBytesBuilder::new();
+    Box::new(builder.utf8_passthru(true).strip_bom(true).build(input))
 }
 
 pub const NO_BREAK_SPACE: &str = "\u{a0}";

@@ -16,11 +16,6 @@ const HEAD: u64 = 64 << 10;
 /// A program may print binary data before its error, so this much of such a file is searched before it is refused.
 const BINARY_HEAD: u64 = 8 << 20;
 
-const GZIP_MAGIC: &[u8] = b"\x1f\x8b\x08";
-const ELF_MAGIC: &[u8] = b"\x7fELF";
-const TAR_MAGIC: &[u8] = b"ustar";
-const TAR_MAGIC_AT: std::ops::Range<usize> = 257..262;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Content {
     Xml,
@@ -46,21 +41,25 @@ pub struct Input {
 impl Input {
     /// `name` is for messages. A format that cannot be read is an error that says what to do.
     pub fn new(name: &str, reader: Box<dyn Read + Send>) -> Result<Input> {
-        let mut file = Peeked::new(reader, HEAD);
-        let unpacked = file.head.starts_with(GZIP_MAGIC);
+        let mut file = Peeked::new(decode::by_byte_order_mark(reader), HEAD);
+        let unpacked = infer::archive::is_gz(&file.head);
         if unpacked {
-            file = Peeked::new(decode::gunzip(file.reader), HEAD);
+            file = Peeked::new(
+                decode::by_byte_order_mark(decode::gunzip(file.reader)),
+                HEAD,
+            );
         }
-        let content = if file.head.starts_with(ELF_MAGIC) || name.ends_with(rundir::DUMP_ENDING) {
-            Content::CoreDump
-        } else if file.head.get(TAR_MAGIC_AT) == Some(TAR_MAGIC) {
-            Content::Archive
-        } else if recorder_dump::is_recorder_dump(&file.head) {
-            Content::RecorderDump
-        } else {
-            file = as_text(name, file)?;
-            text_content(&file.head)
-        };
+        let content =
+            if file.head.starts_with(&object::elf::ELFMAG) || name.ends_with(rundir::DUMP_ENDING) {
+                Content::CoreDump
+            } else if infer::archive::is_tar(&file.head) {
+                Content::Archive
+            } else if recorder_dump::is_recorder_dump(&file.head) {
+                Content::RecorderDump
+            } else {
+                file = as_text(name, file)?;
+                text_content(&file.head)
+            };
         Ok(Input {
             content,
             name: name.into(),
@@ -69,7 +68,7 @@ impl Input {
         })
     }
 
-    /// The whole of a JSON input, without a BOM.
+    /// The whole of a JSON input.
     pub fn json(self) -> Result<String> {
         let mut bytes = Vec::new();
         self.reader
@@ -82,8 +81,7 @@ impl Input {
                 self.name
             );
         }
-        let text = String::from_utf8_lossy(&bytes);
-        Ok(text.trim_start_matches('\u{feff}').to_owned())
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
     /// The records of a file in a run folder, which is XML or a log whatever the job printed into it.
@@ -129,13 +127,10 @@ fn as_text(name: &str, mut file: Peeked) -> Result<Peeked> {
     if let Some(refusal) = unreadable::refusal(name, &file.head) {
         bail!(refusal);
     }
-    if let Some(encoding) = decode::utf16_encoding(&file.head) {
-        file = Peeked::new(decode::to_utf8(file.reader, encoding), HEAD);
-    }
-    if unreadable::looks_binary(&file.head) {
+    if let Some(refusal) = unreadable::binary_refusal(name, &file.head) {
         file = Peeked::new(file.reader, BINARY_HEAD);
         if !log::is_error_line(&file.head) {
-            bail!(unreadable::binary_refusal(name));
+            bail!(refusal);
         }
     }
     if holds(&file.head, decode::NO_BREAK_SPACE) {
@@ -206,12 +201,12 @@ mod tests {
         let formats: [(&[u8], &str); 8] = [
             (b"\xfd7zXZ\0", "`xz -dc job.log | cutriage report -`"),
             (b"\x28\xb5\x2f\xfd", "`zstd -dc job.log"),
-            (b"BZh11AY&SY", "`bzip2 -dc job.log"),
+            (b"BZh11AY&SY\xc1\xc0", "`bzip2 -dc job.log"),
             (b"\x04\x22\x4d\x18", "`lz4 -dc job.log"),
             (b"PK\x03\x04", "zip archive"),
             (b"7z\xbc\xaf\x27\x1c", "Unpack it first"),
             (b"\xff\xd8\xff\xe1", "as text"),
-            (b"%PDF-1.7", "as text"),
+            (b"%PDF-1.7\n%\xb5\xb5", "as text"),
         ];
         for (start, fix) in formats {
             assert!(open(start).unwrap_err().contains(fix), "{fix}");
@@ -221,6 +216,26 @@ mod tests {
     #[test]
     fn binary_data_is_not_taken_for_an_empty_log() {
         assert!(open(&noise(4096)).unwrap_err().contains("binary data"));
+    }
+
+    #[test]
+    fn utf_16_with_no_mark_is_refused_with_its_fix() {
+        let text = "RuntimeError: CUDA error: misaligned address\n";
+        for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+            let bytes: Vec<u8> = text.encode_utf16().flat_map(to_bytes).collect();
+            let refusal = open(&bytes).unwrap_err();
+            assert!(
+                refusal.contains("UTF-16 with no byte-order mark"),
+                "{refusal}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_log_that_starts_like_another_format_is_still_a_log() {
+        for start in ["BMM test 1", "GIF saved", "writing %PDF-1.7"] {
+            assert_eq!(open(start.as_bytes()), Ok(Content::Log));
+        }
     }
 
     #[test]

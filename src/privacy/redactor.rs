@@ -14,9 +14,10 @@ use super::values::looks_generated;
 use crate::model::map_json_strings;
 use crate::text::printable;
 use anyhow::Result;
+use indexmap::IndexSet;
 use regex::{Regex, RegexBuilder};
 use serde_json::Value;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 /// A text with more secrets than this still loses each where it is named.
@@ -167,8 +168,8 @@ impl Survey {
             learned_secrets: Secrets::with_values(&learned),
             own_words: pattern_for(&self.words)?,
             names: NameFinder::new(self.people, self.kernels)?,
-            mail_numbers: HashMap::new(),
-            ip_numbers: HashMap::new(),
+            mail_numbers: IndexSet::new(),
+            ip_numbers: IndexSet::new(),
             taken: BTreeSet::new(),
         })
     }
@@ -199,8 +200,8 @@ pub struct Redactor {
     learned_secrets: Secrets,
     own_words: Option<Regex>,
     names: NameFinder,
-    mail_numbers: HashMap<String, usize>,
-    ip_numbers: HashMap<String, usize>,
+    mail_numbers: IndexSet<String>,
+    ip_numbers: IndexSet<String>,
     taken: BTreeSet<Redacted>,
 }
 
@@ -339,12 +340,9 @@ impl Redactor {
 }
 
 /// One address has one placeholder, so that a reader can still tell two machines apart.
-fn numbered(label: &str, address: &str, numbers: &mut HashMap<String, usize>) -> String {
-    let next = numbers.len() + 1;
-    format!(
-        "{label}{}",
-        numbers.entry(address.to_owned()).or_insert(next)
-    )
+fn numbered(label: &str, address: &str, numbers: &mut IndexSet<String>) -> String {
+    let (index, _) = numbers.insert_full(address.to_owned());
+    format!("{label}{}", index + 1)
 }
 
 /// An earlier version, which knew fewer forms, may have saved the command.

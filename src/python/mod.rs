@@ -1,6 +1,6 @@
 //! The Python that ships inside the binary, and how it gets into a job.
 //!
-//! Every file in this folder is embedded (see `build.rs`), written into the run folder, and put in
+//! Every `.py` file in this folder is embedded, written into the run folder, and put in
 //! front of each rank's PYTHONPATH, where Python finds `sitecustomize.py`.
 
 pub mod notes;
@@ -10,6 +10,7 @@ use crate::model::Setting;
 use crate::os;
 use crate::rundir::{self, Engine, Plan};
 use anyhow::{Context, Result};
+use include_dir::{Dir, include_dir};
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -31,12 +32,7 @@ pub enum PythonHook {
     Off,
 }
 
-struct EmbeddedFile {
-    name: &'static str,
-    bytes: &'static [u8],
-}
-
-const FILES: &[EmbeddedFile] = include!(concat!(env!("OUT_DIR"), "/python_files.rs"));
+static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/src/python");
 
 /// Writes the files into a run folder unless they are there, and returns their folder.
 pub fn install(run_folder: &Path) -> Result<PathBuf> {
@@ -53,15 +49,24 @@ fn write_files(run_folder: &Path, folder: &Path) -> Result<()> {
         .prefix(".writing")
         .tempdir_in(run_folder)?;
     let staged = staging.path().join(FOLDER);
-    for file in FILES {
-        let path = staged.join(file.name);
-        rundir::make_private(path.parent().unwrap_or(&staged))?;
-        fs::write(path, file.bytes)?;
-    }
+    write_python(&FILES, &staged)?;
     match fs::rename(&staged, folder) {
         Err(error) if !folder.exists() => Err(error.into()),
         _ => Ok(()),
     }
+}
+
+fn write_python(embedded: &Dir, root: &Path) -> Result<()> {
+    for file in embedded.files() {
+        if file.path().extension() == Some("py".as_ref()) {
+            rundir::make_private(&root.join(embedded.path()))?;
+            fs::write(root.join(file.path()), file.contents())?;
+        }
+    }
+    for inner in embedded.dirs() {
+        write_python(inner, root)?;
+    }
+    Ok(())
 }
 
 /// A PYTHONPATH with `folder` in front of the user's.

@@ -7,7 +7,7 @@ use super::view::View;
 use crate::model::{Finding, Job, JobState, Rank, RankState, Report, Setting, extend_unique};
 use anyhow::Result;
 use askama::Template;
-use std::collections::HashMap;
+use indexmap::IndexMap;
 
 #[derive(Template)]
 #[template(path = "page.html", config = "src/render/askama.toml")]
@@ -153,25 +153,21 @@ fn legend(report: &Report) -> Vec<LegendEntry> {
 fn job_rows<'a>(report: &'a Report, profiles: &[&str]) -> Vec<JobRow<'a>> {
     let mut jobs: Vec<&Job> = report.jobs().iter().collect();
     jobs.sort_by_key(|job| job.state);
-    let mut rows: Vec<JobRow> = Vec::new();
-    let mut row_of_name = HashMap::new();
+    let mut rows = IndexMap::new();
     for job in jobs {
         let name = job.id.name.as_str();
-        let row = *row_of_name.entry(name).or_insert(rows.len());
-        if row == rows.len() {
-            rows.push(JobRow {
-                name,
-                cells: vec![None; profiles.len()],
-            });
-        }
+        let row = rows.entry(name).or_insert_with(|| JobRow {
+            name,
+            cells: vec![None; profiles.len()],
+        });
         if let Some(column) = profiles
             .iter()
             .position(|profile| *profile == job.id.profile)
         {
-            rows[row].cells[column].get_or_insert(job);
+            row.cells[column].get_or_insert(job);
         }
     }
-    rows
+    rows.into_values().collect()
 }
 
 fn job_class(job: &Job) -> &'static str {

@@ -6,11 +6,10 @@ use super::headline::CUT_SHORT;
 use super::operation;
 use super::row::{Row, RowStyle, Rows};
 use super::test_rows::add_test_summary;
-use crate::model::{
-    CountedError, Finding, Note, Report, Snapshot, TestState, extend_unique, symbol,
-};
+use crate::model::{CountedError, Finding, Note, Report, Snapshot, TestState, symbol};
 use crate::render::view::View;
 use crate::text::{and_list, count, rank_list, some_of, thousands};
+use indexmap::IndexMap;
 
 /// How many of one kind of row fit on a screen.
 const MOST_ROWS: usize = 8;
@@ -200,23 +199,11 @@ fn add_hidden(rows: &mut Rows, report: &Report) {
     }
 }
 
-/// Where some ranks were when the job was ended.
-struct Whereabouts {
-    row: Row,
-    ranks: Vec<u32>,
-}
-
+/// Where the ranks were when the job was ended. Those in the same place share a row.
 fn add_whereabouts(rows: &mut Rows, report: &Report, most: usize) {
-    let mut all: Vec<Whereabouts> = Vec::new();
-    let mut add = |row: Row, rank: Option<u32>| match all
-        .iter_mut()
-        .find(|known| known.row.label == row.label && known.row.value == row.value)
-    {
-        Some(known) => extend_unique(&mut known.ranks, rank),
-        None => all.push(Whereabouts {
-            row,
-            ranks: Vec::from_iter(rank),
-        }),
+    let mut all: IndexMap<_, Vec<u32>> = IndexMap::new();
+    let mut add = |row: Row, rank: Option<u32>| {
+        all.entry((row.label, row.value)).or_default().extend(rank);
     };
     for snapshot in &report.snapshots {
         add(snapshot_row(report, snapshot), snapshot.rank);
@@ -233,11 +220,11 @@ fn add_whereabouts(rows: &mut Rows, report: &Report, most: usize) {
             add(Row::new("Last said", line), Some(rank.rank));
         }
     }
-    for Whereabouts { row, ranks } in all.into_iter().take(most) {
+    for ((label, words), ranks) in all.into_iter().take(most) {
         if ranks.is_empty() || !has_ranks(report) {
-            rows.add(row.label, row.value);
+            rows.add(label, words);
         } else {
-            rows.add(row.label, format!("{}: {}", rank_list(&ranks), row.value));
+            rows.add(label, format!("{}: {words}", rank_list(&ranks)));
         }
     }
 }

@@ -136,7 +136,7 @@ fn encodings_and_compression_change_nothing() {
             "tr '\\n' '\\r'",
             "(printf '\\357\\273\\277'; cat)",
             "iconv -t UTF-16",
-            "iconv -t UTF-16BE",
+            "(printf '\\376\\377'; iconv -t UTF-16BE)",
             "gzip",
             "sed 's/ /\\xc2\\xa0/g'",
             "(printf '\\0\\377\\376\\1\\n'; cat; printf '\\0\\200')",
