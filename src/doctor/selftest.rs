@@ -49,7 +49,7 @@ fn judge(report: &Report, output: &str) -> Result<()> {
     let kernel = finding.record.kernel.as_deref().unwrap_or("no kernel");
     let address = finding.record.address;
     if !kernel.contains(KERNEL) || address != Some(planted) {
-        let address = address.map_or("no address".into(), String::from);
+        let address = address.map_or("no address".into(), |at| at.to_string());
         bail!("{KERNEL} wrote to {planted}, but the report says {kernel} and {address}");
     }
     Ok(())

@@ -1,5 +1,6 @@
 //! A memory access: its direction, its address and the thread that made it.
 
+use super::json_strings::marks;
 use crate::text;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -34,7 +35,7 @@ impl Access {
 }
 
 /// A lower-case hex string.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(into = "String", try_from = "String")]
 pub struct Address(pub u64);
 
@@ -50,9 +51,9 @@ impl fmt::Display for Address {
     }
 }
 
-impl From<Address> for String {
-    fn from(address: Address) -> String {
-        address.to_string()
+impl Serialize for Address {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        marks::verbatim(&self.to_string(), to)
     }
 }
 

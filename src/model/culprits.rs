@@ -1,5 +1,6 @@
 //! The tests behind a finding, and the command that shows it again.
 
+use super::json_strings::marks;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
@@ -101,7 +102,9 @@ pub struct Rerun {
     /// The job's own variables as `NAME=value`, less those that look secret.
     pub assignments: Vec<String>,
     /// cutriage's options.
+    #[serde(serialize_with = "marks::command")]
     pub options: Vec<String>,
+    #[serde(serialize_with = "marks::command")]
     pub command: Vec<String>,
     /// All of that, to be pasted into a shell.
     pub line: String,

@@ -1,5 +1,6 @@
 //! The machine and software that a job ran on.
 
+use super::json_strings::marks;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -9,6 +10,7 @@ use std::collections::BTreeMap;
 #[serde(default)]
 pub struct Environment {
     pub os: Option<String>,
+    #[serde(serialize_with = "marks::identifier")]
     pub kernel: Option<String>,
     pub cpu: Option<String>,
     pub libc: Option<String>,
@@ -36,9 +38,12 @@ pub struct Gpu {
 #[serde(default)]
 pub struct Python {
     pub path: String,
+    #[serde(serialize_with = "marks::identifier")]
     pub version: Option<String>,
     /// The CUDA version that torch was built with.
+    #[serde(serialize_with = "marks::identifier")]
     pub torch_cuda: Option<String>,
     /// Versions of the installed packages that matter to GPU work.
+    #[serde(serialize_with = "marks::identifier")]
     pub packages: BTreeMap<String, String>,
 }

@@ -6,6 +6,7 @@ use super::bug_key::BugKey;
 use super::culprits::{Culprits, Rerun};
 use super::frame::{Frame, Source};
 use super::job::JobRef;
+use super::json_strings::marks;
 use super::operation::Explanation;
 use super::origin::Origin;
 use super::record::Record;
@@ -22,8 +23,10 @@ pub const MOST_SITES: usize = 32;
 #[serde(default)]
 pub struct Finding {
     /// Stable across runs, ranks and edits that move lines.
+    #[serde(serialize_with = "marks::verbatim")]
     pub id: String,
     /// What tells it from others of the same id, such as a kernel's namespace or functor.
+    #[serde(serialize_with = "marks::identifier")]
     pub variant: Option<String>,
     /// Another finding of this report or its baseline has the same id, and another variant.
     pub shares_id: bool,
@@ -46,6 +49,7 @@ pub struct Finding {
     /// In a notebook: the code cell that it came from, counted from 1.
     pub cell: Option<u32>,
     /// The code of its line in that cell.
+    #[serde(serialize_with = "marks::source_code")]
     pub cell_code: Option<String>,
     #[serde(flatten)]
     pub attribution: Attribution,
@@ -63,6 +67,7 @@ pub struct Finding {
     pub stacks_differ: bool,
     /// The distinct lines that it happened on.
     pub sites: Vec<Site>,
+    #[serde(serialize_with = "marks::source_code")]
     pub snippet: Option<Snippet>,
     /// The tools that reported it.
     pub evidence: Vec<Origin>,

@@ -1,5 +1,6 @@
 //! Places in a program: source lines and stack frames.
 
+use super::json_strings::marks;
 use super::symbol;
 use crate::text;
 use schemars::JsonSchema;
@@ -40,6 +41,7 @@ impl fmt::Display for Source {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Frame {
+    #[serde(serialize_with = "marks::identifier")]
     pub function: Option<String>,
     pub source: Option<Source>,
     pub module: Option<String>,

@@ -1,6 +1,7 @@
 //! Where a job's ranks were when it was ended, and which of them the others were waiting for.
 
 use super::frame::Frame;
+use super::json_strings::marks;
 use crate::text;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -56,6 +57,7 @@ pub struct HangGroup {
     /// The Python stack, innermost first.
     pub stack: Vec<Frame>,
     /// The kernel that a core dump shows them running.
+    #[serde(serialize_with = "marks::identifier")]
     pub kernel: Option<String>,
     /// They let no other Python thread run, so their flight recorder could not be read.
     pub holds_gil: bool,

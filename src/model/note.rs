@@ -1,5 +1,6 @@
 //! What a report says beside its findings.
 
+use super::json_strings::marks;
 use super::lists::extend_unique;
 use super::note_code::NoteCode;
 use schemars::JsonSchema;
@@ -9,6 +10,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Note {
+    #[serde(serialize_with = "marks::verbatim")]
     pub code: NoteCode,
     pub message: String,
     pub fix: Option<String>,

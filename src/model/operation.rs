@@ -1,6 +1,7 @@
 //! What `cutriage explain` adds to a finding: the PyTorch operation, its tensors and a reproducer.
 
 use super::frame::Source;
+use super::json_strings::marks;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +16,7 @@ pub struct Explanation {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tensor_place: Option<TensorPlace>,
     pub bad_value: Option<BadValue>,
+    #[serde(serialize_with = "marks::source_code")]
     pub reproducer: Option<Reproducer>,
 }
 
@@ -60,6 +62,7 @@ pub struct Operation {
     /// The operator that called this one.
     pub within: Option<String>,
     /// For a custom operator: the extension function that it was running.
+    #[serde(serialize_with = "marks::identifier")]
     pub function: Option<String>,
     /// The arguments that are tensors.
     pub arguments: Vec<TensorArgument>,
@@ -175,6 +178,7 @@ pub struct ExplainSummary {
     /// How often it ran a reproducer.
     pub reproducer_runs: u32,
     /// The version of PyTorch that the probe attached to.
+    #[serde(serialize_with = "marks::identifier")]
     pub torch: Option<String>,
     /// The operation in which the job ended, where that is no fault: an ordinary error, a kill or a time-out.
     pub ended_in: Option<Operation>,

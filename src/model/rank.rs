@@ -1,6 +1,7 @@
 //! How one rank fared.
 
 use super::frame::Frame;
+use super::json_strings::marks;
 use super::record::Launch;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -55,6 +56,7 @@ pub struct Rank {
 pub struct Snapshot {
     pub rank: Option<u32>,
     /// A kernel that was running.
+    #[serde(serialize_with = "marks::identifier")]
     pub kernel: Option<String>,
     pub launch: Option<Launch>,
     /// The signal that stopped the host code.

@@ -2,6 +2,7 @@
 
 use super::access::{Access, Address, Allocation, Dim3};
 use super::frame::{Frame, Source};
+use super::json_strings::marks;
 use super::kind::Kind;
 use super::origin::Origin;
 use super::symbol;
@@ -39,6 +40,7 @@ pub struct Launch {
 pub struct Record {
     pub kind: Kind,
     /// The kernel that was launched, demangled.
+    #[serde(serialize_with = "marks::identifier")]
     pub kernel: Option<String>,
     /// The data address that a tool reported. From an Xid, the page that holds it.
     pub address: Option<Address>,

@@ -7,13 +7,12 @@ use super::finding::Finding;
 use super::gpu_timeline::GpuTimeline;
 use super::hang::Hang;
 use super::job::{Job, Shard};
-use super::json_strings::map_json_strings;
 use super::note::{CountedError, Note};
 use super::note_code::NoteCode;
 use super::operation::ExplainSummary;
 use super::outcome::{Outcome, Verdict};
 use super::rank::{Rank, Snapshot};
-use super::run::{Hunt, Run};
+use super::run::{Hunt, Run, Setting};
 use super::timeline::Timeline;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -163,13 +162,21 @@ impl Report {
         ]
     }
 
-    /// A copy with every string passed through `change`, which also gets the name of its field.
-    pub fn map_strings(
-        &self,
-        change: &mut dyn FnMut(&str, &str) -> String,
-    ) -> anyhow::Result<Report> {
-        let mut value = serde_json::to_value(self)?;
-        map_json_strings("", &mut value, change);
-        Ok(serde_json::from_value(value)?)
+    /// A copy that lists only the findings with this id.
+    pub fn about_finding(&self, id: &str) -> Report {
+        let mut copy = self.clone();
+        copy.findings.retain(|finding| finding.id == id);
+        copy
+    }
+
+    /// A copy for a maintainer. It has no next step, and each run has only the settings that `settings_of` gives.
+    pub fn for_maintainer(&self, settings_of: impl Fn(&Run) -> Vec<Setting>) -> Report {
+        let mut copy = self.clone();
+        copy.next = None;
+        let of_jobs = copy.jobs.iter_mut().flatten().flat_map(|job| &mut job.run);
+        for run in copy.run.iter_mut().chain(of_jobs) {
+            run.settings = settings_of(run);
+        }
+        copy
     }
 }

@@ -1,5 +1,6 @@
 //! One run of a launch command under cutriage.
 
+use super::json_strings::marks;
 use super::test_result::{TestLaunch, TestResult, TestState};
 use crate::text;
 use schemars::JsonSchema;
@@ -24,8 +25,10 @@ pub struct Setting {
 pub struct Run {
     pub folder: String,
     /// The command as typed, with secrets masked.
+    #[serde(serialize_with = "marks::command")]
     pub command: Vec<String>,
     /// The cutriage options that repeat this check.
+    #[serde(serialize_with = "marks::command")]
     pub options: Vec<String>,
     /// The user's other options that a next step keeps, such as `--config FILE`.
     #[serde(skip)]
@@ -61,8 +64,10 @@ pub struct Run {
     /// The variables that we set.
     pub settings: Vec<Setting>,
     /// The whole cutriage command that repeats this check. In a batch, only a job with a finding has it.
+    #[serde(serialize_with = "marks::command")]
     pub repeat: Vec<String>,
     /// The same check with only NVIDIA's tools, to be run with `settings`.
+    #[serde(serialize_with = "marks::command")]
     pub without_cutriage: Vec<String>,
     /// Its pytest or GoogleTest tests, in the order in which they ran.
     #[serde(skip_serializing_if = "Vec::is_empty")]

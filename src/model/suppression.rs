@@ -1,6 +1,7 @@
 //! Rules that set findings aside.
 
 use super::access::Access;
+use super::json_strings::marks;
 use serde::{Deserialize, Serialize};
 
 /// Every field that is given must match.
@@ -9,9 +10,13 @@ use serde::{Deserialize, Serialize};
 pub struct Suppression {
     pub reason: String,
     /// The last day on which it applies.
+    #[serde(serialize_with = "marks::verbatim")]
     pub expires: Option<jiff::civil::Date>,
+    #[serde(serialize_with = "marks::verbatim")]
     pub id: Option<String>,
+    #[serde(serialize_with = "marks::verbatim")]
     pub kind: Option<String>,
+    #[serde(serialize_with = "marks::identifier")]
     pub kernel: Option<String>,
     pub file: Option<String>,
     pub frame: Option<String>,
@@ -41,6 +46,7 @@ pub type RaceSidePattern = (Option<Access>, FramePattern);
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct FramePattern {
+    #[serde(serialize_with = "marks::identifier")]
     pub function: Option<String>,
     pub path: Option<String>,
     pub module: Option<String>,

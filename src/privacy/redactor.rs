@@ -6,17 +6,16 @@
 use super::addresses::{ip_addresses_in, mail_addresses_in};
 use super::command::without_secret_arguments;
 use super::people::{NameFinder, NameKind, People};
-use super::rules::{MASK, PRIVACY};
+use super::rules::MASK;
 use super::secrets::Secrets;
 use super::settings::SettingScanner;
 use super::shapes::{self, PrivateKeyScanner};
 use super::values::looks_generated;
-use crate::model::map_json_strings;
+use crate::model::{StringRole, StringTree};
 use crate::text::printable;
 use anyhow::Result;
 use indexmap::IndexSet;
 use regex::{Regex, RegexBuilder};
-use serde_json::Value;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
@@ -149,15 +148,21 @@ impl Survey {
         self.people.learn(&plain);
     }
 
-    pub fn read_json(&mut self, value: &Value) {
-        let mut text = String::new();
-        map_json_strings("", &mut value.clone(), &mut |field, string| {
-            text += string;
-            // An option and its value are two strings.
-            text.push(if is_command(field) { ' ' } else { '\n' });
-            String::new()
+    /// A report, or one of our own JSON files. It is not changed.
+    pub fn read_tree(&mut self, tree: &mut StringTree) {
+        let mut all = String::new();
+        tree.change(|role, texts| {
+            for text in texts {
+                all += text;
+                // An option and its value are two strings.
+                all.push(if role == StringRole::Command {
+                    ' '
+                } else {
+                    '\n'
+                });
+            }
         });
-        self.read(&text);
+        self.read(&all);
     }
 
     /// `secrets` are those that no text needs to give away, such as our own environment's.
@@ -173,10 +178,6 @@ impl Survey {
             taken: BTreeSet::new(),
         })
     }
-}
-
-fn is_command(field: &str) -> bool {
-    matches!(field, "command" | "options" | "repeat" | "without_cutriage")
 }
 
 /// Matches each word in any case, also inside a longer name, and however its parts are joined.
@@ -219,34 +220,29 @@ impl Redactor {
         redacted
     }
 
-    /// One of our own JSON files.
-    pub fn json(&mut self, value: &mut Value) {
-        mask_commands(value);
-        let mut scanner = SecretScanner::default();
-        let mut last_field = String::new();
-        map_json_strings("", value, &mut |field, text| {
-            // The strings of one list, such as a snippet's lines, are read as one text.
-            if field != last_field {
-                scanner = SecretScanner::default();
-                last_field = field.to_owned();
+    /// A report, or one of our own JSON files.
+    pub fn tree(&mut self, tree: &mut StringTree) {
+        tree.change(|role, texts| {
+            let mut plain: Vec<String> = texts.iter().map(|text| text.to_string()).collect();
+            // An earlier version, which knew fewer forms, may have saved the command.
+            if role == StringRole::Command {
+                plain = without_secret_arguments(plain);
             }
-            self.field(field, text, &mut scanner)
+            // The strings of one list, such as a snippet's lines, are read as one text.
+            let mut scanner = SecretScanner::default();
+            for (text, plain) in texts.iter_mut().zip(plain) {
+                **text = self.string(role, &plain, &mut scanner);
+            }
         });
     }
 
-    fn field(&mut self, field: &str, text: &str, scanner: &mut SecretScanner) -> String {
-        if field == "id" {
-            return text.to_owned();
-        }
-        let names_code = matches!(field, "kernel" | "function" | "variant");
-        // A package's name is the field of its version, which can look like an IP address.
-        let is_version = PRIVACY.is_package(field) || field.ends_with("version");
+    fn string(&mut self, role: StringRole, text: &str, scanner: &mut SecretScanner) -> String {
         let mut lines = Vec::new();
         let mut unread = text.split('\n').peekable();
         while let Some(line) = unread.next() {
             let below = unread.peek().copied().unwrap_or_default();
             let line = self.without_secrets(line, below, scanner);
-            if names_code || is_version {
+            if role == StringRole::Identifier {
                 lines.push(line);
             } else {
                 lines.push(self.without_people(&line));
@@ -343,27 +339,4 @@ impl Redactor {
 fn numbered(label: &str, address: &str, numbers: &mut IndexSet<String>) -> String {
     let (index, _) = numbers.insert_full(address.to_owned());
     format!("{label}{}", index + 1)
-}
-
-/// An earlier version, which knew fewer forms, may have saved the command.
-fn mask_commands(value: &mut Value) {
-    match value {
-        Value::Array(items) => {
-            for item in items {
-                mask_commands(item);
-            }
-        }
-        Value::Object(fields) => {
-            for (field, item) in fields {
-                if is_command(field)
-                    && let Ok(words) = serde_json::from_value(item.clone())
-                {
-                    *item = without_secret_arguments(words).into();
-                } else {
-                    mask_commands(item);
-                }
-            }
-        }
-        _ => {}
-    }
 }

@@ -1,6 +1,7 @@
 //! Tokens are put together at run time, so that no scanner takes this file for a leak.
 
 use super::{Secrets, Survey};
+use crate::model::{Address, StringTree, Verdict, marks};
 use proptest::prelude::*;
 
 /// As random as a real key.
@@ -438,4 +439,44 @@ proptest! {
     ) {
         prop_assert_eq!(redacted(&text).split('\n').count(), text.split('\n').count());
     }
+}
+
+#[test]
+fn a_new_field_is_redacted_whatever_its_name_unless_its_type_or_mark_says_otherwise() {
+    #[derive(serde::Serialize)]
+    struct NewFields {
+        brand_new: Option<Vec<String>>,
+        kind: &'static str,
+        id: &'static str,
+        verdict: Verdict,
+        address: Address,
+        #[serde(serialize_with = "marks::verbatim")]
+        hash: &'static str,
+    }
+    let fields = NewFields {
+        brand_new: Some(vec!["from c0ffee".into()]),
+        kind: "inconclusive",
+        id: "c0ffee",
+        verdict: Verdict::Inconclusive,
+        address: Address(0xc0ffee),
+        hash: "c0ffee",
+    };
+    let mut survey = Survey::default();
+    survey.words = vec!["c0ffee".into(), "inconclusive".into()];
+    let mut tree = StringTree::of(&fields).unwrap();
+    survey
+        .into_redactor(Secrets::default())
+        .unwrap()
+        .tree(&mut tree);
+    assert_eq!(
+        tree.to_value::<serde_json::Value>().unwrap(),
+        serde_json::json!({
+            "brand_new": ["from [redacted]"],
+            "kind": "[redacted]",
+            "id": "[redacted]",
+            "verdict": "inconclusive",
+            "address": "0xc0ffee",
+            "hash": "c0ffee",
+        })
+    );
 }

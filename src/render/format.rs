@@ -2,12 +2,9 @@
 
 use super::view::View;
 use super::{html, junit, markdown, sarif, terminal};
-use crate::model::{Hang, Report};
+use crate::model::{Hang, Report, StringRole, StringTree};
 use crate::text::printable;
 use anyhow::Result;
-
-/// The fields that hold a command's words, which are quoted where they are shown.
-const COMMAND_FIELDS: [&str; 4] = ["command", "options", "repeat", "without_cutriage"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -22,13 +19,16 @@ pub enum Format {
 
 /// The report without control characters. Paths and earlier reports reach us without passing a reader that removes them.
 pub fn cleaned(report: &Report) -> Result<Report> {
-    report.map_strings(&mut |field, text| {
-        if COMMAND_FIELDS.contains(&field) {
-            text.to_owned()
-        } else {
-            printable(text).into_owned()
+    let mut tree = StringTree::of(report)?;
+    tree.change(|role, texts| {
+        // A command's words are quoted where they are shown.
+        if role != StringRole::Command {
+            for text in texts {
+                **text = printable(text).into_owned();
+            }
         }
-    })
+    });
+    tree.to_value()
 }
 
 /// Only `hang`, for the terminal of a job that goes on. `report` is on that job so far.

@@ -1,15 +1,107 @@
-//! The registry of the evidence that a rank can leave in its folder.
+//! The one registry of what a run folder holds: its folders, our own records, and each rank's evidence.
 //!
 //! The analysis reads, the wrapper masks and a ticket packs what is listed here, so a new kind
-//! of evidence is one entry, and one `Reader` if none of these can read it.
+//! of file is one entry, and for evidence one `EvidenceReader` if none of these can read it.
 
-use super::disk::{list, name_of};
-use super::names::{
-    CELL_ERRORS, CELLS, DEBUG_LOG, DUMP_ENDING, GDB_LOG, KERNEL_LOG, OUTPUT, PROBE_OPERATORS,
-    PROBE_PROCESS, PROBE_RING, PYTHON_NOTES, SANITIZER_LOG, SANITIZER_XML, STACKS,
-};
-use super::roster::TEST_JOURNAL;
+use super::disk::{list, name_of, read_json};
+use super::manifest::Manifest;
+use super::names::*;
+use super::plan::Plan;
+use super::roster::{JOB_RETRIES, JobResult, JobRetries, RESTARTS, Roster, TEST_JOURNAL};
+use super::status::{CommandEnd, Status};
+use super::trial::Trial;
+use crate::model::{Environment, StringTree};
+use anyhow::Result;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 use std::path::{Path, PathBuf};
+
+/// Beside a manifest there may also be folders of the user's own, so only these are entered.
+const FOLDERS: &[&str] = &[
+    PARTS, RANKS, JOBS, ATTEMPTS, RERUNS, TRIALS, RESTARTS, EVIDENCE,
+];
+
+/// The files that quote the user's code.
+pub const SOURCE_FILES: &[&str] = &[CELLS, TRIAL];
+
+/// Reads a JSON file as its own type, which says how each of its strings is redacted.
+pub type JsonReader = fn(&Path) -> Result<StringTree>;
+
+/// The JSON files that cutriage itself writes. One that is read as a `Value` has every string redacted.
+fn reader_of_record(name: &str) -> Option<JsonReader> {
+    Some(match name {
+        MANIFEST => read_as::<Manifest>,
+        PLAN => read_as::<Plan>,
+        SERIES => read_as::<Value>,
+        OUTCOME => read_as::<CommandEnd>,
+        ENVIRONMENT => read_as::<Environment>,
+        STATUS => read_as::<Status>,
+        STACKS => read_as::<Value>,
+        TRIAL => read_as::<Trial>,
+        BATCH => read_as::<Roster>,
+        JOB_RESULT => read_as::<JobResult>,
+        JOB_RETRIES => read_as::<JobRetries>,
+        _ => return None,
+    })
+}
+
+fn read_as<T: Serialize + DeserializeOwned>(path: &Path) -> Result<StringTree> {
+    StringTree::of(&read_json::<T>(path)?)
+}
+
+/// A file of a run folder that the registry knows.
+pub struct StoredFile {
+    pub path: PathBuf,
+    pub contents: FileContents,
+}
+
+#[derive(Clone, Copy)]
+pub enum FileContents {
+    Json(JsonReader),
+    Text,
+    CoreDump,
+    /// The job's own data, such as the values that the probe saw.
+    JobData,
+}
+
+/// Every registered file in and below `folder`. Links are not followed.
+pub fn stored_files(folder: &Path) -> Vec<StoredFile> {
+    let is_shared_with_user = folder.join(MANIFEST).exists();
+    let mut files = Vec::new();
+    for path in list(folder) {
+        let name = name_of(&path);
+        if path.is_symlink() {
+            continue;
+        }
+        if path.is_dir() {
+            if !is_shared_with_user || FOLDERS.contains(&name.as_str()) {
+                files.extend(stored_files(&path));
+            }
+        } else if let Some(reader) = reader_of_record(&name) {
+            let contents = FileContents::Json(reader);
+            files.push(StoredFile { path, contents });
+        } else if !is_shared_with_user && let Some(contents) = contents_of_evidence(&name) {
+            files.push(StoredFile { path, contents });
+        }
+    }
+    files
+}
+
+fn contents_of_evidence(name: &str) -> Option<FileContents> {
+    let Some(evidence) = EvidenceFile::called(name) else {
+        return name.starts_with(LOOSE_PREFIX).then_some(FileContents::Text);
+    };
+    Some(match evidence.masking {
+        Masking::Impossible if evidence.reader == EvidenceReader::CoreDump => {
+            FileContents::CoreDump
+        }
+        Masking::Impossible => FileContents::JobData,
+        Masking::AsItIsWritten | Masking::WhenTheRankEnds | Masking::NotNeeded => {
+            FileContents::Text
+        }
+    })
+}
 
 pub struct EvidenceFile {
     pub name: FileName,
@@ -115,7 +207,7 @@ pub const EVIDENCE_FILES: &[EvidenceFile] = &[
 
 impl EvidenceFile {
     /// The entry for a file of this name.
-    pub fn called(name: &str) -> Option<&'static EvidenceFile> {
+    fn called(name: &str) -> Option<&'static EvidenceFile> {
         EVIDENCE_FILES.iter().find(|entry| match entry.name {
             FileName::Exactly(names) => names.contains(&name),
             FileName::Containing(part) => name.contains(part),

@@ -30,6 +30,8 @@ pub const CELL_ERRORS: &str = "cell-errors.log";
 /// Saved output, oldest first. The last two exist only while a long output is being written.
 pub const OUTPUT: [&str; 3] = ["output.log", "output.older.log", "output.newer.log"];
 pub const DUMP_ENDING: &str = ".nvcudmp";
+/// At the top of a hunt's or an explain's folder.
+pub const SERIES: &str = "series.json";
 pub const JOBS: &str = "jobs";
 pub const BATCH: &str = "batch.json";
 pub const JOB_RESULT: &str = "result.json";
@@ -47,3 +49,7 @@ pub const PROBE: &str = "probe";
 pub const PROBE_PROCESS: &str = "process.json";
 pub const PROBE_OPERATORS: &str = "operators.jsonl";
 pub const PROBE_RING: &str = "ring";
+/// A bundle's folder for evidence.
+pub const EVIDENCE: &str = "evidence";
+/// How the name of a loose file starts there. Its own name may give away a host or a person.
+pub const LOOSE_PREFIX: &str = "input-";

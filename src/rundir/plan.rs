@@ -1,7 +1,7 @@
 //! `plan.json`. Every field has a default, so that older folders keep opening.
 
 use crate::knowledge::{LAUNCHERS, Launcher};
-use crate::model::{Note, Suppression};
+use crate::model::{Note, Suppression, marks};
 use crate::os::process::Identity;
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
@@ -98,11 +98,14 @@ pub struct Variable {
 #[serde(default)]
 pub struct Plan {
     /// As typed, with secrets masked.
+    #[serde(serialize_with = "marks::command")]
     pub command: Vec<String>,
     /// The options that repeat this check.
+    #[serde(serialize_with = "marks::command")]
     pub options: Vec<String>,
     /// The user's other options that a next step keeps, such as `--config FILE`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(serialize_with = "marks::command")]
     pub carried_options: Vec<String>,
     pub cwd: String,
     pub started: String,

@@ -1,6 +1,6 @@
 //! A batch's own files. Every field has a default, so that older folders keep opening.
 
-use crate::model::{BugKey, Culprits, JobRef, Shard, Suppression};
+use crate::model::{BugKey, Culprits, JobRef, Shard, Suppression, marks};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
@@ -35,6 +35,7 @@ pub struct RosterEntry {
     /// Its folder under `jobs/`.
     pub folder: String,
     /// A hash of the command and settings, so that `--resume` reruns a job that was edited.
+    #[serde(serialize_with = "marks::verbatim")]
     pub digest: String,
     /// It came from pytest or ctest, so it may be a test that uses no GPU.
     pub collected: bool,
@@ -57,6 +58,7 @@ pub struct Expected {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct JobResult {
+    #[serde(serialize_with = "marks::verbatim")]
     pub digest: String,
     /// Why it could not be run to its end.
     pub error: Option<String>,

@@ -1,6 +1,6 @@
 //! What the supervisor and the wrappers saw. Every field has a default, so that older folders keep opening.
 
-use crate::model::{Python, Setting};
+use crate::model::{Python, Setting, marks};
 use crate::os::process::Identity;
 use serde::{Deserialize, Serialize};
 
@@ -73,6 +73,7 @@ pub struct Status {
     pub place: Place,
     pub host: String,
     /// The folder under `parts/` that has this rank's plan.
+    #[serde(serialize_with = "marks::verbatim")]
     pub part: String,
     pub wrapper: Option<Identity>,
     /// The process group of the sanitizer or debugger.

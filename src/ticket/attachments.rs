@@ -1,7 +1,7 @@
 //! What a ticket quotes beside the report: the failing rank's output, and the job's config files.
 
 use super::configs::ConfigFile;
-use super::evidence::{Packing, TicketFile};
+use super::evidence::TicketFile;
 use super::excerpt::{self, Excerpt};
 use crate::model::{Report, Run};
 use crate::privacy::Redactor;
@@ -97,7 +97,7 @@ fn outputs<'a>(report: &Report, run: Option<&Run>, files: &'a [TicketFile]) -> V
 }
 
 fn is_output_of(file: &TicketFile, rank: Option<u32>) -> bool {
-    if file.packing == Packing::LooseText {
+    if file.is_loose {
         return file.name.extension() == Some("log".as_ref());
     }
     // The launcher's output has no status beside it.

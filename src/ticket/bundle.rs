@@ -1,10 +1,10 @@
 //! `bundle.tar.gz`: the report and its evidence, redacted and small enough to attach.
 
-use super::evidence::{EVIDENCE_FOLDER, Packing, TicketFile};
+use super::evidence::TicketFile;
 use super::trim::{Allowance, trim};
 use crate::model::Report;
 use crate::privacy::Redactor;
-use crate::rundir::{self, FolderKind, Manifest};
+use crate::rundir::{self, FileContents, FolderKind, Manifest};
 use crate::{os, text};
 use anyhow::{Context, Result};
 use flate2::write::GzEncoder;
@@ -107,7 +107,7 @@ impl Bundle<'_> {
         // Core dumps come on top of the limit.
         let fits = packer.size()? <= LIMIT;
         if fits && self.core_dumps == CoreDumps::Included {
-            for dump in self.files_of_kind(Packing::CoreDump) {
+            for dump in self.files.iter().filter(|file| file.is_core_dump()) {
                 packer.add_unredacted(dump)?;
             }
         }
@@ -115,22 +115,17 @@ impl Bundle<'_> {
         Ok(WrittenBundle { fits, omissions })
     }
 
-    fn files_of_kind(&self, packing: Packing) -> impl Iterator<Item = &TicketFile> {
-        self.files
-            .iter()
-            .filter(move |file| file.packing == packing)
-    }
-
     fn left_out(&self) -> Vec<String> {
         let mut notes = Vec::new();
-        let dumps = self.files_of_kind(Packing::CoreDump).count();
+        let dumps = self.files.iter().filter(|file| file.is_core_dump()).count();
         if dumps > 0 && self.core_dumps == CoreDumps::LeftOut {
             let dumps = text::count(dumps, "core dump");
             notes.push(format!(
                 "{dumps}, which can hold model data (--include-cores adds them)"
             ));
         }
-        let data = self.files_of_kind(Packing::JobData).count();
+        let is_data = |file: &&TicketFile| matches!(file.contents, FileContents::JobData);
+        let data = self.files.iter().filter(is_data).count();
         if data > 0 {
             let files = text::count(data, "file");
             notes.push(format!(
@@ -174,7 +169,7 @@ impl<'a> Packer<'a> {
 
     /// A batch's folders are named after its jobs, whose names are redacted in its records.
     fn name_for(&mut self, file: &TicketFile) -> PathBuf {
-        let mut name = PathBuf::from(EVIDENCE_FOLDER);
+        let mut name = PathBuf::from(rundir::EVIDENCE);
         for part in &file.name {
             if name.ends_with(rundir::JOBS) {
                 name.push(self.redactor.text(&part.to_string_lossy()));
@@ -187,8 +182,9 @@ impl<'a> Packer<'a> {
 
     fn add_text(&mut self, file: &TicketFile, allowance: Allowance) -> Result<()> {
         let name = self.name_for(file);
-        if let Some(mut document) = file.json() {
-            self.redactor.json(&mut document);
+        if let Some(mut tree) = file.json() {
+            self.redactor.tree(&mut tree);
+            let document: serde_json::Value = tree.to_value()?;
             return self.add_bytes(&name, &serde_json::to_vec_pretty(&document)?);
         }
         let trimmed = match file.open() {

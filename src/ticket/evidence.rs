@@ -2,72 +2,34 @@
 
 use crate::analysis::Inputs;
 use crate::ingest::{Content, Input};
-use crate::rundir::{self, EvidenceFile, EvidenceReader, Masking};
+use crate::model::StringTree;
+use crate::rundir::{self, FileContents};
 use anyhow::Result;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-/// The bundle's folder for evidence.
-pub const EVIDENCE_FOLDER: &str = "evidence";
-/// How the name of a loose file starts in a bundle. Its own name may give away a host or a person.
-const LOOSE_PREFIX: &str = "input-";
-
-/// What we write about a run, beside the evidence that `rundir::EVIDENCE_FILES` lists.
-const OUR_RECORDS: &[&str] = &[
-    rundir::MANIFEST,
-    rundir::PLAN,
-    rundir::OUTCOME,
-    rundir::ENVIRONMENT,
-    rundir::STATUS,
-    rundir::BATCH,
-    rundir::JOB_RESULT,
-];
-
-/// A run's folder may also hold the user's own, so only these are entered.
-const OUR_FOLDERS: &[&str] = &[
-    rundir::PARTS,
-    rundir::RANKS,
-    rundir::JOBS,
-    rundir::ATTEMPTS,
-    rundir::RERUNS,
-    rundir::TRIALS,
-    rundir::RESTARTS,
-    EVIDENCE_FOLDER,
-];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Packing {
-    /// One of our JSON files, redacted field by field.
-    Json,
-    /// Text in a run folder, trimmed and redacted.
-    Text,
-    /// The same for a file that the user named, which may be compressed, UTF-16 or a notebook.
-    LooseText,
-    /// It cannot be redacted, and goes in only when asked for.
-    CoreDump,
-    /// The job's own data, such as saved tensors, which never goes in.
-    JobData,
-}
-
 pub struct TicketFile {
     pub path: PathBuf,
     /// Its place in the bundle's folder for evidence.
     pub name: PathBuf,
-    pub packing: Packing,
+    pub contents: FileContents,
+    /// The user named it, so it may be compressed, UTF-16 or a notebook.
+    pub is_loose: bool,
 }
 
 impl TicketFile {
     pub fn is_text(&self) -> bool {
-        matches!(
-            self.packing,
-            Packing::Json | Packing::Text | Packing::LooseText
-        )
+        matches!(self.contents, FileContents::Json(_) | FileContents::Text)
+    }
+
+    pub fn is_core_dump(&self) -> bool {
+        matches!(self.contents, FileContents::CoreDump)
     }
 
     /// As plain text, since compressed or UTF-16 text would hide a secret from the redaction.
     pub fn open(&self) -> Result<Box<dyn Read + Send>> {
-        if self.packing == Packing::LooseText {
+        if self.is_loose {
             open_loose(&self.path)?.text()
         } else {
             Ok(Box::new(File::open(&self.path)?))
@@ -75,11 +37,11 @@ impl TicketFile {
     }
 
     /// Nothing for a file that is not JSON, or is damaged. That is then packed as text.
-    pub fn json(&self) -> Option<serde_json::Value> {
-        if self.packing != Packing::Json {
-            return None;
+    pub fn json(&self) -> Option<StringTree> {
+        match self.contents {
+            FileContents::Json(read) => read(&self.path).ok(),
+            _ => None,
         }
-        rundir::read_json(&self.path).ok()
     }
 }
 
@@ -111,54 +73,25 @@ fn loose_file(path: &Path, number: usize) -> TicketFile {
     };
     TicketFile {
         path: path.to_owned(),
-        name: format!("{LOOSE_PREFIX}{number}{ending}").into(),
-        packing: match content {
-            Content::CoreDump => Packing::CoreDump,
-            _ => Packing::LooseText,
+        name: format!("{}{number}{ending}", rundir::LOOSE_PREFIX).into(),
+        contents: match content {
+            Content::CoreDump => FileContents::CoreDump,
+            _ => FileContents::Text,
         },
+        is_loose: true,
     }
 }
 
 fn add_folder(folder: &Path, name: &Path, files: &mut Vec<TicketFile>) {
-    let is_a_run = folder.join(rundir::MANIFEST).exists();
-    for path in rundir::list(folder) {
-        let file_name = rundir::name_of(&path);
-        if path.is_symlink() {
-            continue;
-        }
-        if path.is_dir() {
-            if !is_a_run || OUR_FOLDERS.contains(&file_name.as_str()) {
-                add_folder(&path, &name.join(&file_name), files);
-            }
-        } else if (!is_a_run || OUR_RECORDS.contains(&file_name.as_str()))
-            && let Some(packing) = packing_of(&file_name)
-        {
-            let name = name.join(&file_name);
-            files.push(TicketFile {
-                path,
-                name,
-                packing,
-            });
-        }
+    for stored in rundir::stored_files(folder) {
+        let inside = stored.path.strip_prefix(folder).unwrap_or(&stored.path);
+        files.push(TicketFile {
+            name: name.join(inside),
+            path: stored.path,
+            contents: stored.contents,
+            is_loose: false,
+        });
     }
-}
-
-/// Nothing for a file that is neither our record nor registered evidence.
-fn packing_of(file_name: &str) -> Option<Packing> {
-    let as_text = if file_name.ends_with(".json") {
-        Packing::Json
-    } else {
-        Packing::Text
-    };
-    let Some(evidence) = EvidenceFile::called(file_name) else {
-        let is_ours = OUR_RECORDS.contains(&file_name) || file_name.starts_with(LOOSE_PREFIX);
-        return is_ours.then_some(as_text);
-    };
-    Some(match evidence.masking {
-        Masking::Impossible if evidence.reader == EvidenceReader::CoreDump => Packing::CoreDump,
-        Masking::Impossible => Packing::JobData,
-        Masking::AsItIsWritten | Masking::WhenTheRankEnds | Masking::NotNeeded => as_text,
-    })
 }
 
 #[cfg(test)]
@@ -177,6 +110,8 @@ mod tests {
             "ranks/0/output.log",
             "ranks/0/weights.bin",
             "ranks/0/core.7.nvcudmp",
+            "series.json",
+            "trials/1/trial.json",
         ];
         for name in inside {
             let path = run.path().join(name);
@@ -185,7 +120,15 @@ mod tests {
         }
         let mut files = Vec::new();
         add_folder(run.path(), Path::new(""), &mut files);
-        let describe = |file: &TicketFile| format!("{} {:?}", file.name.display(), file.packing);
+        let describe = |file: &TicketFile| {
+            let packing = match file.contents {
+                FileContents::Json(_) => "Json",
+                FileContents::Text => "Text",
+                FileContents::CoreDump => "CoreDump",
+                FileContents::JobData => "JobData",
+            };
+            format!("{} {packing}", file.name.display())
+        };
         assert_eq!(
             files.iter().map(describe).collect::<Vec<_>>(),
             [
@@ -193,6 +136,8 @@ mod tests {
                 "ranks/0/core.7.nvcudmp CoreDump",
                 "ranks/0/output.log Text",
                 "ranks/0/status.json Json",
+                "series.json Json",
+                "trials/1/trial.json Json",
             ]
         );
     }

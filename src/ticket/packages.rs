@@ -64,23 +64,8 @@ impl TicketPackage {
     }
 }
 
-/// Takes out of each run the settings for frameworks that it does not use.
-pub fn drop_unused_settings(report: &mut Report, output: &str) {
-    let mut run = report.run.take();
-    let mut jobs = report.jobs.take();
-    if let Some(run) = &mut run {
-        run.settings = settings_in_use(report, run, output);
-    }
-    for job in jobs.iter_mut().flatten() {
-        if let Some(run) = &mut job.run {
-            run.settings = settings_in_use(report, run, output);
-        }
-    }
-    report.run = run;
-    report.jobs = jobs;
-}
-
-fn settings_in_use(report: &Report, run: &Run, output: &str) -> Vec<Setting> {
+/// A run's settings, less those for frameworks that it does not use.
+pub fn settings_in_use(report: &Report, run: &Run, output: &str) -> Vec<Setting> {
     let mut evidence = run.command.join(" ") + output;
     for finding in report.findings.iter().take(MOST_FINDINGS_SEARCHED) {
         evidence += finding.record.kernel.as_deref().unwrap_or_default();

@@ -1,7 +1,7 @@
 //! Gathering what must be taken out of a ticket, from all of its files and from this machine.
 
 use super::evidence::TicketFile;
-use crate::model::{Report, symbol};
+use crate::model::{Report, StringTree, symbol};
 use crate::os;
 use crate::privacy::{People, Survey};
 use anyhow::Result;
@@ -16,17 +16,17 @@ pub fn of(report: &Report, files: &[TicketFile]) -> Result<Survey> {
     let mut survey = Survey::default();
     survey.kernels = kernel_spellings(report);
     // The people that a run recorded come first, so that they get the first placeholders.
-    let mut documents: Vec<Value> = files.iter().filter_map(TicketFile::json).collect();
-    for document in &documents {
-        add_recorded_people(document, &mut survey.people);
+    let mut trees: Vec<StringTree> = files.iter().filter_map(TicketFile::json).collect();
+    for tree in &trees {
+        add_recorded_people(&tree.to_value()?, &mut survey.people);
     }
     for host in report.ranks.iter().filter_map(|rank| rank.host.as_ref()) {
         survey.people.add_host(host);
     }
     add_this_machine(&mut survey.people);
-    documents.push(serde_json::to_value(report)?);
-    for document in &documents {
-        survey.read_json(document);
+    trees.push(StringTree::of(report)?);
+    for tree in &mut trees {
+        survey.read_tree(tree);
     }
     for file in files {
         if file.is_text() && file.json().is_none() {

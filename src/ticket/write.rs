@@ -6,7 +6,7 @@ use super::evidence::{self, TicketFile};
 use super::markdown::Issue;
 use super::{configs, packages, survey, title};
 use crate::analysis::{Inputs, ReadOptions};
-use crate::model::Report;
+use crate::model::{Report, StringTree};
 use crate::privacy::{Redactor, Secrets};
 use crate::{render, rundir};
 use anyhow::{Result, bail};
@@ -50,27 +50,30 @@ pub fn write(request: &TicketRequest, options: &ReadOptions) -> Result<Ticket> {
     let mut inputs = Inputs::gather(&request.paths, options)?;
     let mut report = inputs.analyse(options)?;
     if let Some(id) = &request.finding {
-        keep_only_finding(&mut report, id)?;
+        report = report.about_finding(whole_id(&report, id)?);
     }
     if let Some(out) = &request.out {
         check_out_folder(out, &request.paths)?;
     }
-    report.next = None;
     let mut files = evidence::files_of(&inputs);
     if request.source_code == SourceCode::LeftOut {
-        remove_source_code(&mut report);
-        files.retain(|file| !file.path.ends_with(rundir::CELLS));
+        files.retain(|file| {
+            !rundir::SOURCE_FILES
+                .iter()
+                .any(|name| file.path.ends_with(name))
+        });
     }
 
     let mut attachments = gather_attachments(&report, &files, request);
-    packages::drop_unused_settings(&mut report, &attachments.excerpt.traceback.join("\n"));
+    let traceback = attachments.excerpt.traceback.join("\n");
+    let report = report.for_maintainer(|run| packages::settings_in_use(&report, run, &traceback));
     let package = packages::at_fault(&report);
 
     let mut survey = survey::of(&report, &files)?;
     survey.read(&attachments.text());
     survey.words = request.private_words.clone();
     let mut redactor = survey.into_redactor(Secrets::of_this_process::<&str>(&[], &[]))?;
-    let report = redacted(&report, &mut redactor)?;
+    let report = redacted(&report, request.source_code, &mut redactor)?;
     attachments.redact(&mut redactor);
 
     let folder = make_folder(request.out.as_deref())?;
@@ -126,7 +129,8 @@ fn gather_attachments(
     attachments
 }
 
-fn keep_only_finding(report: &mut Report, id: &str) -> Result<()> {
+/// The one id of the report's that starts with `id`.
+fn whole_id<'a>(report: &'a Report, id: &str) -> Result<&'a str> {
     if report.findings.is_empty() {
         bail!("there is no finding {id}: this report has none");
     }
@@ -135,16 +139,17 @@ fn keep_only_finding(report: &mut Report, id: &str) -> Result<()> {
         choices += &format!("\n    {}  {}", finding.id, finding.title());
     }
     let start = id.to_lowercase();
-    report
+    let mut matching = report
         .findings
-        .retain(|finding| finding.id.starts_with(&start));
-    let Some(first) = report.findings.first() else {
+        .iter()
+        .filter(|finding| finding.id.starts_with(&start));
+    let Some(first) = matching.next() else {
         bail!("there is no finding {id}. The findings are:{choices}");
     };
-    if report.findings.iter().any(|other| other.id != first.id) {
+    if matching.any(|other| other.id != first.id) {
         bail!("{id} starts more than one id. The findings are:{choices}");
     }
-    Ok(())
+    Ok(&first.id)
 }
 
 fn check_out_folder(out: &Path, inputs: &[PathBuf]) -> Result<()> {
@@ -169,25 +174,11 @@ fn make_folder(out: Option<&Path>) -> Result<PathBuf> {
     Ok(out.to_owned())
 }
 
-fn remove_source_code(report: &mut Report) {
-    let lists = [
-        &mut report.findings,
-        &mut report.suppressed,
-        &mut report.gone,
-        &mut report.not_rechecked,
-    ];
-    for findings in lists {
-        for finding in findings {
-            finding.snippet = None;
-            finding.cell_code = None;
-            // It can hold definitions that were copied from the job's own script.
-            finding.explanation.reproducer = None;
-        }
+fn redacted(report: &Report, source_code: SourceCode, redactor: &mut Redactor) -> Result<Report> {
+    let mut tree = StringTree::of(report)?;
+    if source_code == SourceCode::LeftOut {
+        tree.remove_source_code();
     }
-}
-
-fn redacted(report: &Report, redactor: &mut Redactor) -> Result<Report> {
-    let mut document = serde_json::to_value(report)?;
-    redactor.json(&mut document);
-    Ok(serde_json::from_value(document)?)
+    redactor.tree(&mut tree);
+    tree.to_value()
 }

@@ -312,3 +312,25 @@ fn the_ticket_of_one_stuck_process_names_its_line() {
         .sh("cutriage --profile coredump --timeout 3s python3 job.py; cutriage ticket")
         .says("--title 'Hang in load (");
 }
+
+#[test]
+fn the_evidence_of_an_explains_bundle_opens_by_itself() {
+    let sandbox = Sandbox::new();
+    let script = "cp -r $FIXTURES/release-0.1/explain o && mkdir whole bare old \
+        && cutriage ticket o --out t && tar xf t/bundle.tar.gz -C whole \
+        && cutriage ticket o --no-source --out u && tar xf u/bundle.tar.gz -C bare \
+        && tar xf $FIXTURES/release-0.1/bundle.tar.gz -C old";
+    sandbox.sh(script).exits(0);
+    assert_eq!(
+        sandbox.sh("find whole bare -name trial.json").stdout,
+        "whole/cutriage-bundle/evidence/run-1/trials/1/trial.json\n"
+    );
+    for unpacked in ["whole", "bare", "old"] {
+        sandbox
+            .sh(&format!(
+                "cutriage report {unpacked}/cutriage-bundle/evidence"
+            ))
+            .exits(0)
+            .says("FAULT");
+    }
+}

@@ -19,6 +19,10 @@ pub struct JudgedTrial {
 pub fn read_all(folder: &Path, job: &ProbedRun, options: &ReadOptions) -> Result<Vec<JudgedTrial>> {
     let mut trials = Vec::new();
     for path in rundir::list(&folder.join(rundir::TRIALS)) {
+        // A bundle lacks the scripts if it leaves out source code, or is from release 0.1.
+        if !path.join(rundir::TRIAL).exists() {
+            continue;
+        }
         let mut judged = JudgedTrial {
             trial: rundir::read_json(&path.join(rundir::TRIAL))?,
             run: None,
