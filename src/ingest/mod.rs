@@ -21,7 +21,7 @@ mod xml_then_log;
 pub use facts::{Facts, MentionedMachine, Records, SeenSymptom};
 pub use input::{Content, Input};
 pub use join::Joined;
-pub use log::{is_error_line, parse_xid, starts_fault};
+pub use log::{Line, LineWriter, is_error_line, parse_xid, split_line, starts_fault};
 pub use test_account::{AccountSource, TestAccount};
 pub use test_journal::read_test_journal;
 

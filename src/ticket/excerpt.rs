@@ -1,8 +1,8 @@
 //! The part of a job's output that a maintainer asks for: the traceback, its error, and the lines before it.
 
 use super::trim::shape_of;
-use crate::ingest;
-use crate::text::{printable, regex};
+use crate::ingest::{self, Line, LineWriter};
+use crate::text::printable;
 use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Read};
 
@@ -59,8 +59,7 @@ pub fn of(output: impl Read) -> Excerpt {
 
 /// A traceback that is being read.
 struct OpenTraceback {
-    /// What the launcher puts before each of this rank's lines, such as `[rank1]: `.
-    prefix: String,
+    writer: LineWriter,
     excerpt: Excerpt,
     error_lines: usize,
 }
@@ -84,23 +83,29 @@ impl ExcerptReader {
             .is_some_and(|best| best.shows_gpu_error)
     }
 
-    fn add(&mut self, line: &str) {
-        if let Some(open) = &mut self.open {
-            if open.takes(line) {
-                return;
+    fn add(&mut self, text: &str) {
+        // Reading a line's prefixes is slow, and only a traceback needs them.
+        if self.open.is_none() && !text.contains(TRACEBACK_START) {
+            return self.remember(text);
+        }
+        for line in ingest::split_line(text.as_bytes(), 0) {
+            if self.open.as_mut().is_some_and(|open| open.takes(&line)) {
+                continue;
             }
             self.close_traceback();
-        }
-        if let Some(at) = line.find(TRACEBACK_START) {
-            self.open_traceback(&line[..at], line);
-        } else if !line.trim().is_empty() && !line.starts_with("========= ") && line != "========="
-        {
-            // The sanitizer's records are in the ticket already.
-            self.remember(line);
+            if line.whole.contains(TRACEBACK_START) {
+                self.open_traceback(line);
+            } else {
+                self.remember(&line.whole);
+            }
         }
     }
 
     fn remember(&mut self, line: &str) {
+        // The sanitizer's records are in the ticket already.
+        if line.trim().is_empty() || line.starts_with("========= ") || line == "=========" {
+            return;
+        }
         let is_gpu_error = ingest::is_error_line(line.as_bytes());
         // One failed assert prints a line for each of thousands of threads.
         let is_like = |last: &String| shape_of(last.as_bytes()) == shape_of(line.as_bytes());
@@ -140,19 +145,17 @@ impl ExcerptReader {
         }
     }
 
-    fn open_traceback(&mut self, front: &str, line: &str) {
-        // A progress bar that was not finished can stand in front too.
-        let prefix =
-            regex!(r"(?:\[[^\]]*\](?:<\w+>)?:|^\S+: |\([^()]*pid=[^()]*\) )+ ?$").find(front);
-        let prefix = prefix.map_or("", |prefix| prefix.as_str());
-        let unfinished = &front[..front.len() - prefix.len()];
-        if !unfinished.trim().is_empty() {
-            self.remember(unfinished);
+    fn open_traceback(&mut self, mut line: Line) {
+        // A progress bar that was not finished can stand in front.
+        if !line.text().trim_start().starts_with(TRACEBACK_START)
+            && let Some(start) = line.whole.find(TRACEBACK_START)
+        {
+            self.remember(line.whole.drain(..start).as_str());
         }
         let mut excerpt = self.so_far();
-        excerpt.traceback.push(line[unfinished.len()..].to_owned());
+        excerpt.traceback.push(line.whole);
         self.open = Some(OpenTraceback {
-            prefix: prefix.trim_end().to_owned(),
+            writer: line.writer,
             excerpt,
             error_lines: 0,
         });
@@ -185,15 +188,11 @@ impl ExcerptReader {
 
 impl OpenTraceback {
     /// Whether the traceback goes on. Another rank's line in its middle is passed over.
-    fn takes(&mut self, line: &str) -> bool {
-        let Some(own) = line.strip_prefix(&self.prefix) else {
+    fn takes(&mut self, line: &Line) -> bool {
+        if !self.writer.is_unknown() && line.writer != self.writer {
             return self.error_lines == 0;
-        };
-        let own = if self.prefix.is_empty() {
-            own
-        } else {
-            own.strip_prefix(' ').unwrap_or(own)
-        };
+        }
+        let own = line.text();
         let is_full = self.error_lines == MOST_ERROR_LINES
             || self.excerpt.traceback.len() == MOST_TRACEBACK_LINES;
         if is_full || (self.error_lines > 0 && (own.is_empty() || own.contains(TRACEBACK_START))) {
@@ -204,7 +203,7 @@ impl OpenTraceback {
             self.error_lines += 1;
             self.excerpt.shows_gpu_error |= ingest::is_error_line(own.as_bytes());
         }
-        self.excerpt.traceback.push(line.to_owned());
+        self.excerpt.traceback.push(line.whole.clone());
         true
     }
 }
@@ -249,6 +248,15 @@ mod tests {
         let own =
             [TRACEBACK_START, "  File \"t.py\"", GPU_ERROR].map(|line| format!("[rank1]: {line}"));
         assert_eq!(of(log.as_bytes()).traceback, own);
+    }
+
+    #[test]
+    fn a_traceback_with_a_time_before_each_line_is_quoted_whole() {
+        let mut lines = Vec::new();
+        for (second, line) in traceback(GPU_ERROR).trim_end().lines().enumerate() {
+            lines.push(format!("2030-01-05T04:12:0{second}Z {line}"));
+        }
+        assert_eq!(of(lines.join("\n").as_bytes()).traceback, lines);
     }
 
     #[test]

@@ -37,6 +37,7 @@ mod watchdog_lines;
 mod xid;
 mod xid_line;
 
+pub use line::{Line, LineWriter, split as split_line};
 pub use quick::{is_error_line, starts_fault};
 pub use reader::LogReader;
 pub use xid_line::parse as parse_xid;
