@@ -212,9 +212,8 @@ print([name for name in ('CUDA_LAUNCH_BLOCKING', 'PYTORCH_NO_CUDA_MEMORY_CACHING
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_launchers_teardown_does_not_cut_a_dump_short() {
-    let sandbox = Sandbox::with_sanitizer("12.1");
+    let sandbox = Sandbox::with_any_sanitizer("12.1");
     sandbox.program("job", "if [[ $RANK == 1 ]]; then make_core.py fault --seconds 4; else until ls o/ranks/1/*dmp; do sleep 0.1; done &>/dev/null; fi; exit 1");
     sandbox
         .sh(&format!(

@@ -42,9 +42,8 @@ fn every_sanitizer_and_debugger_is_tried_for_real() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_k80_is_not_called_incompatible() {
-    let sandbox = Sandbox::with_sanitizer("12.1");
+    let sandbox = Sandbox::with_any_sanitizer("12.1");
     with_gpu(&sandbox, "Tesla K80", "470.141.03", None, "0");
     with_torch(&sandbox, "11.3", "sm_37 sm_50 sm_86");
     let done = sandbox

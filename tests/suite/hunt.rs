@@ -8,7 +8,6 @@ if [[ -n $CUDA_COREDUMP_FILE ]]; then [[ $(wc -l <runs) == 3 ]] && make_core.py 
 elif [[ $(wc -l <runs) == $1 ]]; then gpu fault unrelated; gpu fault lookup_tokens; fi; true";
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_hunt_catches_the_third_attempt_and_then_gets_the_address() {
     let sandbox = Sandbox::with_stand_in();
     sandbox
@@ -30,7 +29,6 @@ fn a_hunt_catches_the_third_attempt_and_then_gets_the_address() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_fault_that_no_rerun_confirms_stands_as_the_dump_gave_it() {
     Sandbox::with_stand_in()
         .program("job", THIRD_TIME)
@@ -46,7 +44,6 @@ fn a_fault_that_no_rerun_confirms_stands_as_the_dump_gave_it() {
 const ALWAYS_DUMPS: &str = "if [[ $CUDA_COREDUMP_FILE ]]; then make_core.py fault; else \"$@\"; fi";
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_hunt_lists_the_other_faults_that_its_reruns_showed() {
     let sandbox = Sandbox::with_stand_in();
     sandbox.program("job", ALWAYS_DUMPS);
@@ -61,7 +58,6 @@ fn a_hunt_lists_the_other_faults_that_its_reruns_showed() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_rerun_that_checked_nothing_blames_no_earlier_kernel() {
     Sandbox::with_stand_in()
         .program("job", ALWAYS_DUMPS)
@@ -72,7 +68,6 @@ fn a_rerun_that_checked_nothing_blames_no_earlier_kernel() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_hunt_whose_only_trouble_is_a_time_out_reports_that() {
     Sandbox::with_stand_in()
         .sh("cutriage hunt --attempts 2 --timeout 2s sh -c 'mkdir once && sleep 60; true'")

@@ -279,7 +279,6 @@ fn the_wrapper_can_be_placed_by_hand_or_by_a_mark() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn nodes_share_a_folder_or_are_merged_afterwards() {
     let sandbox = Sandbox::with_stand_in();
     sandbox.program(
@@ -385,7 +384,6 @@ fn what_is_out_of_reach_is_refused_before_anything_starts() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn one_runs_ranks_do_not_stand_in_for_anothers() {
     let sandbox = Sandbox::with_stand_in()
         .env("WORLD_SIZE", "2")

@@ -50,7 +50,6 @@ fn each_of_accelerates_ranks_gets_a_sanitizer() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_fault_on_rank_1_is_named_from_xml_text_or_both_under_one_id() {
     let sandbox = Sandbox::with_stand_in();
     sandbox
@@ -90,7 +89,6 @@ fn two_ranks_with_one_idle(options: &str, idle: &str) -> Done {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_job_is_clean_when_every_rank_was_checked() {
     two_ranks_with_one_idle("", "none")
         .exits(0)
@@ -99,7 +97,6 @@ fn a_job_is_clean_when_every_rank_was_checked() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn one_unchecked_rank_makes_a_job_inconclusive() {
     two_ranks_with_one_idle("", "1")
         .exits(98)
@@ -108,7 +105,6 @@ fn one_unchecked_rank_makes_a_job_inconclusive() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_check_of_some_ranks_needs_only_those() {
     two_ranks_with_one_idle("--ranks 0", "1")
         .exits(0)
@@ -116,7 +112,6 @@ fn a_check_of_some_ranks_needs_only_those() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_check_of_some_kernels_says_so() {
     Sandbox::with_stand_in()
         .sh("cutriage --kernel other gpu fault")
@@ -125,7 +120,6 @@ fn a_check_of_some_kernels_says_so() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_check_of_a_rank_that_the_job_lacks_is_inconclusive() {
     two_ranks_with_one_idle("--ranks 7", "none")
         .exits(98)
@@ -133,9 +127,8 @@ fn a_check_of_a_rank_that_the_job_lacks_is_inconclusive() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn the_programs_own_status_comes_through() {
-    let sandbox = Sandbox::with_sanitizer("12.1");
+    let sandbox = Sandbox::with_any_sanitizer("12.1");
     sandbox.sh("cutriage sh -c 'exit 3'").exits(3);
     sandbox
         .sh("cutriage sh -c 'kill -SEGV $$'")
@@ -144,9 +137,8 @@ fn the_programs_own_status_comes_through() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_program_that_cannot_be_started_gives_the_shells_codes() {
-    let sandbox = Sandbox::with_sanitizer("12.1");
+    let sandbox = Sandbox::with_any_sanitizer("12.1");
     sandbox
         .sh("cutriage no-such-program")
         .exits(127)
@@ -169,10 +161,9 @@ fn a_bad_time_out_is_refused_with_an_example() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn arguments_input_and_output_pass_through_in_odd_folders() {
     for version in ["12.1", "13.5"] {
-        let sandbox = Sandbox::with_sanitizer(version);
+        let sandbox = Sandbox::with_any_sanitizer(version);
         sandbox.write(
             "a %p dir/my %d job",
             "#!/bin/bash\nprintf '[%s]' \"$@\"; cat; echo err >&2",
@@ -200,17 +191,15 @@ fn a_folder_that_holds_a_run_is_refused() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_reader_that_leaves_gives_the_program_a_broken_pipe() {
     for version in ["12.1", "13.5"] {
-        Sandbox::with_sanitizer(version)
+        Sandbox::with_any_sanitizer(version)
             .sh("cutriage yes | head -1; exit ${PIPESTATUS[0]}")
             .exits(141);
     }
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn the_run_folder_is_private() {
     Sandbox::with_stand_in()
         .sh("cutriage --out o gpu ok 2>/dev/null; find o -perm /077 -type d")
@@ -219,9 +208,8 @@ fn the_run_folder_is_private() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn saved_output_has_the_assert_and_not_the_secret() {
-    let sandbox = Sandbox::with_sanitizer("13.2")
+    let sandbox = Sandbox::with_any_sanitizer("13.2")
         .env("MY_TOKEN", "t0p-s3cret")
         .env("UNLISTED", "my-own-business");
     sandbox
@@ -235,9 +223,8 @@ fn saved_output_has_the_assert_and_not_the_secret() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn profiles_the_environment_and_flags_layer_in_that_order() {
-    let sandbox = Sandbox::with_sanitizer("12.1");
+    let sandbox = Sandbox::with_any_sanitizer("12.1");
     sandbox.write(
         "cutriage.toml",
         "[profile.mine]\nextends = 'leaks'\nflags = { padding = 8, print-limit = 7 }\nenv = { A = 'file', B = 'file' }",
@@ -271,18 +258,16 @@ fn each_sanitizer_takes_each_profiles_flags() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_misspelt_sanitizer_flag_gets_a_suggestion() {
-    Sandbox::with_sanitizer("12.1")
+    Sandbox::with_any_sanitizer("12.1")
         .sh("cutriage --sanitizer-arg=--paddin-g=1 true")
         .exits(125)
         .says("Did you mean `padding`?");
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_typed_sanitizer_is_taken_over() {
-    Sandbox::with_sanitizer("12.1")
+    Sandbox::with_any_sanitizer("12.1")
         .sh("cutriage compute-sanitizer --tool racecheck --xml echo --launch-timeout 5")
         .exits(98)
         .says("(racecheck,")
@@ -290,9 +275,8 @@ fn a_typed_sanitizer_is_taken_over() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_dry_run_shows_the_plan_and_makes_no_folder() {
-    Sandbox::with_sanitizer("12.1")
+    Sandbox::with_any_sanitizer("12.1")
         .sh("cutriage --dry-run --out never torchrun a.py && ! test -e never")
         .exits(0)
         .says("PYTHON_EXEC=")
@@ -301,7 +285,6 @@ fn a_dry_run_shows_the_plan_and_makes_no_folder() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_sanitizer_without_xml_works_on_its_text_log() {
     let sandbox = Sandbox::with_stand_in();
     let without_xml = "[[ $* == *--xml* ]] && exit 255
@@ -345,9 +328,8 @@ fn a_proven_sanitizer_that_then_never_starts_the_program_is_125() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_working_sanitizer_is_proved_once() {
-    let sandbox = Sandbox::with_sanitizer("12.1");
+    let sandbox = Sandbox::with_any_sanitizer("12.1");
     // A script is asked for its version each time, since the sanitizer behind it may have changed.
     sandbox.program(
         "counted",
@@ -367,13 +349,11 @@ fn with_baseline() -> Sandbox {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_failure_after_only_a_known_fault_does_not_fail_the_run() {
     with_baseline().sh("cutriage --baseline old/report.json --fail-fast sh -c 'gpu fault; sleep 1; echo went on; exit 1'").exits(0).says("KNOWN").says("went on").says("not checked past");
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_new_fault_beside_a_known_one_fails_the_run() {
     with_baseline()
         .sh("cutriage --baseline old/report.json sh -c 'gpu fault; gpu fault other'")
@@ -381,7 +361,6 @@ fn a_new_fault_beside_a_known_one_fails_the_run() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_known_fault_that_did_not_come_is_gone() {
     with_baseline()
         .sh("cutriage --baseline old/report.json gpu ok")
@@ -390,7 +369,6 @@ fn a_known_fault_that_did_not_come_is_gone() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn our_own_side_effect_is_owned_up_to() {
     let done = Sandbox::with_stand_in()
         .sh("cutriage sh -c 'gpu ok; echo CUDA error: operation not permitted when stream is capturing; exit 1'");
@@ -417,7 +395,6 @@ fn gpu_work_without_the_sanitizers_library_is_never_clean() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_known_fault_on_one_rank_does_not_excuse_another_rank() {
     let sandbox = Sandbox::with_stand_in();
     sandbox
@@ -447,7 +424,6 @@ fn a_broken_sanitizer_is_passed_over_for_a_working_one() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_flag_that_narrows_the_check_is_named() {
     Sandbox::with_stand_in()
         .sh("cutriage --sanitizer-arg=--launch-count=1 gpu ok")

@@ -53,7 +53,6 @@ fn an_empty_variable_reaches_a_python_behind_a_script() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_script_with_no_first_line_still_runs_beside_an_empty_variable() {
     let sandbox = Sandbox::with_stand_in();
     sandbox
@@ -83,9 +82,8 @@ fn the_program_ignores_sigpipe_only_if_we_were_started_so() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn the_hook_is_loaded_unless_it_is_turned_off() {
-    let sandbox = Sandbox::with_sanitizer("12.1");
+    let sandbox = Sandbox::with_any_sanitizer("12.1");
     for (options, expected) in [("", "True\n"), ("--python-hook off", "False\n")] {
         assert_eq!(
             sandbox.sh(&format!("cutriage {options} {HAS_HOOK}")).stdout,
@@ -97,7 +95,6 @@ fn the_hook_is_loaded_unless_it_is_turned_off() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_batch_passes_its_choice_of_hook_to_its_jobs() {
     let sandbox = Sandbox::with_stand_in();
     sandbox.program("job", &format!("gpu ok; {HAS_HOOK} >>loaded"));
@@ -109,9 +106,8 @@ fn a_batch_passes_its_choice_of_hook_to_its_jobs() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn the_hook_survives_env_and_a_colon_in_the_run_folders_name() {
-    let sandbox = Sandbox::with_sanitizer("12.1");
+    let sandbox = Sandbox::with_any_sanitizer("12.1");
     for front in ["cutriage env PYTHONPATH=src", "cutriage --out 12:30"] {
         assert_eq!(
             sandbox.sh(&format!("{front} {HAS_HOOK}")).stdout,

@@ -3,7 +3,6 @@
 use crate::support::*;
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_tree_that_ran_a_remote_or_container_command_is_not_clean_however_briefly() {
     for name in ["ssh", "apptainer", "singularity", "kubectl"] {
         let sandbox = Sandbox::with_stand_in();
@@ -18,7 +17,6 @@ fn a_tree_that_ran_a_remote_or_container_command_is_not_clean_however_briefly() 
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_script_in_place_of_such_a_command_is_seen_too() {
     Sandbox::with_stand_in()
         .write("../bin/apptainer", "#!/usr/bin/env bash\ntrue")
@@ -28,7 +26,6 @@ fn a_script_in_place_of_such_a_command_is_seen_too() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn such_a_command_outside_the_job_does_not_count() {
     let sandbox = Sandbox::with_stand_in();
     sandbox.sh("cp /bin/true ../bin/ssh").exits(0);
@@ -40,7 +37,6 @@ fn such_a_command_outside_the_job_does_not_count() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_process_that_we_had_to_end_may_have_had_gpu_work() {
     let sandbox = Sandbox::with_stand_in();
     sandbox.program("evaluate", "sleep 60; gpu fault");
@@ -63,7 +59,6 @@ fn so_may_one_that_the_launcher_left() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn pythons_resource_tracker_is_no_gpu_work() {
     let job = "import os, subprocess
 from multiprocessing import resource_tracker

@@ -21,7 +21,6 @@ while not ended or time.time() < ended[0] + float(sys.argv[1]):
 ";
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_signal_reaches_each_program_once_and_leaves_a_report_and_no_process() {
     for (signal, code, ranks) in [
         ("INT", 130, 1),
@@ -52,7 +51,6 @@ fn a_signal_reaches_each_program_once_and_leaves_a_report_and_no_process() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_time_out_ends_a_job_that_ignores_it() {
     let sandbox = Sandbox::with_stand_in();
     sandbox
@@ -67,7 +65,6 @@ const TALKS_THEN_HANGS: &str =
     "gpu ok; for _ in 1 2 3 4 5 6 7 8; do echo tick; sleep 0.4; done; echo over $RANK; sleep 60";
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_silence_time_out_waits_until_the_job_stops_printing() {
     Sandbox::with_stand_in()
         .program("talks", TALKS_THEN_HANGS)
@@ -92,7 +89,6 @@ fn output_that_a_launcher_sends_to_files_is_not_silence() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn the_first_fault_is_announced_while_the_job_runs() {
     let sandbox = Sandbox::with_stand_in();
     sandbox.program(
@@ -107,7 +103,6 @@ fn the_first_fault_is_announced_while_the_job_runs() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn fail_fast_ends_the_job_at_its_first_fault() {
     Sandbox::with_stand_in()
         .sh("cutriage --fail-fast sh -c 'cat $FIXTURES/logs/torch-assert.log; sleep 300'")
@@ -116,7 +111,6 @@ fn fail_fast_ends_the_job_at_its_first_fault() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn the_first_rank_to_fault_comes_first() {
     let sandbox = Sandbox::with_stand_in();
     sandbox.program("job", "if [[ $RANK == 0 ]]; then until [[ -e first ]]; do sleep 0.2; done; sleep 0.5; fi; gpu fault; touch first; sleep $RANK");
@@ -149,7 +143,6 @@ fn assert_kill_9_ends_the_job_and_leaves_the_evidence(launcher: &str) {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn after_kill_9_the_job_ends_and_the_evidence_is_there() {
     assert_kill_9_ends_the_job_and_leaves_the_evidence("");
 }
@@ -162,7 +155,6 @@ fn after_kill_9_a_launchers_ranks_end_too_even_behind_a_prefix() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_daemon_is_ended_and_named() {
     let sandbox = Sandbox::with_stand_in();
     sandbox
@@ -173,7 +165,6 @@ fn a_daemon_is_ended_and_named() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn nohup_keeps_working() {
     let sandbox = Sandbox::with_stand_in();
     let running = sandbox
@@ -184,7 +175,6 @@ fn nohup_keeps_working() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn on_a_terminal_the_job_has_the_keyboard_and_ctrl_z_and_ctrl_c_work() {
     let sandbox = Sandbox::with_stand_in();
     let ask = "import os\nprint('size', os.get_terminal_size(1).columns, all(map(os.isatty, (0, 1, 2))))\nprint('got', input('name? ').upper())";
@@ -203,7 +193,6 @@ fn on_a_terminal_the_job_has_the_keyboard_and_ctrl_z_and_ctrl_c_work() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_full_or_unwritable_disk_is_an_error_that_names_the_path() {
     let sandbox = Sandbox::with_stand_in();
     // There is room for the run's copy of the Python hook, and not for the 1.3 MB of output.
@@ -222,7 +211,6 @@ fn a_full_or_unwritable_disk_is_an_error_that_names_the_path() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn saved_output_is_capped_but_keeps_an_error_from_the_middle() {
     let sandbox = Sandbox::with_stand_in();
     sandbox
@@ -234,7 +222,6 @@ fn saved_output_is_capped_but_keeps_an_error_from_the_middle() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn output_that_has_no_room_is_an_error_and_is_still_saved() {
     let sandbox = Sandbox::with_stand_in();
     sandbox

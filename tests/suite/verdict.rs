@@ -45,7 +45,6 @@ fn a_sarif_result_with_no_source_line_still_has_a_file() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_suppressed_race_does_not_make_a_batch_with_a_segfault_clean() {
     let sandbox = Sandbox::with_stand_in();
     sandbox.program("job", "gpu ok; grep -v SUMMARY $FIXTURES/logs/racecheck.log | tail -n +2 >>$STAND_IN_LOG; kill -SEGV $$");
@@ -83,7 +82,6 @@ dist.barrier()
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_count_from_output_that_was_capped_says_at_least() {
     let job = "\
 import subprocess
@@ -100,7 +98,6 @@ for _ in range(30000):
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn the_next_step_runs_with_the_users_own_config_and_asks_for_masked_values() {
     let sandbox = Sandbox::with_stand_in();
     sandbox.program("job", "gpu ok; sleep 600");

@@ -28,7 +28,6 @@ fn two_nights() -> Sandbox {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_second_night_tells_new_known_fixed_and_unchecked_apart() {
     let sandbox = two_nights();
     let report = sandbox.json("two/report.json");
@@ -67,7 +66,6 @@ print('same', results('two')[1].partial_fingerprints in [result.partial_fingerpr
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn one_bug_in_two_jobs_is_one_finding() {
     let sandbox = Sandbox::with_stand_in();
     sandbox
@@ -82,7 +80,6 @@ fn one_bug_in_two_jobs_is_one_finding() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_night_with_only_known_faults_passes() {
     let sandbox = Sandbox::with_stand_in();
     sandbox.write("n.toml", job("a", "gpu fault") + &job("b", "gpu ok"));
@@ -93,7 +90,6 @@ fn a_night_with_only_known_faults_passes() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn one_jobs_crash_or_hang_does_not_stop_the_rest() {
     let sandbox = Sandbox::with_stand_in();
     let file = [
@@ -115,7 +111,6 @@ fn one_jobs_crash_or_hang_does_not_stop_the_rest() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_failed_or_an_unchecked_job_fails_the_night() {
     let sandbox = Sandbox::with_stand_in();
     sandbox.write(
@@ -127,7 +122,6 @@ fn a_failed_or_an_unchecked_job_fails_the_night() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_job_runs_in_its_folder_with_its_variables_under_each_profile() {
     let sandbox = Sandbox::with_stand_in();
     let keys = "cwd = 'sub'\nprofiles = ['memcheck', 'racecheck']\n[defaults]\nenv.A = 1";
@@ -143,7 +137,6 @@ fn a_job_runs_in_its_folder_with_its_variables_under_each_profile() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_jobs_error_reaches_the_report_when_colour_is_forced() {
     let sandbox = Sandbox::with_stand_in().env("CLICOLOR_FORCE", "1");
     sandbox
@@ -182,7 +175,6 @@ fn a_batch_runs_in_a_folder_whose_name_is_not_utf_8() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn jobs_share_out_the_gpus_that_the_batch_was_given() {
     let sandbox = Sandbox::with_stand_in().env("CUDA_VISIBLE_DEVICES", "4,6");
     // The first two finish only if they run together, and `mkdir` fails on a GPU that is taken.
@@ -198,7 +190,6 @@ mkdir $gpus && echo $gpus >>used && until [[ $(wc -l <used) -ge 2 ]]; do sleep 0
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_job_that_needs_more_gpus_than_there_are_is_unchecked() {
     Sandbox::with_stand_in()
         .env("CUDA_VISIBLE_DEVICES", "4,6")

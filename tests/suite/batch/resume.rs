@@ -22,7 +22,6 @@ fn start_stuck_batch(sandbox: &Sandbox) -> Running {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_killed_batch_resumes_without_repeating_a_finished_job() {
     let sandbox = with_counting_job();
     let running = start_stuck_batch(&sandbox);
@@ -43,7 +42,6 @@ fn a_killed_batch_resumes_without_repeating_a_finished_job() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_signal_ends_the_running_job_and_starts_no_other() {
     let sandbox = with_counting_job();
     let running = start_stuck_batch(&sandbox);
@@ -53,7 +51,6 @@ fn a_signal_ends_the_running_job_and_starts_no_other() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_folder_that_is_in_use_is_refused() {
     let sandbox = with_counting_job();
     let running = start_stuck_batch(&sandbox);
@@ -68,7 +65,6 @@ fn a_folder_that_is_in_use_is_refused() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn exactly_the_edited_jobs_run_again() {
     let sandbox = with_counting_job();
     let write = |number: u32, blocking: &str| {

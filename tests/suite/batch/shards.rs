@@ -20,7 +20,6 @@ fn with_three_shards() -> Sandbox {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn shards_cover_each_job_once_however_they_are_given() {
     let sandbox = with_three_shards();
     for inputs in ["all/*", "all/*/report.json", "all all/1"] {
@@ -32,7 +31,6 @@ fn shards_cover_each_job_once_however_they_are_given() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_missing_shard_is_noticed() {
     with_three_shards()
         .sh("cutriage report --check all/1 all/3")
@@ -41,7 +39,6 @@ fn a_missing_shard_is_noticed() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn another_file_of_the_same_name_does_not_stand_in_for_a_missing_shard() {
     with_three_shards()
         .write("other/n.toml", job("a", "gpu ok"))
@@ -51,7 +48,6 @@ fn another_file_of_the_same_name_does_not_stand_in_for_a_missing_shard() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_shard_of_some_jobs_does_not_stand_in_for_that_of_all() {
     with_three_shards()
         .sh("cutriage batch n.toml a --shard 2/3 --out some; cutriage report --check all/1 all/3 some")
@@ -60,7 +56,6 @@ fn a_shard_of_some_jobs_does_not_stand_in_for_that_of_all() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_second_try_of_a_shard_is_evidence_too() {
     let sandbox = Sandbox::with_stand_in();
     sandbox.write("n.toml", job("a", "sh -c 'gpu $WHAT'"));
@@ -71,7 +66,6 @@ fn a_second_try_of_a_shard_is_evidence_too() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn shards_share_a_digest_across_checkouts_and_not_across_files() {
     let sandbox = Sandbox::with_stand_in();
     let file = |secret: &str| job("a", "gpu ok") + &format!("env.HF_TOKEN = '{secret}'");
@@ -86,7 +80,6 @@ fn shards_share_a_digest_across_checkouts_and_not_across_files() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_shard_that_gets_no_job_says_that_it_checked_nothing() {
     Sandbox::with_stand_in()
         .write("n.toml", job("a", "gpu ok"))

@@ -27,7 +27,6 @@ fn every_real_sanitizer_accepts_the_flags_that_leave_nccl_out_beside_a_filter() 
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn nccl_is_left_out_and_the_report_says_so() {
     let done = Sandbox::with_stand_in().sh(&format!("cutriage gpu fault {NCCL_KERNEL}"));
     done.exits(0)
@@ -36,7 +35,6 @@ fn nccl_is_left_out_and_the_report_says_so() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn nccl_is_checked_when_it_is_asked_for() {
     let sandbox = Sandbox::with_stand_in();
     for option in ["--all-kernels", "--kernel nccl"] {
@@ -46,7 +44,6 @@ fn nccl_is_checked_when_it_is_asked_for() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_lone_process_blocks_its_launches_only_if_it_sees_at_most_one_gpu() {
     let sandbox = Sandbox::with_stand_in();
     sandbox.program("job", "echo blocking=$CUDA_LAUNCH_BLOCKING.; gpu ok");
@@ -59,7 +56,6 @@ fn a_lone_process_blocks_its_launches_only_if_it_sees_at_most_one_gpu() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn ranks_on_one_node_block_their_launches_however_many_gpus_they_see() {
     let sandbox = Sandbox::with_stand_in().env("CUDA_VISIBLE_DEVICES", "0,1");
     sandbox.program("job", "echo blocking=$CUDA_LAUNCH_BLOCKING.; gpu ok");
@@ -78,7 +74,6 @@ fn a_dry_run_says_why_launches_will_not_block() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn vllm_keeps_the_cache_unless_the_user_says_otherwise_and_the_verdict_says_so() {
     let sandbox = Sandbox::with_stand_in();
     sandbox.program(
@@ -99,7 +94,6 @@ fn vllm_keeps_the_cache_unless_the_user_says_otherwise_and_the_verdict_says_so()
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn sglang_is_given_time_and_its_watchdog_is_owned_up_to() {
     let sandbox = Sandbox::with_stand_in();
     sandbox.program(
@@ -115,12 +109,11 @@ fn sglang_is_given_time_and_its_watchdog_is_owned_up_to() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn initcheck_with_a_filter_is_warned_of_only_before_cuda_13_5() {
     let line = "cutriage --profile initcheck --kernel sum true";
     let warning = "warning: before CUDA 13.5, initcheck does not see writes by kernels";
-    Sandbox::with_sanitizer("13.2").sh(line).says(warning);
-    Sandbox::with_sanitizer("13.5")
+    Sandbox::with_any_sanitizer("13.2").sh(line).says(warning);
+    Sandbox::with_any_sanitizer("13.5")
         .sh(line)
         .omits("initcheck does not see");
 }
@@ -138,7 +131,6 @@ fn a_site_script_is_tried_again_when_its_sanitizer_changes() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn an_initcheck_finding_says_when_it_may_be_false() {
     let sandbox = Sandbox::with_stand_in().env("STAND_IN_WRITES", "text");
     let record = "========= Uninitialized __global__ memory read of size 4 bytes

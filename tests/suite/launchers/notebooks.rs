@@ -30,7 +30,6 @@ fn assert_in_line_3_of_cell_2(finding: &Value) {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_finding_in_a_notebook_gives_the_cell_and_its_line() {
     let sandbox = with_python_stand_in();
     sandbox.write("gan.ipynb", notebook(&CELLS).to_string());
@@ -52,7 +51,6 @@ fn so_does_one_in_a_notebook_that_jupyter_runs() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_hunt_takes_a_notebook() {
     let sandbox = with_python_stand_in();
     sandbox.write("gan.ipynb", notebook(&CELLS).to_string());

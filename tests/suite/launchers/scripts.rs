@@ -13,7 +13,6 @@ pub fn notebook(sources: &[&str]) -> Value {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_script_that_cannot_be_run_by_itself_gets_the_active_python() {
     let sandbox = Sandbox::with_stand_in();
     sandbox.write(
@@ -31,7 +30,6 @@ fn a_script_that_cannot_be_run_by_itself_gets_the_active_python() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_script_that_names_its_interpreter_keeps_it() {
     let sandbox = Sandbox::with_stand_in();
     sandbox.write("train.py", "#!/bin/sh\ngpu ok; echo from a shell");
@@ -77,7 +75,6 @@ fn a_notebook_stops_at_its_first_error_with_or_without_ipython() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn an_error_that_the_saved_session_went_on_from_does_not_stop_the_notebook() {
     let sandbox = Sandbox::with_stand_in();
     let mut history = notebook(&["pirnt(1)", "import os; os.system('gpu fault')"]);
@@ -117,7 +114,6 @@ fn an_error_inside_a_magic_fails_the_notebook() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_notebook_that_exits_before_its_last_cell_is_not_clean() {
     let sandbox = Sandbox::with_stand_in();
     let cells = [
@@ -133,7 +129,6 @@ fn a_notebook_that_exits_before_its_last_cell_is_not_clean() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_notebook_that_cannot_be_run_is_refused_with_the_reason() {
     let sandbox = Sandbox::with_stand_in();
     let mut julia = notebook(&[]);

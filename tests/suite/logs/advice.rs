@@ -190,9 +190,8 @@ fn what_is_now_read_better_keeps_the_id_that_baselines_and_rules_hold() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_job_that_died_of_an_exception_has_that_quoted_and_is_sent_to_its_line() {
-    Sandbox::with_sanitizer("12.1")
+    Sandbox::with_any_sanitizer("12.1")
         .write("job.py", "sizes = {}\nsizes['batch']\n")
         .sh("cutriage python job.py")
         .exits(1)
@@ -203,7 +202,6 @@ fn a_job_that_died_of_an_exception_has_that_quoted_and_is_sent_to_its_line() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_fault_whose_stack_passes_through_pytorch_leads_to_explain() {
     let sandbox = Sandbox::with_stand_in();
     sandbox.program(

@@ -90,7 +90,6 @@ fn a_saved_log_names_the_first_test_that_hit_the_error() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_program_that_exits_with_0_in_the_middle_of_a_test_is_not_clean() {
     late_sandbox()
         .program("t", "echo ok >$GPU_EVENTS; echo '[ RUN      ] A.Exits'")

@@ -66,7 +66,6 @@ fn the_command_that_a_baseline_hands_on_finds_the_planted_commit_among_16() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn bisect_answers_for_its_own_finding_only() {
     let sandbox = Sandbox::with_stand_in();
     sandbox.sh("cutriage --out o gpu fault").exits(99);
@@ -94,7 +93,6 @@ fn bisect_refuses_what_is_no_id() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn several_nights_make_a_timeline_in_whatever_order_they_are_given() {
     let sandbox = Sandbox::with_stand_in();
     let mut file = String::new();

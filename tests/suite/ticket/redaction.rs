@@ -8,7 +8,6 @@ const TICKET_OF_LOG: &str = "cutriage ticket log --out t && tar -xzf t/bundle.ta
 const PACKED_LOG: &str = "t/cutriage-bundle/evidence/input-1.log";
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_secret_that_is_a_part_of_the_evidence_leaves_the_finding_as_it_was() {
     let sandbox = Sandbox::with_stand_in();
     sandbox.program("job", "gpu fault attn_gradient_kernel");
@@ -29,7 +28,6 @@ fn a_secret_that_is_a_part_of_the_evidence_leaves_the_finding_as_it_was() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn a_secret_that_is_an_ordinary_word_never_reaches_the_run_folder() {
     let sandbox = Sandbox::with_stand_in();
     sandbox.program(
