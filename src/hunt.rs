@@ -1,14 +1,13 @@
 //! Hunting a rare fault: cheap runs until one dumps, then memcheck on the guilty kernel alone.
 
-use crate::model::{Kind, Note, NoteCode, Report};
+use crate::model::{Kind, Note, NoteCode};
 use crate::plan::{Planned, Request};
 use crate::profile::Config;
-use crate::rundir;
-use crate::runner::{self, Runner};
-use crate::series::{RunSeries, SeriesEnd};
-use crate::{analysis, console, text};
+use crate::report::Report;
+use crate::runner::{self};
+use crate::series::Series;
+use crate::{analysis, console, rundir, text};
 use anyhow::Result;
-use std::path::Path;
 use std::time::Instant;
 
 pub struct Hunter<'a> {
@@ -35,31 +34,25 @@ impl CaughtFault {
 
 impl Hunter<'_> {
     pub fn plan_cheap_run(&self) -> Result<Planned> {
-        let request = Request {
-            profile: Some("coredump".into()),
-            sanitizer_args: Vec::new(),
-            ..self.request.clone()
-        };
+        let mut request = self.request.clone();
+        request.check.profile = Some("coredump".into());
+        request.check.sanitizer_args.clear();
         runner::plan(&request, self.config)
     }
 
     pub fn plan_rerun(&self, kernel: Option<String>) -> Result<Planned> {
-        let request = Request {
-            profile: None,
-            kernels: Vec::from_iter(kernel),
-            ..self.request.clone()
-        };
+        let mut request = self.request.clone();
+        request.check.kernels = Vec::from_iter(kernel);
         runner::plan(&request, self.config)
     }
 
-    pub fn run(&self, mut cheap: Planned, folder: &Path, runner: &Runner) -> Result<SeriesEnd> {
+    pub fn run(&self, mut cheap: Planned, series: &mut Series) -> Result<Report> {
         console::say(format!(
             "hunting for up to {}. Each one reruns the job, and so may overwrite its checkpoints and other files.",
             text::count(self.attempts, "attempt")
         ));
-        let mut series = RunSeries::new(folder, runner);
-        let mut not_confirmed = None;
-        if let Some(caught) = self.catch(&mut cheap, &mut series)?
+
+        if let Some(caught) = self.catch(&mut cheap, series)?
             && !caught.is_hardware_or_driver()
             && !series.is_over()
         {
@@ -67,25 +60,23 @@ impl Hunter<'_> {
             match self.plan_proven_rerun(kernel.clone()) {
                 Ok(mut rerun) => {
                     let most = self.most_reruns(caught.attempt);
-                    confirm(&mut rerun, kernel.as_deref(), most, &mut series)?;
+                    confirm(&mut rerun, kernel.as_deref(), most, series)?;
                 }
                 // The dump's finding is still worth reporting.
-                Err(error) => not_confirmed = Some(error),
+                Err(error) => {
+                    let message = format!("the fault could not be rerun under memcheck: {error:#}");
+                    series.warn(Note::new(
+                        NoteCode::NotConfirmed,
+                        cheap.secrets.mask_text(&message),
+                    ));
+                }
             }
         }
-        let mut report = series.save()?;
-        if let Some(error) = not_confirmed {
-            let message = format!("the fault could not be rerun under memcheck: {error:#}");
-            report
-                .warnings
-                .push(Note::new(NoteCode::NotConfirmed, message));
-            rundir::write_json(&folder.join(rundir::REPORT), &report)?;
-        }
-        Ok(series.end(report))
+        series.save()
     }
 
     /// Repeats the cheap run until it faults.
-    fn catch(&self, cheap: &mut Planned, series: &mut RunSeries) -> Result<Option<CaughtFault>> {
+    fn catch(&self, cheap: &mut Planned, series: &mut Series) -> Result<Option<CaughtFault>> {
         let started = Instant::now();
         let mut failures = 0;
         for attempt in 1..=self.attempts {
@@ -116,7 +107,7 @@ impl Hunter<'_> {
 
     fn plan_proven_rerun(&self, kernel: Option<String>) -> Result<Planned> {
         let mut planned = self.plan_rerun(kernel)?;
-        runner::prove_tool(&mut planned)?;
+        planned.prove_tool()?;
         Ok(planned)
     }
 
@@ -131,7 +122,7 @@ fn confirm(
     rerun: &mut Planned,
     kernel: Option<&str>,
     most: u32,
-    series: &mut RunSeries,
+    series: &mut Series,
 ) -> Result<()> {
     let scope = match kernel {
         Some(kernel) => format!("only {kernel}"),
@@ -142,7 +133,13 @@ fn confirm(
             "rerun {number} of {most} under memcheck, checking {scope}"
         ));
         let report = series.run(rerun, rundir::RERUNS, number)?;
-        if !report.findings.is_empty() && series.save()?.hunt.is_some_and(|hunt| hunt.confirmed) {
+        if !report.findings.is_empty()
+            && series
+                .save()?
+                .hunt
+                .as_ref()
+                .is_some_and(|hunt| hunt.confirmed)
+        {
             break;
         }
         if series.is_over() {

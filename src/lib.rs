@@ -24,6 +24,7 @@ mod privacy;
 mod profile;
 mod python;
 mod render;
+mod report;
 mod rundir;
 mod runner;
 mod series;
@@ -48,7 +49,8 @@ pub fn fuzz(name: &str, bytes: &[u8]) {
         Box::new(std::io::Cursor::new(bytes.to_vec())),
     ));
     tally.end();
-    let report = tally.finish().report;
+    let piece = judge::Piece::new(tally.finish().evidence, Vec::new());
+    let report = report::Report::of(judge::conclude(vec![piece], None), &[], None);
     for finding in &report.findings {
         let rows = render::facts::finding_rows(&report, finding);
         assert!(rows.iter().all(|row| !row.value.contains('\x1b')));

@@ -1,16 +1,17 @@
 //! One checked run from start to report, as `run`, `hunt` and the self-test make it.
 
 use crate::exit::NotStarted;
-use crate::model::{Note, NoteCode, Report, Suppression};
+use crate::model::{NoteCode, Suppression};
 use crate::os::process::Identity;
 use crate::plan::{self, Planned, Request};
 use crate::profile::Config;
+use crate::report::Report;
 use crate::rundir::{self, CommandEnd};
 use crate::supervise::early_report::{self, StopNews};
 use crate::supervise::job::{self, JobEvents, Limits};
 use crate::supervise::{PartFolder, rank};
 use crate::toolkit::environment::Recorder;
-use crate::{analysis, console, ingest, judge, os, python, text, toolkit};
+use crate::{analysis, console, ingest, os, python, text, toolkit};
 use anyhow::{Context, Result, bail};
 use std::ffi::OsStr;
 use std::io::ErrorKind;
@@ -40,11 +41,6 @@ pub fn plan(request: &Request, config: &Config) -> Result<Planned> {
     Ok(planned)
 }
 
-/// Finds and tries the profile's tool, if the ranks will run here, and pins it for them.
-pub fn prove_tool(planned: &mut Planned) -> Result<()> {
-    planned.prove_tool()
-}
-
 /// `preflight` found that the profile's tool is missing, or does not work.
 #[derive(Debug)]
 pub struct NoWorkingTool(anyhow::Error);
@@ -65,7 +61,7 @@ pub fn preflight(planned: &mut Planned) -> Result<()> {
              Keep one cutriage, directly in front of the launcher"
         );
     }
-    prove_tool(planned).map_err(NoWorkingTool)?;
+    planned.prove_tool().map_err(NoWorkingTool)?;
     if let Some(program) = planned.program()
         && which::which(program).is_err()
     {
@@ -80,7 +76,7 @@ fn why_not_runnable(program: &OsStr) -> NotStarted {
         return NotStarted::new(program, &ErrorKind::PermissionDenied.into());
     }
     let mut not_started = NotStarted::new(program, &ErrorKind::NotFound.into());
-    let suggestion = text::suggestion(&program.to_string_lossy(), plan::SUBCOMMANDS);
+    let suggestion = text::suggestion(&program.to_string_lossy(), crate::model::SUBCOMMANDS);
     if !suggestion.is_empty() {
         not_started.message += &format!(".{suggestion}");
     }
@@ -137,38 +133,37 @@ impl Runner<'_> {
         let part = self.prepare(planned, folder)?;
         let options = self.options;
         let save_early = || {
-            let own = analysis::read_part(folder, &part.name(), options)?;
+            let own = analysis::read_part(folder, &part.name(), None, options);
             write_report(folder, &own, options)?;
             save_whole()?;
             Ok(own)
         };
         let ended =
             early_report::alongside(save_early, |news| self.supervise(planned, &part, news))?;
-        let mut own = console::with_reading_bar(|progress| {
+        let own = console::with_reading_bar(|progress| {
             let options = analysis::ReadOptions {
                 progress,
                 ..options.clone()
             };
-            analysis::read_part(folder, &part.name(), &options)
-        })?;
-        let written = ended
+            analysis::read_part(folder, &part.name(), None, &options)
+        });
+        match ended
             .recorded
-            .and_then(|()| write_report(folder, &own, options));
-        if let Err(error) = written {
-            own.run.get_or_insert_default().error = Some(format!("{error:#}"));
-            own.gaps.retain(|gap| gap.code != NoteCode::Interrupted);
-            own.gaps
-                .insert(0, Note::new(NoteCode::WrapperError, format!("{error:#}")));
-            judge::stamp(&mut own);
+            .and_then(|()| write_report(folder, &own, options))
+        {
+            Ok(()) => Ok(own),
+            Err(error) => Ok(analysis::read_part(
+                folder,
+                &part.name(),
+                Some(format!("{error:#}")),
+                options,
+            )),
         }
-        Ok(own)
     }
 
     /// Writes all that the ranks will read.
     fn prepare(&self, planned: &mut Planned, folder: &Path) -> Result<PartFolder> {
         planned.plan.supervisor = Identity::own();
-        planned.plan.timeout = self.limits.timeout.map(|limit| limit.as_secs_f64());
-        planned.plan.silence_timeout = self.limits.silence.map(|limit| limit.as_secs_f64());
         let part = PartFolder::create(folder, &planned.plan)?;
         planned.write_files(&part.folder)?;
         if planned.plan.python_hook {

@@ -1,32 +1,25 @@
 //! Whether a sanitizer's own account of a run proves that it checked it.
 
 use crate::ingest::Facts;
+use crate::judge::leaves_it_checked;
 use crate::model::{Note, NoteCode};
 use crate::text;
 
 /// The sanitizer's print limit unless it is told otherwise.
 const DEFAULT_PRINT_LIMIT: u64 = 100;
 
-/// Whether it attached and finished its report, with nothing left out that could be a fault of its own.
-pub fn is_checked<'a>(gaps: impl IntoIterator<Item = &'a Note>) -> bool {
-    gaps.into_iter()
-        .all(|gap| matches!(gap.code, NoteCode::Crashed | NoteCode::PrintLimit))
-}
-
 /// Why this output does not prove a full check. `print_limit` is the one it ran with, if that is known.
 pub fn gaps(facts: &Facts, print_limit: Option<u64>) -> Vec<Note> {
-    let mut gaps = facts.problems.clone();
     let is_finished = facts.summaries > 0 && facts.summaries >= facts.banners;
-    if is_finished {
-        // A summary comes only after an attach.
-        gaps.retain(|gap| gap.code != NoteCode::NoCudaCall);
-    }
+    // A summary comes only after an attach.
+    let is_true = |problem: &&Note| !(is_finished && problem.code == NoteCode::NoCudaCall);
+    let mut gaps: Vec<Note> = facts.problems.iter().filter(is_true).cloned().collect();
     let is_xml_alone =
         facts.xml_whole == Some(true) && facts.banners == 0 && facts.text_records == 0;
-    if !is_finished && !is_xml_alone && is_checked(&gaps) {
+    if !is_finished && !is_xml_alone && gaps.iter().all(leaves_it_checked) {
         gaps.push(no_summary(facts));
     }
-    if is_checked(&gaps) {
+    if gaps.iter().all(leaves_it_checked) {
         gaps.extend(past_the_print_limit(
             facts,
             print_limit.unwrap_or(DEFAULT_PRINT_LIMIT),
@@ -72,20 +65,8 @@ fn past_the_print_limit(facts: &Facts, limit: u64) -> Option<Note> {
     Some(Note::new(NoteCode::PrintLimit, message).with_fix(fix))
 }
 
-/// Takes out the gaps that a dead context in the same process accounts for: its crash, and errors past the
-/// print limit. After a race or a leak the program goes on, so those account for nothing.
-/// What no total shows is kept as a warning.
-pub fn excuse_dead_context(
-    gaps: &mut Vec<Note>,
-    total_errors: Option<u64>,
-    warnings: &mut Vec<Note>,
-) {
-    for gap in std::mem::take(gaps) {
-        match gap.code {
-            NoteCode::Crashed => {}
-            NoteCode::PrintLimit if total_errors.is_some() => {}
-            NoteCode::PrintLimit => gap.add_to(warnings, None),
-            _ => gaps.push(gap),
-        }
-    }
+/// Errors past the print limit are no gap after a dead context, but the reader should know of those that no total shows.
+pub fn uncounted_errors(gaps: &[Note], facts: &Facts) -> Option<Note> {
+    let past_limit = gaps.iter().find(|gap| gap.code == NoteCode::PrintLimit);
+    past_limit.filter(|_| facts.total.is_none()).cloned()
 }

@@ -1,8 +1,7 @@
 //! Opening a ticket's bundle, or any tar file of logs, and refusing one that is damaged.
 
 use crate::ingest::Input;
-use crate::os;
-use crate::rundir;
+use crate::{os, rundir};
 use anyhow::{Context, Result, bail};
 use flate2::read::MultiGzDecoder;
 use std::fs::File;

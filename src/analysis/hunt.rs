@@ -2,18 +2,15 @@
 
 use super::options::ReadOptions;
 use super::run::{self, RunRequest};
-use crate::model::{
-    Coverage, Finding, Hunt, KEEP_CACHE, Note, NoteCode, Report, Run, extend_unique, symbol,
-};
-use crate::rundir;
-use crate::text;
-use crate::triage::{FindingSet, advice};
-use anyhow::Result;
+use super::series;
+use crate::model::{Coverage, Finding, Hunt, Note, NoteCode, Observed, Run, extend_unique, symbol};
+use crate::triage::Evidence;
+use crate::{rundir, text};
 use std::path::Path;
 
-/// The bare name of the kernel that a report blames.
-pub fn guilty_kernel(report: &Report) -> Option<String> {
-    report
+/// The bare name of the kernel that the first finding blames.
+pub fn guilty_kernel(observed: &Observed) -> Option<String> {
+    observed
         .findings
         .first()?
         .record
@@ -22,9 +19,15 @@ pub fn guilty_kernel(report: &Report) -> Option<String> {
         .map(symbol::base)
 }
 
-pub fn read(folder: &Path, shown: &[String], options: &ReadOptions) -> Result<Report> {
-    let attempts = read_runs(&folder.join(rundir::ATTEMPTS), shown, options)?;
-    let mut reruns = read_runs(&folder.join(rundir::RERUNS), shown, options)?;
+pub fn read(folder: &Path, options: &ReadOptions) -> Evidence {
+    let read_stage = |stage| -> Vec<Evidence> {
+        let runs = series::runs_of(folder, stage);
+        runs.iter()
+            .map(|run| run::read(&RunRequest::whole(&[run]), options))
+            .collect()
+    };
+    let attempts = read_stage(rundir::ATTEMPTS);
+    let mut reruns = read_stage(rundir::RERUNS);
     let made = attempts.len() as u32;
     let failed = attempts
         .iter()
@@ -39,76 +42,48 @@ pub fn read(folder: &Path, shown: &[String], options: &ReadOptions) -> Result<Re
         reruns: reruns.len() as u32,
         confirmed: false,
     };
-    let rate = format!(
+    let mut words = format!(
         "{} with core dumps on, of which {faulted} faulted",
         text::count(made, "attempt")
     );
 
-    let mut report = most_telling(attempts);
-    let words = if faulted == 0 {
-        note_nothing_caught(&mut report, made, failed);
-        rate
-    } else if let Some(rerun) = take_confirming(&mut reruns, guilty_kernel(&report).as_deref()) {
+    let mut evidence = most_telling(attempts);
+    if faulted == 0 {
+        evidence.lead_with_gap(nothing_caught(made, failed));
+    } else if let Some(mut rerun) =
+        take_confirming(&mut reruns, guilty_kernel(&evidence).as_deref())
+    {
         hunt.confirmed = true;
-        report = with_dumps_evidence(rerun, &report.findings[0]);
-        let checked: Vec<String> = report.covered.iter().map(Coverage::words).collect();
-        format!("{rate}; confirmed on {}", checked.join("; "))
+        let dumped = &evidence.findings[0];
+        rerun.describe_root_cause(|finding| {
+            extend_unique(&mut finding.evidence, dumped.evidence.iter().copied());
+            finding.record.launch = dumped.record.launch;
+        });
+        let checked: Vec<String> = rerun.covered.iter().map(Coverage::words).collect();
+        words += &format!("; confirmed on {}", checked.join("; "));
+        evidence = rerun;
     } else {
+        words += &format!("; {} under memcheck", text::count(hunt.reruns, "rerun"));
         if !reruns.is_empty() {
-            report.warnings.push(not_confirmed(&reruns));
-            take_over_cache_setting(&mut report, &reruns);
-            suggest_full_check(&mut report);
-        }
-        format!(
-            "{rate}; {} under memcheck",
-            text::count(hunt.reruns, "rerun")
-        )
-    };
-    // A filter matches parts of names, so a rerun can find a fault in another kernel.
-    for rerun in reruns {
-        report.findings.extend(
-            rerun
-                .findings
-                .into_iter()
-                .filter(Finding::is_the_sanitizers_own),
-        );
-    }
-    report.findings = FindingSet::merged(report.findings);
-    let coverage = report.covered.pop().unwrap_or_default();
-    report.covered = vec![Coverage {
-        wording: Some(words),
-        ..coverage
-    }];
-    report.attempts = Some(made);
-    report.hunt = Some(hunt);
-    Ok(report)
-}
-
-fn read_runs(parent: &Path, shown: &[String], options: &ReadOptions) -> Result<Vec<Report>> {
-    let mut reports = Vec::new();
-    for folder in rundir::list(parent) {
-        if folder.join(rundir::MANIFEST).is_file() {
-            let folders = [folder.as_path()];
-            reports.push(run::read(
-                &RunRequest {
-                    shown,
-                    ..RunRequest::whole(&folders)
-                },
-                options,
-            )?);
+            evidence.warn([not_confirmed(&reruns)]);
         }
     }
-    Ok(reports)
+    for rerun in &reruns {
+        add_from_rerun(rerun, &mut evidence);
+    }
+    evidence.add_hunt(hunt, made, words);
+    series::add_notes(folder, &mut evidence);
+    evidence
 }
 
-fn failed_by_itself(attempt: &Report) -> bool {
+fn failed_by_itself(attempt: &Observed) -> bool {
     attempt
         .runs()
         .any(|run| run.exit_code != Some(0) && run.signal.is_none())
 }
 
 /// The attempt that faulted, or else one that hung, or else the last.
-fn most_telling(mut attempts: Vec<Report>) -> Report {
+fn most_telling(mut attempts: Vec<Evidence>) -> Evidence {
     let faulted = attempts
         .iter()
         .position(|attempt| !attempt.findings.is_empty());
@@ -117,7 +92,7 @@ fn most_telling(mut attempts: Vec<Report>) -> Report {
         .position(|attempt| attempt.runs().any(|run| run.timed_out));
     match faulted.or(hung) {
         Some(at) => attempts.swap_remove(at),
-        None => attempts.pop().unwrap_or_else(Report::empty),
+        None => attempts.pop().unwrap_or_default(),
     }
 }
 
@@ -131,35 +106,51 @@ fn confirms(finding: &Finding, guilty: Option<&str>) -> bool {
 }
 
 /// Takes out the first rerun that confirms the fault, with the finding that does so first.
-fn take_confirming(reruns: &mut Vec<Report>, guilty: Option<&str>) -> Option<Report> {
+fn take_confirming(reruns: &mut Vec<Evidence>, guilty: Option<&str>) -> Option<Evidence> {
     for number in 0..reruns.len() {
-        if let Some(at) = reruns[number]
+        if let Some(finding) = reruns[number]
             .findings
             .iter()
-            .position(|finding| confirms(finding, guilty))
+            .find(|finding| confirms(finding, guilty))
         {
+            let key = finding.key();
             let mut rerun = reruns.remove(number);
-            let confirming = rerun.findings.remove(at);
-            rerun.findings.insert(0, confirming);
+            rerun.lead_with(&key);
             return Some(rerun);
         }
     }
     None
 }
 
-fn with_dumps_evidence(mut rerun: Report, dumped: &Finding) -> Report {
-    let leading = &mut rerun.findings[0];
-    extend_unique(&mut leading.evidence, dumped.evidence.iter().copied());
-    leading.record.launch = dumped.record.launch;
-    rerun
+/// What a rerun that did not confirm the fault has to add.
+fn add_from_rerun(rerun: &Evidence, evidence: &mut Evidence) {
+    // A filter matches parts of names, so a rerun can find a fault in another kernel.
+    evidence.add_findings(
+        rerun
+            .findings
+            .iter()
+            .filter(|finding| finding.is_the_sanitizers_own())
+            .cloned(),
+    );
+    evidence.warn(
+        rerun
+            .warnings
+            .iter()
+            .filter(|note| note.code == NoteCode::Pooled)
+            .cloned(),
+    );
+    // The next check needs PyTorch's cache if this one did.
+    if rerun.runs().any(|run| run.check.keep_cache) {
+        evidence.describe_run(|run| run.check.keep_cache = true);
+    }
 }
 
-fn not_confirmed(reruns: &[Report]) -> Note {
+fn not_confirmed(reruns: &[Evidence]) -> Note {
     let count = text::count(reruns.len(), "rerun");
     let checked_any = reruns
         .iter()
         .any(|rerun| rerun.ranks.iter().any(|rank| rank.checked));
-    if !checked_any && let Some(gap) = reruns.iter().find_map(|rerun| rerun.gaps.first()) {
+    if !checked_any && let Some(gap) = reruns.iter().find_map(|rerun| rerun.gaps().open().first()) {
         let message = format!(
             "{count} under memcheck checked nothing ({}), and so did not confirm the fault",
             gap.message
@@ -192,39 +183,12 @@ fn not_confirmed(reruns: &[Report]) -> Note {
     Note::new(NoteCode::NotConfirmed, message).with_fix(fix)
 }
 
-/// The report is the cheap run's, but the next check needs PyTorch's cache if the reruns did.
-fn take_over_cache_setting(report: &mut Report, reruns: &[Report]) {
-    for rerun in reruns {
-        let pooled = rerun
-            .warnings
-            .iter()
-            .filter(|note| note.code == NoteCode::Pooled);
-        extend_unique(&mut report.warnings, pooled.cloned());
-        let kept_cache = rerun
-            .runs()
-            .any(|run| run.options.iter().any(|word| word == KEEP_CACHE));
-        if kept_cache && let Some(run) = &mut report.run {
-            extend_unique(&mut run.options, [KEEP_CACHE.to_owned()]);
-        }
-    }
-}
-
-fn note_nothing_caught(report: &mut Report, made: u32, failed: usize) {
+fn nothing_caught(made: u32, failed: usize) -> Note {
     let mut message = format!("no GPU fault in {}", text::count(made, "attempt"));
     if failed > 0 {
         message += &format!(", though {failed} failed for another reason");
     }
     let fix =
         "A fault that stays inside a framework's memory pool never crashes; memcheck finds those.";
-    report
-        .gaps
-        .retain(|gap| gap.code != NoteCode::NoMemoryCheck);
-    report
-        .gaps
-        .insert(0, Note::new(NoteCode::NotCaught, message).with_fix(fix));
-    suggest_full_check(report);
-}
-
-fn suggest_full_check(report: &mut Report) {
-    report.next = report.run.as_ref().and_then(advice::full_check);
+    Note::new(NoteCode::NotCaught, message).with_fix(fix)
 }

@@ -4,7 +4,7 @@ use super::loose::{LooseFile, Naming};
 use super::options::ReadOptions;
 use super::{bundle, saved_report};
 use crate::ingest::Content;
-use crate::model::{Note, NoteCode, Report};
+use crate::model::{Note, NoteCode, ReportData};
 use crate::rundir::{self, FolderKind, Manifest};
 use anyhow::{Context, Result, bail};
 use std::collections::HashMap;
@@ -38,7 +38,7 @@ struct Holdings {
 #[derive(Default)]
 pub struct Inputs {
     pub folders: Vec<InputFolder>,
-    pub(super) reports: Vec<Report>,
+    pub(super) reports: Vec<ReportData>,
     pub(super) files: Vec<LooseFile>,
     pub(super) arguments: Vec<Argument>,
     /// What a folder or archive holds that could not be read.

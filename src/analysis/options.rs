@@ -1,8 +1,9 @@
 //! How evidence is to be read, and opening it accordingly.
 
 use crate::ingest::{self, Input};
+use crate::judge::Baseline;
 use crate::model::Suppression;
-use crate::triage::{Baseline, Tally};
+use crate::triage::Tally;
 use crate::{rundir, toolkit};
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
@@ -23,6 +24,8 @@ pub struct ReadOptions {
     pub cuda_gdb: Option<PathBuf>,
     /// The job is still running, so its core dumps may be half written.
     pub live: bool,
+    /// The next step, where the caller knows better than the advice.
+    pub next_step: Option<String>,
     /// Counts the bytes read.
     pub progress: ProgressBar,
 }
@@ -34,6 +37,7 @@ impl Default for ReadOptions {
             baseline: None,
             cuda_gdb: None,
             live: false,
+            next_step: None,
             progress: ProgressBar::hidden(),
         }
     }

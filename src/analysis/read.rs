@@ -1,13 +1,14 @@
-//! The ways in: from paths to one judged report.
+//! The ways in: from paths to evidence, from there to the judge, and from there to the report.
 
-use super::conclude::{self, Piece};
 use super::inputs::Inputs;
 use super::options::ReadOptions;
 use super::run::{self, RunRequest};
-use super::{batch, explain, hunt, loose, saved_report, shards};
-use crate::model::{JobState, Report};
+use super::{batch, explain, hunt, loose, saved_report};
+use crate::judge::{self, Piece};
+use crate::model::JobState;
+use crate::report::Report;
 use crate::rundir::{self, FolderKind, RosterEntry};
-use crate::{judge, text, triage};
+use crate::triage::Evidence;
 use anyhow::Result;
 use std::path::{Path, PathBuf};
 
@@ -24,16 +25,13 @@ impl Inputs {
             .iter()
             .any(|argument| !argument.holds_results);
         if has_loose_input || !self.files.is_empty() || !self.unread.is_empty() {
-            pieces.push(Piece::alone(self.read_loose_files(options)?));
+            pieces.push(Piece::new(self.read_loose_files(options)?, Vec::new()));
         }
         for report in std::mem::take(&mut self.reports) {
-            pieces.push(saved_piece(report, options));
+            pieces.push(Piece::saved(report, options.suppressions.as_deref()));
         }
-        let mut report = conclude::conclude(pieces, options);
-        shards::note_missing(&mut report);
-        judge::stamp(&mut report);
-        suggest_ticket_for_batch(&mut report, &self.shown);
-        Ok(report)
+        let judged = judge::conclude(pieces, options.baseline.as_deref()).wanting_every_shard();
+        Ok(Report::of(judged, &self.shown, options.next_step.clone()))
     }
 
     fn read_folders(&self, options: &ReadOptions) -> Result<Vec<Piece>> {
@@ -41,93 +39,90 @@ impl Inputs {
         let mut run_folders = Vec::new();
         for folder in &self.folders {
             let path = folder.path.as_path();
+            let piece = |evidence| piece_of(evidence, &[path], options);
             match folder.kind {
                 FolderKind::Run => run_folders.push(path),
-                FolderKind::Hunt => pieces.push(Piece::of_folders(
-                    hunt::read(path, &self.shown, options)?,
-                    &[path],
-                )),
-                FolderKind::Explain => pieces.push(Piece::of_folders(
-                    explain::read(path, &self.shown, options)?,
-                    &[path],
-                )),
-                FolderKind::Batch => {
-                    pieces.push(Piece::of_folders(batch::read(path, options)?, &[path]))
-                }
+                FolderKind::Hunt => pieces.push(piece(hunt::read(path, options))),
+                FolderKind::Explain => pieces.push(piece(explain::read(path, options)?)),
+                FolderKind::Batch => pieces.push(piece(batch::read(path, options)?)),
                 // Its evidence may be trimmed, and lacks the core dumps, so its report is what counts.
-                FolderKind::Bundle => pieces.push(saved_piece(saved_report::read(path)?, options)),
+                FolderKind::Bundle => pieces.push(Piece::saved(
+                    saved_report::read(path)?,
+                    options.suppressions.as_deref(),
+                )),
             }
         }
         for folders in run::group_by_job(&run_folders) {
-            let request = RunRequest {
-                shown: &self.shown,
-                ..RunRequest::whole(&folders)
-            };
-            pieces.push(Piece::of_folders(run::read(&request, options)?, &folders));
+            pieces.push(piece_of(
+                run::read(&RunRequest::whole(&folders), options),
+                &folders,
+                options,
+            ));
         }
         Ok(pieces)
     }
 
-    fn read_loose_files(&mut self, options: &ReadOptions) -> Result<Report> {
+    fn read_loose_files(&mut self, options: &ReadOptions) -> Result<Evidence> {
         let mut reading = loose::LooseReading::of(&mut self.files, options)?;
         for argument in &self.arguments {
             if !argument.holds_results {
                 reading.require_evidence(&argument.name, &argument.files);
             }
         }
-        reading.gaps.append(&mut self.unread);
-        Ok(reading.into_report(self.arguments.len(), &self.shown))
+        for gap in self.unread.drain(..) {
+            reading.gaps.push(gap);
+        }
+        Ok(reading.into_evidence(self.arguments.len()))
     }
 }
 
-fn saved_piece(mut report: Report, options: &ReadOptions) -> Piece {
-    if let Some(rules) = &options.suppressions {
-        triage::apply_rules(&mut report, rules);
+/// Without a baseline from the user, the folders' own reports tell which one they had.
+fn piece_of(evidence: Evidence, folders: &[&Path], options: &ReadOptions) -> Piece {
+    let mut earlier = Vec::new();
+    if options.baseline.is_none() {
+        earlier.extend(folders.iter().map(|folder| saved_report::read(folder).ok()));
     }
-    Piece::alone(report)
+    Piece::new(evidence, earlier)
 }
 
-fn suggest_ticket_for_batch(report: &mut Report, shown: &[String]) {
-    if report.jobs.is_none() {
-        return;
-    }
-    report.next = None;
-    if report.has_new_fault() {
-        report.next = Some(format!("cutriage ticket {}", text::shell_line(shown)));
-    }
+fn report_on(piece: Piece, folder: &Path, options: &ReadOptions) -> Report {
+    let judged = judge::conclude(vec![piece], options.baseline.as_deref());
+    Report::of(judged, &[rundir::shown(folder)], options.next_step.clone())
 }
 
-/// The report on one part's own ranks, for the cutriage that ran them.
-pub fn read_part(folder: &Path, part: &str, options: &ReadOptions) -> Result<Report> {
+/// The report on one part's own ranks, for the cutriage that ran them. `own_error` is one that the folder could not take.
+pub fn read_part(
+    folder: &Path,
+    part: &str,
+    own_error: Option<String>,
+    options: &ReadOptions,
+) -> Report {
     let request = RunRequest {
         folders: &[folder],
         only_part: Some(part),
         job: None,
-        shown: &[rundir::shown(folder)],
+        own_error,
     };
-    let piece = Piece::alone(run::read(&request, options)?);
-    Ok(conclude::conclude(vec![piece], options))
+    report_on(
+        Piece::new(run::read(&request, options), Vec::new()),
+        folder,
+        options,
+    )
 }
 
 /// A batch's folder by itself. Unlike `read`, one shard is judged on its own jobs.
 pub fn read_batch(folder: &Path, options: &ReadOptions) -> Result<Report> {
-    let piece = Piece::of_folders(batch::read(folder, options)?, &[folder]);
-    let mut report = conclude::conclude(vec![piece], options);
-    suggest_ticket_for_batch(&mut report, &[rundir::shown(folder)]);
-    Ok(report)
+    Ok(report_on(
+        piece_of(batch::read(folder, options)?, &[folder], options),
+        folder,
+        options,
+    ))
 }
 
 /// How one job of a batch went, as far as can be told before the others end.
-pub fn job_state(folder: &Path, entry: &RosterEntry, options: &ReadOptions) -> Result<JobState> {
-    let mut report = batch::read_job(folder, entry, options)?;
-    if let Some(baseline) = &options.baseline {
-        baseline.mark_known(&mut report);
-    }
-    batch::set_gpu_was_reachable(&mut report);
-    judge::judge_jobs(&mut report);
-    Ok(report
-        .jobs()
-        .first()
-        .map(|job| job.state)
-        .unwrap_or_default())
+pub fn job_state(folder: &Path, entry: &RosterEntry, options: &ReadOptions) -> JobState {
+    judge::job_state(
+        batch::read_job(folder, entry, options),
+        options.baseline.as_deref(),
+    )
 }

@@ -1,7 +1,6 @@
 //! The commands that show one finding again: by itself, and under `git bisect`.
 
-use crate::model::{BUILD_STEP, Finding, Report, Rerun, Run, TestRunner};
-use crate::plan::SUBCOMMANDS;
+use crate::model::{BUILD_STEP, CommandLine, Finding, Observed, Rerun, Run, TestRunner};
 use crate::{rundir, text};
 use std::path::Path;
 
@@ -10,7 +9,7 @@ pub fn rerun_of(finding: &Finding, run: &Run, assignments: &[String]) -> Rerun {
     let mut rerun = Rerun {
         cwd: run.cwd.clone(),
         assignments: assignments.to_vec(),
-        options: run.options.clone(),
+        options: run.check.portable().words(),
         command: run.command.clone(),
         ..Rerun::default()
     };
@@ -47,17 +46,16 @@ fn words_of(rerun: &Rerun, more_options: &[&str]) -> Vec<String> {
         words.push("env".into());
         words.extend(rerun.assignments.clone());
     }
-    words.push("cutriage".into());
-    words.extend(more_options.iter().map(ToString::to_string));
-    words.extend(rerun.options.clone());
-    if rerun
-        .command
-        .first()
-        .is_some_and(|program| SUBCOMMANDS.contains(&program.as_str()))
-    {
-        words.push("--".into());
-    }
-    words.extend(rerun.command.clone());
+    let mut own_words: Vec<String> = more_options.iter().map(ToString::to_string).collect();
+    own_words.extend(rerun.options.clone());
+    words.extend(
+        CommandLine {
+            own_words,
+            command: rerun.command.clone(),
+            ..CommandLine::default()
+        }
+        .words(),
+    );
     words
 }
 
@@ -74,19 +72,8 @@ fn path_in_repository(folder: &Path) -> Option<String> {
     )
 }
 
-/// Gives a command to each finding that came between two known commits.
-pub fn add_bisect_commands(report: &mut Report) {
-    let commands: Vec<Option<String>> = report
-        .findings
-        .iter()
-        .map(|finding| bisect_command(finding, report))
-        .collect();
-    for (finding, command) in report.findings.iter_mut().zip(commands) {
-        finding.bisect = command;
-    }
-}
-
-fn bisect_command(finding: &Finding, report: &Report) -> Option<String> {
+/// For a finding that came between two known commits.
+pub fn bisect_command(finding: &Finding, report: &Observed) -> Option<String> {
     let first_seen = finding.first_seen.as_ref()?;
     let bad = first_seen.commit.as_ref()?;
     let good = first_seen.last_good_commit.as_ref()?;
@@ -95,7 +82,7 @@ fn bisect_command(finding: &Finding, report: &Report) -> Option<String> {
     }
     let rerun = match &finding.rerun {
         Some(rerun) => rerun.clone(),
-        None => rerun_of(finding, run_that_showed(finding, report)?, &[]),
+        None => rerun_of(finding, report.run_of(finding)?, &[]),
     };
     // git runs the command at the top of the repository, and skips a commit for which it exits with 125.
     let mut script = String::from(BUILD_STEP);
@@ -110,13 +97,6 @@ fn bisect_command(finding: &Finding, report: &Report) -> Option<String> {
         text::quote(script),
         text::shell_line(words_of(&rerun, &["--bisect", &finding.id])),
     ))
-}
-
-fn run_that_showed<'a>(finding: &Finding, report: &'a Report) -> Option<&'a Run> {
-    match finding.jobs.first() {
-        Some(id) => report.jobs().iter().find(|job| job.id == *id)?.run.as_ref(),
-        None => report.run.as_ref(),
-    }
 }
 
 #[cfg(test)]
@@ -167,7 +147,7 @@ mod tests {
         let expected = "git bisect start bad good && git bisect run sh -c ': BUILD && cd /no/such || exit 125; \"$@\"' \
                         sh env A=1 cutriage --bisect abc123 ./t '--gtest_filter=a:b[1]'; git bisect reset";
         assert_eq!(
-            bisect_command(&finding, &Report::empty()).unwrap(),
+            bisect_command(&finding, &Observed::default()).unwrap(),
             expected
         );
     }

@@ -1,44 +1,39 @@
 //! A job whose tests took several processes, as one report.
 
-use super::merge;
 use super::options::ReadOptions;
 use super::run::{self, RunRequest};
 use super::test_links::{link_tests, unchecked_tests};
 use crate::model::{
-    ContextAfterTest, Note, NoteCode, Report, Run, TestEnding, TestResult, discard_results_after,
+    ContextAfterTest, Culprits, Excuse, Note, NoteCode, Run, TestEnding, TestResult,
+    discard_results_after,
 };
 use crate::rundir::{self, Expected, JobRetries, RosterEntry, SearchResult};
-use anyhow::Result;
+use crate::triage::Evidence;
+
 use std::collections::HashMap;
 use std::path::Path;
 
 /// One process of the job named `job`, or one of its reruns.
-pub fn read_process(folder: &Path, job: &str, options: &ReadOptions) -> Result<Report> {
+pub fn read_process(folder: &Path, job: &str, options: &ReadOptions) -> Evidence {
     let folders = [folder];
-    run::read(
-        &RunRequest {
-            job: Some(job),
-            ..RunRequest::whole(&folders)
-        },
-        options,
-    )
+    let request = RunRequest {
+        job: Some(job),
+        ..RunRequest::whole(&folders)
+    };
+    run::read(&request, options)
 }
 
-pub fn read_with_restarts(
-    folder: &Path,
-    entry: &RosterEntry,
-    options: &ReadOptions,
-) -> Result<Report> {
+pub fn read_with_restarts(folder: &Path, entry: &RosterEntry, options: &ReadOptions) -> Evidence {
     let job = &entry.id.name;
     let retries: JobRetries =
         rundir::read_json(&folder.join(rundir::JOB_RETRIES)).unwrap_or_default();
-    let mut processes = vec![read_process(folder, job, options)?];
+    let mut processes = vec![read_process(folder, job, options)];
     loop {
         let restart = rundir::restart_folder(folder, processes.len());
         if !restart.join(rundir::MANIFEST).is_file() {
             break;
         }
-        processes.push(read_process(&restart, job, options)?);
+        processes.push(read_process(&restart, job, options));
     }
     for search in &retries.searches {
         if let Some(process) = processes.get_mut(search.process) {
@@ -48,45 +43,41 @@ pub fn read_with_restarts(
     for process in &mut processes {
         link_tests(process, &retries.assignments);
     }
-    forgive_lack_of_cuda_calls(&mut processes);
+    consider_the_others(&mut processes);
     let mut tests = tests_of_job(&processes, &retries.listed_tests);
     // ctest's own rules judge such a test as a whole. It may be meant to fail.
     if entry.expected != Expected::default() {
         tests.clear();
     }
-    let mut report = if processes.len() == 1 {
-        processes.remove(0)
-    } else {
-        joined(processes)
-    };
-    report.gaps.extend(unchecked_tests(&tests));
-    if report.gaps.is_empty()
-        && tests
-            .iter()
-            .any(|test| test.ending == TestEnding::Passed && !test.checked)
-    {
+    let mut evidence = Evidence::of_processes(processes, add_restart);
+    if let Some(gap) = unchecked_tests(&tests) {
+        evidence.add_gap(gap);
+    }
+    let passed_unseen = |test: &TestResult| test.ending == TestEnding::Passed && !test.checked;
+    if evidence.gaps().open().is_empty() && tests.iter().any(passed_unseen) {
         let message = "a fault ended the CUDA context in a test that is not known, so other tests may have had no working GPU";
-        report
-            .gaps
-            .push(Note::new(NoteCode::TestsUnchecked, message));
+        evidence.add_gap(Note::new(NoteCode::TestsUnchecked, message));
     }
-    if let Some(run) = &mut report.run {
-        run.tests = tests;
-    }
-    Ok(report)
+    evidence.describe_run(|run| run.tests = tests);
+    evidence
 }
 
 /// Gives a process's finding the culprits that reruns found.
-pub fn apply_search(process: &mut Report, search: &SearchResult) {
+pub fn apply_search(process: &mut Evidence, search: &SearchResult) {
     let mut ended_context = false;
-    for finding in process.findings.iter_mut().chain(&mut process.suppressed) {
+    process.describe_findings(|finding| {
         if finding.key() == search.finding {
             finding.culprits = search.culprits.clone();
             ended_context = finding.record.ended_context();
         }
+    });
+    if ended_context {
+        process.describe_run(|run| doubt_later_tests(run, &search.culprits));
     }
-    let Some(run) = &mut process.run else { return };
-    if ended_context && search.culprits.tests.is_empty() {
+}
+
+fn doubt_later_tests(run: &mut Run, culprits: &Culprits) {
+    if culprits.tests.is_empty() {
         // The tests that met its error may be innocent, so they get a fresh context.
         for test in &mut run.tests {
             if test.left_a_dead_context() {
@@ -98,19 +89,16 @@ pub fn apply_search(process: &mut Report, search: &SearchResult) {
     for index in 0..run.tests.len() {
         let test = &run.tests[index];
         // The tests after it had a dead context, even if none of them said so.
-        if ended_context
-            && test.context != ContextAfterTest::Alive
-            && search.culprits.tests.contains(&test.name)
-        {
+        if test.context != ContextAfterTest::Alive && culprits.tests.contains(&test.name) {
             discard_results_after(index, &mut run.tests);
         }
     }
 }
 
 /// Each test's first result that means something. `listed` are tests that the processes may not have come to.
-pub fn tests_of_job(processes: &[Report], listed: &[String]) -> Vec<TestResult> {
+pub fn tests_of_job(processes: &[Evidence], listed: &[String]) -> Vec<TestResult> {
     let mut every_try = Vec::new();
-    for run in processes.iter().flat_map(Report::runs) {
+    for run in processes.iter().flat_map(|process| process.runs()) {
         every_try.extend(run.tests.clone());
     }
     every_try.extend(listed.iter().map(|name| TestResult::not_run(name)));
@@ -132,41 +120,17 @@ pub fn tests_of_job(processes: &[Report], listed: &[String]) -> Vec<TestResult> 
 }
 
 /// The tests that were left for a restart may all be CPU tests. The other processes show that the GPU was there.
-fn forgive_lack_of_cuda_calls(processes: &mut [Report]) {
-    if !processes
-        .iter()
-        .flat_map(|process| &process.ranks)
-        .any(|rank| rank.checked)
-    {
+fn consider_the_others(processes: &mut [Evidence]) {
+    let was_checked = |process: &Evidence| process.ranks.iter().any(|rank| rank.checked);
+    if !processes.iter().any(was_checked) {
         return;
     }
     for process in processes {
-        let lacks_only_cuda_calls = process
-            .gaps
-            .iter()
-            .all(|gap| matches!(gap.code, NoteCode::NoCudaCall | NoteCode::NoGpu));
-        let has_checked_rank = process.ranks.iter().any(|rank| rank.checked);
-        if lacks_only_cuda_calls
-            && !has_checked_rank
-            && let Some(run) = &mut process.run
-        {
-            process.gaps.clear();
-            for test in &mut run.tests {
-                test.checked = true;
-            }
+        if !was_checked(process) && process.gaps().need_only(Excuse::GpuWasReached) {
+            process.consider(Excuse::GpuWasReached);
+            process.describe_run(|run| run.tests.iter_mut().for_each(|test| test.checked = true));
         }
     }
-}
-
-fn joined(processes: Vec<Report>) -> Report {
-    let mut report = merge::merge(processes);
-    let later = std::mem::take(&mut report.other_runs);
-    if let Some(first) = &mut report.run {
-        for run in later {
-            add_restart(first, run);
-        }
-    }
-    report
 }
 
 /// The job's status is that of its first process that failed, but one that failed for no fault comes before the others.
@@ -190,7 +154,7 @@ mod tests {
     use super::*;
     use crate::model::TestEnding::{self, *};
 
-    fn process(endings: &[(&str, TestEnding)]) -> Report {
+    fn process(endings: &[(&str, TestEnding)]) -> Evidence {
         let mut run = Run::default();
         for (name, ending) in endings {
             run.tests.push(TestResult {
@@ -198,10 +162,9 @@ mod tests {
                 ..TestResult::not_run(name)
             });
         }
-        Report {
-            run: Some(run),
-            ..Report::empty()
-        }
+        let mut evidence = Evidence::default();
+        evidence.add_run(run);
+        evidence
     }
 
     #[test]

@@ -3,9 +3,9 @@
 use super::options::ReadOptions;
 use super::upgrade;
 use crate::ingest::{Content, Input};
-use crate::model::{Finding, Report, SCHEMA};
+use crate::judge::Baseline;
+use crate::model::{CheckOptions, Finding, ReportData, SCHEMA};
 use crate::rundir;
-use crate::triage::Baseline;
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -18,7 +18,7 @@ struct ReportAge {
     outcome: Option<IgnoredAny>,
 }
 
-pub fn parse(input: Input) -> Result<Report> {
+pub fn parse(input: Input) -> Result<ReportData> {
     let name = input.name.clone();
     if input.content != Content::Report {
         bail!(
@@ -29,7 +29,7 @@ pub fn parse(input: Input) -> Result<Report> {
     let damaged = || {
         format!("{name} is a damaged report. Make it again with `cutriage report --format json`")
     };
-    let mut report: Report = serde_json::from_str(&json).with_context(damaged)?;
+    let mut report: ReportData = serde_json::from_str(&json).with_context(damaged)?;
     if report.schema > SCHEMA {
         bail!(
             "{name} was written by a newer cutriage (schema {}). Upgrade cutriage to read it",
@@ -38,6 +38,13 @@ pub fn parse(input: Input) -> Result<Report> {
     }
     for finding in report.finding_lists().into_iter().flatten() {
         finding.change_family(&mut restore_origin);
+    }
+    for run in report.observed.every_run_mut() {
+        run.check = CheckOptions {
+            timeout: run.timeout,
+            silence_timeout: run.silence_timeout,
+            ..CheckOptions::from_words(&run.options)
+        };
     }
     let age: ReportAge = serde_json::from_str(&json).with_context(damaged)?;
     if age.outcome.is_none() {
@@ -52,7 +59,7 @@ fn restore_origin(finding: &mut Finding) {
 }
 
 /// Reads an earlier `report.json`, or the one in a folder.
-pub fn read(path: &Path) -> Result<Report> {
+pub fn read(path: &Path) -> Result<ReportData> {
     let mut path = path.to_owned();
     if path.is_dir() {
         path.push(rundir::REPORT);
@@ -62,9 +69,4 @@ pub fn read(path: &Path) -> Result<Report> {
 
 pub fn read_baseline(path: &Path) -> Result<Arc<Baseline>> {
     Ok(Arc::new(Baseline::of(read(path)?)))
-}
-
-/// The baseline that a folder's run had. Without its report nothing is known, which hides nothing.
-pub fn remembered_baseline(folder: &Path) -> Option<Baseline> {
-    Baseline::remembered_by(read(folder).ok()?)
 }

@@ -1,20 +1,25 @@
 //! Tying one run's tests and findings to each other, once the findings' culprits are settled.
 
 use super::rerun::rerun_of;
-use crate::model::{ContextAfterTest, Finding, Note, NoteCode, Report, TestEnding, TestResult};
+use crate::model::{ContextAfterTest, Finding, Note, NoteCode, TestEnding, TestResult};
 use crate::text;
+use crate::triage::Evidence;
 use std::collections::HashSet;
 
 const MOST_NAMED: usize = 3;
 
 /// `assignments` are the variables of the run's job.
-pub fn link_tests(report: &mut Report, assignments: &[String]) {
-    doubt_tests_after_unnoticed_fault(report);
-    let Some(run) = &mut report.run else { return };
+pub fn link_tests(evidence: &mut Evidence, assignments: &[String]) {
+    let Some(mut run) = evidence.run.clone() else {
+        return;
+    };
+    let is_unplaced =
+        |finding: &Finding| finding.record.ended_context() && finding.culprits.tests.is_empty();
+    doubt_tests_after_unnoticed_fault(&mut run.tests, evidence.all_findings().any(is_unplaced));
     for test in &mut run.tests {
         test.findings.clear();
     }
-    for finding in report.findings.iter_mut().chain(&mut report.suppressed) {
+    evidence.describe_findings(|finding| {
         let named: HashSet<&String> = finding.culprits.tests.iter().collect();
         let candidates: HashSet<&String> = finding.culprits.candidate_tests.iter().collect();
         for test in &mut run.tests {
@@ -25,26 +30,23 @@ pub fn link_tests(report: &mut Report, assignments: &[String]) {
             }
         }
         if !named.is_empty() || !assignments.is_empty() {
-            finding.rerun = Some(rerun_of(finding, run, assignments));
+            finding.rerun = Some(rerun_of(finding, &run, assignments));
         }
-    }
+    });
+    evidence.describe_run(|described| described.tests = run.tests);
 }
 
 /// If the context died and no test is known to have noticed, any but the first may have run without it.
-fn doubt_tests_after_unnoticed_fault(report: &mut Report) {
-    let is_unplaced =
-        |finding: &Finding| finding.record.ended_context() && finding.culprits.tests.is_empty();
-    let has_unplaced_fault = report.all_findings().any(is_unplaced);
-    let Some(run) = &mut report.run else { return };
+fn doubt_tests_after_unnoticed_fault(tests: &mut [TestResult], has_unplaced_fault: bool) {
     let has_noticed = |test: &TestResult| {
         matches!(
             test.ending,
             TestEnding::CudaError | TestEnding::AfterDeadContext
         )
     };
-    let is_in_doubt = has_unplaced_fault && !run.tests.iter().any(has_noticed);
+    let is_in_doubt = has_unplaced_fault && !tests.iter().any(has_noticed);
     // Taken from the first test each time, since reruns may since have placed the fault.
-    let [first, later @ ..] = &mut run.tests[..] else {
+    let [first, later @ ..] = tests else {
         return;
     };
     for test in later {

@@ -2,11 +2,11 @@
 //! and its variants told fewer kernels apart, so both are worked out again from what it does hold.
 
 use crate::exit;
-use crate::model::{Coverage, CoverageUnit, Finding, JobRef, NoteCode, Report};
+use crate::model::{Coverage, CoverageUnit, Finding, JobRef, NoteCode, ReportData};
 use crate::triage::fingerprint;
 use std::collections::HashMap;
 
-pub fn from_first_release(report: &mut Report) {
+pub fn from_first_release(report: &mut ReportData) {
     for list in report.finding_lists() {
         *list = std::mem::take(list)
             .into_iter()
@@ -16,7 +16,7 @@ pub fn from_first_release(report: &mut Report) {
     upgrade_run(report);
     upgrade_jobs(report);
     if report.jobs.is_none() {
-        report.covered.push(coverage_of(report));
+        report.observed.covered.push(coverage_of(report));
     }
 }
 
@@ -47,21 +47,21 @@ fn with_new_variants(mut finding: Finding) -> Vec<Finding> {
     by_job
 }
 
-fn upgrade_run(report: &mut Report) {
+fn upgrade_run(report: &mut ReportData) {
     let failed_after_fault = fault_explains_failure(report);
     let mut not_started = None;
     if report.has_gap(NoteCode::NotStarted) {
         let mut codes = report.ranks.iter().filter_map(|rank| rank.exit_code);
         not_started = codes.find(|code| matches!(*code, exit::CANNOT_RUN | exit::NOT_FOUND));
     }
-    if let Some(run) = &mut report.run {
+    if let Some(run) = &mut report.observed.run {
         run.failed_after_fault = failed_after_fault;
         run.not_started = not_started;
     }
 }
 
 /// Whether a rank with a dead context failed, and every other rank ended well or by the launcher's SIGTERM.
-fn fault_explains_failure(report: &Report) -> bool {
+fn fault_explains_failure(report: &ReportData) -> bool {
     let mut explained = false;
     for rank in report.ranks.iter().filter(|rank| rank.exit_code != Some(0)) {
         let killed_it = |finding: &Finding| {
@@ -79,8 +79,8 @@ fn fault_explains_failure(report: &Report) -> bool {
     explained
 }
 
-fn upgrade_jobs(report: &mut Report) {
-    let Some(mut jobs) = report.jobs.take() else {
+fn upgrade_jobs(report: &mut ReportData) {
+    let Some(mut jobs) = report.observed.jobs.take() else {
         return;
     };
     let mut by_job: HashMap<&JobRef, Vec<&Finding>> = HashMap::new();
@@ -96,11 +96,11 @@ fn upgrade_jobs(report: &mut Report) {
         job.failed_after_fault &= own.iter().any(|finding| finding.record.ended_context());
         job.gpu_was_reachable = gpu_was_reachable;
     }
-    report.jobs = Some(jobs);
+    report.observed.jobs = Some(jobs);
 }
 
 /// The words are all that such a report has to say whether its ranks are real ones.
-fn coverage_of(report: &Report) -> Coverage {
+fn coverage_of(report: &ReportData) -> Coverage {
     let unit = if report.coverage.contains("process tree") {
         CoverageUnit::ProcessTrees
     } else {

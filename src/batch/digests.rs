@@ -188,7 +188,7 @@ fn path_in_repository(file: &Path) -> PathBuf {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::Blocking;
+    use crate::model::Blocking;
     use std::time::Duration;
 
     fn sources(seconds: i64) -> Sources {

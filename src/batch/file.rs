@@ -1,7 +1,7 @@
 //! The batch file. Every mistake in it is reported, with its line, before anything runs.
 
-use crate::model::extend_unique;
-use crate::plan::{self, Blocking, Request};
+use crate::model::{Blocking, CheckOptions, extend_unique};
+use crate::plan::{self, Request};
 use crate::profile::{self, Config, Profile};
 use crate::text::{self, regex};
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -321,7 +321,10 @@ impl JobChecker<'_> {
     fn try_plan(&self, job: &JobSpec) -> Result<()> {
         let request = Request {
             command: job.command.iter().map(OsString::from).collect(),
-            sanitizer_args: job.sanitizer_args.clone(),
+            check: CheckOptions {
+                sanitizer_args: job.sanitizer_args.clone(),
+                ..CheckOptions::default()
+            },
             ..Request::default()
         };
         plan::make(&request, self.config)?;

@@ -8,9 +8,10 @@ use super::search::CulpritSearch;
 use super::task::{MOST_TIMEOUTS, Task};
 use super::test_suite::{ProcessExtras, TestSuite};
 use crate::analysis::{self, ReadOptions};
-use crate::model::{Culprits, Finding, Report, TestEnding, TestEvidence, TestResult};
+use crate::model::{Culprits, Finding, TestEnding, TestEvidence, TestResult};
 use crate::privacy::{PRIVACY, Secrets};
 use crate::rundir::{self, JobRetries, SearchResult};
+use crate::triage::Evidence;
 use std::path::{Path, PathBuf};
 
 pub fn run_job(starter: &ProcessStarter) -> Result<(), JobError> {
@@ -49,14 +50,14 @@ fn run_and_read(
     out: &Path,
     suite: Option<TestSuite>,
     tests: Option<&[String]>,
-) -> Result<Report, JobError> {
+) -> Result<Evidence, JobError> {
     loop {
         let extras = match suite {
             Some(suite) => suite.extras(out, tests)?,
             None => ProcessExtras::default(),
         };
         starter.run(out, &extras)?;
-        let report = read(out, starter.task)?;
+        let report = read(out, starter.task);
         if !report.runs().any(|run| run.needs_cache) || starter.keeps_cache.replace(true) {
             return Ok(report);
         }
@@ -65,7 +66,7 @@ fn run_and_read(
 }
 
 /// Only for deciding what to run next, so a core dump need not be opened.
-fn read(folder: &Path, task: &Task) -> anyhow::Result<Report> {
+fn read(folder: &Path, task: &Task) -> Evidence {
     let options = ReadOptions {
         live: true,
         ..ReadOptions::default()
@@ -90,7 +91,7 @@ struct SuiteJob<'a> {
     suite: TestSuite,
     folder: PathBuf,
     /// The first, and then each restart.
-    processes: Vec<Report>,
+    processes: Vec<Evidence>,
     retries: JobRetries,
     reruns: Reruns<'a>,
 }
@@ -139,7 +140,7 @@ impl SuiteJob<'_> {
 
     /// A process that stopped of its own accord, as after a failure under `-x`, is left at that.
     fn may_restart(&self) -> bool {
-        let runs = self.processes.iter().flat_map(Report::runs);
+        let runs = self.processes.iter().flat_map(|process| process.runs());
         let timeouts = runs.filter(|run| run.timed_out).count();
         timeouts < MOST_TIMEOUTS && self.processes.last().is_some_and(was_cut_off)
     }
@@ -284,7 +285,7 @@ fn earlier_in_its_process(test: &TestResult, ran: &[TestResult]) -> Vec<String> 
 }
 
 /// Whether a dead context, a crash or a time-out came between the process and its last test.
-fn was_cut_off(process: &Report) -> bool {
+fn was_cut_off(process: &Evidence) -> bool {
     use TestEnding::{AfterDeadContext, Crashed, CudaError};
     let Some(run) = &process.run else {
         return false;

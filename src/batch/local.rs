@@ -201,7 +201,7 @@ impl<'a> LocalQueue<'a, '_> {
 
     fn has_failed(&self, task: &Task) -> Result<bool> {
         let folder = task.folder(&self.settings.batch);
-        let state = analysis::job_state(&folder, &task.entry, &ReadOptions::default())?;
+        let state = analysis::job_state(&folder, &task.entry, &ReadOptions::default());
         Ok(matches!(state, JobState::Failed | JobState::TimedOut))
     }
 

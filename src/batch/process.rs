@@ -4,7 +4,7 @@ use super::child::ChildRuns;
 use super::results::JobError;
 use super::task::{Task, path_as_bytes};
 use super::test_suite::ProcessExtras;
-use crate::model::{BugKey, KEEP_CACHE};
+use crate::model::{BugKey, CheckOptions};
 use crate::os;
 use crate::toolkit::gpu;
 use serde::{Deserialize, Serialize};
@@ -58,12 +58,14 @@ impl ProcessStarter<'_> {
         let mut words: Vec<OsString> = vec!["run".into(), "--batch-job".into()];
         words.extend(["--out".into(), out.into()]);
         words.extend(self.settings.run_options.clone());
-        for option in [self.task.request().options(), extras.options.clone()].concat() {
+        let check = CheckOptions {
+            keep_cache: self.keeps_cache.get(),
+            ..self.task.request().check
+        };
+        for option in [check.words(), extras.options.clone()].concat() {
             words.push(option.into());
         }
-        if self.keeps_cache.get() {
-            words.push(KEEP_CACHE.into());
-        }
+
         if let Some(limit) = self.task.timeout {
             words.push(format!("--timeout={}", limit.as_secs_f64()).into());
         }

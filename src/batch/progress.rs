@@ -81,7 +81,7 @@ impl<'a> Progress<'a> {
         for running in self.running.values() {
             let last_restart = rundir::list(&running.folder.join(rundir::RESTARTS)).pop();
             let folder = last_restart.as_ref().unwrap_or(&running.folder);
-            let report = analysis::read_process(folder, &running.job, self.options)?;
+            let report = analysis::read_process(folder, &running.job, self.options);
             if report.runs().any(|run| run.signal.is_some()) {
                 self.above_bars(|| early_report::print_stacks(&report))?;
             }
@@ -126,7 +126,7 @@ impl<'a> Progress<'a> {
             time = format!(" in {}", text::duration(seconds));
         }
         self.overall.inc(1);
-        let state = analysis::job_state(&task.folder(self.folder), &task.entry, self.options)?;
+        let state = analysis::job_state(&task.folder(self.folder), &task.entry, self.options);
         self.say(format!(
             "[{}/{}] {}: {}{time}",
             self.overall.position(),

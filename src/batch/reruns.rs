@@ -4,8 +4,9 @@ use super::process::ProcessStarter;
 use super::search::RerunResult;
 use super::test_suite::TestSuite;
 use crate::analysis::{self, ReadOptions};
-use crate::model::{Finding, Kind, NoteCode, Report, TestEnding, symbol};
+use crate::model::{Excuse, Finding, Kind, TestEnding, symbol};
 use crate::rundir;
+use crate::triage::Evidence;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
@@ -24,11 +25,15 @@ pub struct Reruns<'a> {
     made: u32,
     time_spent: Duration,
     /// One rerun may answer for several findings.
-    reports: HashMap<RerunRequest, Report>,
+    reports: HashMap<RerunRequest, Evidence>,
 }
 
 impl<'a> Reruns<'a> {
-    pub fn new(starter: &'a ProcessStarter<'a>, suite: TestSuite, first_process: &Report) -> Self {
+    pub fn new(
+        starter: &'a ProcessStarter<'a>,
+        suite: TestSuite,
+        first_process: &Evidence,
+    ) -> Self {
         let launch = first_process
             .run
             .as_ref()
@@ -82,7 +87,7 @@ impl<'a> Reruns<'a> {
         self.made >= task.reruns || task.timeout.is_some_and(|limit| self.time_spent >= limit)
     }
 
-    fn report_on(&mut self, request: &RerunRequest) -> Option<&Report> {
+    fn report_on(&mut self, request: &RerunRequest) -> Option<&Evidence> {
         if !self.reports.contains_key(request) && !self.is_budget_spent() {
             self.made += 1;
             let since = Instant::now();
@@ -94,7 +99,7 @@ impl<'a> Reruns<'a> {
     }
 
     /// A rerun that fails costs only the answer.
-    fn run(&self, request: &RerunRequest) -> Option<Report> {
+    fn run(&self, request: &RerunRequest) -> Option<Evidence> {
         let task = self.starter.task;
         let job_folder = task.folder(&self.starter.settings.batch);
         let out = job_folder.join(rundir::RERUNS).join(self.made.to_string());
@@ -109,7 +114,11 @@ impl<'a> Reruns<'a> {
             tracing::debug!(job = %task.entry.id, error.message, "a rerun failed");
             return None;
         }
-        analysis::read_process(&out, &task.entry.id.name, &ReadOptions::default()).ok()
+        Some(analysis::read_process(
+            &out,
+            &task.entry.id.name,
+            &ReadOptions::default(),
+        ))
     }
 }
 
@@ -126,17 +135,14 @@ fn kernel_to_narrow_to(finding: &Finding) -> Option<String> {
 }
 
 /// Whether the rerun would have shown a finding. Tests that make no CUDA call cause none.
-fn is_checked(report: &Report) -> bool {
-    let is_harmless = |code: &NoteCode| {
-        matches!(
-            code,
-            NoteCode::NoCudaCall | NoteCode::NoGpu | NoteCode::Crashed
-        )
-    };
-    report.gaps.iter().all(|gap| is_harmless(&gap.code))
+fn is_checked(rerun: &Evidence) -> bool {
+    let mut gaps = rerun.gaps().clone();
+    gaps.consider(Excuse::GpuWasReached);
+    gaps.consider(Excuse::EndedFromOutside);
+    gaps.open().is_empty()
 }
 
-fn tests_without_result(report: &Report, asked: &[String]) -> Vec<String> {
+fn tests_without_result(report: &Evidence, asked: &[String]) -> Vec<String> {
     let mut endings = HashMap::new();
     for test in report.runs().flat_map(|run| &run.tests) {
         endings.insert(&test.name, test.ending);

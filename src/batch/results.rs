@@ -2,9 +2,9 @@
 
 use super::task::Task;
 use crate::analysis::{self, ReadOptions};
-use crate::model::Report;
 use crate::privacy::Secrets;
 use crate::render::{self, Format, View};
+use crate::report::Report;
 use crate::rundir::{self, JobResult};
 use crate::{console, os};
 use anyhow::Result;

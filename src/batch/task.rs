@@ -1,6 +1,7 @@
 //! One job under one profile, ready to be run.
 
-use crate::plan::{Blocking, Request};
+use crate::model::{Blocking, CheckOptions};
+use crate::plan::Request;
 use crate::rundir::{self, RosterEntry};
 use crate::{analysis, launcher, os};
 use serde::{Deserialize, Serialize};
@@ -47,9 +48,12 @@ impl Task {
     pub fn request(&self) -> Request {
         Request {
             command: self.command.clone(),
-            profile: Some(self.entry.id.profile.clone()),
-            sanitizer_args: self.sanitizer_args.clone(),
-            blocking: self.blocking,
+            check: CheckOptions {
+                profile: Some(self.entry.id.profile.clone()),
+                sanitizer_args: self.sanitizer_args.clone(),
+                blocking: self.blocking,
+                ..CheckOptions::default()
+            },
             ..Request::default()
         }
     }

@@ -5,8 +5,6 @@ use crate::ingest::probe::{
 };
 use crate::model::{OperatorKind, symbol};
 use crate::rundir::{self, Status};
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 /// A program raises these on itself, at the instruction at fault.
@@ -19,7 +17,7 @@ pub struct ProbedRank {
     pub folder: PathBuf,
     pub status: Status,
     pub notes: ProbeNotes,
-    processes: Vec<PythonProcess>,
+    pub processes: Vec<PythonProcess>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -109,12 +107,11 @@ impl SuspectCall {
 
 impl ProbedRank {
     pub fn read(folder: &Path, rank: u32, status: Status) -> ProbedRank {
-        let notes = std::fs::read(folder.join(rundir::PYTHON_NOTES)).unwrap_or_default();
         ProbedRank {
             rank,
             folder: folder.to_owned(),
             status,
-            notes: ProbeNotes::parse(&String::from_utf8_lossy(&notes)),
+            notes: ProbeNotes::read(folder),
             processes: PythonProcess::all_in(folder),
         }
     }
@@ -276,17 +273,8 @@ impl ProbedRank {
     }
 
     fn output_tail(&self) -> String {
-        let mut tail = Vec::new();
-        if let Ok(mut file) = File::open(self.folder.join(rundir::OUTPUT[0])) {
-            let length = file.metadata().map_or(0, |about| about.len());
-            if file
-                .seek(SeekFrom::Start(length.saturating_sub(OUTPUT_TAIL_BYTES)))
-                .is_ok()
-            {
-                let _ = file.read_to_end(&mut tail);
-            }
-        }
-        String::from_utf8_lossy(&tail).into_owned()
+        rundir::read_tail(&self.folder.join(rundir::OUTPUT[0]), OUTPUT_TAIL_BYTES)
+            .unwrap_or_default()
     }
 
     fn accuse(

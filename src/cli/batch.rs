@@ -4,10 +4,9 @@ use super::dry_run;
 use super::shared::{self, Known, Tools};
 use crate::batch::{self, Batch, BatchStart, Scheduler, Task, TaskList, slurm};
 use crate::judge::judge;
-use crate::model::Shard;
+use crate::model::{PythonHook, Shard};
 use crate::plan::{Planned, Request};
 use crate::profile::Config;
-use crate::python::PythonHook;
 use crate::rundir::{self, Roster};
 use crate::{console, exit, runner, text};
 use anyhow::{Context, Result};
@@ -155,12 +154,12 @@ impl BatchArgs {
     }
 
     fn plan(&self, task: &Task, config: &Config) -> Result<Planned> {
-        let request = Request {
+        let mut request = Request {
             sanitizer: self.tools.sanitizer.clone(),
             cuda_gdb: self.tools.cuda_gdb.clone(),
-            python_hook: self.python_hook,
             ..task.request()
         };
+        request.check.python_hook = self.python_hook;
         runner::plan(&request, config).with_context(|| format!("job {}", task.entry.id))
     }
 
@@ -172,7 +171,7 @@ impl BatchArgs {
                 .iter()
                 .any(|name| task.env.contains_key(*name));
             if !has_own_tools && tried.insert((&task.entry.id.profile, &task.sanitizer_args)) {
-                runner::prove_tool(&mut self.plan(task, config)?)?;
+                self.plan(task, config)?.prove_tool()?;
             }
         }
         Ok(())

@@ -3,15 +3,14 @@
 use super::dry_run;
 use super::shared::{self, Known, Tools};
 use crate::explain::{ExplainPlans, Explainer, InputSaving, SanitizerUse};
-use crate::model::{Report, symbol};
-use crate::plan::{Blocking, Request};
+use crate::model::{Blocking, CheckOptions, symbol};
 use crate::privacy::MASK;
+use crate::report::Report;
 use crate::rundir::{self, FolderKind};
-use crate::runner::{self, Runner};
-use crate::supervise::job::{self, Limits};
+use crate::runner::{self};
+use crate::series::{self, Series};
 use crate::{analysis, console, exit, judge, text};
 use anyhow::{Context, Result, bail};
-use clap::ValueEnum;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -42,6 +41,9 @@ pub struct ExplainArgs {
     /// Whether to set CUDA_LAUNCH_BLOCKING=1 [default: auto]
     #[arg(long, value_enum, value_name = "WHEN")]
     launch_blocking: Option<Blocking>,
+    /// Leave PyTorch's memory cache on under the sanitizer, as CUDA graphs need
+    #[arg(long)]
+    keep_cache: bool,
     /// Pass a flag to the sanitizer, as in --sanitizer-arg=--padding=64; may be repeated
     #[arg(long, value_name = "FLAG", allow_hyphen_values = true)]
     sanitizer_arg: Vec<String>,
@@ -74,18 +76,17 @@ pub fn main(mut args: ExplainArgs) -> Result<i32> {
     }
     let config = args.known.config()?;
     let options = args.known.analysis(&args.tools, None)?;
-    let request = Request {
-        command: args.command,
-        carried_options: shared::file_options(&args.known, &args.tools),
+    let check = CheckOptions {
         profile: args.profile,
-        sanitizer: args.tools.sanitizer.clone(),
-        cuda_gdb: args.tools.cuda_gdb.clone(),
+        kernels: args.kernel,
         sanitizer_args: args.sanitizer_arg,
         blocking: args.launch_blocking.unwrap_or_default(),
-        kernels: args.kernel,
-        suppressions: args.known.rules(&config)?.unwrap_or_default(),
-        ..Request::default()
+        keep_cache: args.keep_cache,
+        timeout: args.timeout.map(|limit| limit.as_secs_f64()),
+        silence_timeout: args.silence_timeout.map(|limit| limit.as_secs_f64()),
+        ..CheckOptions::default()
     };
+    let request = shared::request(args.command, check, &args.known, &args.tools, &config)?;
     let plans = ExplainPlans {
         request: &request,
         config: &config,
@@ -97,39 +98,20 @@ pub fn main(mut args: ExplainArgs) -> Result<i32> {
     }
     let mut first = plans.first_job()?;
     runner::preflight(&mut first)?;
-    match runner::prove_tool(&mut plans.job_under_sanitizer()?) {
-        Err(error) if args.tools.sanitizer.is_some() => return Err(error),
-        Err(error) => console::warn(format!(
-            "this can name the operator, but not the address: {error:#}"
-        )),
-        Ok(()) => {}
-    }
-    let events = job::catch_signals()?;
-    let folder = claim(args.out.as_deref())?;
-    rundir::remember_as_last(&folder);
-    runner::print_warnings(&first);
-    let runner = Runner {
-        options: &options,
-        events: &events,
-        limits: Limits {
-            timeout: args.timeout,
-            silence: args.silence_timeout,
-            ..Limits::default()
-        },
-        records_machine: true,
-        interactive: false,
-    };
+    series::try_sanitizer(plans.job_under_sanitizer()?, "this can name the operator")?;
+    refuse_to_replace_scripts(args.out.as_deref())?;
+    let mut series = Series::start(FolderKind::Explain, args.out.as_deref(), &first, options)?;
     let saving = if args.save_inputs {
         InputSaving::IfNeeded
     } else {
         InputSaving::Never
     };
-    let end = Explainer::new(&plans, saving, &folder, &runner).run(first)?;
-    shared::print_report(&end.report, false, &folder)?;
-    Ok(judge::judge(&end.report, end.signal).exit_code)
+    let report = Explainer::new(&plans, saving, &mut series).run(first)?;
+    shared::print_report(&report, false, &series.folder)?;
+    Ok(judge::judge(&report, None).exit_code)
 }
 
-fn claim(out: Option<&Path>) -> Result<PathBuf> {
+fn refuse_to_replace_scripts(out: Option<&Path>) -> Result<()> {
     if let Some(out) = out.filter(|out| !out.join(rundir::MANIFEST).exists()) {
         for name in [rundir::REPRODUCER, rundir::SAVED_INPUTS] {
             if out.join(name).exists() {
@@ -140,7 +122,7 @@ fn claim(out: Option<&Path>) -> Result<PathBuf> {
             }
         }
     }
-    rundir::claim(out, FolderKind::Explain, None)
+    Ok(())
 }
 
 fn describe(plans: &ExplainPlans, out: Option<&Path>) -> Result<String> {
@@ -208,10 +190,8 @@ impl ExplainArgs {
             );
         }
         self.command = run.command.iter().map(OsString::from).collect();
-        if self.launch_blocking.is_none() {
-            let when = run.option_value("--launch-blocking");
-            self.launch_blocking = when.and_then(|when| Blocking::from_str(when, false).ok());
-        }
+        self.launch_blocking.get_or_insert(run.check.blocking);
+        self.keep_cache |= run.check.keep_cache;
         // The user's paths are relative to where they are now.
         let paths = [
             &mut self.out,
@@ -246,7 +226,7 @@ impl ExplainArgs {
         if run.sanitizer.is_none() || !finding.is_the_sanitizers_own() {
             return false;
         }
-        self.profile = run.option_value("--profile").map(String::from);
+        self.profile.clone_from(&run.check.profile);
         self.kernel
             .extend(finding.record.kernel.as_deref().map(symbol::base));
         true

@@ -4,9 +4,10 @@ use super::dry_run;
 use super::shared::{self, Check, Known, Tools};
 use crate::hunt::Hunter;
 use crate::judge::judge;
-use crate::rundir::{self, FolderKind};
-use crate::runner::{self, Runner};
-use crate::supervise::job::{self, Limits};
+use crate::model::CheckOptions;
+use crate::rundir::FolderKind;
+use crate::runner::{self};
+use crate::series::{self, Series};
 use crate::{console, exit, text};
 use anyhow::Result;
 use std::path::PathBuf;
@@ -40,10 +41,13 @@ pub struct HuntArgs {
 pub fn main(args: HuntArgs) -> Result<i32> {
     let config = args.known.config()?;
     let options = args.known.analysis(&args.tools, None)?;
-    let mut request = args
+    let check = CheckOptions {
+        timeout: args.timeout.map(|limit| limit.as_secs_f64()),
+        ..CheckOptions::default()
+    };
+    let request = args
         .check
-        .request(None, &args.tools, args.known.rules(&config)?);
-    request.carried_options = shared::file_options(&args.known, &args.tools);
+        .request(check, &args.known, &args.tools, &config)?;
     let hunter = Hunter {
         request: &request,
         config: &config,
@@ -51,7 +55,7 @@ pub fn main(args: HuntArgs) -> Result<i32> {
         reruns: args.reruns,
     };
     let mut cheap = hunter.plan_cheap_run()?;
-    let mut rerun = hunter.plan_rerun(Some("GUILTY_KERNEL".into()))?;
+    let rerun = hunter.plan_rerun(Some("GUILTY_KERNEL".into()))?;
     if args.dry_run {
         let times = text::count(args.attempts, "time");
         let first = dry_run::describe(&cheap, args.out.as_deref(), &[])?;
@@ -62,29 +66,9 @@ pub fn main(args: HuntArgs) -> Result<i32> {
         return Ok(exit::CLEAN);
     }
     runner::preflight(&mut cheap)?;
-    match runner::prove_tool(&mut rerun) {
-        Err(error) if args.tools.sanitizer.is_some() => return Err(error),
-        Err(error) => console::warn(format!(
-            "the hunt can name the kernel, but not the address: {error:#}"
-        )),
-        Ok(()) => {}
-    }
-    let events = job::catch_signals()?;
-    let folder = rundir::claim(args.out.as_deref(), FolderKind::Hunt, None)?;
-    rundir::remember_as_last(&folder);
-    runner::print_warnings(&cheap);
-    let limits = Limits {
-        timeout: args.timeout,
-        ..Limits::default()
-    };
-    let runner = Runner {
-        options: &options,
-        events: &events,
-        limits,
-        records_machine: true,
-        interactive: false,
-    };
-    let end = hunter.run(cheap, &folder, &runner)?;
-    shared::print_report(&end.report, false, &folder)?;
-    Ok(judge(&end.report, end.signal).exit_code)
+    series::try_sanitizer(rerun, "the hunt can name the kernel")?;
+    let mut series = Series::start(FolderKind::Hunt, args.out.as_deref(), &cheap, options)?;
+    let report = hunter.run(cheap, &mut series)?;
+    shared::print_report(&report, false, &series.folder)?;
+    Ok(judge(&report, None).exit_code)
 }

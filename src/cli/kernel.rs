@@ -2,11 +2,12 @@
 
 use super::shared::Scope;
 use crate::analysis::{self, ReadOptions};
-use crate::model::Report;
+use crate::model::Finding;
 use crate::notebook::kernel::KernelSpec;
 use crate::plan::{self, Request};
 use crate::profile::Config;
 use crate::render::{self, Format, View};
+use crate::report::Report;
 use crate::rundir::Engine;
 use crate::toolkit::{Sanitizer, python};
 use crate::{console, exit, rundir, text};
@@ -60,7 +61,11 @@ pub fn install(args: InstallKernelArgs) -> Result<i32> {
         }
     };
     let python = std::path::absolute(python)?;
-    let mut options = checked_options(args.scope.request(vec![python.clone().into()]))?;
+    let mut options = checked_options(Request {
+        command: vec![python.clone().into()],
+        check: args.scope.options(),
+        ..Request::default()
+    })?;
     // Jupyter's server may have another PATH, so the sanitizer that works now is written down.
     match Sanitizer::choose(args.sanitizer.as_deref()) {
         Ok(sanitizer) => options.extend([
@@ -89,7 +94,7 @@ fn checked_options(request: Request) -> Result<Vec<String>> {
         "the {0} profile ends the process at a fault, so nothing could be shown under the cell. Run the whole notebook:\n    cutriage --profile {0} NOTEBOOK.ipynb",
         plan.profile
     );
-    Ok(request.options())
+    Ok(request.check.words())
 }
 
 /// What has been found since the last cell.
@@ -105,9 +110,13 @@ struct CellNews {
 pub fn print_cell_news(run_folder: &Path, shown: &[OsString]) -> Result<i32> {
     let options = ReadOptions {
         live: true,
+        next_step: Some(format!(
+            "cutriage ticket {}",
+            text::quote(rundir::shown(run_folder))
+        )),
         ..ReadOptions::default()
     };
-    let mut report = analysis::read(&[run_folder.to_owned()], &options)?;
+    let report = analysis::read(&[run_folder.to_owned()], &options)?;
     let mut news = CellNews {
         findings: Vec::new(),
         context_is_dead: report
@@ -115,15 +124,13 @@ pub fn print_cell_news(run_folder: &Path, shown: &[OsString]) -> Result<i32> {
             .any(|finding| finding.record.ended_context()),
         text: String::new(),
     };
-    for finding in std::mem::take(&mut report.findings) {
-        let key = text::digest([&finding.id, finding.variant.as_deref().unwrap_or_default()]);
-        if !shown.contains(&key.clone().into()) {
-            news.findings.push(key);
-            report.findings.push(finding);
-        }
-    }
+    let key_of = |finding: &Finding| {
+        text::digest([&finding.id, finding.variant.as_deref().unwrap_or_default()])
+    };
+    let report = report.about(|finding| !shown.contains(&key_of(finding).into()));
+    news.findings = report.findings.iter().map(key_of).collect();
     if !report.findings.is_empty() {
-        news.text = words_under_the_cell(report, run_folder)?;
+        news.text = words_under_the_cell(&report, run_folder)?;
         if news.context_is_dead {
             news.text += &format!("{RESTART}\n");
         }
@@ -132,7 +139,7 @@ pub fn print_cell_news(run_folder: &Path, shown: &[OsString]) -> Result<i32> {
     Ok(exit::CLEAN)
 }
 
-fn words_under_the_cell(mut report: Report, run_folder: &Path) -> Result<String> {
+fn words_under_the_cell(report: &Report, run_folder: &Path) -> Result<String> {
     let folder = text::quote(rundir::shown(run_folder));
     if report
         .findings
@@ -145,15 +152,10 @@ fn words_under_the_cell(mut report: Report, run_folder: &Path) -> Result<String>
             report.findings[0].record.message
         ));
     }
-    // These are about a job that has ended, and this one is still running.
-    report.gaps.clear();
-    report.warnings.clear();
-    report.coverage.clear();
-    report.next = Some(format!("cutriage ticket {folder}"));
     let view = View {
         all: false,
         width: Some(CELL_WIDTH),
     };
-    let styled = render::render(&report, Format::Text, view)?;
+    let styled = render::render(&report.while_running(), Format::Text, view)?;
     Ok(anstream::adapter::strip_str(&styled).to_string())
 }

@@ -14,7 +14,7 @@ mod shared;
 mod stacks;
 mod ticket;
 
-use crate::plan::SUBCOMMANDS;
+use crate::model::SUBCOMMANDS;
 use crate::supervise::debug_log::{self, ProcessRole};
 use crate::{console, exit};
 use anyhow::Result;
@@ -119,7 +119,7 @@ fn report_schema() -> Result<String> {
     let settings = schemars::generate::SchemaSettings::draft2020_12().for_serialize();
     let schema = settings
         .into_generator()
-        .into_root_schema_for::<crate::model::Report>();
+        .into_root_schema_for::<crate::model::ReportData>();
     Ok(serde_json::to_string_pretty(&schema)? + "\n")
 }
 

@@ -106,8 +106,9 @@ fn default_run_id() -> String {
 pub fn by_hand(args: RankArgs) -> Result<i32> {
     rank::step_aside_if_inside(&args.check.command)?;
     let config = args.known.config()?;
-    let rules = args.known.rules(&config)?;
-    let mut request = args.check.request(Some(args.scope), &args.tools, rules);
+    let mut request =
+        args.check
+            .request(args.scope.options(), &args.known, &args.tools, &config)?;
     request.is_a_rank = true;
     let planned = runner::plan(&request, &config)?;
     let command = planned.bare_command().context(

@@ -3,13 +3,13 @@
 use super::dry_run;
 use super::shared::{self, Check, Known, Scope, Tools};
 use crate::judge::{self, judge};
-use crate::plan::{self, Planned, Request};
-use crate::rundir::{self, Engine, FolderKind};
+use crate::model::{CheckOptions, CommandLine};
+use crate::rundir::{self, Engine, FolderKind, Plan};
 use crate::runner::{self, NoWorkingTool, Runner};
 use crate::supervise::job::{self, Limits};
 use crate::{console, exit, text};
 use anyhow::{Result, bail, ensure};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 #[derive(clap::Args)]
@@ -87,34 +87,47 @@ pub fn main(args: RunArgs) -> Result<i32> {
     result
 }
 
-/// What the user typed, under the profile that runs no tool. We never switch to it by ourselves: it exits 0
+/// The user's check, under the profile that runs no tool. We never switch to it by ourselves: it exits 0
 /// having checked no memory, which a CI job that has lost its sanitizer would take for a pass.
-fn without_a_tool(request: &Request, planned: &Planned) -> String {
-    let mut options = request.typed_options.clone().unwrap_or_default();
-    options.retain(|word| word != "--all-kernels");
-    for name in ["--profile", "--sanitizer", "--sanitizer-arg", "--kernel"] {
-        while plan::take_option(name, &mut options).is_some() {}
+fn without_a_tool(plan: &Plan, stacks_after: Option<Duration>, out: Option<&Path>) -> String {
+    let mut own_words = vec!["--profile".into(), "coredump".into()];
+    if let Some(silence) = stacks_after {
+        own_words.extend([
+            "--stacks-after".into(),
+            text::exact_duration(silence.as_secs_f64()),
+        ]);
     }
-    if options.first().is_some_and(|word| word == "run") {
-        options.remove(0);
+    if let Some(out) = out {
+        own_words.extend(["--out".into(), out.to_string_lossy().into_owned()]);
     }
-    let ours = ["cutriage", "--profile", "coredump"].map(Into::into);
-    let words = [&ours[..], &options, &request.command].concat();
-    text::shell_line(planned.secrets.mask_command(&words))
+    let dropped = [
+        "--kernel",
+        "--all-kernels",
+        "--sanitizer",
+        "--sanitizer-arg",
+    ];
+    CommandLine {
+        own_words,
+        check: plan.check.clone(),
+        dropped: dropped.map(String::from).into(),
+        command: plan.command.clone(),
+    }
+    .line()
 }
 
 fn run(args: RunArgs) -> Result<i32> {
     let config = args.known.config()?;
     let options = args.known.analysis(&args.tools, None)?;
-    let rules = args.known.rules(&config)?;
-    let mut request = args.check.request(Some(args.scope), &args.tools, rules);
+    let check = CheckOptions {
+        fail_fast: args.fail_fast,
+        timeout: args.timeout.map(|limit| limit.as_secs_f64()),
+        silence_timeout: args.silence_timeout.map(|limit| limit.as_secs_f64()),
+        ..args.scope.options()
+    };
+    let mut request = args
+        .check
+        .request(check, &args.known, &args.tools, &config)?;
     request.is_a_rank = args.run_id.is_some();
-    if !args.batch_job {
-        request.carried_options = shared::file_options(&args.known, &args.tools);
-        if args.fail_fast {
-            request.carried_options.push("--fail-fast".into());
-        }
-    }
     let mut planned = runner::plan(&request, &config)?;
     let is_single_gdb = planned.plan.engine == Engine::Gdb && planned.plan.launchers.is_empty();
     ensure!(
@@ -132,7 +145,7 @@ fn run(args: RunArgs) -> Result<i32> {
             .or(args.timeout)
             .is_some();
         if may_hang && !args.batch_job && error.is::<NoWorkingTool>() {
-            let command = without_a_tool(&request, &planned);
+            let command = without_a_tool(&planned.plan, args.stacks_after, args.out.as_deref());
             bail!(
                 "{error:#}\nNaming the rank at fault in a hang needs no such tool. For that, run:\n    {command}"
             );
@@ -142,11 +155,9 @@ fn run(args: RunArgs) -> Result<i32> {
     let events = job::catch_signals()?;
     let folder = rundir::claim(args.out.as_deref(), FolderKind::Run, args.run_id.as_deref())?;
     let limits = Limits {
-        timeout: args.timeout,
-        silence: args.silence_timeout,
         stacks_after: args.stacks_after,
-        fail_fast: args.fail_fast,
         quiet: args.batch_job,
+        ..Limits::of(&request.check)
     };
     let runner = Runner {
         options: &options,

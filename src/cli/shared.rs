@@ -1,12 +1,12 @@
 //! Options that several subcommands have.
 
-use crate::model::{Report, Suppression};
-use crate::plan::{Blocking, Request};
+use crate::model::{Blocking, CheckOptions, NamedFiles, PythonHook, Suppression};
+use crate::plan::Request;
 use crate::profile::Config;
-use crate::python::PythonHook;
 use crate::render::{self, Format, View};
+use crate::report::Report;
 use crate::toolkit::CudaTool;
-use crate::{analysis, console, rundir, runner};
+use crate::{analysis, console, os, rundir, runner};
 use anyhow::{Context, Result};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -72,33 +72,42 @@ impl Known {
     }
 }
 
-/// The options that name the user's files and tools, which every subcommand that runs a job takes.
-pub fn file_options(known: &Known, tools: &Tools) -> Vec<String> {
-    let mut words = Vec::new();
-    let mut add = |name: &str, path: &Path| {
-        words.extend([name.to_owned(), path.to_string_lossy().into_owned()]);
+fn named_files(known: &Known, tools: &Tools) -> NamedFiles {
+    let typed = |path: &PathBuf| path.to_string_lossy().into_owned();
+    // A tool that a variable names needs no option next time either.
+    let tool = |path: &Option<PathBuf>, variable: &str| {
+        path.as_ref()
+            .map(typed)
+            .filter(|path| os::variable(variable).as_ref() != Some(path))
     };
-    if let Some(path) = &known.config {
-        add("--config", path);
+    NamedFiles {
+        config: known.config.as_ref().map(typed),
+        suppressions: known.suppressions.iter().map(typed).collect(),
+        baseline: known.baseline.as_ref().map(typed),
+        sanitizer: tool(&tools.sanitizer, "CUTRIAGE_SANITIZER"),
+        cuda_gdb: tool(&tools.cuda_gdb, "CUTRIAGE_CUDA_GDB"),
     }
-    for path in &known.suppressions {
-        add("--suppressions", path);
-    }
-    if let Some(path) = &known.baseline {
-        add("--baseline", path);
-    }
-    for (name, variable, tool) in [
-        ("--sanitizer", "CUTRIAGE_SANITIZER", &tools.sanitizer),
-        ("--cuda-gdb", "CUTRIAGE_CUDA_GDB", &tools.cuda_gdb),
-    ] {
-        // A tool that a variable names needs no option next time either.
-        if let Some(path) = tool
-            && std::env::var_os(variable).as_deref() != Some(path.as_os_str())
-        {
-            add(name, path);
-        }
-    }
-    words
+}
+
+/// `check`, with the files and tools that every subcommand that runs a job takes.
+pub fn request(
+    command: Vec<OsString>,
+    check: CheckOptions,
+    known: &Known,
+    tools: &Tools,
+    config: &Config,
+) -> Result<Request> {
+    Ok(Request {
+        command,
+        check: CheckOptions {
+            files: named_files(known, tools),
+            ..check
+        },
+        sanitizer: tools.sanitizer.clone(),
+        cuda_gdb: tools.cuda_gdb.clone(),
+        suppressions: known.rules(config)?.unwrap_or_default(),
+        ..Request::default()
+    })
 }
 
 /// How a command is checked.
@@ -125,7 +134,7 @@ pub struct Check {
 }
 
 /// What to look for.
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 pub struct Scope {
     /// memcheck (the default), cached, racecheck, initcheck, synccheck, leaks, coredump, gdb, or one of your own
     #[arg(long, value_name = "NAME")]
@@ -139,13 +148,12 @@ pub struct Scope {
 }
 
 impl Scope {
-    pub fn request(self, command: Vec<OsString>) -> Request {
-        Request {
-            command,
+    pub fn options(self) -> CheckOptions {
+        CheckOptions {
             profile: self.profile,
             kernels: self.kernel,
             all_kernels: self.all_kernels,
-            ..Request::default()
+            ..CheckOptions::default()
         }
     }
 }
@@ -171,27 +179,28 @@ fn parse_ranks(list: &str) -> Result<RankList, &'static str> {
 }
 
 impl Check {
+    /// `others` are the options that only some subcommands have.
     pub fn request(
         self,
-        scope: Option<Scope>,
+        others: CheckOptions,
+        known: &Known,
         tools: &Tools,
-        suppressions: Option<Vec<Suppression>>,
-    ) -> Request {
-        let scope = scope.unwrap_or_default();
+        config: &Config,
+    ) -> Result<Request> {
         let mut typed_options: Vec<OsString> = std::env::args_os().skip(1).collect();
         typed_options.truncate(typed_options.len().saturating_sub(self.command.len()));
-        Request {
-            typed_options: Some(typed_options),
-            sanitizer: tools.sanitizer.clone(),
-            cuda_gdb: tools.cuda_gdb.clone(),
+        let check = CheckOptions {
             sanitizer_args: self.sanitizer_arg,
             blocking: self.launch_blocking,
             python_hook: self.python_hook,
             keep_cache: self.keep_cache,
             ranks: self.ranks.map(|ranks| ranks.0),
-            suppressions: suppressions.unwrap_or_default(),
-            ..scope.request(self.command)
-        }
+            ..others
+        };
+        Ok(Request {
+            typed_options: Some(typed_options),
+            ..request(self.command, check, known, tools, config)?
+        })
     }
 }
 

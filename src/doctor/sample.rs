@@ -1,10 +1,10 @@
 //! The demo's sample: an invented `explain` of an eight-rank job, written to a folder and analysed like any other.
 
-use crate::model::Report;
-use crate::os;
+use crate::model::StringTree;
+use crate::report::Report;
 use crate::rundir::{self, CommandEnd, FolderKind, Place, Plan, ScriptValues, Status};
 use crate::supervise::PartFolder;
-use crate::{analysis, explain};
+use crate::{analysis, explain, os};
 use anyhow::{Context, Result};
 use std::path::Path;
 
@@ -33,12 +33,20 @@ pub fn report() -> Result<Report> {
     let job = folder.join(rundir::ATTEMPTS).join("1");
     write_job(&job, &folder)?;
     write_trial(&folder.join(rundir::TRIALS).join("1"), &job)?;
-    let mut report = analysis::read(&[folder], &analysis::ReadOptions::default())?;
-    report.next = Some("cutriage doctor".into());
-    if let Some(run) = &mut report.run {
-        run.folder = SHOWN_FOLDER.into();
-    }
-    Ok(report)
+    let temporary_name = rundir::shown(&folder);
+    let options = analysis::ReadOptions {
+        next_step: Some("cutriage doctor".into()),
+        ..Default::default()
+    };
+    let mut report = StringTree::of(&analysis::read(&[folder], &options)?)?;
+    report.change(|_, texts| {
+        if let [text] = texts
+            && **text == temporary_name
+        {
+            **text = SHOWN_FOLDER.into();
+        }
+    });
+    report.to_value()
 }
 
 fn write_job(folder: &Path, cwd: &Path) -> Result<()> {
@@ -60,7 +68,7 @@ fn write_job(folder: &Path, cwd: &Path) -> Result<()> {
 fn write_trial(folder: &Path, job: &Path) -> Result<()> {
     let part = write_part(folder, &Plan::default())?;
     write_rank(folder, &part, FAULTING_RANKS[0])?;
-    let job = analysis::ProbedRun::read(job, &analysis::ReadOptions::default())?;
+    let job = analysis::ProbedRun::read(job, &analysis::ReadOptions::default());
     let suspect = job.suspect.context("the sample has no operation")?;
     let trial = explain::write_trial(&suspect.call, ScriptValues::Ranges);
     rundir::write_json(&folder.join(rundir::TRIAL), &trial)

@@ -1,8 +1,9 @@
 //! A planted out-of-bounds write, run through the real pipeline on a real GPU.
 
-use crate::model::{Address, Note, Report};
+use crate::model::{Address, CheckOptions, Note, ReportData};
 use crate::plan::Request;
 use crate::profile::Config;
+use crate::report::Report;
 use crate::runner::{self, Runner};
 use crate::supervise::job::{self, Limits};
 use crate::{analysis, os, rundir};
@@ -30,7 +31,7 @@ pub fn overrun() -> Result<i32> {
 }
 
 /// Whether the report names the kernel, and the address that the program says it wrote to.
-fn judge(report: &Report, output: &str) -> Result<()> {
+fn judge(report: &ReportData, output: &str) -> Result<()> {
     let gap = report.gaps.first().map(Note::sentence);
     let announced = output
         .lines()
@@ -60,7 +61,10 @@ pub fn run(sanitizer: Option<&Path>) -> Result<Report> {
     let request = Request {
         command: vec![os::own_path()?.into(), COMMAND.into()],
         sanitizer: sanitizer.map(Path::to_owned),
-        all_kernels: true,
+        check: CheckOptions {
+            all_kernels: true,
+            ..CheckOptions::default()
+        },
         ..Request::default()
     };
     let mut planned = runner::plan(&request, &Config::default())?;
@@ -72,7 +76,10 @@ pub fn run(sanitizer: Option<&Path>) -> Result<Report> {
         ..Limits::default()
     };
     let runner = Runner {
-        options: &analysis::ReadOptions::default(),
+        options: &analysis::ReadOptions {
+            next_step: Some("cutriage YOUR_LAUNCH_COMMAND".into()),
+            ..Default::default()
+        },
         events: &job::catch_signals()?,
         limits,
         records_machine: false,
@@ -82,10 +89,7 @@ pub fn run(sanitizer: Option<&Path>) -> Result<Report> {
     let tree = folder.join(rundir::RANKS).join("tree");
     let output = std::fs::read_to_string(tree.join(rundir::OUTPUT[0])).unwrap_or_default();
     judge(&report, &output)?;
-    Ok(Report {
-        next: Some("cutriage YOUR_LAUNCH_COMMAND".into()),
-        ..report
-    })
+    Ok(report)
 }
 
 #[cfg(test)]
@@ -97,16 +101,15 @@ fn the_self_test_passes_only_with_the_right_kernel_and_address() {
             address: Some(Address(address)),
             ..Default::default()
         };
-        Report {
-            findings: vec![crate::model::Finding {
-                record,
-                ..Default::default()
-            }],
-            ..Report::empty()
-        }
+        let mut report = ReportData::default();
+        report.observed.findings.push(crate::model::Finding {
+            record,
+            ..Default::default()
+        });
+        report
     };
     assert!(judge(&report(KERNEL, 0x400), "writing to 0x400").is_ok());
     assert!(judge(&report(KERNEL, 0x404), "writing to 0x400").is_err());
     assert!(judge(&report("other", 0x400), "writing to 0x400").is_err());
-    assert!(judge(&Report::empty(), "writing to 0x400").is_err());
+    assert!(judge(&ReportData::default(), "writing to 0x400").is_err());
 }

@@ -2,6 +2,7 @@
 
 use super::settings;
 use crate::ingest::probe::PythonProcess;
+use crate::model::CheckOptions;
 use crate::plan::{BLOCKING, Planned, Request};
 use crate::profile::Config;
 use crate::rundir::{Change, Engine, Variable};
@@ -39,6 +40,7 @@ impl ExplainPlans<'_> {
     /// A core dump costs nothing until a fault, and then names the kernel.
     pub fn job_at_full_speed(&self) -> Result<Planned> {
         let mut planned = runner::plan(&without_sanitizer(self.request), self.config)?;
+        let sanitized = self.job_under_sanitizer()?.plan;
         // That profile leaves launches alone, but here they block wherever they would under the sanitizer.
         let is_blocking = |variable: &&Variable| variable.name == BLOCKING;
         if !planned
@@ -47,18 +49,16 @@ impl ExplainPlans<'_> {
             .iter()
             .any(|variable| is_blocking(&variable))
         {
-            let sanitized = self.job_under_sanitizer()?.plan;
             planned
                 .plan
                 .variables
                 .extend(sanitized.variables.iter().find(is_blocking).cloned());
         }
-        let repeated = Request {
+        planned.plan.check = CheckOptions {
             profile: None,
             kernels: Vec::new(),
-            ..self.request.clone()
+            ..sanitized.check
         };
-        planned.plan.options = repeated.options();
         Ok(planned)
     }
 
@@ -75,14 +75,13 @@ impl ExplainPlans<'_> {
 
     /// A script runs under the sanitizer with no filter, or without one if none works here.
     pub fn script(&self, command: Vec<OsString>) -> Result<Planned> {
-        let request = Request {
+        let mut request = Request {
             command,
-            kernels: Vec::new(),
-            ranks: None,
             ..self.request.clone()
         };
+        request.check.kernels.clear();
         let mut planned = runner::plan(&request, self.config)?;
-        if runner::prove_tool(&mut planned).is_ok() {
+        if planned.prove_tool().is_ok() {
             return Ok(planned);
         }
         runner::plan(&without_sanitizer(&request), self.config)
@@ -99,11 +98,14 @@ impl ExplainPlans<'_> {
 }
 
 fn without_sanitizer(request: &Request) -> Request {
-    Request {
+    let check = CheckOptions {
         profile: Some(NO_SANITIZER.into()),
         sanitizer_args: Vec::new(),
         kernels: Vec::new(),
-        all_kernels: false,
+        ..request.check.clone()
+    };
+    Request {
+        check,
         ..request.clone()
     }
 }

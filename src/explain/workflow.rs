@@ -6,14 +6,13 @@ use super::settings::{Capture, ProbeSettings, Replay};
 use crate::analysis::ProbedRun;
 use crate::blame::{self, SuspectCall};
 use crate::ingest::probe::{RecordedCall, TensorLayout};
-use crate::model::Report;
 use crate::plan::Planned;
+use crate::report::Report;
 use crate::rundir::{self, ScriptValues};
-use crate::runner::{self, Runner};
-use crate::series::{RunSeries, SeriesEnd};
+use crate::series::Series;
 use crate::{console, os};
 use anyhow::{Context, Result};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 /// A kernel can spin for ever on made-up values.
@@ -29,9 +28,7 @@ pub enum InputSaving {
 pub struct Explainer<'a> {
     plans: &'a ExplainPlans<'a>,
     saving: InputSaving,
-    folder: &'a Path,
-    runner: &'a Runner<'a>,
-    series: RunSeries<'a>,
+    series: &'a mut Series,
     job_runs: u32,
     trials: u32,
 }
@@ -43,25 +40,17 @@ struct FailedJob {
 }
 
 impl<'a> Explainer<'a> {
-    pub fn new(
-        plans: &'a ExplainPlans,
-        saving: InputSaving,
-        folder: &'a Path,
-        runner: &'a Runner,
-    ) -> Self {
-        let series = RunSeries::new(folder, runner);
+    pub fn new(plans: &'a ExplainPlans, saving: InputSaving, series: &'a mut Series) -> Self {
         Explainer {
             plans,
             saving,
-            folder,
-            runner,
             series,
             job_runs: 0,
             trials: 0,
         }
     }
 
-    pub fn run(mut self, first: Planned) -> Result<SeriesEnd> {
+    pub fn run(mut self, first: Planned) -> Result<Report> {
         console::say(
             "explaining. This reruns the job, and so may overwrite its checkpoints and other files.",
         );
@@ -73,21 +62,21 @@ impl<'a> Explainer<'a> {
         }
         let report = self.series.save()?;
         self.write_labelled_script(&report)?;
-        Ok(self.series.end(report))
+        Ok(report)
     }
 
     fn find_failure(&mut self, mut planned: Planned) -> Result<FailedJob> {
         let run = self.run_job(&mut planned, None)?;
         let is_settled = run.has_fault() || run.suspect_to_reproduce().is_some();
         let was_probed = run.ranks.iter().any(|rank| rank.notes.torch.is_some());
-        let timed_out = run.report.runs().any(|run| run.timed_out);
+        let timed_out = run.evidence.runs().any(|run| run.timed_out);
         let may_go_on =
             self.plans.sanitizer_use == SanitizerUse::IfNothingFails && was_probed && !timed_out;
         if is_settled || !may_go_on || self.series.is_over() {
             return Ok(FailedJob { run, planned });
         }
         let mut sanitized = self.plans.job_under_sanitizer()?;
-        if runner::prove_tool(&mut sanitized).is_err() {
+        if sanitized.prove_tool().is_err() {
             return Ok(FailedJob { run, planned });
         }
         console::say(
@@ -130,7 +119,7 @@ impl<'a> Explainer<'a> {
         }
         let saved = again.process.inputs_of(&again.call);
         if saved.is_file() {
-            let kept = self.folder.join(rundir::SAVED_INPUTS);
+            let kept = self.series.folder.join(rundir::SAVED_INPUTS);
             std::fs::rename(&saved, &kept).with_context(|| rundir::cannot_write(&kept))?;
             self.try_script(job, &again, &again.call, ScriptValues::Real)?;
         }
@@ -178,13 +167,13 @@ impl<'a> Explainer<'a> {
         let mut settings = ProbeSettings::default();
         settings.capture = capture;
         self.job_runs += 1;
-        settings.write(self.folder)?;
-        ExplainPlans::add_probe(planned, self.folder);
+        settings.write(&self.series.folder)?;
+        ExplainPlans::add_probe(planned, &self.series.folder);
         self.series.run(planned, rundir::ATTEMPTS, self.job_runs)?;
-        ProbedRun::read(
+        Ok(ProbedRun::read(
             &self.series.folder_of(rundir::ATTEMPTS, self.job_runs),
-            self.runner.options,
-        )
+            &self.series.options,
+        ))
     }
 
     /// Writes a script and runs it. Returns whether it failed as the job did.
@@ -207,7 +196,7 @@ impl<'a> Explainer<'a> {
         if !trial.missing.is_empty() || self.series.is_over() {
             return Ok(false);
         }
-        let path = self.folder.join(rundir::REPRODUCER);
+        let path = self.series.folder.join(rundir::REPRODUCER);
         rundir::write(&path, &trial.script)?;
         console::say(format!(
             "trying a reproducer of {} with {}",
@@ -226,14 +215,11 @@ impl<'a> Explainer<'a> {
         path: PathBuf,
     ) -> Result<ProbedRun> {
         let mut settings = ProbeSettings::default();
-        let mut runner = Runner {
-            records_machine: false,
-            ..*self.runner
-        };
+        let mut limits = self.series.limits;
         // Our stdout is the job's alone.
-        runner.limits.quiet = true;
+        limits.quiet = true;
         // A script prints nothing even when it is well.
-        runner.limits.silence = None;
+        limits.silence = None;
         let mut planned;
         if job.planned.runs_here && suspect.process.host == os::host_name() {
             planned = self
@@ -243,7 +229,7 @@ impl<'a> Explainer<'a> {
             if !job.run.had_a_sanitizer() {
                 plans::copy_variables(&suspect.process, &mut planned);
             }
-            runner.limits.timeout.get_or_insert(SCRIPT_TIME_LIMIT);
+            limits.timeout.get_or_insert(SCRIPT_TIME_LIMIT);
         } else {
             // Only the job's launcher can reach its machine, its container and its GPUs.
             planned = self.plans.script(self.plans.request.command.clone())?;
@@ -252,19 +238,19 @@ impl<'a> Explainer<'a> {
                 rank: rundir::name_of(&suspect.rank_folder),
             });
         }
-        settings.write(self.folder)?;
-        ExplainPlans::add_probe(&mut planned, self.folder);
+        settings.write(&self.series.folder)?;
+        ExplainPlans::add_probe(&mut planned, &self.series.folder);
         self.series
-            .run_with(&runner, &mut planned, rundir::TRIALS, self.trials)?;
-        ProbedRun::read(
+            .run_once(&mut planned, limits, rundir::TRIALS, self.trials)?;
+        Ok(ProbedRun::read(
             &self.series.folder_of(rundir::TRIALS, self.trials),
-            runner.options,
-        )
+            &self.series.options,
+        ))
     }
 
     /// Leaves the script that the report shows, and none if it shows none.
     fn write_labelled_script(&self, report: &Report) -> Result<()> {
-        let path = self.folder.join(rundir::REPRODUCER);
+        let path = self.series.folder.join(rundir::REPRODUCER);
         match report
             .all_findings()
             .find_map(|finding| finding.explanation.reproducer.as_ref())

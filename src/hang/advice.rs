@@ -1,11 +1,6 @@
 //! What could be the cause of a hang: our own settings, or a kernel that never ends.
 
-use crate::model::{Hang, HangKind, LAUNCH_BLOCKING, NoteCode, Report, Run};
-
-/// Where the ranks were when the job was ended, whether or not they were moving.
-pub fn seen(report: &Report) -> Option<&Hang> {
-    report.hang.as_ref().or(report.progress.as_ref())
-}
+use crate::model::{Hang, HangKind, LAUNCH_BLOCKING, NoteCode, ReportData, Run};
 
 /// Blocking launches deadlock only GPU work that waits for other GPU work.
 pub fn blocking_could_be_the_cause(run: &Run, hang: Option<&Hang>) -> bool {
@@ -38,8 +33,7 @@ fn slowness_could_be_the_cause(run: &Run, hang: Option<&Hang>) -> bool {
 }
 
 /// What to say under a time-out.
-pub fn about_our_settings(run: &Run, report: &Report) -> String {
-    let hang = seen(report);
+pub fn about_our_settings(run: &Run, hang: Option<&Hang>) -> String {
     let mut sentences = Vec::new();
     if blocking_could_be_the_cause(run, hang) {
         sentences.push(format!(
@@ -56,7 +50,7 @@ pub fn about_our_settings(run: &Run, report: &Report) -> String {
 }
 
 /// Whether a job that cutriage ran hung or ran out of time, with no fault to account for that.
-pub fn is_stalled(report: &Report) -> bool {
+pub fn is_stalled(report: &ReportData) -> bool {
     let has_hung = report.hang.as_ref().is_some_and(Hang::shows_waiting);
     let has_stalled = has_hung || report.has_gap(NoteCode::TimedOut);
     has_stalled && report.run.is_some() && report.findings.is_empty()

@@ -18,6 +18,7 @@ mod waits;
 pub mod watchdog;
 mod wording;
 
+pub use sample::RankSample;
 pub use sources::{JobContext, from_dumps, from_samples, from_watchdog};
 
 #[cfg(test)]

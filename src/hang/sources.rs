@@ -7,7 +7,7 @@ use super::seen::{SeenJob, SeenRank};
 use super::waits::calls_agree;
 use super::watchdog::{self, WatchdogLine};
 use super::wording;
-use crate::model::{Hang, HangGroup, Report};
+use crate::model::{Hang, HangGroup, Observed};
 use crate::rundir::{self, Status};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -24,15 +24,15 @@ pub struct JobContext {
 }
 
 impl JobContext {
-    pub fn of(report: &Report) -> JobContext {
+    pub fn of(observed: &Observed) -> JobContext {
         let mut context = JobContext::default();
-        for finding in report.all_findings() {
+        for finding in observed.all_findings() {
             if finding.record.kind.kills_context() {
                 context.has_fault = true;
                 context.faulted.extend(&finding.ranks);
             }
         }
-        for snapshot in &report.snapshots {
+        for snapshot in &observed.snapshots {
             if let Some(kernel) = &snapshot.kernel {
                 let rank = snapshot.rank.unwrap_or(0);
                 context.kernels.entry(rank).or_insert(kernel.clone());

@@ -56,7 +56,7 @@ pub struct SanitizerAccount {
 }
 
 /// The GPUs and versions that a log names, as in pasted output of nvidia-smi or collect_env.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct MentionedMachine {
     pub gpus: Vec<String>,
     pub driver: Option<String>,

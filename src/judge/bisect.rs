@@ -1,7 +1,6 @@
 //! The exit code for `git bisect run`, which asks about one finding only.
 
-use crate::model::{Finding, Report, TestEnding};
-use crate::triage;
+use crate::model::{Finding, ReportData, TestEnding};
 
 const GOOD: i32 = 0;
 const BAD: i32 = 1;
@@ -9,7 +8,7 @@ const BAD: i32 = 1;
 pub const CANNOT_TELL: i32 = 125;
 
 /// `id` is a finding's id, or its start.
-pub fn bisect_code(report: &Report, id: &str) -> i32 {
+pub fn bisect_code(report: &ReportData, id: &str) -> i32 {
     let mut findings = report.all_findings().flat_map(Finding::family);
     if findings.any(|finding| finding.id.starts_with(id)) {
         return BAD;
@@ -24,7 +23,7 @@ pub fn bisect_code(report: &Report, id: &str) -> i32 {
             return CANNOT_TELL;
         }
     }
-    if triage::is_complete(report) {
+    if report.is_complete(&report.gaps) {
         GOOD
     } else {
         CANNOT_TELL
@@ -36,7 +35,7 @@ mod tests {
     use super::*;
     use crate::model::{Kind, Run, TestResult};
 
-    fn report(ending: TestEnding) -> Report {
+    fn report(ending: TestEnding) -> ReportData {
         let test = |ending| TestResult {
             ending,
             ..TestResult::default()
@@ -47,10 +46,9 @@ mod tests {
             tests,
             ..Run::default()
         };
-        Report {
-            run: Some(run),
-            ..Report::empty()
-        }
+        let mut report = ReportData::default();
+        report.observed.run = Some(run);
+        report
     }
 
     fn race(id: &str) -> Finding {
@@ -73,14 +71,14 @@ mod tests {
     #[test]
     fn another_race_does_not_make_a_commit_bad() {
         let mut report = report(TestEnding::Passed);
-        report.findings.push(race("def456"));
+        report.observed.findings.push(race("def456"));
         assert_eq!(bisect_code(&report, "abc123"), GOOD);
     }
 
     #[test]
     fn a_commit_that_suppresses_the_finding_still_has_it() {
         let mut report = report(TestEnding::Passed);
-        report.suppressed.push(race("abc123def456"));
+        report.observed.suppressed.push(race("abc123def456"));
         assert_eq!(bisect_code(&report, "abc123"), BAD);
     }
 }

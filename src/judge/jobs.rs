@@ -4,14 +4,14 @@ use super::standing::Standing;
 use super::test_states::judge_tests;
 use crate::exit;
 use crate::model::{
-    BugKey, Finding, Job, JobState, Note, NoteCode, Outcome, Report, Run, TestState, Verdict,
+    BugKey, Finding, Job, JobState, Note, NoteCode, Outcome, ReportData, Run, TestState, Verdict,
 };
 use std::collections::HashMap;
 
 /// Gives each job its state, and the report a gap for each job that was not fully checked.
-pub fn judge_jobs(report: &mut Report) {
+pub fn judge_jobs(report: &mut ReportData) {
     judge_tests(report);
-    let Some(mut jobs) = report.jobs.take() else {
+    let Some(mut jobs) = report.observed.jobs.take() else {
         return;
     };
     let mut by_key: HashMap<BugKey, Vec<&Finding>> = HashMap::new();
@@ -36,9 +36,9 @@ pub fn judge_jobs(report: &mut Report) {
             ));
         }
     }
-    report.gaps.retain(|gap| gap.code != NoteCode::JobUnchecked);
+
     report.gaps.append(&mut gaps);
-    report.jobs = Some(jobs);
+    report.observed.jobs = Some(jobs);
 }
 
 fn judge_job(job: &mut Job, findings: &[&Finding]) {

@@ -2,7 +2,7 @@
 
 use super::standing::Standing;
 use crate::exit;
-use crate::model::{Finding, JobState, NoteCode, Outcome, Report, Verdict};
+use crate::model::{Finding, JobState, NoteCode, Outcome, ReportData, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Judgement {
@@ -17,7 +17,7 @@ pub struct Judgement {
 }
 
 /// Judges a report whose jobs have their states. `signal` is one that stopped cutriage between two runs.
-pub fn judge(report: &Report, signal: Option<i32>) -> Judgement {
+pub fn judge(report: &ReportData, signal: Option<i32>) -> Judgement {
     let standing = standing_of(report, signal);
     let outcome = standing.outcome();
     let verdict = if !report.findings.is_empty() {
@@ -36,19 +36,19 @@ pub fn judge(report: &Report, signal: Option<i32>) -> Judgement {
     }
 }
 
-/// Writes the judgement into the report, for every format to show. Call it again after any change.
-pub fn stamp(report: &mut Report) {
+/// Writes the judgement into the report, for every format to show.
+pub(super) fn stamp(report: &mut ReportData) {
     let judgement = judge(report, None);
     report.outcome = judgement.outcome;
     report.verdict = judgement.verdict;
     report.cut_short = judgement.cut_short;
 }
 
-fn has_job_in(report: &Report, state: JobState) -> bool {
+fn has_job_in(report: &ReportData, state: JobState) -> bool {
     report.jobs().iter().any(|job| job.state == state)
 }
 
-fn standing_of(report: &Report, signal: Option<i32>) -> Standing {
+fn standing_of(report: &ReportData, signal: Option<i32>) -> Standing {
     // The highest, so that the order of several runs makes no difference.
     let mut failure = report.failed_runs().filter_map(|run| run.exit_code).max();
     if failure.is_none() && has_job_in(report, JobState::Failed) {
@@ -84,7 +84,7 @@ fn exit_code(outcome: Outcome, standing: &Standing) -> i32 {
 }
 
 /// `report` itself was not timed out or stopped, so it says only that the evidence is inconclusive.
-fn check_code(outcome: Outcome, standing: &Standing, report: &Report) -> i32 {
+fn check_code(outcome: Outcome, standing: &Standing, report: &ReportData) -> i32 {
     if outcome.passes() {
         exit::CLEAN
     } else if standing.new_fault {

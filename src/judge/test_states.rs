@@ -2,7 +2,7 @@
 
 use super::standing::Standing;
 use crate::exit;
-use crate::model::{BugKey, Finding, Outcome, Report, Run, TestEnding, TestResult, TestState};
+use crate::model::{BugKey, Finding, Outcome, ReportData, Run, TestEnding, TestResult, TestState};
 use std::collections::HashMap;
 
 /// What a test's surroundings add to its own result.
@@ -22,19 +22,29 @@ enum RestOfTests {
 }
 
 /// Gives each test its state. The findings must have been compared with the baseline.
-pub fn judge_tests(report: &mut Report) {
+pub fn judge_tests(report: &mut ReportData) {
     let mut findings: HashMap<BugKey, Vec<&Finding>> = HashMap::new();
     let mut lone_rest = RestOfTests::Unchecked;
-    for finding in report.findings.iter().chain(&report.suppressed) {
+    for finding in report
+        .observed
+        .findings
+        .iter()
+        .chain(&report.observed.suppressed)
+    {
         findings.entry(finding.key()).or_default().push(finding);
         if finding.cut_the_check_short() {
             lone_rest = RestOfTests::CutShort;
         }
     }
-    for run in report.run.iter_mut().chain(&mut report.other_runs) {
+    for run in report
+        .observed
+        .run
+        .iter_mut()
+        .chain(&mut report.observed.other_runs)
+    {
         judge_tests_of(run, &findings, lone_rest);
     }
-    for job in report.jobs.iter_mut().flatten() {
+    for job in report.observed.jobs.iter_mut().flatten() {
         if let Some(run) = &mut job.run {
             judge_tests_of(run, &findings, RestOfTests::Unchecked);
         }
@@ -94,8 +104,9 @@ fn state_of(test: &TestResult, findings: &[&Finding], setting: TestSetting) -> T
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::judge::{judge, judge_jobs};
-    use crate::model::{Job, Kind};
+    use crate::judge::jobs::judge_jobs;
+    use crate::judge::judge;
+    use crate::model::{Job, Kind, Observed};
     use TestEnding::*;
 
     const FATAL: Kind = Kind::Assert;
@@ -186,15 +197,21 @@ mod tests {
                 failed_after_fault: true,
                 ..Job::default()
             };
-            let alone = Report {
-                findings: vec![known.clone()],
-                run,
-                ..Report::empty()
+            let alone = ReportData {
+                observed: Observed {
+                    findings: vec![known.clone()],
+                    run,
+                    ..Observed::default()
+                },
+                ..ReportData::default()
             };
-            let batch = Report {
-                findings: vec![known],
-                jobs: Some(vec![job]),
-                ..Report::empty()
+            let batch = ReportData {
+                observed: Observed {
+                    findings: vec![known],
+                    jobs: Some(vec![job]),
+                    ..Observed::default()
+                },
+                ..ReportData::default()
             };
             for mut report in [alone, batch] {
                 judge_jobs(&mut report);

@@ -1,6 +1,7 @@
-use super::{judge, judge_jobs};
+use super::jobs::judge_jobs;
+use super::judge;
 use crate::model::{
-    Finding, Job, JobState, Kind, Note, NoteCode, Outcome, Record, Report, Run, Verdict,
+    Finding, Job, JobState, Kind, Note, NoteCode, Outcome, Record, ReportData, Run, Verdict,
 };
 
 /// One thing that can happen to a run or a job.
@@ -34,8 +35,8 @@ fn finding(kind: Kind) -> Finding {
     }
 }
 
-fn report_of(happenings: &[Happening]) -> Report {
-    let mut report = Report::empty();
+fn report_of(happenings: &[Happening]) -> ReportData {
+    let mut report = ReportData::default();
     let mut run = Run {
         exit_code: Some(0),
         ..Run::default()
@@ -43,12 +44,12 @@ fn report_of(happenings: &[Happening]) -> Report {
     let gap = |code| Note::new(code, "why");
     for happening in happenings {
         match *happening {
-            New(kind) => report.findings.push(finding(kind)),
-            Known(kind) => report.findings.push(Finding {
+            New(kind) => report.observed.findings.push(finding(kind)),
+            Known(kind) => report.observed.findings.push(Finding {
                 known: true,
                 ..finding(kind)
             }),
-            Suppressed(kind) => report.suppressed.push(Finding {
+            Suppressed(kind) => report.observed.suppressed.push(Finding {
                 suppressed_by: Some("why".into()),
                 ..finding(kind)
             }),
@@ -65,7 +66,7 @@ fn report_of(happenings: &[Happening]) -> Report {
             FullDisk => run.error = Some("no space".into()),
         }
     }
-    report.run = Some(run);
+    report.observed.run = Some(run);
     report
 }
 
@@ -113,9 +114,9 @@ fn a_run_is_judged_by_the_first_row_that_applies() {
 }
 
 /// The same happenings, as the only job of a batch.
-fn batch_of(happenings: &[Happening]) -> Report {
+fn batch_of(happenings: &[Happening]) -> ReportData {
     let mut report = report_of(happenings);
-    let run = report.run.take().unwrap();
+    let run = report.observed.run.take().unwrap();
     let job = Job {
         checked: true,
         failed: run.exit_code != Some(0),
@@ -125,10 +126,15 @@ fn batch_of(happenings: &[Happening]) -> Report {
         run: Some(run),
         ..Job::default()
     };
-    for finding in report.findings.iter_mut().chain(&mut report.suppressed) {
+    for finding in report
+        .observed
+        .findings
+        .iter_mut()
+        .chain(&mut report.observed.suppressed)
+    {
         finding.jobs.push(job.id.clone());
     }
-    report.jobs = Some(vec![job]);
+    report.observed.jobs = Some(vec![job]);
     report
 }
 
@@ -166,7 +172,7 @@ fn a_job_is_judged_by_the_same_rows() {
 fn a_test_with_no_cuda_call_is_skipped_only_if_another_job_reached_the_gpu() {
     for (gpu_was_reachable, state) in [(true, JobState::Skipped), (false, JobState::Unchecked)] {
         let mut report = batch_of(&[Gap]);
-        let job = &mut report.jobs.as_mut().unwrap()[0];
+        let job = &mut report.observed.jobs.as_mut().unwrap()[0];
         job.no_gpu_work = true;
         job.gpu_was_reachable = gpu_was_reachable;
         judge_jobs(&mut report);

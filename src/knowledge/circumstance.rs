@@ -47,6 +47,19 @@ pub enum Circumstance {
     UsesPytorch,
     /// cutriage ran the job.
     Ran,
+    Batch,
+    /// Some finding is not known.
+    NewFault,
+    /// It ran the job several times, as `hunt` and `explain` do.
+    Series,
+    /// It is a hunt that caught nothing, or whose catch memcheck did not see.
+    HuntUnconfirmed,
+    /// It is an `explain`.
+    Explained,
+    /// The probe has named the finding's operation.
+    OperationNamed,
+    /// A reproducer has failed to show the fault, and has not yet had the job's real inputs.
+    RealInputsUntried,
     RanSanitizer,
     /// cutriage set `CUDA_LAUNCH_BLOCKING`.
     LaunchBlocking,

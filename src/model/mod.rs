@@ -3,6 +3,8 @@
 mod access;
 mod attribution;
 mod bug_key;
+mod check_options;
+mod command_line;
 mod coverage;
 mod culprits;
 mod environment;
@@ -32,6 +34,8 @@ mod timeline;
 pub use access::*;
 pub use attribution::*;
 pub use bug_key::*;
+pub use check_options::*;
+pub use command_line::*;
 pub use coverage::*;
 pub use culprits::*;
 pub use environment::*;

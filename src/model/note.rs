@@ -85,3 +85,25 @@ impl CountedError {
         }
     }
 }
+
+/// Something that accounts for a gap. `judge::Gaps` says which gaps each accounts for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Excuse {
+    /// A fault ended the CUDA context of the same process.
+    DeadContext,
+    /// A fault elsewhere in the job accounts for how the process ended, or its cluster ended it as it does any worker.
+    EndedFromOutside,
+    /// Another process of the job used the GPU, or another try did.
+    GpuWasReached,
+    /// The run was a step of a hunt or an `explain`, which says itself what it caught.
+    StepOfASeries,
+    /// cutriage could not do its job, which is a gap of its own.
+    OwnError,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ExcusedGap {
+    pub gap: Note,
+    pub by: Excuse,
+}

@@ -1,4 +1,6 @@
-//! The report: the one value that every output format is made from. Fields are only ever added.
+//! The fields of `report.json`, which are only ever added to.
+//!
+//! They are plain data. `Evidence`, `Judged` and `Report` each hold some of them, and say who may change them.
 
 use super::coverage::Coverage;
 use super::environment::Environment;
@@ -7,35 +9,29 @@ use super::finding::Finding;
 use super::gpu_timeline::GpuTimeline;
 use super::hang::Hang;
 use super::job::{Job, Shard};
-use super::note::{CountedError, Note};
+
+use super::note::{CountedError, ExcusedGap, Note};
 use super::note_code::NoteCode;
 use super::operation::ExplainSummary;
 use super::outcome::{Outcome, Verdict};
 use super::rank::{Rank, Snapshot};
-use super::run::{Hunt, Run, Setting};
+use super::run::{Hunt, Run};
 use super::timeline::Timeline;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use std::ops::Deref;
 
 pub const SCHEMA: u32 = 1;
 
-/// What cutriage found. A value that is not known is null.
+/// What the evidence shows, whatever is made of it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Report {
-    pub schema: u32,
-    pub verdict: Verdict,
-    /// What the exit code and every format show.
-    pub outcome: Outcome,
+pub struct Observed {
     /// Faults only, the root cause first.
     pub findings: Vec<Finding>,
     pub ranks: Vec<Rank>,
-    /// How much was checked, in words.
-    pub coverage: String,
     /// The same in numbers, for each run and for the loose files. A batch has `jobs` instead.
     pub covered: Vec<Coverage>,
-    /// What should have been checked and was not.
-    pub gaps: Vec<Note>,
     pub warnings: Vec<Note>,
     /// Errors that follow from a finding.
     pub aftermath: Vec<CountedError>,
@@ -44,10 +40,6 @@ pub struct Report {
     pub suppressed: Vec<Finding>,
     pub unused_suppressions: Vec<String>,
     pub expired_suppressions: Vec<String>,
-    /// Findings of the baseline that a full check no longer shows.
-    pub gone: Vec<Finding>,
-    /// Findings of the baseline that were not seen, but whose job was not fully checked.
-    pub not_rechecked: Vec<Finding>,
     /// Where processes were when they were stopped or dumped without a GPU fault.
     pub snapshots: Vec<Snapshot>,
     /// For a job that was ended while it hung: where its ranks were, and which the others waited for.
@@ -59,17 +51,12 @@ pub struct Report {
     /// The sanitizer's own count, which includes records past its print limit.
     pub total_errors: Option<u64>,
     pub unprinted_errors: u64,
-    /// A known or suppressed fault ended a CUDA context, and that process is not checked past that point.
-    pub cut_short: bool,
     /// What the program died of, where that is no GPU fault.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exception: Option<ProgramException>,
     /// Each GPU's events in the kernel log.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gpus: Vec<GpuTimeline>,
-    pub advice: Vec<String>,
-    /// A command to run next.
-    pub next: Option<String>,
     /// Null unless cutriage ran the job. Of several runs, this is the one that went worst.
     pub run: Option<Run>,
     /// In a report on several runs: the rest of them.
@@ -87,27 +74,76 @@ pub struct Report {
     pub attempts: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hunt: Option<Hunt>,
-    /// In a report on several nights.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub timeline: Option<Timeline>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub explain: Option<ExplainSummary>,
 }
 
-impl Report {
-    pub fn empty() -> Self {
-        Report {
-            schema: SCHEMA,
-            ..Report::default()
-        }
-    }
+/// What cutriage found. A value that is not known is null.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(rename = "Report")]
+pub struct ReportData {
+    pub schema: u32,
+    pub verdict: Verdict,
+    /// What the exit code and every format show.
+    pub outcome: Outcome,
+    #[serde(flatten)]
+    pub observed: Observed,
+    /// How much was checked, in words.
+    pub coverage: String,
+    /// What should have been checked and was not.
+    pub gaps: Vec<Note>,
+    /// What was not checked either, but for a reason that leaves the check whole.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub excused_gaps: Vec<ExcusedGap>,
+    /// Findings of the baseline that a full check no longer shows.
+    pub gone: Vec<Finding>,
+    /// Findings of the baseline that were not seen, but whose job was not fully checked.
+    pub not_rechecked: Vec<Finding>,
+    /// A known or suppressed fault ended a CUDA context, and that process is not checked past that point.
+    pub cut_short: bool,
+    pub advice: Vec<String>,
+    /// A command to run next.
+    pub next: Option<String>,
+    /// In a report on several nights.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeline: Option<Timeline>,
+}
 
-    pub fn has_new_fault(&self) -> bool {
-        self.findings.iter().any(|finding| !finding.known)
-    }
+impl Deref for ReportData {
+    type Target = Observed;
 
+    fn deref(&self) -> &Observed {
+        &self.observed
+    }
+}
+
+impl ReportData {
     pub fn has_gap(&self, code: NoteCode) -> bool {
         self.gaps.iter().any(|gap| gap.code == code)
+    }
+
+    /// The runs whose commands failed by themselves. A hunt that catches nothing is inconclusive however its attempts end.
+    pub fn failed_runs(&self) -> impl Iterator<Item = &Run> {
+        let caught_nothing = self.has_gap(NoteCode::NotCaught);
+        self.runs()
+            .filter(move |run| run.failed_unexplained() && !caught_nothing)
+    }
+
+    /// Every list of findings, those of the baseline included.
+    pub fn finding_lists(&mut self) -> [&mut Vec<Finding>; 4] {
+        [
+            &mut self.observed.findings,
+            &mut self.observed.suppressed,
+            &mut self.gone,
+            &mut self.not_rechecked,
+        ]
+    }
+}
+
+impl Observed {
+    pub fn has_new_fault(&self) -> bool {
+        self.findings.iter().any(|finding| !finding.known)
     }
 
     pub fn has_warning(&self, code: NoteCode) -> bool {
@@ -122,6 +158,22 @@ impl Report {
     pub fn every_run(&self) -> impl Iterator<Item = &Run> {
         let of_jobs = self.jobs().iter().filter_map(|job| job.run.as_ref());
         self.runs().chain(of_jobs)
+    }
+
+    pub fn every_run_mut(&mut self) -> impl Iterator<Item = &mut Run> {
+        let of_jobs = self.jobs.iter_mut().flatten().flat_map(|job| &mut job.run);
+        self.run
+            .iter_mut()
+            .chain(&mut self.other_runs)
+            .chain(of_jobs)
+    }
+
+    /// The run that showed this finding.
+    pub fn run_of(&self, finding: &Finding) -> Option<&Run> {
+        match finding.jobs.first() {
+            Some(id) => self.jobs().iter().find(|job| job.id == *id)?.run.as_ref(),
+            None => self.run.as_ref(),
+        }
     }
 
     /// When its first run started.
@@ -140,43 +192,24 @@ impl Report {
         self.run.iter().chain(&self.other_runs)
     }
 
-    /// The runs whose commands failed by themselves. A hunt that catches nothing is inconclusive however its attempts end.
-    pub fn failed_runs(&self) -> impl Iterator<Item = &Run> {
-        let caught_nothing = self.has_gap(NoteCode::NotCaught);
-        self.runs()
-            .filter(move |run| run.failed_unexplained() && !caught_nothing)
-    }
-
     /// The findings, and then the suppressed ones.
     pub fn all_findings(&self) -> impl Iterator<Item = &Finding> {
         self.findings.iter().chain(&self.suppressed)
     }
 
-    /// Every list of findings, those of the baseline included.
-    pub fn finding_lists(&mut self) -> [&mut Vec<Finding>; 4] {
-        [
-            &mut self.findings,
-            &mut self.suppressed,
-            &mut self.gone,
-            &mut self.not_rechecked,
-        ]
+    /// Whether a fault would have been seen, wherever in the job it was.
+    pub fn is_complete(&self, gaps: &[Note]) -> bool {
+        gaps.is_empty()
+            && self.unprinted_errors == 0
+            && !self.has_warning(NoteCode::Narrowed)
+            && !self
+                .all_findings()
+                .any(|finding| finding.record.kind.kills_context())
+            && self.runs().all(|run| run.exit_code == Some(0))
     }
 
-    /// A copy that lists only the findings with this id.
-    pub fn about_finding(&self, id: &str) -> Report {
-        let mut copy = self.clone();
-        copy.findings.retain(|finding| finding.id == id);
-        copy
-    }
-
-    /// A copy for a maintainer. It has no next step, and each run has only the settings that `settings_of` gives.
-    pub fn for_maintainer(&self, settings_of: impl Fn(&Run) -> Vec<Setting>) -> Report {
-        let mut copy = self.clone();
-        copy.next = None;
-        let of_jobs = copy.jobs.iter_mut().flatten().flat_map(|job| &mut job.run);
-        for run in copy.run.iter_mut().chain(of_jobs) {
-            run.settings = settings_of(run);
-        }
-        copy
+    /// Where the ranks were when the job was ended, whether or not they were moving.
+    pub fn stacks(&self) -> Option<&Hang> {
+        self.hang.as_ref().or(self.progress.as_ref())
     }
 }

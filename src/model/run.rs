@@ -1,15 +1,14 @@
 //! One run of a launch command under cutriage.
 
+use super::check_options::CheckOptions;
 use super::json_strings::marks;
 use super::test_result::{TestLaunch, TestResult, TestState};
-use crate::text;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub const LAUNCH_BLOCKING: &str = "CUDA_LAUNCH_BLOCKING";
-/// The variable that turns PyTorch's cache off, and our option that leaves it on.
+/// The variable that turns PyTorch's cache off.
 pub const NO_CACHE: &str = "PYTORCH_NO_CUDA_MEMORY_CACHING";
-pub const KEEP_CACHE: &str = "--keep-cache";
 
 /// An environment variable or sanitizer flag that we set.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -30,9 +29,9 @@ pub struct Run {
     /// The cutriage options that repeat this check.
     #[serde(serialize_with = "marks::command")]
     pub options: Vec<String>,
-    /// The user's other options that a next step keeps, such as `--config FILE`.
+    /// All of the user's options. `options` and the time-outs show some of them.
     #[serde(skip)]
-    pub carried_options: Vec<String>,
+    pub check: CheckOptions,
     pub cwd: String,
     pub profile: String,
     pub started: Option<String>,
@@ -79,24 +78,6 @@ pub struct Run {
 }
 
 impl Run {
-    /// The user's time-outs, as options of `run`.
-    pub fn time_options(&self) -> Vec<String> {
-        let mut options = Vec::new();
-        if let Some(seconds) = self.timeout {
-            options.extend(["--timeout".into(), text::exact_duration(seconds)]);
-        }
-        if let Some(seconds) = self.silence_timeout {
-            options.extend(["--silence-timeout".into(), text::exact_duration(seconds)]);
-        }
-        options
-    }
-
-    /// The value that the user gave to one of `options`.
-    pub fn option_value(&self, name: &str) -> Option<&str> {
-        let at = self.options.iter().position(|word| word == name)?;
-        self.options.get(at + 1).map(String::as_str)
-    }
-
     /// Whether cutriage gave this variable a value.
     pub fn has_set(&self, name: &str) -> bool {
         self.settings

@@ -1,7 +1,7 @@
 //! Turning the made-up file names of a notebook's stack frames into cells.
 
 use super::document::{NotebookFile, is_notebook};
-use crate::model::{Finding, Frame, Report, Source};
+use crate::model::{Finding, Frame, Source};
 use crate::rundir;
 use crate::text::{self, regex};
 use serde::Deserialize;
@@ -124,14 +124,8 @@ impl KnownCells {
         }
     }
 
-    /// Gives each finding that was launched from a cell that cell's number and line.
-    pub fn place_findings(&self, report: &mut Report) {
-        for finding in report.finding_lists().into_iter().flatten() {
-            self.place(finding);
-        }
-    }
-
-    fn place(&self, finding: &mut Finding) {
+    /// Gives a finding that was launched from a cell that cell's number and line.
+    pub fn place(&self, finding: &mut Finding) {
         let record = &mut finding.record;
         let mut sources: Vec<&mut Source> = Vec::new();
         if let Some(operation) = &mut finding.explanation.operation {

@@ -76,7 +76,7 @@ pub fn settle(plan: &mut Plan, request: &Request, found: &Recognised) {
             let because = format!("the {} profile leaves it on", plan.profile);
             plan.warnings.push(Note::pooled(&because));
         }
-    } else if request.keep_cache {
+    } else if request.check.keep_cache {
         leave_on(plan, Note::pooled(&format!("the check had {KEEP_CACHE}")));
     } else {
         let code = code_of(request, found);
@@ -90,7 +90,7 @@ pub fn settle(plan: &mut Plan, request: &Request, found: &Recognised) {
 /// Changes the plan of a job that has just failed for lack of the cache.
 pub fn keep_from_now_on(plan: &mut Plan) {
     leave_on(plan, Note::pooled("the job failed without it"));
-    plan.options.push(KEEP_CACHE.into());
+    plan.check.keep_cache = true;
 }
 
 fn turns_it_off(plan: &Plan) -> bool {

@@ -29,7 +29,12 @@ pub fn sanitizer_to_mount(named: Option<&Path>) -> Result<Option<PathBuf>> {
 pub fn refusal(command: &ContainerCommand, request: &Request) -> Result<Error> {
     let mut options = match &request.typed_options {
         Some(typed) => typed.clone(),
-        None => request.options().into_iter().map(OsString::from).collect(),
+        None => request
+            .check
+            .words()
+            .into_iter()
+            .map(OsString::from)
+            .collect(),
     };
     options.retain(|word| word != "--" && word != "--dry-run");
     if options.first().is_some_and(|word| word == "run") {
@@ -60,7 +65,7 @@ pub fn refusal(command: &ContainerCommand, request: &Request) -> Result<Error> {
 }
 
 /// Removes `NAME VALUE` or `NAME=VALUE` from `words`, and returns the value.
-pub fn take_option(name: &str, words: &mut Vec<OsString>) -> Option<OsString> {
+fn take_option(name: &str, words: &mut Vec<OsString>) -> Option<OsString> {
     let attached = format!("{name}=");
     for at in 0..words.len() {
         if words[at] == name && at + 1 < words.len() {

@@ -73,8 +73,9 @@ pub fn tool_in(flags: &[Flag]) -> Option<&str> {
 pub fn settle(profile: &mut Profile, typed: Vec<Flag>, request: &Request) -> Result<FlagEffects> {
     let mut effects = FlagEffects::default();
     for flag in typed {
-        let gives_way_to_profile =
-            flag.name == "tool" && flag.origin == FlagOrigin::Command && request.profile.is_some();
+        let gives_way_to_profile = flag.name == "tool"
+            && flag.origin == FlagOrigin::Command
+            && request.check.profile.is_some();
         if !gives_way_to_profile {
             profile.set_flag(flag);
         }
@@ -85,13 +86,13 @@ pub fn settle(profile: &mut Profile, typed: Vec<Flag>, request: &Request) -> Res
             effects.narrowed_to.push(words);
         }
     }
-    for kernel in &request.kernels {
+    for kernel in &request.check.kernels {
         profile.set_flag(kernel_filter(kernel)?);
         effects
             .narrowed_to
             .push(format!("kernels matching {kernel}"));
     }
-    if !request.all_kernels {
+    if !request.check.all_kernels {
         effects.warnings.extend(leave_libraries_out(profile));
     }
     for flag in profile

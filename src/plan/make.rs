@@ -6,9 +6,9 @@ use super::request::Request;
 use super::{cache, container, variables, warnings};
 use crate::knowledge::LAUNCHERS;
 use crate::launcher::{self, ContainerCommand, Recognised};
+use crate::model::{CheckOptions, CommandLine, PythonHook, StringTree};
 use crate::privacy::Secrets;
 use crate::profile::{Config, Profile};
-use crate::python::PythonHook;
 use crate::rundir::{Engine, Flag, Plan};
 use crate::{os, toolkit};
 use anyhow::{Result, bail};
@@ -22,13 +22,13 @@ pub fn make(request: &Request, config: &Config) -> Result<Planned> {
     refuse_ranks_that_cannot_be_told(request, &found)?;
 
     let mut typed_flags = found.sanitizer_flags.clone();
-    typed_flags.extend(flags::from_sanitizer_args(&request.sanitizer_args)?);
+    typed_flags.extend(flags::from_sanitizer_args(&request.check.sanitizer_args)?);
     let mut profile = load_profile(request, &typed_flags, config)?;
     let effects = match profile.engine {
         Engine::Sanitizer => flags::settle(&mut profile, typed_flags, request)?,
         Engine::Coredump | Engine::Gdb => FlagEffects::default(),
     };
-    variables::add_blocking(&mut profile, request.blocking, &found);
+    variables::add_blocking(&mut profile, request.check.blocking, &found);
     let private = variables::take_private(&mut profile);
     let secrets = Secrets::of_this_process(&request.command, &private);
 
@@ -53,7 +53,11 @@ pub fn make(request: &Request, config: &Config) -> Result<Planned> {
 
 fn recognise(request: &Request) -> Result<Recognised> {
     let command = launcher::with_interpreter(&request.command)?;
-    match launcher::recognise(&command, &request.our_words()) {
+    let ours = CommandLine {
+        check: request.check.portable(),
+        ..CommandLine::default()
+    };
+    match launcher::recognise(&command, &ours.words()) {
         Ok(found) => Ok(found),
         Err(error) => match error.downcast_ref::<ContainerCommand>() {
             Some(container) => Err(container::refusal(container, request)?),
@@ -64,7 +68,7 @@ fn recognise(request: &Request) -> Result<Recognised> {
 
 /// A process tree with no rank counts as rank 0, so `--ranks` with any other number would check nothing of that rank.
 fn refuse_ranks_that_cannot_be_told(request: &Request, found: &Recognised) -> Result<()> {
-    let Some(ranks) = &request.ranks else {
+    let Some(ranks) = &request.check.ranks else {
         return Ok(());
     };
     let own_place = launcher::place(&found.rank_sources, os::variable);
@@ -79,9 +83,13 @@ fn refuse_ranks_that_cannot_be_told(request: &Request, found: &Recognised) -> Re
 }
 
 fn load_profile(request: &Request, typed_flags: &[Flag], config: &Config) -> Result<Profile> {
-    let name = request.profile.as_deref().or(flags::tool_in(typed_flags));
+    let name = request
+        .check
+        .profile
+        .as_deref()
+        .or(flags::tool_in(typed_flags));
     let profile = Profile::load(name.unwrap_or("memcheck"), config)?;
-    let needs_a_sanitizer = !typed_flags.is_empty() || !request.kernels.is_empty();
+    let needs_a_sanitizer = !typed_flags.is_empty() || !request.check.kernels.is_empty();
     if needs_a_sanitizer && profile.engine != Engine::Sanitizer {
         bail!(
             "the {} profile runs no sanitizer, so it takes no --kernel or sanitizer flags. Drop them, or use --profile memcheck",
@@ -101,8 +109,7 @@ fn plan_of(
     let assigned_python = found.assigned("PYTHON_EXEC").map(String::from);
     Ok(Plan {
         command: secrets.mask_command(&request.command),
-        options: secrets.mask_command(&request.options()),
-        carried_options: secrets.mask_command(&request.carried_options),
+        check: masked(&request.check, secrets)?,
         cwd: secrets.mask_text(&cwd.to_string_lossy()),
         started: jiff::Timestamp::now()
             .round(jiff::Unit::Second)?
@@ -117,14 +124,14 @@ fn plan_of(
         flags: profile.flags.clone(),
         variables: profile.variables.clone(),
         tool: named_tool(request, profile.engine, found),
-        only_ranks: request.ranks.clone(),
+        only_ranks: request.check.ranks.clone(),
         launchers: found.launchers.clone(),
         rank_sources: found.rank_sources.clone(),
         ranks_asked: found.ranks_asked,
         spans_nodes: found.spans_nodes,
         python: found.python_of.as_deref().and_then(toolkit::python::behind),
         python_exec: assigned_python.or_else(|| os::variable("PYTHON_EXEC")),
-        python_hook: request.python_hook == PythonHook::On,
+        python_hook: request.check.python_hook == PythonHook::On,
         warnings: found.warnings.clone(),
         suppressions: request.suppressions.clone(),
         ..Plan::default()
@@ -145,4 +152,14 @@ fn named_tool(request: &Request, engine: Engine, found: &Recognised) -> Option<P
         return Some(std::path::absolute(&tool).unwrap_or(tool));
     }
     Some(tool)
+}
+
+fn masked(check: &CheckOptions, secrets: &Secrets) -> Result<CheckOptions> {
+    let mut tree = StringTree::of(check)?;
+    tree.change(|_, texts| {
+        texts
+            .iter_mut()
+            .for_each(|text| **text = secrets.mask_text(text))
+    });
+    tree.to_value()
 }

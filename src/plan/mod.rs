@@ -11,11 +11,10 @@ mod variables;
 mod warnings;
 
 pub use cache::keep_from_now_on as keep_cache;
-pub use container::take_option;
 pub use make::make;
-pub use names::{PART_VARIABLE, RANK_COMMAND, SUBCOMMANDS};
+pub use names::{PART_VARIABLE, RANK_COMMAND};
 pub use planned::Planned;
-pub use request::{Blocking, Request};
+pub use request::Request;
 pub use variables::{BLOCKING, VISIBLE_DEVICES, setting, setting_with_gpus};
 
 #[cfg(test)]

@@ -4,21 +4,3 @@
 pub const RANK_COMMAND: &str = "__rank";
 /// With this set to a part's folder, cutriage acts as torchrun's PYTHON_EXEC.
 pub const PART_VARIABLE: &str = "CUTRIAGE_PART";
-/// A program with one of these names must come after `--`.
-pub const SUBCOMMANDS: [&str; 15] = [
-    "run",
-    "report",
-    "hunt",
-    "explain",
-    "batch",
-    "ticket",
-    "stacks",
-    "doctor",
-    "install-kernel",
-    "demo",
-    "rank",
-    "completions",
-    "man",
-    "schema",
-    "help",
-];

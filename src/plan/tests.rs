@@ -1,6 +1,5 @@
 use super::*;
-use crate::model::NO_CACHE;
-use crate::model::NoteCode;
+use crate::model::{Blocking, CheckOptions, NO_CACHE, NoteCode};
 use crate::profile::Config;
 use crate::rundir::{Change, Flag, FlagOrigin, Place, Plan, Variable};
 use std::ffi::OsString;
@@ -12,11 +11,13 @@ fn request(line: &str) -> Request {
     }
 }
 
+fn changed(mut request: Request, change: impl FnOnce(&mut CheckOptions)) -> Request {
+    change(&mut request.check);
+    request
+}
+
 fn with_profile(name: &str, line: &str) -> Request {
-    Request {
-        profile: Some(name.into()),
-        ..request(line)
-    }
+    changed(request(line), |check| check.profile = Some(name.into()))
 }
 
 fn plan(request: Request) -> Plan {
@@ -90,12 +91,7 @@ fn auto_leaves_launch_blocking_to_the_user_to_several_nodes_and_to_core_dumps() 
 
 #[test]
 fn on_and_off_overrule_everything() {
-    let forced = |blocking| {
-        plan(Request {
-            blocking,
-            ..request("./a")
-        })
-    };
+    let forced = |blocking| plan(changed(request("./a"), |check| check.blocking = blocking));
     assert_eq!(
         blocking(&forced(Blocking::On), Some("0"), &one_of(16, 8), 8).unwrap(),
         "1"
@@ -140,18 +136,13 @@ fn leaving_nccl_out_does_not_narrow_the_check() {
 fn nccl_is_back_with_all_kernels_a_kernel_filter_or_another_tool() {
     let memcheck = || with_profile("memcheck", "./a");
     for request in [
-        Request {
-            all_kernels: true,
-            ..memcheck()
-        },
-        Request {
-            kernels: vec!["ncclDevKernel".into()],
-            ..memcheck()
-        },
-        Request {
-            sanitizer_args: vec!["--tool initcheck".into()],
-            ..memcheck()
-        },
+        changed(memcheck(), |check| check.all_kernels = true),
+        changed(memcheck(), |check| {
+            check.kernels = vec!["ncclDevKernel".into()]
+        }),
+        changed(memcheck(), |check| {
+            check.sanitizer_args = vec!["--tool initcheck".into()]
+        }),
     ] {
         let plan = plan(request);
         assert!(values(&plan, "kernel-name-exclude").is_empty());
@@ -162,10 +153,9 @@ fn nccl_is_back_with_all_kernels_a_kernel_filter_or_another_tool() {
 #[test]
 fn nccl_is_left_out_beside_a_filter_only_if_that_would_take_it_in_unasked() {
     for (kernel, left_out) in [("Gather", true), ("Kernel", true), ("scatter_rows", false)] {
-        let plan = plan(Request {
-            kernels: vec![kernel.into()],
-            ..request("./a")
-        });
+        let plan = plan(changed(request("./a"), |check| {
+            check.kernels = vec![kernel.into()]
+        }));
         assert_eq!(
             !values(&plan, "kernel-name-exclude").is_empty(),
             left_out,
@@ -238,10 +228,9 @@ fn the_need_for_the_cache_is_seen_in_a_scripts_code_but_not_in_its_comments() {
 
 #[test]
 fn initcheck_warns_of_false_reports_with_several_ranks_or_a_filter() {
-    let filtered = Request {
-        kernels: vec!["sum".into()],
-        ..with_profile("initcheck", "./a")
-    };
+    let filtered = changed(with_profile("initcheck", "./a"), |check| {
+        check.kernels = vec!["sum".into()]
+    });
     for (request, warned) in [
         (
             with_profile("initcheck", "torchrun --nproc-per-node 2 a.py"),
@@ -265,10 +254,7 @@ fn initcheck_warns_of_false_reports_with_several_ranks_or_a_filter() {
 fn ranks_are_refused_where_none_can_be_told() {
     let only = |rank, line| {
         make(
-            &Request {
-                ranks: Some(vec![rank]),
-                ..request(line)
-            },
+            &changed(request(line), |check| check.ranks = Some(vec![rank])),
             &Config::default(),
         )
     };
@@ -292,19 +278,17 @@ fn a_typed_sanitizer_gives_its_tool_and_flags_but_not_its_time_out() {
 fn a_profile_overrules_the_tool_in_the_command_but_not_the_one_in_sanitizer_arg() {
     let typed = with_profile("synccheck", "compute-sanitizer --tool racecheck ./a");
     assert_eq!(values(&plan(typed.clone()), "tool"), ["synccheck"]);
-    let passed = Request {
-        sanitizer_args: vec!["--tool=initcheck".into()],
-        ..typed
-    };
+    let passed = changed(typed, |check| {
+        check.sanitizer_args = vec!["--tool=initcheck".into()]
+    });
     assert_eq!(values(&plan(passed), "tool"), ["initcheck"]);
 }
 
 #[test]
 fn a_kernel_is_filtered_by_its_bare_name() {
-    let plan = plan(Request {
-        kernels: vec!["ns::scatter<float>".into()],
-        ..request("./a")
-    });
+    let plan = plan(changed(request("./a"), |check| {
+        check.kernels = vec!["ns::scatter<float>".into()]
+    }));
     assert_eq!(values(&plan, "kernel-name"), ["kns=scatter"]);
     assert_eq!(plan.narrowed_to, ["kernels matching ns::scatter<float>"]);
 }

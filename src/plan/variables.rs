@@ -1,8 +1,7 @@
 //! The variables that a plan changes, and what each change comes to for one rank.
 
-use super::request::Blocking;
 use crate::launcher::Recognised;
-use crate::model::Setting;
+use crate::model::{Blocking, Setting};
 use crate::privacy::PRIVACY;
 use crate::profile::Profile;
 use crate::rundir::{Change, Engine, Place, Variable};

@@ -23,15 +23,6 @@ const TIMEOUT_FACTOR: &str = "CUTRIAGE_TIMEOUT_FACTOR";
 /// The dot keeps it out of reports and tickets, and the version lets two releases share a run folder.
 const FOLDER: &str = concat!(".python-", env!("CARGO_PKG_VERSION"));
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum PythonHook {
-    /// Load cutriage's small hook into each Python process of the job
-    #[default]
-    On,
-    /// Load nothing of cutriage's into Python
-    Off,
-}
-
 static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/src/python");
 
 /// Writes the files into a run folder unless they are there, and returns their folder.

@@ -1,15 +1,21 @@
 //! What the hook has noted in a rank's folder: a line of `PID<tab>EVENT<tab>DETAIL` for each event.
 
 use crate::rundir;
+use clap::ValueEnum;
 use std::collections::HashMap;
 use std::path::Path;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// All that the hook and the probe can tell us. A line has the name in kebab case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum HookEvent {
+    /// The process has loaded the hook.
+    Loaded,
+    /// A part of the hook or the probe raised an exception. The detail is `PART: ERROR`.
+    Failed,
     /// The process has joined a running cluster, which the detail names.
-    JoinedCluster,
+    Joined,
     /// It has left that cluster, and has noted each worker that had no sanitizer.
-    CoveredCluster,
+    Covered,
     /// The detail names something that did the job's work with no sanitizer.
     Unreached,
     /// The process is a worker, and the detail names an actor or task that it runs.
@@ -24,7 +30,21 @@ pub enum HookEvent {
     Pooled,
     /// The job has asked PyTorch how much memory it uses.
     ReadMemoryStatistics,
-    Other,
+    /// The probe has started, and waits for PyTorch to be imported.
+    ProbeWaiting,
+    /// The detail of these two is PyTorch's version.
+    ProbeAttached,
+    ProbeOldTorch,
+    /// The detail says why the probe as a whole could not start.
+    ProbeFailed,
+    /// The detail names an operation that the probe could not record or check, and why.
+    ProbeSkipped,
+    /// The detail is the exception that ended the process.
+    Uncaught,
+    /// The detail is the number of an operation whose error led to that exception.
+    UncaughtOperation,
+    /// The detail is a child's pid, and the signal that killed it.
+    ChildKilled,
 }
 
 #[derive(Debug, PartialEq)]
@@ -52,18 +72,7 @@ pub fn read(rank_folder: &Path) -> Vec<HookNote> {
 fn parse(line: &str) -> Option<HookNote> {
     let mut fields = line.splitn(3, '\t');
     let pid = fields.next()?.parse().ok()?;
-    let event = match fields.next()? {
-        "joined" => HookEvent::JoinedCluster,
-        "covered" => HookEvent::CoveredCluster,
-        "unreached" => HookEvent::Unreached,
-        "work" => HookEvent::Work,
-        "rank" => HookEvent::Rank,
-        "raised" => HookEvent::Raised,
-        "process-group" => HookEvent::ProcessGroup,
-        "pooled" => HookEvent::Pooled,
-        "read-memory-statistics" => HookEvent::ReadMemoryStatistics,
-        _ => HookEvent::Other,
-    };
+    let event = HookEvent::from_str(fields.next()?, false).ok()?;
     let detail = fields.next()?.to_owned();
     Some(HookNote { pid, event, detail })
 }
@@ -88,4 +97,29 @@ fn parse_membership(detail: &str) -> Option<GroupMembership> {
         world_size: words.next()?.parse().ok()?,
         recorder: words.next()?.to_owned(),
     })
+}
+
+#[cfg(test)]
+#[test]
+fn python_sends_exactly_the_events_that_are_listed_here() {
+    let call = regex::Regex::new(r#"\bnote\(\s*"([^"]*)""#).unwrap();
+    let mut sent = std::collections::BTreeSet::new();
+    for entry in super::FILES
+        .dirs()
+        .flat_map(|package| package.files())
+        .chain(super::FILES.files())
+    {
+        if entry
+            .path()
+            .extension()
+            .is_some_and(|ending| ending == "py")
+        {
+            sent.extend(
+                call.captures_iter(entry.contents_utf8().unwrap())
+                    .map(|found| found[1].to_owned()),
+            );
+        }
+    }
+    let name = |event: &HookEvent| event.to_possible_value().unwrap().get_name().to_owned();
+    assert_eq!(sent, HookEvent::value_variants().iter().map(name).collect());
 }

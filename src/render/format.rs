@@ -2,7 +2,8 @@
 
 use super::view::View;
 use super::{html, junit, markdown, sarif, terminal};
-use crate::model::{Hang, Report, StringRole, StringTree};
+use crate::model::{Hang, Observed, StringRole, StringTree};
+use crate::report::Report;
 use crate::text::printable;
 use anyhow::Result;
 
@@ -31,11 +32,9 @@ pub fn cleaned(report: &Report) -> Result<Report> {
     tree.to_value()
 }
 
-/// Only `hang`, for the terminal of a job that goes on. `report` is on that job so far.
-pub fn hang_as_text(report: &Report, hang: &Hang, view: View) -> Result<String> {
-    let mut alone = Report::empty();
-    alone.run = report.run.clone();
-    alone.hang = Some(hang.clone());
+/// Only `hang`, for the terminal of a job that goes on. `observed` is that job so far.
+pub fn hang_as_text(observed: &Observed, hang: &Hang, view: View) -> Result<String> {
+    let alone = Report::of_stacks(observed, hang);
     let mut page = terminal::Page::new(view.width);
     page.hang(&cleaned(&alone)?, view);
     Ok(page.text)

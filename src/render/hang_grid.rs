@@ -2,7 +2,7 @@
 
 use super::facts::{self, FrameRun, HangStanding};
 use super::view::View;
-use crate::model::Report;
+use crate::report::Report;
 use std::collections::BTreeMap;
 
 /// Ordinary groups take these colours in turn. Each group also has a letter, so colour is never the only sign.

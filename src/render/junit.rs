@@ -3,7 +3,8 @@
 
 use super::facts::{self, CUT_SHORT, Tag};
 use super::view::View;
-use crate::model::{Finding, Job, JobState, Note, NoteCode, Report, TestResult, TestState};
+use crate::model::{Finding, Job, JobState, Note, NoteCode, TestResult, TestState};
+use crate::report::Report;
 use anyhow::Result;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 use std::collections::HashSet;

@@ -3,7 +3,8 @@
 use super::facts::{self, Row, RowStyle};
 use super::timeline;
 use super::view::View;
-use crate::model::{Finding, Job, JobState, Report, Snippet};
+use crate::model::{Finding, Job, JobState, Snippet};
+use crate::report::Report;
 use crate::text::{self, clip};
 
 // GitHub drops a step summary of more than 1 MiB.

@@ -3,7 +3,8 @@
 
 use super::facts::{self, CUT_SHORT};
 use super::view::View;
-use crate::model::{Finding, JobState, Report, Source};
+use crate::model::{Finding, JobState, Source};
+use crate::report::Report;
 use crate::{rundir, text};
 use serde_json::{Value, json};
 use std::collections::BTreeSet;

@@ -4,7 +4,8 @@ use super::facts::{self, HangStanding, RowStyle, Tag};
 use super::timeline;
 use super::view::View;
 use crate::console::{BAD, BOLD, DIM, DOUBT, GOOD};
-use crate::model::{Finding, Frame, Job, JobState, Outcome, Report, Snippet, Timeline};
+use crate::model::{Finding, Frame, Job, JobState, Outcome, Snippet, Timeline};
+use crate::report::Report;
 use crate::text;
 use anstyle::Style;
 

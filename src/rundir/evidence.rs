@@ -14,7 +14,6 @@ use crate::model::{Environment, StringTree};
 use anyhow::Result;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 use std::path::{Path, PathBuf};
 
 /// Beside a manifest there may also be folders of the user's own, so only these are entered.
@@ -28,16 +27,16 @@ pub const SOURCE_FILES: &[&str] = &[CELLS, TRIAL];
 /// Reads a JSON file as its own type, which says how each of its strings is redacted.
 pub type JsonReader = fn(&Path) -> Result<StringTree>;
 
-/// The JSON files that cutriage itself writes. One that is read as a `Value` has every string redacted.
+/// The JSON files that cutriage itself writes.
 fn reader_of_record(name: &str) -> Option<JsonReader> {
     Some(match name {
         MANIFEST => read_as::<Manifest>,
         PLAN => read_as::<Plan>,
-        SERIES => read_as::<Value>,
+        SERIES => read_as::<super::status::SeriesNotes>,
         OUTCOME => read_as::<CommandEnd>,
         ENVIRONMENT => read_as::<Environment>,
         STATUS => read_as::<Status>,
-        STACKS => read_as::<Value>,
+        STACKS => read_as::<crate::hang::RankSample>,
         TRIAL => read_as::<Trial>,
         BATCH => read_as::<Roster>,
         JOB_RESULT => read_as::<JobResult>,

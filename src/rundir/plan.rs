@@ -1,7 +1,7 @@
 //! `plan.json`. Every field has a default, so that older folders keep opening.
 
 use crate::knowledge::{LAUNCHERS, Launcher};
-use crate::model::{Note, Suppression, marks};
+use crate::model::{CheckOptions, Note, Suppression, marks};
 use crate::os::process::Identity;
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
@@ -100,13 +100,9 @@ pub struct Plan {
     /// As typed, with secrets masked.
     #[serde(serialize_with = "marks::command")]
     pub command: Vec<String>,
-    /// The options that repeat this check.
-    #[serde(serialize_with = "marks::command")]
-    pub options: Vec<String>,
-    /// The user's other options that a next step keeps, such as `--config FILE`.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    #[serde(serialize_with = "marks::command")]
-    pub carried_options: Vec<String>,
+    pub check: CheckOptions,
+    #[serde(flatten)]
+    pub released: ReleasedOptions,
     pub cwd: String,
     pub started: String,
     /// Who ran it and where, so that a ticket made elsewhere can take those names out.
@@ -138,15 +134,50 @@ pub struct Plan {
     pub python_exec: Option<String>,
     /// Whether our hook is loaded into the job's Python.
     pub python_hook: bool,
-    /// The user's time-outs, in seconds.
-    pub timeout: Option<f64>,
-    pub silence_timeout: Option<f64>,
     pub supervisor: Option<Identity>,
     pub warnings: Vec<Note>,
     pub suppressions: Vec<Suppression>,
 }
 
+/// How release 0.1 stored the user's options.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ReleasedOptions {
+    #[serde(
+        skip_serializing_if = "Vec::is_empty",
+        serialize_with = "marks::command"
+    )]
+    options: Vec<String>,
+    #[serde(
+        skip_serializing_if = "Vec::is_empty",
+        serialize_with = "marks::command"
+    )]
+    carried_options: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    timeout: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    silence_timeout: Option<f64>,
+}
+
 impl Plan {
+    /// The user's options, whichever release wrote the plan.
+    pub fn check_options(&self) -> CheckOptions {
+        if self.check != CheckOptions::default() {
+            return self.check.clone();
+        }
+        let ReleasedOptions {
+            options,
+            carried_options,
+            timeout,
+            silence_timeout,
+        } = &self.released;
+        CheckOptions {
+            timeout: *timeout,
+            silence_timeout: *silence_timeout,
+            ..CheckOptions::from_words(options.iter().chain(carried_options))
+        }
+    }
+
     /// Whether one of the job's launchers passes `test`.
     pub fn any_launcher(&self, test: impl Fn(&Launcher) -> bool) -> bool {
         let mut known = self

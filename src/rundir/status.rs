@@ -1,6 +1,6 @@
 //! What the supervisor and the wrappers saw. Every field has a default, so that older folders keep opening.
 
-use crate::model::{Python, Setting, marks};
+use crate::model::{Note, Python, Setting, marks};
 use crate::os::process::Identity;
 use serde::{Deserialize, Serialize};
 
@@ -109,4 +109,13 @@ pub struct Status {
     pub output_capped: bool,
     /// The program's interpreter, recorded by the first rank of each node.
     pub python: Option<Python>,
+}
+
+/// `series.json`: what a hunt or an `explain` met outside its runs.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SeriesNotes {
+    /// The signal that stopped it.
+    pub signal: Option<i32>,
+    pub warnings: Vec<Note>,
 }

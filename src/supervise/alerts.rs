@@ -63,10 +63,9 @@ impl AlertReader {
 fn read(part: &PartFolder, options: &ReadOptions) -> LiveReading {
     std::thread::sleep(RECORD_TIME);
     let started = Instant::now();
-    if let Ok(report) = analysis::read_part(part.run_folder(), &part.name(), options)
-        && let Some(fault) = report.findings.into_iter().find(|finding| !finding.known)
-    {
-        return LiveReading::NewFault(Box::new(fault));
+    let report = analysis::read_part(part.run_folder(), &part.name(), None, options);
+    if let Some(fault) = report.findings.iter().find(|finding| !finding.known) {
+        return LiveReading::NewFault(Box::new(fault.clone()));
     }
     // A job that keeps hitting a known fault must not keep us busy.
     std::thread::sleep(started.elapsed() * 10);

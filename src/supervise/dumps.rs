@@ -2,9 +2,8 @@
 
 use super::part::{PartFolder, StartedRank};
 use crate::model::Setting;
-use crate::rundir;
 use crate::toolkit::{escape_macros, gpu};
-use crate::{ingest, knowledge, os};
+use crate::{ingest, knowledge, os, rundir};
 use std::fs::{File, OpenOptions};
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};

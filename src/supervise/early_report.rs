@@ -3,9 +3,9 @@
 //! Reading the evidence can take a while, so it has a thread of its own, and a second signal need not wait.
 
 use crate::console;
-use crate::hang::advice;
-use crate::model::Report;
+use crate::model::Observed;
 use crate::render::{self, View};
+use crate::report::Report;
 use anyhow::Result;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
@@ -42,7 +42,8 @@ fn follow(news: &Receiver<StopNews>, save: impl Fn() -> Result<Report>) -> Resul
             StopNews::Signalled => drop(save()?),
             StopNews::StacksTaken => {
                 if let Err(RecvTimeoutError::Timeout) = news.recv_timeout(STOPS_AT_ONCE) {
-                    print_stacks(&save()?)?;
+                    let report = save()?;
+                    print_stacks(&report)?;
                 }
             }
         }
@@ -51,8 +52,8 @@ fn follow(news: &Receiver<StopNews>, save: impl Fn() -> Result<Report>) -> Resul
 }
 
 /// Prints where the ranks were when the signal came, if that is known.
-pub fn print_stacks(report: &Report) -> Result<()> {
-    if let Some(hang) = advice::seen(report) {
+pub fn print_stacks(report: &Observed) -> Result<()> {
+    if let Some(hang) = report.stacks() {
         let view = View {
             all: false,
             width: console::width(std::io::stderr()),

@@ -12,6 +12,7 @@ use super::stop_signals::{self, StopCount, StopSignals};
 use super::{cluster_workers, debug_log};
 use crate::analysis::ReadOptions;
 use crate::exit::NotStarted;
+use crate::model::CheckOptions;
 use crate::os::{self, process, raw, terminal};
 use crate::plan::Planned;
 use crate::rundir::{self, CommandEnd, Stop};
@@ -42,6 +43,17 @@ pub struct Limits {
     pub fail_fast: bool,
     /// The job's output is saved but not shown.
     pub quiet: bool,
+}
+
+impl Limits {
+    pub fn of(check: &CheckOptions) -> Limits {
+        Limits {
+            timeout: check.timeout.map(Duration::from_secs_f64),
+            silence: check.silence_timeout.map(Duration::from_secs_f64),
+            fail_fast: check.fail_fast,
+            ..Limits::default()
+        }
+    }
 }
 
 pub fn catch_signals() -> Result<JobEvents> {

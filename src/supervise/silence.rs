@@ -71,7 +71,7 @@ pub fn explain_in_background(part: &PartFolder, options: &ReadOptions, silence: 
 }
 
 fn explain(part: &PartFolder, options: &ReadOptions, silence: Duration) -> Result<()> {
-    let report = analysis::read_part(part.run_folder(), &part.name(), options)?;
+    let report = analysis::read_part(part.run_folder(), &part.name(), None, options);
     let mut hang = None;
     if let LookResult::Seen(seen) = stacks::look(part.run_folder(), &JobContext::of(&report))? {
         hang = Some(*seen);

@@ -3,9 +3,10 @@
 use super::configs::ConfigFile;
 use super::evidence::TicketFile;
 use super::excerpt::{self, Excerpt};
-use crate::model::{Report, Run};
+use crate::model::Run;
 use crate::privacy::Redactor;
 use crate::render::Quotation;
+use crate::report::Report;
 use crate::rundir;
 use std::path::{Path, PathBuf};
 

@@ -2,8 +2,8 @@
 
 use super::evidence::TicketFile;
 use super::trim::{Allowance, trim};
-use crate::model::Report;
 use crate::privacy::Redactor;
+use crate::report::Report;
 use crate::rundir::{self, FileContents, FolderKind, Manifest};
 use crate::{os, text};
 use anyhow::{Context, Result};

@@ -3,9 +3,10 @@
 use super::attachments::Attachments;
 use super::packages::TemplateHeadings;
 use super::{stacks, title};
-use crate::model::{Finding, Report};
+use crate::model::Finding;
 use crate::render::facts;
 use crate::render::markdown::{self, fenced, folded, prose, table};
+use crate::report::Report;
 use crate::text;
 
 /// GitHub takes 65,536 characters. The rest is for the user's own words.

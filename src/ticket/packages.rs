@@ -1,7 +1,8 @@
 //! The table in `profiles/tickets.toml`: which frameworks a job uses, and where their bugs go.
 
 use crate::knowledge::table;
-use crate::model::{Report, Run, Setting};
+use crate::model::{Run, Setting};
+use crate::report::Report;
 use serde::Deserialize;
 
 table!(TABLE: PackageTable = "tickets.toml");

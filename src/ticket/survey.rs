@@ -1,9 +1,10 @@
 //! Gathering what must be taken out of a ticket, from all of its files and from this machine.
 
 use super::evidence::TicketFile;
-use crate::model::{Report, StringTree, symbol};
+use crate::model::{StringTree, symbol};
 use crate::os;
 use crate::privacy::{People, Survey};
+use crate::report::Report;
 use anyhow::Result;
 use serde_json::Value;
 use std::io::Read;

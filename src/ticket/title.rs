@@ -1,7 +1,8 @@
 //! A ticket's title, which is what a maintainer searches and sorts by.
 
-use crate::model::{Finding, Report};
+use crate::model::Finding;
 use crate::render::facts;
+use crate::report::Report;
 use crate::text;
 
 /// GitHub takes 256 characters.

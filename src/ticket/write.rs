@@ -6,8 +6,9 @@ use super::evidence::{self, TicketFile};
 use super::markdown::Issue;
 use super::{configs, packages, survey, title};
 use crate::analysis::{Inputs, ReadOptions};
-use crate::model::{Report, StringTree};
+use crate::model::StringTree;
 use crate::privacy::{Redactor, Secrets};
+use crate::report::Report;
 use crate::{render, rundir};
 use anyhow::{Result, bail};
 use std::path::{Path, PathBuf};
@@ -50,7 +51,8 @@ pub fn write(request: &TicketRequest, options: &ReadOptions) -> Result<Ticket> {
     let mut inputs = Inputs::gather(&request.paths, options)?;
     let mut report = inputs.analyse(options)?;
     if let Some(id) = &request.finding {
-        report = report.about_finding(whole_id(&report, id)?);
+        let id = whole_id(&report, id)?;
+        report = report.about(|finding| finding.id == id);
     }
     if let Some(out) = &request.out {
         check_out_folder(out, &request.paths)?;

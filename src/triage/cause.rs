@@ -3,11 +3,11 @@
 //! Within one process the folding is for good, since a dead context fails every later call. Between
 //! processes it is only a good guess, which must not turn a run green: see `Finding::explains`.
 
+use super::evidence::mark_faulted_ranks;
 use super::finding_set::FindingSet;
 use super::fingerprint;
 use super::link::{self, FindingPair, Strength};
-use crate::model::{CountedError, Explained, Finding, RankState, Relation, Report, extend_unique};
-use std::collections::HashSet;
+use crate::model::{CountedError, Explained, Finding, Observed, Relation, extend_unique};
 
 /// Where the findings to be folded are from.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -201,21 +201,21 @@ fn as_aftermath(effect: &Finding) -> CountedError {
 }
 
 /// Makes findings again of all that a known or suppressed finding explained.
-pub fn release_from_excused(report: &mut Report) {
-    if report
+pub fn release_from_excused(observed: &mut Observed) {
+    if observed
         .all_findings()
         .all(|finding| finding.is_new() || finding.explains.is_empty())
     {
         return;
     }
-    let mut findings = std::mem::take(&mut report.findings);
-    findings.append(&mut report.suppressed);
+    let mut findings = std::mem::take(&mut observed.findings);
+    findings.append(&mut observed.suppressed);
     // What is released goes on the end of the list, where it may release more.
     let mut at = 0;
     while at < findings.len() {
         if !findings[at].is_new() {
             for explained in std::mem::take(&mut findings[at].explains) {
-                take_back(&mut findings[at], &explained, &mut report.aftermath);
+                take_back(&mut findings[at], &explained, &mut observed.aftermath);
                 findings.push(explained.finding);
             }
         }
@@ -223,12 +223,12 @@ pub fn release_from_excused(report: &mut Report) {
     }
     for finding in FindingSet::merged(findings) {
         if finding.suppressed_by.is_some() {
-            report.suppressed.push(finding);
+            observed.suppressed.push(finding);
         } else {
-            report.findings.push(finding);
+            observed.findings.push(finding);
         }
     }
-    mark_faulted_ranks(report);
+    mark_faulted_ranks(observed);
 }
 
 /// Undoes the counting that `absorb` did.
@@ -250,20 +250,6 @@ fn take_back(cause: &mut Finding, explained: &Explained, aftermath: &mut Vec<Cou
                 entry.ranks.retain(|rank| !effect.ranks.contains(rank));
             }
             aftermath.retain(|entry| entry.count > 0);
-        }
-    }
-}
-
-/// Marks the ranks that had a finding.
-pub fn mark_faulted_ranks(report: &mut Report) {
-    let faulted: HashSet<u32> = report
-        .findings
-        .iter()
-        .flat_map(|finding| finding.ranks.clone())
-        .collect();
-    for rank in &mut report.ranks {
-        if faulted.contains(&rank.rank) {
-            rank.state = RankState::Fault;
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{generated, kernel_owner};
 use crate::knowledge::caller_in;
-use crate::model::{Allocation, Finding, Kind, Origin, Record, Report, Snippet, Source};
+use crate::model::{Allocation, Finding, Kind, Origin, Record, Snippet, Source};
 use crate::text::{self, thousands};
 use std::path::Path;
 
@@ -61,7 +61,7 @@ fn side_of(address: u64, allocation: Allocation) -> AddressSide {
     }
 }
 
-pub(super) fn is_near_null(record: &Record) -> bool {
+pub fn is_near_null(record: &Record) -> bool {
     let is_global = record
         .space
         .as_deref()
@@ -124,7 +124,7 @@ fn misalignment_hint(address: u64, size: u64) -> Option<String> {
     ))
 }
 
-pub(super) fn is_pool_block(allocation: Allocation) -> bool {
+pub fn is_pool_block(allocation: Allocation) -> bool {
     allocation.size > 0 && allocation.size.is_multiple_of(POOL_BLOCK)
 }
 
@@ -159,13 +159,11 @@ fn overrun_hint(address: u64, allocation: Allocation, element: u64) -> String {
     }
 }
 
-/// Adds what each finding's source files say, where they are on this machine.
-pub fn attach_snippets(report: &mut Report, cwd: &Path) {
-    for finding in &mut report.findings {
-        generated::attach(finding, cwd);
-        if finding.snippet.is_none() {
-            finding.snippet = finding.location().and_then(|source| snippet(source, cwd));
-        }
+/// Reads the source around the finding's line, if that file is on this machine.
+pub fn attach_snippet(finding: &mut Finding, cwd: &Path) {
+    generated::attach(finding, cwd);
+    if finding.snippet.is_none() {
+        finding.snippet = finding.location().and_then(|source| snippet(source, cwd));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use crate::ingest::limits;
 use crate::knowledge::{Xid, XidRole, caller_in};
-use crate::model::{CountedError, Kind, Note, NoteCode, Record, Report};
+use crate::model::{CountedError, Kind, Note, NoteCode, Observed, Record};
 use crate::text;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -80,26 +80,26 @@ impl MinorErrors {
     }
 
     /// Files each as aftermath if a finding of the report explains it, and otherwise as a note.
-    pub fn file_in(self, report: &mut Report) {
+    pub fn file_in(self, observed: &mut Observed) {
         for error in self.before_fault {
             let clue = "That came before the fault, and may be its cause.";
-            report.warnings.push(as_note(error).with_fix(clue));
+            observed.warnings.push(as_note(error).with_fix(clue));
         }
         for error in self.after_fault {
-            error.add_to(&mut report.aftermath);
+            error.add_to(&mut observed.aftermath);
         }
-        let is_hardware = report
+        let is_hardware = observed
             .findings
             .first()
             .is_some_and(|finding| finding.record.kind == Kind::GpuHardware);
         for error in self.xids {
             if is_hardware {
-                error.add_to(&mut report.aftermath);
+                error.add_to(&mut observed.aftermath);
             } else {
-                report.warnings.push(as_note(error));
+                observed.warnings.push(as_note(error));
             }
         }
-        report
+        observed
             .warnings
             .extend(self.without_fault.into_iter().map(as_note));
     }

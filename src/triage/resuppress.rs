@@ -1,15 +1,15 @@
-//! Applying suppressions to a saved report, which has each finding's lines but only its first record.
+//! Applying suppressions to a saved observed, which has each finding's lines but only its first record.
 
 use super::suppress::{RuleBook, RuleNumber};
 use super::{cause, describe};
-use crate::model::{Finding, Kind, MOST_SITES, Record, Report, Site, Suppression};
+use crate::model::{Finding, Kind, MOST_SITES, Observed, Record, Site, Suppression};
 
 /// Sorts the report's findings again by `rules`, in place of those that it was made with.
-pub fn apply_rules(report: &mut Report, rules: &[Suppression]) {
+pub fn apply_rules(observed: &mut Observed, rules: &[Suppression]) {
     let mut book = RuleBook::default();
     book.apply(rules);
-    let mut earlier = std::mem::take(&mut report.findings);
-    earlier.append(&mut report.suppressed);
+    let mut earlier = std::mem::take(&mut observed.findings);
+    earlier.append(&mut observed.suppressed);
     for mut finding in earlier {
         for explained in &mut finding.explains {
             explained.finding.change_family(&mut |follower| {
@@ -19,15 +19,15 @@ pub fn apply_rules(report: &mut Report, rules: &[Suppression]) {
         }
         for piece in split_by_rule(finding, &mut book) {
             if piece.suppressed_by.is_some() {
-                report.suppressed.push(piece);
+                observed.suppressed.push(piece);
             } else if piece.record.kind != Kind::ApiError {
                 // A failed call is a finding only so that the rule that matched it can be shown.
-                report.findings.push(piece);
+                observed.findings.push(piece);
             }
         }
     }
-    cause::release_from_excused(report);
-    book.list_idle_rules(report);
+    cause::release_from_excused(observed);
+    book.list_idle_rules(observed);
 }
 
 /// The lines of a finding that one rule, or none, matches.

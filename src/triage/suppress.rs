@@ -3,7 +3,7 @@
 use super::patterns::{Patterns, holds_glob, holds_place};
 use super::{fingerprint, nvidia_rule};
 use crate::knowledge::users_frame;
-use crate::model::{Finding, Frame, Record, Report, Suppression, extend_unique};
+use crate::model::{Finding, Frame, Observed, Record, Suppression, extend_unique};
 
 /// A rule's place in its `RuleBook`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -94,9 +94,9 @@ impl RuleBook {
     }
 
     /// Lists the rules that matched nothing, and those that have expired.
-    pub fn list_idle_rules(&self, report: &mut Report) {
-        report.unused_suppressions.clear();
-        report.expired_suppressions.clear();
+    pub fn list_idle_rules(&self, observed: &mut Observed) {
+        observed.unused_suppressions.clear();
+        observed.expired_suppressions.clear();
         for tracked in &self.rules {
             let label = tracked.rule.label();
             if tracked.is_expired {
@@ -104,12 +104,12 @@ impl RuleBook {
                     "{label}, expired {}",
                     tracked.rule.expires.unwrap_or_default()
                 );
-                extend_unique(&mut report.expired_suppressions, [label]);
+                extend_unique(&mut observed.expired_suppressions, [label]);
             } else if tracked.names_a_bare_crash && !tracked.was_used {
                 let why = "which cannot cover a crash with no kernel, frame or job, since every such crash has that id";
-                report.unused_suppressions.push(format!("{label}, {why}"));
+                observed.unused_suppressions.push(format!("{label}, {why}"));
             } else if !tracked.was_used {
-                report.unused_suppressions.push(label);
+                observed.unused_suppressions.push(label);
             }
         }
     }

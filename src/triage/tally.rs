@@ -2,17 +2,18 @@
 
 use super::attribute::attribute;
 use super::cause::{self, FoldScope};
+use super::evidence::{Clues, Evidence};
 use super::finding_set::FindingSet;
 use super::group::ReadOrder;
 use super::minor::MinorErrors;
 use super::suppress::RuleBook;
 use super::unit::{GroupKey, Unit, UnitGroups, UnitSource};
 use super::{describe, fingerprint, timeline};
-use crate::ingest::TestAccount;
-use crate::ingest::{Facts, Records, SeenSymptom, limits};
+use crate::ingest::{Facts, Records, SeenSymptom, TestAccount, limits};
+use crate::judge::Gaps;
 use crate::knowledge::{Harmless, caller_in};
 use crate::model::{
-    Address, CountedError, Finding, Frame, Kind, Note, NoteCode, Origin, Record, Report,
+    Address, CountedError, Finding, Frame, Kind, Note, NoteCode, Observed, Origin, Record,
     Suppression, extend_unique,
 };
 use crate::text;
@@ -314,7 +315,7 @@ impl Tally {
 
     /// Fills in everything that the records and the files' other lines decide.
     pub fn finish(mut self) -> TallyResult {
-        let mut report = Report::empty();
+        let mut observed = Observed::default();
         let mut findings = self.findings.into_list();
         // Leaks are reported at the end, and are the cause of nothing.
         findings
@@ -330,26 +331,39 @@ impl Tally {
             }
             finding.change_family(&mut describe::describe);
             if finding.suppressed_by.is_some() {
-                report.suppressed.push(finding);
+                observed.suppressed.push(finding);
             } else {
-                report.findings.push(finding);
+                observed.findings.push(finding);
             }
         }
-        report.aftermath = self.aftermath;
-        cause::release_from_excused(&mut report);
-        self.minor.file_in(&mut report);
+        observed.aftermath = self.aftermath;
+        cause::release_from_excused(&mut observed);
+        self.minor.file_in(&mut observed);
+        let mut gaps = Gaps::default();
         if self.unlisted > 0 {
-            report.gaps.push(too_many_findings(self.unlisted));
+            gaps.push(too_many_findings(self.unlisted));
         }
-        self.rules.list_idle_rules(&mut report);
-        report.gpus = timeline::timelines(&self.facts.gpu_events);
-        report.harmless = self.harmless;
-        report.total_errors = self.facts.total;
-        report.unprinted_errors = self.facts.unprinted;
-        report.warnings.append(&mut self.facts.warnings);
-        report.snapshots = std::mem::take(&mut self.facts.snapshots);
+        self.rules.list_idle_rules(&mut observed);
+        observed.gpus = timeline::timelines(&self.facts.gpu_events);
+        observed.harmless = self.harmless;
+        observed.total_errors = self.facts.total;
+        observed.unprinted_errors = self.facts.unprinted;
+        observed.warnings.append(&mut self.facts.warnings);
+        observed.snapshots = std::mem::take(&mut self.facts.snapshots);
+        let clues = Clues {
+            symptoms: self
+                .facts
+                .symptoms
+                .iter()
+                .map(|seen| seen.symptom.code.clone())
+                .collect(),
+            machine: self.facts.machine.clone(),
+            commands: std::mem::take(&mut self.facts.commands),
+            dumps: std::mem::take(&mut self.facts.dumps),
+            ..Clues::default()
+        };
         TallyResult {
-            report,
+            evidence: Evidence::new(observed, gaps, clues),
             facts: self.facts,
         }
     }
@@ -370,8 +384,8 @@ fn place_at_abort(findings: &mut [Finding], abort_stacks: Vec<Vec<Frame>>) {
 }
 
 pub struct TallyResult {
-    pub report: Report,
-    /// What the files said that the advice draws on.
+    pub evidence: Evidence,
+    /// What else the files said.
     pub facts: Facts,
 }
 

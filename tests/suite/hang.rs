@@ -327,7 +327,7 @@ fn with_no_sanitizer_the_error_gives_the_command_that_finds_the_hang() {
     let advised = refused.stderr.lines().last().unwrap().trim();
     assert_eq!(
         advised,
-        "cutriage --profile coredump --silence-timeout 3s --out 'my run' mpirun -n 3 job --kernel 'a b'"
+        "cutriage --profile coredump --out 'my run' --silence-timeout 3s mpirun -n 3 job --kernel 'a b'"
     );
     sandbox.sh(advised).exits(124).says("Rank 1 has exited");
 }

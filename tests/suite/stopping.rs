@@ -251,7 +251,6 @@ fn each_rank_keeps_its_checkpoint_and_is_checked_to_its_end() {
 }
 
 #[test]
-#[ignore = "needs the real tools"]
 fn ctrl_c_on_a_terminal_gives_each_rank_its_time() {
     let sandbox = Sandbox::with_stand_in();
     let running = sandbox.write("saver.py", SAVER).start(&format!(

@@ -30,7 +30,7 @@ impl ExplainedFinding<'_> {
         if !finding.is_the_sanitizers_own()
             && let Some(script) = self.confirming
             && let Some(seen) = script
-                .report
+                .evidence
                 .findings
                 .first()
                 .filter(|seen| seen.is_the_sanitizers_own())

@@ -3,12 +3,14 @@
 use crate::analysis::options::ReadOptions;
 use crate::analysis::run::{self, RunFolder, RunRequest};
 use crate::blame::{OperationEnd, ProbedRank, SeenFailure, SuspectCall, Suspicion};
-use crate::model::{Finding, Kind, OperatorKind, Report};
-use anyhow::Result;
+use crate::model::{Finding, Kind, Observed, OperatorKind};
+use crate::triage::Evidence;
+
 use std::path::Path;
 
 pub struct ProbedRun {
-    pub report: Report,
+    pub evidence: Evidence,
+    pub(super) folder: RunFolder,
     /// In the order in which they failed.
     pub ranks: Vec<ProbedRank>,
     pub suspect: Option<SuspectCall>,
@@ -17,29 +19,35 @@ pub struct ProbedRun {
 }
 
 impl ProbedRun {
-    pub fn read(folder: &Path, options: &ReadOptions) -> Result<ProbedRun> {
+    pub fn read(folder: &Path, options: &ReadOptions) -> ProbedRun {
         let folders = [folder];
-        let report = run::read(&RunRequest::whole(&folders), options)?;
+        let evidence = run::read(&RunRequest::whole(&folders), options);
         let mut ranks = Vec::new();
-        for start in RunFolder::open(&folders, None).into_starts() {
-            ranks.push(ProbedRank::read(&start.folder, start.rank, start.status));
+        let opened = RunFolder::open(&folders, None);
+        for start in &opened.starts {
+            ranks.push(ProbedRank::read(
+                &start.folder,
+                start.rank,
+                start.status.clone(),
+            ));
         }
-        let behind_finding = report
+        let behind_finding = evidence
             .findings
             .first()
             .and_then(|finding| suspect_behind(finding, &ranks));
-        Ok(ProbedRun {
+        ProbedRun {
             explains_first_finding: behind_finding.is_some(),
             suspect: behind_finding
-                .or_else(|| suspect_by_itself(&report, &ranks))
-                .or_else(|| unfinished_call(&report, &ranks)),
-            report,
+                .or_else(|| suspect_by_itself(&evidence, &ranks))
+                .or_else(|| unfinished_call(&evidence, &ranks)),
+            evidence,
+            folder: opened,
             ranks,
-        })
+        }
     }
 
     pub fn failure(&self) -> SeenFailure<'_> {
-        let mut finding = self.report.findings.first();
+        let mut finding = self.evidence.findings.first();
         if self.suspect.is_some() && !self.explains_first_finding {
             finding = None;
         }
@@ -51,7 +59,7 @@ impl ProbedRun {
 
     pub fn has_fault(&self) -> bool {
         let is_a_fault = |suspect: &SuspectCall| suspect.suspicion() == Suspicion::Fault;
-        !self.report.findings.is_empty() || self.suspect.as_ref().is_some_and(is_a_fault)
+        !self.evidence.findings.is_empty() || self.suspect.as_ref().is_some_and(is_a_fault)
     }
 
     /// The suspect, if a script that repeats it could show a fault. No script can repeat a graph's replay.
@@ -65,11 +73,11 @@ impl ProbedRun {
     }
 
     pub fn exit_code(&self) -> Option<i32> {
-        self.report.run.as_ref()?.exit_code
+        self.evidence.run.as_ref()?.exit_code
     }
 
     pub fn had_a_sanitizer(&self) -> bool {
-        self.report.runs().any(|run| run.sanitizer.is_some())
+        self.evidence.runs().any(|run| run.sanitizer.is_some())
     }
 }
 
@@ -113,11 +121,11 @@ fn could_be_a_kernels_doing(suspect: &SuspectCall) -> bool {
     }
 }
 
-fn suspect_by_itself(report: &Report, ranks: &[ProbedRank]) -> Option<SuspectCall> {
-    let gpu_fault_is_reported = report
+fn suspect_by_itself(evidence: &Observed, ranks: &[ProbedRank]) -> Option<SuspectCall> {
+    let gpu_fault_is_reported = evidence
         .all_findings()
         .any(|finding| finding.record.kind.kills_context());
-    let was_ended = was_ended(report);
+    let was_ended = was_ended(evidence);
     let mut suspects = Vec::new();
     for rank in ranks {
         let Some(suspect) = rank.suspect() else {
@@ -127,7 +135,7 @@ fn suspect_by_itself(report: &Report, ranks: &[ProbedRank]) -> Option<SuspectCal
         let is_own_doing = is_a_fault || !(rank.status.told_to_end || was_ended);
         // After another's fault, an operation that failed is only aftermath, unless its input was bad.
         let is_aftermath = gpu_fault_is_reported && suspect.end != OperationEnd::SilentBadValue;
-        let is_outweighed = !is_a_fault && !report.findings.is_empty();
+        let is_outweighed = !is_a_fault && !evidence.findings.is_empty();
         if is_own_doing && !is_aftermath && !is_outweighed {
             suspects.push(suspect);
         }
@@ -136,11 +144,11 @@ fn suspect_by_itself(report: &Report, ranks: &[ProbedRank]) -> Option<SuspectCal
 }
 
 /// For a job that cutriage ended. A rank that waits in a collective is not the one to show.
-fn unfinished_call(report: &Report, ranks: &[ProbedRank]) -> Option<SuspectCall> {
-    if !was_ended(report) || !report.findings.is_empty() {
+fn unfinished_call(evidence: &Observed, ranks: &[ProbedRank]) -> Option<SuspectCall> {
+    if !was_ended(evidence) || !evidence.findings.is_empty() {
         return None;
     }
-    let groups = report.hang.iter().flat_map(|hang| &hang.groups);
+    let groups = evidence.hang.iter().flat_map(|hang| &hang.groups);
     let waiting: Vec<&u32> = groups
         .filter(|group| group.waits_in.is_some())
         .flat_map(|group| &group.ranks)
@@ -151,8 +159,8 @@ fn unfinished_call(report: &Report, ranks: &[ProbedRank]) -> Option<SuspectCall>
         .find_map(ProbedRank::unfinished_call)
 }
 
-fn was_ended(report: &Report) -> bool {
-    report
+fn was_ended(evidence: &Observed) -> bool {
+    evidence
         .runs()
         .any(|run| run.timed_out || run.signal.is_some())
 }

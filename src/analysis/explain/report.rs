@@ -5,39 +5,34 @@ use super::probed_run::ProbedRun;
 use super::trials::{self, JudgedTrial};
 use super::unexplained;
 use crate::analysis::options::ReadOptions;
+use crate::analysis::{run, series};
 use crate::blame::{self, SuspectCall};
-use crate::ingest::Facts;
-use crate::model::{Coverage, ExplainSummary, Finding, Kind, Note, NoteCode, Report, Run};
-use crate::notebook::KnownCells;
-use crate::text::{self, shell_line};
-use crate::{rundir, triage};
+use crate::model::{Excuse, ExplainSummary, Finding, Note, NoteCode};
+use crate::triage::Evidence;
+use crate::{rundir, text};
 use anyhow::Result;
 use std::path::Path;
 
-pub fn read(folder: &Path, shown: &[String], options: &ReadOptions) -> Result<Report> {
-    let mut runs = Vec::new();
-    for path in rundir::list(&folder.join(rundir::ATTEMPTS)) {
-        if path.join(rundir::MANIFEST).is_file() {
-            runs.push(ProbedRun::read(&path, options)?);
-        }
-    }
+pub fn read(folder: &Path, options: &ReadOptions) -> Result<Evidence> {
+    let attempts = series::runs_of(folder, rundir::ATTEMPTS);
+    let runs: Vec<ProbedRun> = attempts
+        .iter()
+        .map(|run| ProbedRun::read(run, options))
+        .collect();
     let Some(last) = runs.len().checked_sub(1) else {
-        let mut report = Report::empty();
-        report.gaps.push(Note::new(
+        let mut evidence = Evidence::default();
+        evidence.add_gap(Note::new(
             NoteCode::Interrupted,
             "the folder holds no run of the job",
         ));
-        return Ok(report);
+        return Ok(evidence);
     };
     let is_telling = |run: &ProbedRun| run.has_fault() || run.suspect_to_reproduce().is_some();
     let leading = runs.iter().position(is_telling).unwrap_or(last);
     let job = &runs[leading];
     let trials = trials::read_all(folder, job, options)?;
 
-    let mut report = job.report.clone();
-    report
-        .gaps
-        .retain(|gap| gap.code != NoteCode::NoMemoryCheck);
+    let mut evidence = job.evidence.clone();
     let mut summary = ExplainSummary {
         job_runs: runs.len() as u32,
         reproducer_runs: trials.iter().filter(|trial| trial.run.is_some()).count() as u32,
@@ -48,14 +43,13 @@ pub fn read(folder: &Path, shown: &[String], options: &ReadOptions) -> Result<Re
         let confirming = trials::confirming(&trials).and_then(|trial| trial.run.as_ref());
         let reproducer =
             trials::reproducer(&trials, failed_captures(suspect, &runs[leading + 1..]));
-        match (ExplainedFinding {
+        let explained = ExplainedFinding {
             job,
             suspect,
             confirming,
-        })
-        .build(reproducer)
-        {
-            Some(finding) => place_finding(&mut report, job, finding),
+        };
+        match explained.build(reproducer) {
+            Some(finding) => add_finding(&mut evidence, job, finding),
             None => {
                 let mut operation = blame::operation(suspect);
                 operation.only_running = suspect.suspicion() != blame::Suspicion::OrdinaryError;
@@ -63,18 +57,13 @@ pub fn read(folder: &Path, shown: &[String], options: &ReadOptions) -> Result<Re
             }
         }
     }
-    add_notes(&mut report, job, &trials, &summary);
-    describe_coverage(&mut report, &summary);
-    report.next = Some(next_step(&report, job, &trials, shown));
-    report.explain = Some(summary);
-    if let Some(run) = &mut report.run {
-        run.folder = rundir::shown(folder);
-        let cwd = run.cwd.clone();
-        let cells = KnownCells::of_notebooks_in(&run.command, cwd.as_ref());
-        triage::attach_snippets(&mut report, cwd.as_ref());
-        cells.place_findings(&mut report);
-    }
-    Ok(report)
+    add_notes(&mut evidence, job, &trials, &summary);
+    let words = coverage_words(&evidence, &summary);
+    evidence.add_explanation(summary, trials::could_use_real_inputs(&trials), words);
+    evidence.describe_run(|run| run.folder = rundir::shown(folder));
+    run::place_findings(&job.folder, &mut evidence);
+    series::add_notes(folder, &mut evidence);
+    Ok(evidence)
 }
 
 /// The later runs of the job, which were made for the operator's real values.
@@ -95,41 +84,25 @@ fn failed_captures(suspect: &SuspectCall, later_runs: &[ProbedRun]) -> Vec<Strin
     words
 }
 
-fn place_finding(report: &mut Report, job: &ProbedRun, finding: Finding) {
+fn add_finding(evidence: &mut Evidence, job: &ProbedRun, explained: Finding) {
     if job.explains_first_finding {
-        let reported = std::mem::replace(&mut report.findings[0], finding);
-        // Their advice is that the traceback's line may be innocent, which the probe has settled.
-        if reported.record.is_second_hand() || reported.record.kind == Kind::Assert {
-            report.advice.clear();
-        }
-    } else {
-        report.findings.insert(0, finding);
-        // What the other ranks then printed is no problem of their own.
-        let aftermath = [
-            NoteCode::ProgramFailed,
-            NoteCode::PeerLost,
-            NoteCode::Crashed,
-        ];
-        report
-            .warnings
-            .retain(|note| !aftermath.contains(&note.code));
-        report.gaps.retain(|note| !aftermath.contains(&note.code));
+        evidence.describe_root_cause(|reported| *reported = explained);
+        return;
     }
-    triage::mark_faulted_ranks(report);
-    // The job's own report did not have this finding, so its advice was about something else.
-    if !job.explains_first_finding {
-        report.advice.clear();
-        triage::advice::advise(report, &Facts::default(), &[]);
-    }
+    let key = explained.key();
+    evidence.add_findings([explained]);
+    evidence.lead_with(&key);
+    // Only now is it known what the job crashed of.
+    evidence.consider(Excuse::EndedFromOutside);
 }
 
 fn add_notes(
-    report: &mut Report,
+    evidence: &mut Evidence,
     job: &ProbedRun,
     trials: &[JudgedTrial],
     summary: &ExplainSummary,
 ) {
-    let was_cut_short = report.runs().any(|run| {
+    let was_cut_short = evidence.runs().any(|run| {
         run.timed_out || run.signal.is_some() || run.error.is_some() || run.not_started.is_some()
     });
     let mut notes = unexplained::missing_probes(job);
@@ -139,7 +112,7 @@ fn add_notes(
         .iter()
         .all(|rank| !rank.failed() || rank.notes.torch.is_some());
     if job.suspect.is_none() && !was_cut_short {
-        if job.exit_code() == Some(0) && report.findings.is_empty() {
+        if job.exit_code() == Some(0) && evidence.findings.is_empty() {
             if was_probed || notes.is_empty() {
                 notes.insert(0, unexplained::ended_well(summary.job_runs as usize));
             }
@@ -155,12 +128,14 @@ fn add_notes(
             unexplained::no_fault_in(suspect, job, trials::first_fault(trials)),
         );
     }
-    report.gaps.splice(0..0, notes);
-    report.warnings.extend(unexplained::lost_parts(job));
-    report.warnings.extend(unexplained::skipped_operations(job));
+    for note in notes.into_iter().rev() {
+        evidence.lead_with_gap(note);
+    }
+    evidence.warn(unexplained::lost_parts(job));
+    evidence.warn(unexplained::skipped_operations(job));
 }
 
-fn describe_coverage(report: &mut Report, summary: &ExplainSummary) {
+fn coverage_words(evidence: &Evidence, summary: &ExplainSummary) -> String {
     let mut words = format!("{} of the job", text::count(summary.job_runs, "run"));
     if let Some(torch) = &summary.torch {
         words += &format!(" under the probe (PyTorch {torch})");
@@ -168,63 +143,8 @@ fn describe_coverage(report: &mut Report, summary: &ExplainSummary) {
     if summary.reproducer_runs > 0 {
         words += &format!(", and {} of the reproducer", summary.reproducer_runs);
     }
-    let coverage = report.covered.pop().unwrap_or_default();
-    if coverage.checked > 0 {
-        words = format!("{}: {words}", coverage.words());
-    }
-    report.covered = vec![Coverage {
-        wording: Some(words),
-        ..coverage
-    }];
-}
-
-fn next_step(report: &Report, job: &ProbedRun, trials: &[JudgedTrial], shown: &[String]) -> String {
-    let command = report
-        .run
-        .as_ref()
-        .map(|run| shell_line(&run.command))
-        .unwrap_or_default();
-    let ticket = format!("cutriage ticket {}", shell_line(shown));
-    let Some(finding) = report.findings.first() else {
-        if job.had_a_sanitizer() {
-            return format!("cutriage hunt {command}");
-        }
-        // A job that hung would hang again.
-        let limits = report
-            .run
-            .as_ref()
-            .map(Run::time_options)
-            .unwrap_or_default();
-        let ours = shell_line([vec!["cutriage".into()], limits].concat());
-        return format!("{ours} {command}");
-    };
-    let explanation = &finding.explanation;
-    if matches!(finding.record.kind, Kind::GpuHardware | Kind::GpuDriver) {
-        "cutriage doctor".into()
-    } else if trials::could_use_real_inputs(trials) && explanation.bad_value.is_none() {
-        let options = report
-            .run
-            .as_ref()
-            .map(|run| {
-                [
-                    run.options.as_slice(),
-                    &run.carried_options,
-                    &run.time_options(),
-                ]
-                .concat()
-            })
-            .unwrap_or_default();
-        let ours = shell_line(
-            [
-                &["cutriage".into(), "explain".into(), "--save-inputs".into()],
-                options.as_slice(),
-            ]
-            .concat(),
-        );
-        format!("{ours} {command}")
-    } else if job.suspect.is_some() || job.had_a_sanitizer() {
-        ticket
-    } else {
-        format!("cutriage {command}")
+    match evidence.covered.last() {
+        Some(coverage) if coverage.checked > 0 => format!("{}: {words}", coverage.words()),
+        _ => words,
     }
 }

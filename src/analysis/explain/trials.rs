@@ -29,7 +29,7 @@ pub fn read_all(folder: &Path, job: &ProbedRun, options: &ReadOptions) -> Result
             likeness: Likeness::NoFailure,
         };
         if path.join(rundir::MANIFEST).is_file() {
-            let run = ProbedRun::read(&path, options)?;
+            let run = ProbedRun::read(&path, options);
             judged.likeness = blame::compare(job.failure(), run.failure());
             judged.run = Some(run);
         }
@@ -127,11 +127,11 @@ impl JudgedTrial {
 }
 
 fn other_ending(run: &ProbedRun) -> String {
-    if let Some(finding) = run.report.findings.first() {
+    if let Some(finding) = run.evidence.findings.first() {
         return format!("it had another fault: {}", finding.title());
     }
     if run
-        .report
+        .evidence
         .runs()
         .any(|run| run.timed_out || run.signal.is_some())
     {

@@ -116,7 +116,12 @@ pub fn no_fault_in(suspect: &SuspectCall, job: &ProbedRun, script_fault: Option<
 /// For a job that failed where the probe was loaded, but in no operation.
 pub fn outside_operations(job: &ProbedRun) -> Note {
     let note = |message: &str| Note::new(NoteCode::NoOperation, message);
-    let finding = job.report.findings.first();
+    if job.ranks.iter().all(|rank| rank.processes.is_empty()) {
+        return note(
+            "the probe's record is not in this folder, so no operation is named. A ticket leaves it out, and has the operation in its own report.json",
+        );
+    }
+    let finding = job.evidence.findings.first();
     let first_rank = finding.and_then(|finding| finding.ranks.first());
     let mut ranks = job
         .ranks

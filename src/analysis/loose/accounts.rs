@@ -1,6 +1,7 @@
 //! One log may hold several ranks and several runs. Each must account for itself: a fault in one excuses nothing in another.
 
 use crate::ingest::Facts;
+use crate::judge::Gaps;
 use crate::model::{Note, NoteCode};
 use crate::triage::UnitResult;
 
@@ -13,13 +14,13 @@ pub fn another_rank_failed_first(facts: &Facts, result: &UnitResult) -> bool {
     !dead.any(|dead| dead.ranks.is_empty() || dead.ranks.contains(&blamed.rank))
 }
 
-/// Adds what the log's totals hide. A gap of a kind that `gaps` already has is not said again.
-pub fn add_own_gaps(
+/// What the log's totals hide. A gap of a kind that `said` has is not said again.
+pub fn own_gaps(
     facts: &Facts,
     result: &UnitResult,
     rank_of_file: Option<u32>,
-    gaps: &mut Vec<Note>,
-) {
+    said: &Gaps,
+) -> Gaps {
     let mut own_gaps = Vec::new();
     for account in &facts.accounts {
         // The caller gives every gap the rank of a file that has one.
@@ -50,6 +51,10 @@ pub fn add_own_gaps(
             Note::new(NoteCode::PrintLimit, message).add_to(&mut own_gaps, rank);
         }
     }
-    own_gaps.retain(|own| !gaps.iter().any(|gap| gap.code == own.code));
-    gaps.append(&mut own_gaps);
+    Gaps::of(
+        own_gaps
+            .into_iter()
+            .filter(|own| !said.has(own.code.clone()))
+            .collect(),
+    )
 }

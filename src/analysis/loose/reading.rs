@@ -8,10 +8,11 @@ use crate::analysis::account;
 use crate::analysis::options::ReadOptions;
 use crate::hang::{self, JobContext};
 use crate::ingest::{Content, Facts, Joined};
-use crate::model::{Note, NoteCode, Report};
+use crate::judge::Gaps;
+use crate::model::{Excuse, Note, NoteCode};
 use crate::notebook::KnownCells;
-use crate::triage::{self, Tally, TallyResult, Unit, UnitResult, advice};
-use crate::{judge, text};
+use crate::text;
+use crate::triage::{self, Evidence, Tally, TallyResult, Unit, UnitResult, misfits};
 use anyhow::Result;
 use std::path::Path;
 
@@ -26,7 +27,7 @@ pub struct LooseReading<'a> {
     shows_evidence: Vec<bool>,
     /// The inputs that should have shown some, and do not.
     without_evidence: Vec<String>,
-    pub gaps: Vec<Note>,
+    pub gaps: Gaps,
     warnings: Vec<Note>,
 }
 
@@ -40,7 +41,7 @@ impl<'a> LooseReading<'a> {
             tally: Tally::new(None),
             runs: SanitizerRuns::default(),
             without_evidence: Vec::new(),
-            gaps: Vec::new(),
+            gaps: Gaps::default(),
             warnings: Vec::new(),
         };
         for unit in &units {
@@ -83,7 +84,7 @@ impl<'a> LooseReading<'a> {
         if has_sanitizer {
             self.account_for(&facts, &result, rank);
         } else {
-            self.gaps.extend(facts.problems);
+            self.gaps.append(Gaps::of(facts.problems));
         }
         let shows_evidence = has_sanitizer || result.has_findings;
         self.shows_evidence[unit.file] = shows_evidence;
@@ -119,13 +120,15 @@ impl<'a> LooseReading<'a> {
                 "the launcher says that a rank failed, so the job is not checked to its end";
             gaps.push(Note::new(NoteCode::Crashed, message));
         }
+        let mut gaps = Gaps::of(gaps);
         if result.ended_context && !accounts::another_rank_failed_first(facts, result) {
-            account::excuse_dead_context(&mut gaps, facts.total, &mut self.warnings);
+            if let Some(note) = account::uncounted_errors(gaps.open(), facts) {
+                note.add_to(&mut self.warnings, None);
+            }
+            gaps.consider(Excuse::DeadContext);
         }
-        accounts::add_own_gaps(facts, result, rank, &mut gaps);
-        for gap in gaps {
-            gap.add_to(&mut self.gaps, rank);
-        }
+        gaps.append(accounts::own_gaps(facts, result, rank, &gaps));
+        self.gaps.append_for_rank(gaps, rank);
     }
 
     /// Notes it if none of `files`, which are all that the argument `name` holds, shows a sanitizer's work.
@@ -136,8 +139,8 @@ impl<'a> LooseReading<'a> {
         }
     }
 
-    /// `arguments` is how many paths the user gave, and `shown` those paths.
-    pub fn into_report(mut self, arguments: usize, shown: &[String]) -> Report {
+    /// `arguments` is how many paths the user gave.
+    pub fn into_evidence(mut self, arguments: usize) -> Evidence {
         let is_a_dump = |file: &LooseFile| file.content == Content::RecorderDump;
         if !self.files.is_empty() && self.files.iter().all(is_a_dump) {
             let message = "a flight recorder shows collectives, and checks no memory";
@@ -147,25 +150,31 @@ impl<'a> LooseReading<'a> {
         } else {
             self.note_files_without_evidence();
         }
-        let TallyResult { mut report, facts } = self.tally.finish();
-        report.gaps.append(&mut self.gaps);
-        report.warnings.append(&mut self.warnings);
-        self.runs.fill_in(&mut report);
-        report.hang = hang::from_dumps(&facts.recorder_dumps);
-        if report.hang.is_none() {
-            report.hang =
-                hang::from_watchdog(&facts.watchdog_lines, None, &JobContext::of(&report));
+        let TallyResult {
+            mut evidence,
+            facts,
+        } = self.tally.finish();
+        evidence.add_gaps(self.gaps);
+        evidence.warn(self.warnings);
+        self.runs.add_to(&mut evidence);
+        let from_watchdog =
+            || hang::from_watchdog(&facts.watchdog_lines, None, &JobContext::of(&evidence));
+        let stacks = hang::from_dumps(&facts.recorder_dumps).or_else(from_watchdog);
+        evidence.add_stacks(stacks);
+        triage::add_caveats(&mut evidence);
+        triage::explain_symptoms(&mut evidence, &facts);
+        // A log does not say how its job ended, but one that was checked to its end may have caught its exceptions.
+        if evidence.findings.is_empty() && !evidence.gaps().open().is_empty() {
+            evidence.add_exception(triage::cause_of_death(&evidence, &facts));
         }
-        triage::mark_faulted_ranks(&mut report);
-        triage::add_caveats(&mut report);
-        // The advice depends on the verdict.
-        judge::stamp(&mut report);
-        advice::explain_symptoms(&mut report, &facts);
-        advice::advise(&mut report, &facts, shown);
-        triage::attach_snippets(&mut report, Path::new("."));
+        evidence.warn(misfits::notes(&facts.machine));
         let paths: Vec<&Path> = self.files.iter().map(|file| file.path.as_path()).collect();
-        KnownCells::of_notebooks_in(&paths, Path::new(".")).place_findings(&mut report);
-        report
+        let cells = KnownCells::of_notebooks_in(&paths, Path::new("."));
+        evidence.describe_findings(|finding| {
+            triage::attach_snippet(finding, Path::new("."));
+            cells.place(finding);
+        });
+        evidence
     }
 
     fn note_files_without_evidence(&mut self) {

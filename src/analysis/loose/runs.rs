@@ -1,9 +1,10 @@
 //! Counting the sanitizer runs that loose files show, and the ranks that they were of.
 
-use crate::analysis::account;
 use crate::ingest::Facts;
-use crate::model::{Coverage, CoverageUnit, Note, NoteCode, Rank, RankState, Report};
+use crate::judge::leaves_it_checked;
+use crate::model::{Coverage, CoverageUnit, Note, NoteCode, Rank, RankState};
 use crate::text;
+use crate::triage::Evidence;
 use std::collections::BTreeSet;
 
 /// A higher number in a file's name or a line's prefix is more likely a process id.
@@ -26,16 +27,15 @@ impl SanitizerRuns {
     pub fn add(&mut self, facts: &Facts, gaps: &[Note], rank_of_file: Option<u32>) {
         let started = facts.banners.max(facts.summaries).max(1);
         self.started += started;
-        self.checked += if account::is_checked(gaps) {
+        self.checked += if gaps.iter().all(leaves_it_checked) {
             started
         } else {
             facts.summaries.min(started - 1)
         };
         let has_no_gap = |rank: u32| {
-            account::is_checked(
-                gaps.iter()
-                    .filter(|gap| gap.ranks.is_empty() || gap.ranks.contains(&rank)),
-            )
+            gaps.iter()
+                .filter(|gap| gap.ranks.is_empty() || gap.ranks.contains(&rank))
+                .all(leaves_it_checked)
         };
         let numbers = match rank_of_file {
             Some(rank) => vec![rank],
@@ -70,8 +70,7 @@ impl SanitizerRuns {
         }
     }
 
-    /// Gives the report its ranks and its coverage.
-    pub fn fill_in(mut self, report: &mut Report) {
+    pub fn add_to(mut self, evidence: &mut Evidence) {
         let silent = self.silent_ranks();
         self.started += silent.len() as u32;
         for rank in &silent {
@@ -81,7 +80,7 @@ impl SanitizerRuns {
             });
         }
         if !silent.is_empty() {
-            report.gaps.push(Note {
+            evidence.add_gap(Note {
                 ranks: silent,
                 ..Note::new(NoteCode::NeverReported, "never reported")
             });
@@ -95,7 +94,7 @@ impl SanitizerRuns {
             _ => None,
         };
         let ranks_are_known = self.ranks.len() == self.started as usize;
-        report.covered.push(Coverage {
+        let coverage = Coverage {
             unit: if ranks_are_known {
                 CoverageUnit::Ranks
             } else {
@@ -106,7 +105,7 @@ impl SanitizerRuns {
             remark,
             wording: None,
             ranks_seen: None,
-        });
-        report.ranks = self.ranks;
+        };
+        evidence.add_ranks(self.ranks, coverage);
     }
 }

@@ -1,37 +1,38 @@
 //! Notes about a job as a whole: how it ended, and what its plan left out.
 
-use super::failure;
 use super::folder::RunFolder;
-use super::hang;
-use crate::model::{Note, NoteCode, Report, Run, extend_unique};
+use super::{failure, hang};
+use crate::model::{Note, NoteCode, Run, extend_unique};
 use crate::rundir::{Engine, Stop};
+use crate::triage::Evidence;
 use crate::{os, text};
 
 const MOST_PROCESSES_NAMED: usize = 12;
 
-pub fn add_notes(folder: &RunFolder, run: &Run, report: &mut Report) {
-    note_stop(folder, run, report);
+pub fn add_notes(folder: &RunFolder, run: &Run, evidence: &mut Evidence) {
+    note_stop(folder, run, evidence);
     let lacks_an_end = folder.parts.iter().any(|part| {
         part.plan.supervisor.is_some() && part.end.as_ref().is_none_or(|end| end.unfinished)
     });
-    if folder.parts.is_empty() || lacks_an_end {
+    // Our own error says why the end could not be recorded.
+    if run.error.is_none() && (folder.parts.is_empty() || lacks_an_end) {
         let message = "the run has no recorded end: it is still going, or cutriage was killed";
-        report.gaps.push(Note::new(NoteCode::Interrupted, message));
+        evidence.add_gap(Note::new(NoteCode::Interrupted, message));
     }
     if let Some(error) = &run.error {
-        report.gaps.push(Note::new(NoteCode::WrapperError, error));
+        evidence.add_gap(Note::new(NoteCode::WrapperError, error));
     }
-    note_no_memory_check(folder, report);
-    note_leftovers(folder, report);
-    note_narrowing(folder, report);
-    note_restarts(folder, report);
+    note_no_memory_check(folder, evidence);
+    note_leftovers(folder, evidence);
+    note_narrowing(folder, evidence);
+    evidence.warn(restarts(folder));
 }
 
-fn note_stop(folder: &RunFolder, run: &Run, report: &mut Report) {
-    let fix = hang::advice_on_timeout(folder, run, report);
+fn note_stop(folder: &RunFolder, run: &Run, evidence: &mut Evidence) {
+    let fix = hang::advice_on_timeout(folder, run, evidence.stacks());
     // A batch's report has room for one hang, so each job's own goes with its reason.
     let mut cause = String::new();
-    if let Some(hang) = &report.hang
+    if let Some(hang) = &evidence.hang
         && hang.job.is_some()
         && hang.shows_waiting()
     {
@@ -42,27 +43,27 @@ fn note_stop(folder: &RunFolder, run: &Run, report: &mut Report) {
         Note::new(NoteCode::TimedOut, message).with_fix(&fix)
     };
     match folder.stop() {
-        Some(Stop::Timeout(limit)) => report.gaps.push(timed_out(text::duration(limit))),
-        Some(Stop::Silence(limit)) => report
-            .gaps
-            .push(timed_out(format!("{} of silence", text::duration(limit)))),
+        Some(Stop::Timeout(limit)) => evidence.add_gap(timed_out(text::duration(limit))),
+        Some(Stop::Silence(limit)) => {
+            evidence.add_gap(timed_out(format!("{} of silence", text::duration(limit))))
+        }
         Some(Stop::Signal(signal)) => {
             let message = format!(
                 "the job was stopped by {} before its end",
                 os::signal_name(signal)
             );
-            report.gaps.push(Note::new(NoteCode::Interrupted, message));
+            evidence.add_gap(Note::new(NoteCode::Interrupted, message));
         }
         Some(Stop::FailFast) => {
             let message = "--fail-fast ended the job at its first fault";
-            report.warnings.push(Note::new(NoteCode::FailFast, message));
+            evidence.warn([Note::new(NoteCode::FailFast, message)]);
         }
         None => {}
     }
 }
 
-fn note_no_memory_check(folder: &RunFolder, report: &mut Report) {
-    if report
+fn note_no_memory_check(folder: &RunFolder, evidence: &mut Evidence) {
+    if evidence
         .findings
         .iter()
         .any(|finding| finding.record.kind.kills_context())
@@ -78,13 +79,11 @@ fn note_no_memory_check(folder: &RunFolder, report: &mut Report) {
             "no GPU fault was caught, but the {} profile checks no memory",
             part.plan.profile
         );
-        report
-            .gaps
-            .push(Note::new(NoteCode::NoMemoryCheck, message));
+        evidence.add_gap(Note::new(NoteCode::NoMemoryCheck, message));
     }
 }
 
-fn note_leftovers(folder: &RunFolder, report: &mut Report) {
+fn note_leftovers(folder: &RunFolder, evidence: &mut Evidence) {
     let mut leftovers = Vec::new();
     let mut cut_off = Vec::new();
     for status in folder.statuses() {
@@ -101,9 +100,7 @@ fn note_leftovers(folder: &RunFolder, report: &mut Report) {
             "the job left {} running, which cutriage ended",
             some_of(&leftovers)
         );
-        report
-            .warnings
-            .push(Note::new(NoteCode::Leftovers, message));
+        evidence.warn([Note::new(NoteCode::Leftovers, message)]);
     }
     if !cut_off.is_empty() {
         let message = format!(
@@ -111,9 +108,7 @@ fn note_leftovers(folder: &RunFolder, report: &mut Report) {
             some_of(&cut_off)
         );
         let fix = "Have the job wait for the processes that it starts, or end them itself.";
-        report
-            .gaps
-            .push(Note::new(NoteCode::CutOff, message).with_fix(fix));
+        evidence.add_gap(Note::new(NoteCode::CutOff, message).with_fix(fix));
     }
 }
 
@@ -122,7 +117,8 @@ fn some_of(processes: &[String]) -> String {
 }
 
 /// The try that ran to the end is the check, but a crash before it is worth knowing of.
-fn note_restarts(folder: &RunFolder, report: &mut Report) {
+fn restarts(folder: &RunFolder) -> Vec<Note> {
+    let mut notes = Vec::new();
     let last = folder
         .statuses()
         .map(|status| status.place.restart)
@@ -144,11 +140,12 @@ fn note_restarts(folder: &RunFolder, report: &mut Report) {
             ),
         };
         let message = format!("an earlier try {how}, and the launcher restarted the job");
-        Note::new(NoteCode::Restarted, message).add_to(&mut report.warnings, Some(start.rank));
+        Note::new(NoteCode::Restarted, message).add_to(&mut notes, Some(start.rank));
     }
+    notes
 }
 
-fn note_narrowing(folder: &RunFolder, report: &mut Report) {
+fn note_narrowing(folder: &RunFolder, evidence: &mut Evidence) {
     let mut only = Vec::new();
     for part in &folder.parts {
         extend_unique(
@@ -159,6 +156,6 @@ fn note_narrowing(folder: &RunFolder, report: &mut Report) {
     }
     if !only.is_empty() {
         let message = format!("the check covered only {}", text::and_list(&only));
-        report.warnings.push(Note::new(NoteCode::Narrowed, message));
+        evidence.warn([Note::new(NoteCode::Narrowed, message)]);
     }
 }

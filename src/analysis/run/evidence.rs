@@ -108,12 +108,10 @@ impl<'a> EvidenceReading<'a> {
         if plan.engine == Engine::Sanitizer {
             start.gaps = account::gaps(&sanitizers_account, print_limit(plan));
         }
-        if start.result.ended_context {
-            account::excuse_dead_context(
-                &mut start.gaps,
-                sanitizers_account.total,
-                &mut self.warnings,
-            );
+        if start.result.ended_context
+            && let Some(note) = account::uncounted_errors(&start.gaps, &sanitizers_account)
+        {
+            note.add_to(&mut self.warnings, None);
         }
     }
 

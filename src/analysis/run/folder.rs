@@ -86,10 +86,6 @@ impl RunFolder {
         run
     }
 
-    pub fn into_starts(self) -> Vec<Start> {
-        self.starts
-    }
-
     fn note_damage(&mut self, error: &anyhow::Error) {
         self.damage
             .push(Note::new(NoteCode::Damaged, format!("{error:#}")));

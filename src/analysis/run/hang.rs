@@ -4,7 +4,7 @@ use super::folder::RunFolder;
 use crate::hang::sample::SamplePurpose;
 use crate::hang::{self, JobContext, advice};
 use crate::ingest::Facts;
-use crate::model::{HangKind, Report, Run};
+use crate::model::{Hang, Observed, Run};
 use std::path::Path;
 
 /// From the stacks that were taken before the job was ended, or else from its watchdog's lines.
@@ -14,32 +14,24 @@ pub fn find(
     paths: &[&Path],
     job: Option<&str>,
     facts: &Facts,
-    report: &mut Report,
-) {
-    let context = JobContext::of(report);
+    observed: &Observed,
+) -> Option<Hang> {
+    let context = JobContext::of(observed);
     let mut found = None;
     if folder.stop().is_some() {
         found = hang::from_samples(paths, SamplePurpose::Ending, &context);
     }
-    if found.is_none() {
-        found = hang::from_watchdog(&facts.watchdog_lines, folder.world_size(), &context);
-    }
-    let Some(mut found) = found else {
-        return;
-    };
+    let mut found = found
+        .or_else(|| hang::from_watchdog(&facts.watchdog_lines, folder.world_size(), &context))?;
     found.job = job.map(String::from);
-    if found.kind == HangKind::Progress {
-        report.progress = Some(found);
-    } else {
-        report.hang = Some(found);
-    }
+    Some(found)
 }
 
 /// What to say under a time-out.
-pub fn advice_on_timeout(folder: &RunFolder, run: &Run, report: &Report) -> String {
-    let mut words = advice::about_our_settings(run, report);
+pub fn advice_on_timeout(folder: &RunFolder, run: &Run, stacks: Option<&Hang>) -> String {
+    let mut words = advice::about_our_settings(run, stacks);
     let runs_python = folder.statuses().any(|status| status.python.is_some());
-    if runs_python && report.hang.is_none() && report.progress.is_none() {
+    if runs_python && stacks.is_none() {
         words += " There are no Python stacks: they need cutriage's hook, which --python-hook off and Python's -I, -E and -S leave out.";
     }
     words

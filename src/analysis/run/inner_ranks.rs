@@ -3,8 +3,11 @@
 //! The sanitizer's records name no process. A finding gets its rank from the job's own output: the prefix of the
 //! error that followed it, or the launcher's account of which rank failed first.
 
-use crate::model::{Coverage, Finding, Note, NoteCode, Rank, RankState, RanksSeen, Report};
+use super::ranks::RankAccount;
+use crate::judge::Gaps;
+use crate::model::{Finding, Note, NoteCode, Rank, RankState, RanksSeen};
 use crate::python::notes::{self, HookEvent};
+use crate::triage::Evidence;
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -39,18 +42,18 @@ impl InnerRanks {
         self.0.is_empty()
     }
 
-    /// Lists these ranks in the report, in place of the one process tree that held them.
-    pub fn replace_the_tree(&self, report: &mut Report, coverage: &mut Coverage) {
-        let ([tree], false) = (report.ranks.as_slice(), self.is_empty()) else {
+    /// Lists these ranks in place of the one process tree that held them.
+    pub fn replace_the_tree(&self, account: &mut RankAccount, evidence: &mut Evidence) {
+        let ([tree], false) = (account.ranks.as_slice(), self.is_empty()) else {
             return;
         };
         let tree = tree.clone();
-        forget_guessed_ranks(&mut report.findings);
-        let has_finding_of_no_rank = report
+        forget_guessed_ranks(evidence);
+        let has_finding_of_no_rank = evidence
             .findings
             .iter()
             .any(|finding| finding.ranks.is_empty());
-        report.ranks.clear();
+        account.ranks.clear();
         for (&number, &injected) in &self.0 {
             let mut rank = Rank {
                 rank: number,
@@ -64,14 +67,16 @@ impl InnerRanks {
                 rank.checked = false;
                 rank.state = RankState::Unchecked;
                 rank.reason = Some(gap.message.clone());
-                gap.add_to(&mut report.gaps, Some(number));
+                account
+                    .gaps
+                    .append_for_rank(Gaps::of(vec![gap]), Some(number));
             } else if has_finding_of_no_rank && rank.checked {
                 rank.state = RankState::Unchecked;
                 rank.reason = Some("the evidence does not say which rank had a finding".into());
             }
-            report.ranks.push(rank);
+            account.ranks.push(rank);
         }
-        coverage.ranks_seen = Some(RanksSeen {
+        account.coverage.ranks_seen = Some(RanksSeen {
             injected: self.0.values().filter(|injected| **injected).count() as u32,
             total: self.0.len() as u32,
         });
@@ -86,22 +91,26 @@ pub fn one_failed_by_itself(rank_folder: &Path) -> bool {
 }
 
 /// A context dies once, so two such records are from two processes, and nothing says which is from which.
-fn forget_guessed_ranks(findings: &mut [Finding]) {
+fn forget_guessed_ranks(evidence: &mut Evidence) {
     let killed_a_process = |finding: &Finding| {
         let record = &finding.record;
         record.origin.is_sanitizer() && record.ended_context() && !record.is_second_hand()
     };
     let mut kernels = Vec::new();
-    for finding in findings.iter().filter(|finding| killed_a_process(finding)) {
+    for finding in evidence
+        .findings
+        .iter()
+        .filter(|finding| killed_a_process(finding))
+    {
         if !kernels.contains(&finding.record.kernel) {
             kernels.push(finding.record.kernel.clone());
         }
     }
-    for finding in findings {
-        if kernels.len() > 1 && killed_a_process(finding) {
+    evidence.describe_findings(|finding| {
+        if kernels.len() > 1 && finding.suppressed_by.is_none() && killed_a_process(finding) {
             finding.ranks.clear();
         }
-    }
+    });
 }
 
 fn not_injected() -> Note {
@@ -124,19 +133,21 @@ mod tests {
         InnerRanks::read(folder.path())
     }
 
-    fn replaced(inner: &InnerRanks, findings: Vec<Finding>) -> Report {
+    fn replaced(inner: &InnerRanks, findings: Vec<Finding>) -> RankAccount {
         let tree = Rank {
             checked: true,
             state: RankState::Clean,
             ..Rank::default()
         };
-        let mut report = Report {
+        let mut account = RankAccount {
             ranks: vec![tree],
-            findings,
-            ..Report::empty()
+            gaps: Gaps::default(),
+            coverage: Default::default(),
         };
-        inner.replace_the_tree(&mut report, &mut Coverage::default());
-        report
+        let mut evidence = Evidence::default();
+        evidence.add_findings(findings);
+        inner.replace_the_tree(&mut account, &mut evidence);
+        account
     }
 
     #[test]
@@ -151,8 +162,8 @@ mod tests {
             &from_notes("7\trank\t0 injected\n8\trank\t1 bare\n"),
             Vec::new(),
         );
-        assert_eq!(report.gaps[0].code, NoteCode::NotInjected);
-        assert_eq!(report.gaps[0].ranks, [1]);
+        assert_eq!(report.gaps.open()[0].code, NoteCode::NotInjected);
+        assert_eq!(report.gaps.open()[0].ranks, [1]);
     }
 
     #[test]

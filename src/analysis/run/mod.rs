@@ -2,7 +2,7 @@
 
 mod banner;
 mod cache;
-mod cells;
+
 mod ending;
 mod evidence;
 mod failure;
@@ -18,5 +18,5 @@ mod workers;
 
 pub use folder::RunFolder;
 pub use launches::group_by_job;
-pub use report::{RunRequest, read};
+pub use report::{RunRequest, place_findings, read};
 pub use test_results::is_pytest;

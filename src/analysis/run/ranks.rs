@@ -4,9 +4,9 @@ use super::failure::{self, Failures};
 use super::folder::{RunFolder, Start};
 use super::launches::{self, MOST_RANKS};
 use super::workers;
-use crate::analysis::account;
+use crate::judge::Gaps;
 use crate::knowledge::LAUNCHERS;
-use crate::model::{Coverage, CoverageUnit, Note, NoteCode, Rank, RankState, Report, Run};
+use crate::model::{Coverage, CoverageUnit, Excuse, Note, NoteCode, Rank, RankState, Run};
 use crate::rundir::{self, Engine, Plan, Status};
 use crate::{os, text};
 use std::collections::{BTreeMap, BTreeSet};
@@ -60,8 +60,20 @@ fn starts_only_local_ranks(plan: &Plan) -> bool {
     !plan.spans_nodes && outermost.is_some_and(|launcher| launcher.one_per_node)
 }
 
-/// Fills in the report's ranks and their gaps, and returns how many were checked.
-pub fn cover(run: &RunFolder, scope: RankScope, summary: &Run, report: &mut Report) -> Coverage {
+/// A job's ranks, with what they leave unchecked.
+pub struct RankAccount {
+    pub ranks: Vec<Rank>,
+    pub gaps: Gaps,
+    pub coverage: Coverage,
+}
+
+/// `died_by_itself` says that the program failed for a reason that a GPU would not have changed.
+pub fn account_for(
+    run: &RunFolder,
+    scope: RankScope,
+    summary: &Run,
+    died_by_itself: bool,
+) -> RankAccount {
     let mut by_rank: BTreeMap<u32, Vec<&Start>> = BTreeMap::new();
     for number in expected(run, scope) {
         by_rank.insert(number, Vec::new());
@@ -76,29 +88,38 @@ pub fn cover(run: &RunFolder, scope: RankScope, summary: &Run, report: &mut Repo
         summary,
         failures: Failures::among(&run.starts),
         sometimes_missing: launches::missing_from_a_launch(run),
+        has_workers: run.statuses().any(|status| status.place.is_worker),
+        died_by_itself,
     };
+    let mut ranks = Vec::new();
+    let mut gaps = Gaps::default();
     for (number, starts) in by_rank {
         let audited = audit.rank(number, starts);
-        report.ranks.push(audited.rank);
-        // The wrapper's own error says it all.
-        if summary.error.is_none() {
-            for gap in audited.gaps {
-                gap.add_to(&mut report.gaps, if is_tree { None } else { Some(number) });
-            }
-        }
+        ranks.push(audited.rank);
+        gaps.append_for_rank(audited.gaps, if is_tree { None } else { Some(number) });
     }
-    note_absent_ranks(run, scope, report);
-    Coverage {
-        unit: if run.statuses().any(|status| status.place.is_worker) {
+    if summary.error.is_some() {
+        gaps.consider(Excuse::OwnError);
+    }
+    if let Some(gap) = ranks_named_in_vain(run, &ranks) {
+        gaps.push(gap);
+    }
+    let coverage = Coverage {
+        unit: if audit.has_workers {
             CoverageUnit::DriverAndWorkers
         } else if is_tree {
             CoverageUnit::ProcessTrees
         } else {
             CoverageUnit::Ranks
         },
-        checked: report.ranks.iter().filter(|rank| rank.checked).count() as u32,
-        total: report.ranks.len() as u32,
+        checked: ranks.iter().filter(|rank| rank.checked).count() as u32,
+        total: ranks.len() as u32,
         ..Coverage::default()
+    };
+    RankAccount {
+        ranks,
+        gaps,
+        coverage,
     }
 }
 
@@ -108,11 +129,13 @@ struct RankAudit<'a> {
     failures: Failures,
     /// Ranks that one of several launches in the folder lacks.
     sometimes_missing: BTreeSet<u32>,
+    has_workers: bool,
+    died_by_itself: bool,
 }
 
 struct AuditedRank {
     rank: Rank,
-    gaps: Vec<Note>,
+    gaps: Gaps,
 }
 
 impl RankAudit<'_> {
@@ -138,16 +161,16 @@ impl RankAudit<'_> {
             rank.reason = Some("left out by --ranks".into());
             return AuditedRank {
                 rank,
-                gaps: Vec::new(),
+                gaps: Gaps::default(),
             };
         }
         let gaps = self.gaps_of_rank(number, &starts);
         let had_sanitizer = starts
             .iter()
             .all(|start| self.run.plan_of(start).engine == Engine::Sanitizer);
-        rank.checked = had_sanitizer && account::is_checked(&gaps);
+        rank.checked = had_sanitizer && gaps.leave_it_checked();
         if !rank.checked {
-            rank.reason = gaps.first().map(|gap| gap.message.clone());
+            rank.reason = gaps.open().first().map(|gap| gap.message.clone());
         } else if starts.last().is_some_and(|last| ended_early(last)) {
             rank.state = RankState::Stopped;
         } else {
@@ -178,13 +201,13 @@ impl RankAudit<'_> {
         }
     }
 
-    fn gaps_of_rank(&self, number: u32, starts: &[&Start]) -> Vec<Note> {
+    fn gaps_of_rank(&self, number: u32, starts: &[&Start]) -> Gaps {
         let Some(last) = starts.last() else {
-            return vec![never_reported(self.run)];
+            return Gaps::of(vec![never_reported(self.run)]);
         };
-        let mut gaps = Vec::new();
+        let mut gaps = Gaps::default();
         for start in starts {
-            gaps.extend(self.gaps_of_start(start, last.status.place.restart));
+            gaps.append(self.gaps_of_start(start, last.status.place.restart));
         }
         if self.sometimes_missing.contains(&number) {
             let fix = "Give each run its own --out and --run-id, and report on one run's folders at a time.";
@@ -200,48 +223,73 @@ impl RankAudit<'_> {
     }
 
     /// Why one start of a rank is not proof.
-    fn gaps_of_start(&self, start: &Start, last_restart: u32) -> Vec<Note> {
+    fn gaps_of_start(&self, start: &Start, last_restart: u32) -> Gaps {
         let status = &start.status;
         if let Some(reason) = &status.not_started {
-            return vec![Note::new(NoteCode::NotStarted, reason)];
+            return Gaps::of(vec![Note::new(NoteCode::NotStarted, reason)]);
         }
         let was_repeated = status.place.restart < last_restart;
-        let mut gaps = Vec::new();
+        let others_did_the_work = was_repeated || workers::is_a_driver(start, self.has_workers);
+        let was_ended = self.failures.is_accounted_for(start) || workers::was_dismissed(start);
+        // The wrapper's account of a crash is closer than the sanitizer's.
+        let crash =
+            crash_of(status).filter(|_| was_ended || (!was_repeated && self.run.stop().is_none()));
+        let mut gaps = Gaps::default();
         for gap in &start.gaps {
             match gap.code {
-                // A start that died before any CUDA call and was then repeated left no GPU work unchecked.
-                NoteCode::NoCudaCall if was_repeated => {}
-                NoteCode::NoCudaCall => {
-                    gaps.push(why_no_cuda_call(status).unwrap_or_else(|| gap.clone()))
+                NoteCode::NoCudaCall if !others_did_the_work => {
+                    gaps.push(self.why_no_cuda_call(status, gap))
                 }
+                NoteCode::Crashed if crash.is_some() => {}
                 _ => gaps.push(gap.clone()),
             }
         }
-        if !status.escaped.is_empty() {
-            let who = text::and_list(&status.escaped);
-            let message =
-                format!("{who} did GPU work, or started some, out of the sanitizer's sight");
-            let fix = if status
-                .escaped
-                .iter()
-                .all(|who| who.ends_with(rundir::JOINED_CLUSTER))
-            {
-                "Its workers are reached through cutriage's Python hook, so leave that on, and start the job on one of the cluster's nodes."
-            } else {
-                "Put cutriage directly in front of that command, inside the script."
-            };
-            gaps.push(Note::new(NoteCode::Escaped, message).with_fix(fix));
+        if start.result.ended_context {
+            gaps.consider(Excuse::DeadContext);
         }
-        if self.failures.is_accounted_for(start) || workers::was_dismissed(start) {
-            gaps.retain(|gap| gap.code != NoteCode::Crashed);
-        } else if !was_repeated
-            && self.run.stop().is_none()
-            && let Some(crash) = crash_of(status)
-        {
-            gaps.retain(|gap| gap.code != NoteCode::Crashed);
-            gaps.push(crash);
+        // A dead context does not account for every crash, so these come after it has been considered.
+        gaps.append(Gaps::of(
+            escapes_of(status).into_iter().chain(crash).collect(),
+        ));
+        if others_did_the_work {
+            gaps.consider(Excuse::GpuWasReached);
+        }
+        if was_ended {
+            gaps.consider(if start.result.ended_context {
+                Excuse::DeadContext
+            } else {
+                Excuse::EndedFromOutside
+            });
         }
         gaps
+    }
+
+    /// What the wrapper saw that explains why the sanitizer never attached.
+    fn why_no_cuda_call(&self, status: &Status, sanitizers_words: &Note) -> Note {
+        if !status.injected {
+            let fix =
+                "A statically linked or setuid program cannot be checked; link it dynamically.";
+            return Note::new(
+                NoteCode::NotInjected,
+                "the sanitizer's library was not loaded in the program",
+            )
+            .with_fix(fix);
+        }
+        if self.died_by_itself {
+            return Note::new(
+                NoteCode::NoCudaCall,
+                "the program failed before the sanitizer saw a CUDA call",
+            );
+        }
+        if !status.gpu_visible {
+            let message = format!(
+                "no GPU is visible on {}, so the sanitizer had no CUDA call to attach to",
+                status.host
+            );
+            let fix = "Run it on a machine with a GPU; in a container, start it with --gpus all.";
+            return Note::new(NoteCode::NoGpu, message).with_fix(fix);
+        }
+        sanitizers_words.clone()
     }
 }
 
@@ -262,27 +310,22 @@ fn crash_of(status: &Status) -> Option<Note> {
     ))
 }
 
-/// What the wrapper saw that explains why the sanitizer never attached.
-fn why_no_cuda_call(status: &Status) -> Option<Note> {
-    if !status.injected {
-        let fix = "A statically linked or setuid program cannot be checked; link it dynamically.";
-        return Some(
-            Note::new(
-                NoteCode::NotInjected,
-                "the sanitizer's library was not loaded in the program",
-            )
-            .with_fix(fix),
-        );
+fn escapes_of(status: &Status) -> Option<Note> {
+    if status.escaped.is_empty() {
+        return None;
     }
-    if !status.gpu_visible {
-        let message = format!(
-            "no GPU is visible on {}, so the sanitizer had no CUDA call to attach to",
-            status.host
-        );
-        let fix = "Run it on a machine with a GPU; in a container, start it with --gpus all.";
-        return Some(Note::new(NoteCode::NoGpu, message).with_fix(fix));
-    }
-    None
+    let who = text::and_list(&status.escaped);
+    let message = format!("{who} did GPU work, or started some, out of the sanitizer's sight");
+    let fix = if status
+        .escaped
+        .iter()
+        .all(|who| who.ends_with(rundir::JOINED_CLUSTER))
+    {
+        "Its workers are reached through cutriage's Python hook, so leave that on, and start the job on one of the cluster's nodes."
+    } else {
+        "Put cutriage directly in front of that command, inside the script."
+    };
+    Some(Note::new(NoteCode::Escaped, message).with_fix(fix))
 }
 
 fn never_reported(run: &RunFolder) -> Note {
@@ -300,31 +343,27 @@ fn never_reported(run: &RunFolder) -> Note {
     Note::new(NoteCode::NeverReported, "never reported").with_fix(fix)
 }
 
-/// Notes the ranks that --ranks names in vain, and those that run on other nodes.
-fn note_absent_ranks(run: &RunFolder, scope: RankScope, report: &mut Report) {
+fn ranks_named_in_vain(run: &RunFolder, ranks: &[Rank]) -> Option<Note> {
     let world_size = run.world_size().unwrap_or(0);
-    let mut unknown = run.plan().only_ranks.clone().unwrap_or_default();
-    unknown.retain(|asked| {
-        *asked >= world_size && !report.ranks.iter().any(|rank| rank.rank == *asked)
-    });
-    if !unknown.is_empty() {
-        let message = format!(
-            "--ranks names {}, which this job does not have",
-            text::rank_list(&unknown)
-        );
-        report
-            .gaps
-            .push(Note::new(NoteCode::NoSuchRank, message).with_fix("Ranks count from 0."));
+    let mut unknown = run.plan().only_ranks.clone()?;
+    unknown.retain(|asked| *asked >= world_size && !ranks.iter().any(|rank| rank.rank == *asked));
+    if unknown.is_empty() {
+        return None;
     }
-    let own = report.ranks.len() as u32;
-    if scope == RankScope::OwnPart && own < world_size {
-        let message =
-            format!("this covers {own} of the job's {world_size} ranks; the others run elsewhere");
-        let fix = "`cutriage report` on the shared folder, or on each node's folders together, judges the whole job.";
-        report
-            .warnings
-            .push(Note::new(NoteCode::OtherNodes, message).with_fix(fix));
-    }
+    let message = format!(
+        "--ranks names {}, which this job does not have",
+        text::rank_list(&unknown)
+    );
+    Some(Note::new(NoteCode::NoSuchRank, message).with_fix("Ranks count from 0."))
+}
+
+/// For a report on only `own` of the job's ranks.
+pub fn on_other_nodes(run: &RunFolder, own: u32) -> Option<Note> {
+    let world_size = run.world_size().filter(|size| own < *size)?;
+    let message =
+        format!("this covers {own} of the job's {world_size} ranks; the others run elsewhere");
+    let fix = "`cutriage report` on the shared folder, or on each node's folders together, judges the whole job.";
+    Some(Note::new(NoteCode::OtherNodes, message).with_fix(fix))
 }
 
 fn last_output(start: &Start) -> Option<String> {

@@ -24,8 +24,7 @@ pub fn run_of(run: &RunFolder, folder: &Path) -> Run {
     Run {
         folder: rundir::shown(folder),
         command: plan.command.clone(),
-        options: plan.options.clone(),
-        carried_options: plan.carried_options.clone(),
+
         cwd: plan.cwd.clone(),
         profile: plan.profile.clone(),
         started: if plan.started.is_empty() {
@@ -36,10 +35,9 @@ pub fn run_of(run: &RunFolder, folder: &Path) -> Run {
         seconds: run.ends().map(|end| end.seconds).reduce(f64::max),
         exit_code: exit_code(run),
         failed_after_fault: Failures::among(&run.starts).all_follow_from_a_fault(&run.starts),
-        needs_cache: false,
+
         not_started: not_started.and_then(|status| status.exit_code),
-        timeout: plan.timeout,
-        silence_timeout: plan.silence_timeout,
+        check: plan.check_options(),
         timed_out: run.stop().is_some_and(Stop::is_timeout),
         signal,
         error: own_error(run),
@@ -48,11 +46,7 @@ pub fn run_of(run: &RunFolder, folder: &Path) -> Run {
             .map(|status| status.sanitizer_flags.clone())
             .unwrap_or_default(),
         settings,
-        repeat: Vec::new(),
-        without_cutriage: Vec::new(),
-        tests: Vec::new(),
-        restarts: 0,
-        test_launch: None,
+        ..Run::default()
     }
 }
 

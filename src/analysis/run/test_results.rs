@@ -2,16 +2,15 @@
 
 use super::folder::RunFolder;
 use crate::ingest::{AccountSource, TestAccount};
-use crate::model::{
-    NoteCode, RankState, Report, Run, TestEnding, TestLaunch, TestResult, TestRunner,
-};
+use crate::model::{NoteCode, RankState, Run, TestEnding, TestLaunch, TestResult, TestRunner};
+use crate::triage::Evidence;
 use std::collections::{HashMap, HashSet};
 
 /// pytest exits with these for an internal error and for bad usage, which no fault in a test accounts for.
 const PYTEST_OWN_ERRORS: [i32; 2] = [3, 4];
 
-/// `report` must have its ranks and their gaps.
-pub fn add_tests(folder: &RunFolder, report: &Report, run: &mut Run) {
+/// `evidence` must have its ranks and their gaps.
+pub fn add_tests(folder: &RunFolder, evidence: &Evidence, run: &mut Run) {
     let mut accounts = Vec::new();
     for start in &folder.starts {
         if let Some(account) = &start.result.tests
@@ -31,11 +30,11 @@ pub fn add_tests(folder: &RunFolder, report: &Report, run: &mut Run) {
     {
         run.failed_after_fault = false;
     }
-    let every_rank_was_checked = report
+    let every_rank_was_checked = evidence
         .ranks
         .iter()
         .all(|rank| rank.checked || rank.state == RankState::Skipped);
-    let checked = every_rank_was_checked && !report.has_gap(NoteCode::PrintLimit);
+    let checked = every_rank_was_checked && !evidence.gaps().has(NoteCode::PrintLimit);
     run.tests = worst_of_each(&accounts);
     if accounts.len() > 1 {
         discard_results_without_peer(&accounts, &mut run.tests);

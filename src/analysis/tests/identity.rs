@@ -166,6 +166,8 @@ fn two_exceptions_of_xid_13_are_two_findings() {
     let variants: Vec<_> = scene
         .report("log")
         .findings
+        .clone()
+        .clone()
         .into_iter()
         .filter_map(|finding| finding.variant)
         .collect();

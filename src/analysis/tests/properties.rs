@@ -2,8 +2,9 @@
 
 use super::scene::*;
 use crate::judge::judge;
-use crate::model::{Outcome, Report};
+use crate::model::Outcome;
 use crate::render::{Format, View, render};
+use crate::report::Report;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use serde_json::{Value, json};

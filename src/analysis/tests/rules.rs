@@ -15,8 +15,9 @@ fn scene() -> Scene {
 }
 
 fn lines_left(scene: &Scene, input: &str) -> Vec<u32> {
-    let findings = scene.report(input).findings;
-    findings
+    scene
+        .report(input)
+        .findings
         .iter()
         .map(|finding| finding.location().unwrap().line)
         .collect()

@@ -2,7 +2,8 @@
 
 use crate::analysis::{self, ReadOptions, saved_report};
 use crate::judge::judge;
-use crate::model::{Report, Suppression};
+use crate::model::Suppression;
+use crate::report::Report;
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 

@@ -1,6 +1,8 @@
 //! The probe's lines in `python-notes.tsv`: whether it attached, and how processes ended.
 
+use crate::python::notes::{self, HookEvent};
 use std::collections::{HashMap, HashSet};
+use std::path::Path;
 
 /// A part of the hook or the probe that raised an exception.
 #[derive(Debug)]
@@ -34,34 +36,29 @@ pub struct ProbeNotes {
 }
 
 impl ProbeNotes {
-    pub fn parse(text: &str) -> ProbeNotes {
-        let mut notes = ProbeNotes::default();
-        for line in text.lines() {
-            let fields: Vec<&str> = line.splitn(3, '\t').collect();
-            if let [pid, event, detail] = fields[..]
-                && let Ok(pid) = pid.parse()
-            {
-                notes.add(pid, event, detail);
-            }
+    pub fn read(rank_folder: &Path) -> ProbeNotes {
+        let mut all = ProbeNotes::default();
+        for note in notes::read(rank_folder) {
+            all.add(note.pid, note.event, &note.detail);
         }
-        notes
+        all
     }
 
-    fn add(&mut self, pid: u32, event: &str, detail: &str) {
+    fn add(&mut self, pid: u32, event: HookEvent, detail: &str) {
         match event {
-            "loaded" => drop(self.loaded.insert(pid)),
-            "failed" => self.add_failure(detail),
-            "probe-waiting" => self.has_waited = true,
-            "probe-attached" => self.torch = Some(detail.into()),
-            "probe-old-torch" => self.old_torch = Some(detail.into()),
-            "probe-failed" => self.failures.push(detail.into()),
-            "probe-skipped" => self.skipped.push(detail.into()),
-            "uncaught" => drop(self.uncaught.insert(pid, detail.into())),
-            "uncaught-operation" => {
+            HookEvent::Loaded => drop(self.loaded.insert(pid)),
+            HookEvent::Failed => self.add_failure(detail),
+            HookEvent::ProbeWaiting => self.has_waited = true,
+            HookEvent::ProbeAttached => self.torch = Some(detail.into()),
+            HookEvent::ProbeOldTorch => self.old_torch = Some(detail.into()),
+            HookEvent::ProbeFailed => self.failures.push(detail.into()),
+            HookEvent::ProbeSkipped => self.skipped.push(detail.into()),
+            HookEvent::Uncaught => drop(self.uncaught.insert(pid, detail.into())),
+            HookEvent::UncaughtOperation => {
                 let numbers = self.uncaught_operations.entry(pid).or_default();
                 numbers.extend(detail.parse::<u64>());
             }
-            "child-killed" => {
+            HookEvent::ChildKilled => {
                 if let Some((child, signal)) = detail.split_once(' ')
                     && let (Ok(child), Ok(signal)) = (child.parse(), signal.parse())
                 {

@@ -19,7 +19,7 @@ from cutriage_hook.stacks import answer_with_stacks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Callable
 
 __all__ = ["after_import", "attempt", "note", "rank_folder", "start"]
 
@@ -38,18 +38,22 @@ def start() -> None:
     attempt("clusters", watch_clusters)
     attempt("stacks", answer_with_stacks)
     after_import("torch.distributed.distributed_c10d", _watch_process_groups)
-    after_import("torch", _watch_aborts)
+    _after_torch("aborts", _watch_aborts)
     if os.environ.get("CUTRIAGE_TORCH_CACHE") == "off":
-        after_import("torch", _watch_torchs_cache)
+        _after_torch("pools", _watch_torchs_cache)
     if os.environ.get("CUTRIAGE_CUPY_POOL") == "off":
         after_import("cupy", _turn_off_cupys_pool)
     if os.environ.get("TORCH_COMPILE_CACHE_KEY_TAG", "").endswith("-cutriage"):
-        after_import("torch", _keep_compile_cache_apart)
+        _after_torch("compile cache", _keep_compile_cache_apart)
     attempt("ray workers", watch_ray)
     attempt("ranks", watch_ranks)
     after_import("_pytest.config", _add_pytest_plugin)
     if os.environ.get("CUTRIAGE_PROBE"):
         attempt("probe", _start_probe)
+
+
+def _after_torch(part: str, attach: Callable[[Any], None]) -> None:
+    after_import("torch", lambda torch: attempt(part, lambda: attach(torch)))
 
 
 def _restore_empty_variables() -> None:

@@ -1,6 +1,7 @@
 //! The run that a report's findings are shown against.
 
-use crate::model::{Finding, Frame, Report, Run, Source};
+use crate::model::{Finding, Frame, Run, Source};
+use crate::report::Report;
 use crate::text::{quote, shell_line};
 
 /// The run that showed the first finding.

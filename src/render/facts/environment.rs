@@ -3,7 +3,8 @@
 use super::context::run_of;
 use super::row::Row;
 use crate::knowledge::GPUS;
-use crate::model::{Environment, LAUNCH_BLOCKING, Python, Report, Run};
+use crate::model::{Environment, LAUNCH_BLOCKING, Python, Run};
+use crate::report::Report;
 use crate::text::quote;
 
 /// Whatever was not recorded says "unknown".

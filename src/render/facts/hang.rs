@@ -2,8 +2,9 @@
 
 use super::context::shown_frame;
 use crate::knowledge::is_framework;
-use crate::model::{Frame, Hang, HangGroup, Report, symbol};
+use crate::model::{Frame, Hang, HangGroup, symbol};
 use crate::render::view::View;
+use crate::report::Report;
 use crate::text::{base_name, count, rank_list};
 
 /// However many ranks there are, this many groups fit on a screen.

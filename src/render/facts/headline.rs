@@ -1,6 +1,7 @@
 //! A report's outcome, in words.
 
-use crate::model::{Finding, NoteCode, Outcome, Report, Verdict};
+use crate::model::{Finding, NoteCode, Outcome, Verdict};
+use crate::report::Report;
 
 pub const CUT_SHORT: &str =
     "a known or suppressed fault ended its CUDA context, and it is not checked past that point";

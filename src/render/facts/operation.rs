@@ -2,7 +2,8 @@
 
 use super::context::{run_of, shown_source};
 use super::row::{RowStyle, Rows};
-use crate::model::{Direction, Explanation, Operation, Report, Reproducer, Source, TensorArgument};
+use crate::model::{Direction, Explanation, Operation, Reproducer, Source, TensorArgument};
+use crate::report::Report;
 use crate::text::{self, count};
 
 const MOST_TENSORS: usize = 8;

@@ -1,6 +1,7 @@
 //! A report's ranks, with those that fared alike together.
 
-use crate::model::{Rank, Report};
+use crate::model::Rank;
+use crate::report::Report;
 use crate::text::rank_list;
 
 pub struct RankGroup<'a> {

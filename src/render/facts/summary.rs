@@ -6,8 +6,9 @@ use super::headline::CUT_SHORT;
 use super::operation;
 use super::row::{Row, RowStyle, Rows};
 use super::test_rows::add_test_summary;
-use crate::model::{CountedError, Finding, Note, Report, Snapshot, TestState, symbol};
+use crate::model::{CountedError, Finding, Note, Snapshot, TestState, symbol};
 use crate::render::view::View;
+use crate::report::Report;
 use crate::text::{and_list, count, rank_list, some_of, thousands};
 use indexmap::IndexMap;
 

@@ -1,7 +1,8 @@
 //! The rows about tests, and about a finding's past.
 
 use super::row::{RowStyle, Rows};
-use crate::model::{BUILD_STEP, Finding, Report, TestResult, TestState, short_commit};
+use crate::model::{BUILD_STEP, Finding, TestResult, TestState, short_commit};
+use crate::report::Report;
 use crate::text::{count, some_of, thousands};
 
 const MOST_TESTS: usize = 4;

@@ -370,8 +370,8 @@ impl<'a, 'plan> RankWatch<'a, 'plan> {
         for note in notes::read(&self.rank.folder) {
             let escaped = &mut self.rank.status.escaped;
             match note.event {
-                HookEvent::JoinedCluster => uncovered.push(note),
-                HookEvent::CoveredCluster => {
+                HookEvent::Joined => uncovered.push(note),
+                HookEvent::Covered => {
                     self.joined_clusters.remove(&note.detail);
                     let is_its_join =
                         |join: &HookNote| join.pid == note.pid && join.detail == note.detail;

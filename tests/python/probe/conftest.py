@@ -17,7 +17,7 @@ TOOLS = Path(os.environ.get("CUTRIAGE_TEST_TOOLS", Path(sys.prefix).parent))
 # The folders of the versions of PyTorch that the probe is tested with.
 OLDEST = "torch-2.4"
 MIDDLE = "torch-2.9"
-NEWEST = os.environ.get("CUTRIAGE_TEST_NEWEST_TORCH", "torch-newest")
+NEWEST = "torch-newest"
 
 
 @pytest.fixture(scope="session")

@@ -11,10 +11,7 @@ use serde_json::{Value, json};
 /// The folders of the versions of PyTorch that `explain` is tested with.
 const OLDEST_TORCH: &str = "torch-2.4";
 const MIDDLE_TORCH: &str = "torch-2.9";
-
-fn newest_torch() -> String {
-    std::env::var("CUTRIAGE_TEST_NEWEST_TORCH").unwrap_or("torch-newest".into())
-}
+const NEWEST_TORCH: &str = "torch-newest";
 
 /// With that PyTorch, and with the C extension, its guard pages and the planted bugs in the working folder.
 fn with_torch(torch: &str, sandbox: Sandbox) -> Sandbox {
@@ -52,7 +49,7 @@ impl Explained {
     }
 
     fn train(command: &str) -> Explained {
-        let sandbox = with_torch(&newest_torch(), Sandbox::with_stand_in());
+        let sandbox = with_torch(NEWEST_TORCH, Sandbox::with_stand_in());
         Explained::by(
             sandbox,
             &format!("{GUARDED} cutriage explain --out o {command}"),

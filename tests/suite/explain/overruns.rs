@@ -148,7 +148,7 @@ fn an_operator_with_one_compiled_kernel_for_every_device_is_named_and_reproduced
 #[test]
 #[ignore = "needs the real tools"]
 fn an_interpreted_triton_kernel_that_overruns_is_named_and_reproduced() {
-    let sandbox = with_torch(&newest_torch(), Sandbox::with_stand_in());
+    let sandbox = with_torch(NEWEST_TORCH, Sandbox::with_stand_in());
     let variables = format!("{GUARDED} TRITON_INTERPRET=1 GUARD_PAGES_KERNEL=shift_kernel");
     let explained = Explained::by(
         sandbox,

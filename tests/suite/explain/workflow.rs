@@ -21,7 +21,7 @@ torch.multiprocessing.start_processes(work, start_method='fork')
 #[test]
 #[ignore = "needs the real tools"]
 fn the_bad_label_that_ended_a_worker_is_found_with_no_sanitizer_and_a_caught_one_is_not() {
-    for torch in [OLDEST_TORCH, MIDDLE_TORCH, &newest_torch()] {
+    for torch in [OLDEST_TORCH, MIDDLE_TORCH, NEWEST_TORCH] {
         finds_the_bad_label(with_torch(torch, Sandbox::new()));
     }
 }

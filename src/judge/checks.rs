@@ -1,6 +1,6 @@
 //! Which jobs and tests a report checked to their end, so that a finding's absence there means something.
 
-use crate::model::{Culprits, Finding, JobRef, NoteCode, Report, Run};
+use crate::model::{Culprits, Finding, JobRef, NoteCode, ReportData, Run};
 use std::collections::HashMap;
 
 /// What is the same from one night to the next.
@@ -19,7 +19,7 @@ impl CheckSubject {
     }
 
     /// Where `report` saw one of its findings.
-    pub fn of_finding(finding: &Finding, report: &Report) -> Vec<CheckSubject> {
+    pub fn of_finding(finding: &Finding, report: &ReportData) -> Vec<CheckSubject> {
         if finding.jobs.is_empty() {
             return report.runs().map(CheckSubject::of_run).collect();
         }
@@ -48,7 +48,7 @@ struct SubjectChecks {
 pub struct Checks(HashMap<CheckSubject, SubjectChecks>);
 
 impl Checks {
-    pub fn of(report: &Report) -> Checks {
+    pub fn of(report: &ReportData) -> Checks {
         let now = LastCheck {
             is_in_this_report: true,
             commit: report.commit().map(String::from),
@@ -85,7 +85,7 @@ impl Checks {
             );
         }
         for run in report.runs() {
-            let whole = if is_complete(report) {
+            let whole = if report.is_complete(&report.gaps) {
                 now.clone()
             } else {
                 LastCheck::default()
@@ -140,15 +140,4 @@ impl Checks {
             _ => checks.whole.commit.clone(),
         }
     }
-}
-
-/// Whether a fault would have been seen, wherever in the job it was.
-pub fn is_complete(report: &Report) -> bool {
-    report.gaps.is_empty()
-        && report.unprinted_errors == 0
-        && !report.has_warning(NoteCode::Narrowed)
-        && !report
-            .all_findings()
-            .any(|finding| finding.record.kind.kills_context())
-        && report.runs().all(|run| run.exit_code == Some(0))
 }

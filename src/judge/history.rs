@@ -1,7 +1,7 @@
 //! What one report hands on to the next: when each finding was first seen, and when each test was last checked.
 
 use super::checks::{CheckSubject, Checks};
-use crate::model::{BugKey, Finding, FirstSeen, Report, Run, date_of};
+use crate::model::{BugKey, Finding, FirstSeen, ReportData, Run, date_of};
 use std::collections::HashMap;
 
 #[derive(Clone, Default)]
@@ -11,7 +11,7 @@ pub struct History {
 }
 
 impl History {
-    pub fn of(earlier: &Report) -> History {
+    pub fn of(earlier: &ReportData) -> History {
         let mut history = History::default();
         let that_night = first_seen_in(earlier);
         for finding in earlier.all_findings() {
@@ -32,7 +32,7 @@ impl History {
     }
 
     /// What a baseline had handed on to `saved`, for reading the same folder again.
-    pub fn remembered_by(saved: &Report) -> History {
+    pub fn remembered_by(saved: &ReportData) -> History {
         let mut history = History::of(saved);
         for finding in &saved.findings {
             let last_good = finding
@@ -48,21 +48,22 @@ impl History {
     }
 
     /// Gives the findings of the next report their past. Its tests must have been judged.
-    pub fn hand_on(&self, report: &mut Report) {
+    pub fn hand_on(&self, report: &mut ReportData) {
         let tonight = first_seen_in(report);
         let mut first_seen = Vec::new();
         for finding in report.all_findings() {
             first_seen.push(self.first_seen_of(finding, report, tonight.as_ref()));
         }
         for (finding, first_seen) in report
+            .observed
             .findings
             .iter_mut()
-            .chain(&mut report.suppressed)
+            .chain(&mut report.observed.suppressed)
             .zip(first_seen)
         {
             finding.first_seen = first_seen;
         }
-        for job in report.jobs.iter_mut().flatten() {
+        for job in report.observed.jobs.iter_mut().flatten() {
             let subject = CheckSubject::Job(job.id.clone());
             if !job.complete && job.last_checked_commit.is_none() {
                 job.last_checked_commit = self.checks.last_commit(&subject, None);
@@ -71,7 +72,7 @@ impl History {
                 self.hand_on_to_tests(&subject, run);
             }
         }
-        if let Some(run) = &mut report.run {
+        if let Some(run) = &mut report.observed.run {
             self.hand_on_to_tests(&CheckSubject::of_run(run), run);
         }
     }
@@ -79,7 +80,7 @@ impl History {
     fn first_seen_of(
         &self,
         finding: &Finding,
-        report: &Report,
+        report: &ReportData,
         tonight: Option<&FirstSeen>,
     ) -> Option<FirstSeen> {
         if let Some(earlier) = self.first_seen.get(&finding.key()) {
@@ -107,7 +108,7 @@ impl History {
     }
 }
 
-fn has_test(report: &Report, subject: &CheckSubject, test: Option<&String>) -> bool {
+fn has_test(report: &ReportData, subject: &CheckSubject, test: Option<&String>) -> bool {
     let (CheckSubject::Job(id), Some(name)) = (subject, test) else {
         return true;
     };
@@ -118,7 +119,7 @@ fn has_test(report: &Report, subject: &CheckSubject, test: Option<&String>) -> b
 }
 
 /// For a finding that no earlier report has. A log that cutriage did not make has no date that can be trusted.
-fn first_seen_in(report: &Report) -> Option<FirstSeen> {
+fn first_seen_in(report: &ReportData) -> Option<FirstSeen> {
     Some(FirstSeen {
         date: Some(date_of(report.started()?).into()),
         commit: report.commit().map(String::from),
@@ -132,7 +133,7 @@ mod tests {
     use crate::model::{Culprits, Environment, Job, TestEnding, TestEvidence, TestResult};
 
     /// A night at commit `day`, whose one job has the test `t`.
-    fn night(day: u32, ending: TestEnding) -> Report {
+    fn night(day: u32, ending: TestEnding) -> ReportData {
         let test = TestResult {
             ending,
             checked: true,
@@ -144,18 +145,18 @@ mod tests {
             tests: vec![test],
             ..Run::default()
         });
-        let mut report = Report::empty();
-        report.jobs = Some(vec![Job {
+        let mut report = ReportData::default();
+        report.observed.jobs = Some(vec![Job {
             run,
             ..Job::default()
         }]);
-        report.environment = Some(Environment {
+        report.observed.environment = Some(Environment {
             git_commit: Some(day.to_string()),
             ..Environment::default()
         });
         if ending == TestEnding::CudaError {
             let culprits = Culprits::named(vec!["t".into()], TestEvidence::Rerun);
-            report.findings.push(Finding {
+            report.observed.findings.push(Finding {
                 culprits,
                 jobs: vec![Default::default()],
                 ..Finding::default()
@@ -165,13 +166,13 @@ mod tests {
     }
 
     fn first_seen_after(endings: &[TestEnding]) -> FirstSeen {
-        let mut last = Report::empty();
+        let mut last = ReportData::default();
         for (day, ending) in (1..).zip(endings) {
             let mut report = night(day, *ending);
             History::of(&last).hand_on(&mut report);
             last = report;
         }
-        last.findings.remove(0).first_seen.unwrap()
+        last.observed.findings.remove(0).first_seen.unwrap()
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! The launch command that a log echoes, for a next step that can be pasted.
 
 use crate::knowledge::{LAUNCHERS, read_sanitizer_flags};
+use crate::model::CheckOptions;
 use std::ffi::OsString;
 
 /// The sanitizer's tools that have a profile of the same name, besides the default.
@@ -8,7 +9,7 @@ const OTHER_TOOLS: &[&str] = &["racecheck", "initcheck", "synccheck"];
 
 pub struct UsersCommand {
     /// cutriage's options for the same check.
-    pub options: Vec<String>,
+    pub check: CheckOptions,
     pub command: Vec<String>,
 }
 
@@ -26,16 +27,16 @@ fn read_command(words: &[String]) -> Option<UsersCommand> {
     if !program.contains('/') && !LAUNCHERS.is_launch_command(program) {
         return None;
     }
-    let mut options = Vec::new();
+    let mut check = CheckOptions::default();
     for flag in flags.flags {
         if flag.name == "tool" && OTHER_TOOLS.contains(&flag.value.as_str()) {
-            options = vec!["--profile".into(), flag.value];
+            check.profile = Some(flag.value);
         } else if flag.name == "leak-check" && flag.value == "full" {
-            options = vec!["--profile".into(), "leaks".into()];
+            check.profile = Some("leaks".into());
         }
     }
     Some(UsersCommand {
-        options,
+        check,
         command: command.to_vec(),
     })
 }

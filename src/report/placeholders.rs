@@ -3,22 +3,15 @@
 use super::situation::suspected_gpu;
 use super::typed_command::{UsersCommand, typed_command, without_misplaced_flags};
 use crate::hang;
-use crate::ingest::Facts;
 use crate::knowledge::{AdviceEntry, is_users_own};
-use crate::model::{Finding, Frame, KernelOwner, Report, Run, Source, symbol};
-use crate::plan::SUBCOMMANDS;
+use crate::model::{
+    CheckOptions, CommandLine, Finding, Frame, KernelOwner, ReportData, Run, Source, symbol,
+};
 use crate::text::{self, quote, regex, shell_line};
+use crate::triage::Clues;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-/// The options that mean the same to `explain` as to `run`, and name a file.
-const FILE_OPTIONS: &[&str] = &[
-    "--config",
-    "--suppressions",
-    "--baseline",
-    "--sanitizer",
-    "--cuda-gdb",
-];
 /// In seconds.
 const SHORTEST_TIMEOUT: f64 = 60.0;
 /// How many times as long a job that was still making progress is given.
@@ -27,27 +20,44 @@ const MORE_TIME: f64 = 4.0;
 #[derive(Default)]
 pub struct Placeholders {
     values: BTreeMap<&'static str, String>,
-    /// Each of the user's options, with its value.
-    options: Vec<Vec<String>>,
+    check: CheckOptions,
+    command: Vec<String>,
     /// The words of the cutriage command that this is the report of, sorted.
     just_run: Option<Vec<String>>,
 }
 
 impl Placeholders {
-    pub fn of(report: &Report, facts: &Facts, paths: &[String]) -> Placeholders {
-        let mut placeholders = match &report.run {
-            Some(run) => Placeholders::of_run(run),
-            None => Placeholders::of_command(
-                typed_command(&facts.commands).unwrap_or_else(|| guessed_command(report, paths)),
-            ),
+    pub fn of(report: &ReportData, clues: &Clues, paths: &[String]) -> Placeholders {
+        let typed = match &report.run {
+            Some(run) => UsersCommand {
+                check: run.check.clone(),
+                command: run.command.clone(),
+            },
+            None => {
+                typed_command(&clues.commands).unwrap_or_else(|| guessed_command(report, paths))
+            }
         };
-        if let Some(run) = &report.run
-            && hang::advice::is_stalled(report)
-        {
-            placeholders.add_time_limits(run);
+        let mut placeholders = Placeholders {
+            check: typed.check,
+            command: without_misplaced_flags(&typed.command),
+            ..Placeholders::default()
+        };
+        if let Some(run) = &report.run {
+            // An `explain` is not the check that the same options give to `run`.
+            if report.explain.is_none() {
+                let just_run = CommandLine {
+                    check: run.check.clone(),
+                    command: run.command.clone(),
+                    ..CommandLine::default()
+                };
+                placeholders.just_run = Some(sorted(just_run.words()));
+            }
+            if hang::advice::is_stalled(report) {
+                placeholders.add_time_limits(run);
+            }
         }
         placeholders.set("paths", Some(shell_line(paths)));
-        placeholders.set("dump", facts.dumps.first().map(quote));
+        placeholders.set("dump", clues.dumps.first().map(quote));
         placeholders.set("gpu", suspected_gpu(report).map(String::from));
         placeholders.set(
             "edit",
@@ -76,60 +86,44 @@ impl Placeholders {
         placeholders
     }
 
-    fn of_run(run: &Run) -> Placeholders {
-        let typed = UsersCommand {
-            options: [
-                run.options.clone(),
-                run.carried_options.clone(),
-                run.time_options(),
-            ]
-            .concat(),
-            command: run.command.clone(),
-        };
-        let mut just_run = [
-            &["cutriage".to_owned()],
-            &typed.options[..],
-            &run.command[..],
-        ]
-        .concat();
-        just_run.sort();
-        let mut placeholders = Placeholders::of_command(typed);
-        placeholders.just_run = Some(just_run);
-        placeholders
-    }
-
     fn add_time_limits(&mut self, run: &Run) {
-        let longer = Run {
-            timeout: run.timeout.map(|seconds| seconds * MORE_TIME),
-            silence_timeout: run.silence_timeout.map(|seconds| seconds * MORE_TIME),
-            ..Run::default()
+        let longer = CheckOptions {
+            timeout: run.check.timeout.map(|seconds| seconds * MORE_TIME),
+            silence_timeout: run.check.silence_timeout.map(|seconds| seconds * MORE_TIME),
+            ..CheckOptions::default()
         };
-        let longer_limits = longer.time_options();
-        if longer_limits.is_empty() {
+        if longer == CheckOptions::default() {
             // A rerun of a hung job must end by itself.
-            let seconds = run.seconds.unwrap_or(0.0).max(SHORTEST_TIMEOUT).ceil();
-            self.options
-                .push(vec!["--timeout".into(), text::exact_duration(seconds)]);
+            self.check.timeout = Some(run.seconds.unwrap_or(0.0).max(SHORTEST_TIMEOUT).ceil());
         } else {
-            self.set("longer", Some(shell_line(longer_limits)));
+            self.set("longer", Some(shell_line(longer.words())));
         }
     }
 
-    fn of_command(typed: UsersCommand) -> Placeholders {
-        let mut command = without_misplaced_flags(&typed.command);
-        match command.first() {
-            Some(program) if SUBCOMMANDS.contains(&program.as_str()) => {
-                command.insert(0, "--".into())
-            }
-            _ => {}
-        }
-        let options = typed.options.chunk_by(|_, next| !next.starts_with("--"));
-        let mut placeholders = Placeholders {
-            options: options.map(<[String]>::to_vec).collect(),
-            ..Placeholders::default()
+    /// The entry's text, unless a placeholder in it has no value.
+    pub fn fill(&self, entry: &AdviceEntry) -> Option<String> {
+        let Some(template) = entry.text.strip_suffix("{command}") else {
+            return self.fill_values(&entry.text);
         };
-        placeholders.set("command", Some(shell_line(command)));
-        placeholders
+        let (before, own_words) = template.split_once("cutriage ")?;
+        let check = CommandLine {
+            own_words: shlex::split(&self.fill_values(own_words)?)?,
+            check: self.check.clone(),
+            dropped: entry.drop.clone(),
+            command: self.command.clone(),
+        };
+        Some(self.fill_values(before)? + &check.line())
+    }
+
+    fn fill_values(&self, template: &str) -> Option<String> {
+        let mut filled = String::new();
+        let mut copied = 0;
+        for found in regex!(r"\{[a-z]+\}").find_iter(template) {
+            filled += &template[copied..found.start()];
+            filled += self.values.get(found.as_str().trim_matches(['{', '}']))?;
+            copied = found.end();
+        }
+        Some(filled + &template[copied..])
     }
 
     fn set(&mut self, name: &'static str, value: Option<String>) {
@@ -138,63 +132,13 @@ impl Placeholders {
         }
     }
 
-    /// The entry's text, unless a placeholder in it has no value.
-    pub fn fill(&self, entry: &AdviceEntry) -> Option<String> {
-        self.fill_template(&entry.text, &entry.drop)
-    }
-
-    fn fill_template(&self, template: &str, dropped: &[String]) -> Option<String> {
-        let mut filled = String::new();
-        let mut copied = 0;
-        for found in regex!(r"\{(?:options|files)\} |\{[a-z]+\}").find_iter(template) {
-            filled += &template[copied..found.start()];
-            copied = found.end();
-            match found.as_str().trim_matches(['{', '}', ' ']) {
-                "options" => filled += &self.kept_options(template, dropped),
-                "files" => filled += &self.file_options(),
-                name => filled += self.values.get(name)?,
-            }
-        }
-        Some(filled + &template[copied..])
-    }
-
-    /// Each has a space after it.
-    fn kept_options(&self, template: &str, dropped: &[String]) -> String {
-        let mut kept = String::new();
-        for option in &self.options {
-            let name = option[0].split('=').next().unwrap_or_default();
-            let is_replaced = template
-                .split(' ')
-                .any(|word| word == name || word == option[0]);
-            if !is_replaced && !dropped.iter().any(|dropped| dropped == name) {
-                kept += &shell_line(option);
-                kept.push(' ');
-            }
-        }
-        kept
-    }
-
-    /// Each has a space after it.
-    fn file_options(&self) -> String {
-        let mut kept = String::new();
-        for option in &self.options {
-            if FILE_OPTIONS.contains(&option[0].as_str()) {
-                kept += &shell_line(option);
-                kept.push(' ');
-            }
-        }
-        kept
-    }
-
     pub fn was_just_run(&self, command: &str) -> bool {
-        let mut words = shlex::split(command).unwrap_or_default();
-        words.sort();
-        self.just_run == Some(words)
+        self.just_run.is_some() && self.just_run == shlex::split(command).map(sorted)
     }
 }
 
 /// A notebook is its own command. For anything else the user must fill one in.
-fn guessed_command(report: &Report, paths: &[String]) -> UsersCommand {
+fn guessed_command(report: &ReportData, paths: &[String]) -> UsersCommand {
     let cell = regex!(r"^Cell In|^<ipython-input|/ipykernel_");
     let stack = report
         .findings
@@ -208,18 +152,12 @@ fn guessed_command(report: &Report, paths: &[String]) -> UsersCommand {
         None => "YOUR_LAUNCH_COMMAND",
     };
     UsersCommand {
-        options: Vec::new(),
+        check: CheckOptions::default(),
         command: vec![command.into()],
     }
 }
 
-/// The command that checks every kernel of a run under memcheck, with the user's other options.
-pub fn full_check(run: &Run) -> Option<String> {
-    let dropped = ["--profile", "--kernel"].map(String::from);
-    Placeholders::of_run(run).fill_template("cutriage {options} {command}", &dropped)
-}
-
-fn line_to_open(report: &Report) -> Option<&Source> {
+fn line_to_open(report: &ReportData) -> Option<&Source> {
     if let Some(finding) = report.findings.first() {
         return own_line(finding);
     }
@@ -283,4 +221,9 @@ fn editor_command(source: &Source, run: Option<&Run>) -> String {
             ""
         };
     format!("${{EDITOR:-vi}} +{} {lead}{}", source.line, quote(file))
+}
+
+fn sorted(mut words: Vec<String>) -> Vec<String> {
+    words.sort();
+    words
 }

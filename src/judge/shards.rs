@@ -1,22 +1,12 @@
 //! The shards of a batch: those that were given twice, and those that are missing.
 
-use crate::model::{Job, Note, NoteCode, Report, Shard};
+use crate::model::{Job, Note, NoteCode, ReportData, Shard};
 use crate::text;
 
 const MOST_LISTED: usize = 20;
 
 /// A shard that is given twice, as its folder and its report, counts once. Another try of it is other evidence.
-pub fn without_repeats(reports: Vec<Report>) -> Vec<Report> {
-    let mut kept: Vec<Report> = Vec::new();
-    for report in reports {
-        if !kept.iter().any(|earlier| repeats(&report, earlier)) {
-            kept.push(report);
-        }
-    }
-    kept
-}
-
-fn repeats(report: &Report, earlier: &Report) -> bool {
+pub fn repeats(report: &ReportData, earlier: &ReportData) -> bool {
     let has_job = |job: &Job| earlier.jobs().iter().any(|known| is_same_try(known, job));
     !report.shards.is_empty()
         && report.covered.is_empty()
@@ -39,21 +29,16 @@ fn is_same_try(one: &Job, other: &Job) -> bool {
         && time_of(one) == time_of(other)
 }
 
-/// A saved report may lack shards that another input supplies.
-pub fn forget_missing(report: &mut Report) {
-    report.gaps.retain(|gap| gap.code != NoteCode::MissingShard);
-}
-
-pub fn note_missing(report: &mut Report) {
+pub fn note_missing(report: &mut ReportData) {
     let mut splits: Vec<&Shard> = Vec::new();
-    for shard in &report.shards {
+    for shard in &report.observed.shards {
         if !splits.iter().any(|known| known.is_of_same_split(shard)) {
             splits.push(shard);
         }
     }
     for split in splits {
         let is_missing = |index: &u32| {
-            !report.shards.contains(&Shard {
+            !report.observed.shards.contains(&Shard {
                 index: *index,
                 ..split.clone()
             })

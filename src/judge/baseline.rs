@@ -1,9 +1,9 @@
 //! Comparing a report with an earlier one: each finding is new, known or gone.
 
-use super::checks::{CheckSubject, Checks, is_complete};
+use super::checks::{CheckSubject, Checks};
 use super::history::History;
-use super::{cause, fingerprint, variant};
-use crate::model::{BugKey, Finding, Origin, Report};
+use crate::model::{BugKey, Finding, Origin, ReportData};
+use crate::triage::{self, fingerprint};
 use std::collections::HashSet;
 
 /// A set of bugs, to look findings up in.
@@ -26,7 +26,7 @@ fn has_bare_name(finding: &Finding) -> bool {
 /// A generic kernel's bare name says too little to stand for one of its uses.
 fn bare_name_could_be(finding: &Finding) -> bool {
     let kernel = finding.record.kernel.as_deref();
-    finding.variant.is_some() && kernel.is_some_and(variant::is_only_namespaces)
+    finding.variant.is_some() && kernel.is_some_and(triage::is_only_namespaces)
 }
 
 impl BugIndex {
@@ -68,9 +68,9 @@ pub struct Baseline {
 
 impl Baseline {
     /// What `earlier` found. What it could not recheck is still known too.
-    pub fn of(mut earlier: Report) -> Baseline {
+    pub fn of(mut earlier: ReportData) -> Baseline {
         let history = History::of(&earlier);
-        let mut findings = std::mem::take(&mut earlier.findings);
+        let mut findings = std::mem::take(&mut earlier.observed.findings);
         findings.append(&mut earlier.not_rechecked);
         Baseline {
             history,
@@ -79,7 +79,7 @@ impl Baseline {
     }
 
     /// The baseline that `saved` was made with, put together again from what it says of each finding.
-    pub fn remembered_by(mut saved: Report) -> Option<Baseline> {
+    pub fn remembered_by(mut saved: ReportData) -> Option<Baseline> {
         let mut findings = Vec::new();
         for member in saved.findings.iter().flat_map(Finding::family) {
             if member.known {
@@ -97,7 +97,7 @@ impl Baseline {
         Some(Baseline::new(findings, &saved))
     }
 
-    fn new(findings: Vec<Finding>, report: &Report) -> Baseline {
+    fn new(findings: Vec<Finding>, report: &ReportData) -> Baseline {
         let mut index = BugIndex::default();
         for member in findings.iter().flat_map(Finding::family) {
             index.add(member);
@@ -116,26 +116,30 @@ impl Baseline {
     }
 
     /// Marks the report's known findings, and puts the new ones first.
-    pub fn mark_known(&self, report: &mut Report) {
+    pub fn mark_known(&self, report: &mut ReportData) {
         let mut mark = |finding: &mut Finding| {
             finding.known = fingerprint::has_identity(finding) && self.index.has(finding);
         };
-        for finding in &mut report.findings {
+        for finding in &mut report.observed.findings {
             finding.change_family(&mut mark);
         }
         for explained in report
+            .observed
             .suppressed
             .iter_mut()
             .flat_map(|finding| &mut finding.explains)
         {
             explained.finding.change_family(&mut mark);
         }
-        cause::release_from_excused(report);
-        report.findings.sort_by_key(|finding| finding.known);
+        triage::release_from_excused(&mut report.observed);
+        report
+            .observed
+            .findings
+            .sort_by_key(|finding| finding.known);
     }
 
     /// Sorts the findings that the report lacks into gone and not rechecked.
-    pub fn list_missing(&self, report: &mut Report) {
+    pub fn list_missing(&self, report: &mut ReportData) {
         let mut present = BugIndex::default();
         for member in report.all_findings().flat_map(Finding::family) {
             present.add(member);
@@ -167,9 +171,9 @@ impl Baseline {
     }
 
     /// Whether the report checks what the baseline's runs did, to its end and with the same tools.
-    fn runs_were_repeated_by(&self, report: &Report) -> bool {
+    fn runs_were_repeated_by(&self, report: &ReportData) -> bool {
         let was_used = |profile: &String| report.runs().any(|run| run.profile == *profile);
         let same_tools = report.run.is_none() || self.profiles.iter().all(was_used);
-        report.jobs.is_none() && is_complete(report) && same_tools
+        report.jobs.is_none() && report.is_complete(&report.gaps) && same_tools
     }
 }

@@ -1,14 +1,12 @@
 //! Summing a report up in the terms that `advice.toml` asks about.
 
-use super::misfits;
 use crate::hang;
-use crate::ingest::Facts;
 use crate::knowledge::{ADVICE, Circumstance, Situation, Symptom, Xid};
 use crate::model::{
-    Finding, Hang, KernelOwner, Kind, LAUNCH_BLOCKING, NoteCode, Origin, Record, Report, Run,
-    Verdict,
+    Blocking, Finding, Hang, KernelOwner, Kind, LAUNCH_BLOCKING, NoteCode, Origin, Record,
+    ReportData, Run, Verdict,
 };
-use crate::triage::describe::{is_near_null, is_pool_block};
+use crate::triage::{Clues, is_near_null, is_pool_block, misfits};
 
 const HOST_CRASHES: [i32; 5] = [
     libc::SIGILL,
@@ -18,7 +16,7 @@ const HOST_CRASHES: [i32; 5] = [
     libc::SIGSEGV,
 ];
 
-pub fn of(report: &Report, facts: &Facts) -> Situation {
+pub fn of(report: &ReportData, clues: &Clues) -> Situation {
     let mut situation = Situation {
         frameworks: frameworks_in_use(report),
         profile: report.run.as_ref().map(|run| run.profile.clone()),
@@ -27,9 +25,7 @@ pub fn of(report: &Report, facts: &Facts) -> Situation {
     for note in report.gaps.iter().chain(&report.warnings) {
         situation.notes.push(note.code.clone());
     }
-    for seen in &facts.symptoms {
-        situation.notes.push(seen.symptom.code.clone());
-    }
+    situation.notes.extend(clues.symptoms.iter().cloned());
     if let Some(finding) = report.findings.first() {
         let record = &finding.record;
         situation.kind = Some(record.kind);
@@ -49,7 +45,7 @@ pub fn of(report: &Report, facts: &Facts) -> Situation {
             add_stall(&mut situation, run, report);
         }
     }
-    add_report(&mut situation, report, facts);
+    add_report(&mut situation, report, clues);
     situation
 }
 
@@ -59,7 +55,7 @@ fn note(situation: &mut Situation, circumstance: Circumstance, holds: bool) {
     }
 }
 
-fn add_finding(situation: &mut Situation, finding: &Finding, report: &Report) {
+fn add_finding(situation: &mut Situation, finding: &Finding, report: &ReportData) {
     use Circumstance as C;
     let record = &finding.record;
     let has_kernel = record.kernel.is_some();
@@ -78,6 +74,11 @@ fn add_finding(situation: &mut Situation, finding: &Finding, report: &Report) {
         situation,
         C::EndedContext,
         record.ended_context() || (record.is_second_hand() && record.kind.kills_context()),
+    );
+    note(
+        situation,
+        C::OperationNamed,
+        finding.explanation.operation.is_some(),
     );
     note(situation, C::HasKernel, has_kernel);
     note(situation, C::HasCaller, !record.stack().is_empty());
@@ -157,8 +158,9 @@ fn add_run(situation: &mut Situation, run: &Run) {
     let crashed = HOST_CRASHES
         .iter()
         .any(|signal| run.exit_code == Some(128 + signal));
-    let is_blocking_off = run.option_value("--launch-blocking") == Some("off");
-    let is_one_kernel = run.option_value("--kernel").is_some();
+    let is_blocking_off = run.check.blocking == Blocking::Off;
+    let is_one_kernel = !run.check.kernels.is_empty();
+
     note(situation, C::Ran, true);
     note(situation, C::RanSanitizer, run.sanitizer.is_some());
     note(situation, C::LaunchBlocking, run.has_set(LAUNCH_BLOCKING));
@@ -169,9 +171,9 @@ fn add_run(situation: &mut Situation, run: &Run) {
     note(situation, C::OneKernel, is_one_kernel);
 }
 
-fn add_stall(situation: &mut Situation, run: &Run, report: &Report) {
+fn add_stall(situation: &mut Situation, run: &Run, report: &ReportData) {
     use Circumstance as C;
-    let seen = hang::advice::seen(report);
+    let seen = report.stacks();
     let may_deadlock = hang::advice::blocking_could_be_the_cause(run, seen);
     note(situation, C::Stalled, true);
     note(
@@ -188,12 +190,30 @@ fn add_stall(situation: &mut Situation, run: &Run, report: &Report) {
     );
 }
 
-fn add_report(situation: &mut Situation, report: &Report, facts: &Facts) {
+fn add_report(situation: &mut Situation, report: &ReportData, clues: &Clues) {
     use Circumstance as C;
     let lacks_memory =
         report.has_warning(NoteCode::OutOfMemory) || report.has_warning(NoteCode::HostOutOfMemory);
     let uses_pytorch = situation.frameworks.iter().any(|name| name == "pytorch");
     note(situation, C::Clean, report.verdict == Verdict::Clean);
+    note(situation, C::Batch, report.jobs.is_some());
+    note(situation, C::NewFault, report.has_new_fault());
+    note(
+        situation,
+        C::Series,
+        report.hunt.is_some() || report.explain.is_some(),
+    );
+    note(
+        situation,
+        C::HuntUnconfirmed,
+        report.hunt.as_ref().is_some_and(|hunt| !hunt.confirmed),
+    );
+    note(situation, C::Explained, report.explain.is_some());
+    note(
+        situation,
+        C::RealInputsUntried,
+        clues.real_inputs_are_untried,
+    );
     note(situation, C::Hang, report.hang.is_some());
     note(
         situation,
@@ -214,11 +234,11 @@ fn add_report(situation: &mut Situation, report: &Report, facts: &Facts) {
     note(
         situation,
         C::NoSanitizerSuits,
-        report.run.is_none() && misfits::no_sanitizer_suits(&facts.machine),
+        report.run.is_none() && misfits::no_sanitizer_suits(&clues.machine),
     );
 }
 
-fn has_ordinary_exception(report: &Report) -> bool {
+fn has_ordinary_exception(report: &ReportData) -> bool {
     let Some(exception) = &report.exception else {
         return false;
     };
@@ -250,7 +270,7 @@ fn is_users_own_bug(finding: &Finding) -> bool {
 }
 
 /// The GPU of the first finding's Xid, if its timeline casts doubt on it.
-pub fn suspected_gpu(report: &Report) -> Option<&str> {
+pub fn suspected_gpu(report: &ReportData) -> Option<&str> {
     let xid = report.findings.first()?.record.xid?;
     let mut timelines = report.gpus.iter();
     let first = timelines.find(|timeline| {
@@ -266,7 +286,7 @@ pub fn suspected_gpu(report: &Report) -> Option<&str> {
     }
 }
 
-fn frameworks_in_use(report: &Report) -> Vec<String> {
+fn frameworks_in_use(report: &ReportData) -> Vec<String> {
     let shown = ADVICE.frameworks_in(&telling_text(report));
     let first = report.findings.first();
     let has_stack = first.is_none_or(|finding| !finding.record.stack().is_empty());
@@ -283,7 +303,7 @@ fn frameworks_in_use(report: &Report) -> Vec<String> {
 }
 
 /// All that may show which frameworks are in use.
-fn telling_text(report: &Report) -> String {
+fn telling_text(report: &ReportData) -> String {
     let mut parts: Vec<&str> = Vec::new();
     if let Some(finding) = report.findings.first() {
         let record = &finding.record;

@@ -1,16 +1,16 @@
 //! Sorting reports into nights, and following each finding through them.
 
+use super::checks::{CheckSubject, Checks};
 use crate::model::{
-    BugKey, Culprits, Finding, FirstSeen, Night, Report, Run, Sighting, Timeline, TimelineRow,
+    BugKey, Culprits, Finding, FirstSeen, Night, ReportData, Run, Sighting, Timeline, TimelineRow,
     Trend, extend_unique,
 };
-use crate::triage::{CheckSubject, Checks};
 use std::collections::HashMap;
 
 /// The reports of one night: they have the same commit, and no two of them ran the same job.
 struct NightReports<'a> {
     night: Night,
-    reports: Vec<&'a Report>,
+    reports: Vec<&'a ReportData>,
     runs: HashMap<CheckSubject, &'a Run>,
     checks: Vec<Checks>,
 }
@@ -31,7 +31,7 @@ pub struct SeveralNights {
 
 impl SeveralNights {
     /// Nothing unless some job or command was run on more than one night.
-    pub fn among(reports: &[Report]) -> Option<SeveralNights> {
+    pub fn among(reports: &[ReportData]) -> Option<SeveralNights> {
         if reports.len() < 2 {
             return None;
         }
@@ -62,8 +62,8 @@ impl SeveralNights {
         })
     }
 
-    pub fn add_to(mut self, merged: &mut Report) {
-        for finding in &mut merged.findings {
+    pub fn add_to(mut self, merged: &mut ReportData) {
+        for finding in &mut merged.observed.findings {
             if let Some(first_seen) = self.first_seen.remove(&finding.key()) {
                 finding.first_seen = Some(first_seen);
             }
@@ -72,7 +72,7 @@ impl SeveralNights {
     }
 }
 
-fn runs_of(report: &Report) -> HashMap<CheckSubject, &Run> {
+fn runs_of(report: &ReportData) -> HashMap<CheckSubject, &Run> {
     let mut runs = HashMap::new();
     for run in report.runs() {
         runs.insert(CheckSubject::of_run(run), run);
@@ -85,8 +85,8 @@ fn runs_of(report: &Report) -> HashMap<CheckSubject, &Run> {
     runs
 }
 
-fn nights_of(reports: &[Report]) -> Vec<NightReports<'_>> {
-    let mut dated: Vec<&Report> = reports.iter().collect();
+fn nights_of(reports: &[ReportData]) -> Vec<NightReports<'_>> {
+    let mut dated: Vec<&ReportData> = reports.iter().collect();
     dated.retain(|report| report.started().is_some() && report.timeline.is_none());
     // Times are in whole seconds, and folders are usually named in order.
     dated.sort_by_cached_key(|report| {
@@ -117,7 +117,7 @@ fn nights_of(reports: &[Report]) -> Vec<NightReports<'_>> {
 }
 
 impl NightReports<'_> {
-    fn has_room_for(&self, report: &Report, runs: &HashMap<CheckSubject, &Run>) -> bool {
+    fn has_room_for(&self, report: &ReportData, runs: &HashMap<CheckSubject, &Run>) -> bool {
         for (subject, run) in runs {
             // The very same run may be given twice, as a folder and as its report.
             if let Some(ours) = self.runs.get(subject)

@@ -1,24 +1,34 @@
 //! Choosing a report's advice and next step from `advice.toml`.
 
 use super::placeholders::Placeholders;
-use super::{misfits, situation};
-use crate::ingest::Facts;
+use super::situation;
 use crate::knowledge::{ADVICE, Circumstance, Situation};
-use crate::model::{Report, extend_unique};
+use crate::model::ReportData;
 use crate::privacy::MASK;
+use crate::triage::{Clues, GivenAdvice};
 
 /// `paths` are the inputs, as the user would type them.
-pub fn advise(report: &mut Report, facts: &Facts, paths: &[String]) {
-    if report.run.is_none() {
-        report.warnings.extend(misfits::notes(&facts.machine));
+pub fn advise(report: &ReportData, clues: &Clues, paths: &[String]) -> GivenAdvice {
+    let placeholders = Placeholders::of(report, clues, paths);
+    let mut situation = situation::of(report, clues);
+    let next = next_step(&situation, &placeholders);
+    // Advice on one of a batch's findings would read as advice on all of them.
+    if report.jobs.is_some() {
+        return GivenAdvice {
+            advice: Vec::new(),
+            next,
+        };
     }
-    let placeholders = Placeholders::of(report, facts, paths);
-    let mut situation = situation::of(report, facts);
-    report.next = next_step(&situation, &placeholders);
-    if report.next.as_ref().is_some_and(|next| next.contains(MASK)) {
+    if let Some(saved) = &clues.saved_advice {
+        return saved.clone();
+    }
+    if next.as_ref().is_some_and(|next| next.contains(MASK)) {
         situation.circumstances.push(Circumstance::NextIsMasked);
     }
-    extend_unique(&mut report.advice, advice(&situation, &placeholders));
+    GivenAdvice {
+        advice: advice(&situation, &placeholders),
+        next,
+    }
 }
 
 fn advice(situation: &Situation, placeholders: &Placeholders) -> Vec<String> {
@@ -33,6 +43,7 @@ fn advice(situation: &Situation, placeholders: &Placeholders) -> Vec<String> {
             advice.push(text);
         }
     }
+    advice.retain(|text| !text.is_empty());
     advice
 }
 
@@ -90,7 +101,7 @@ mod tests {
         let profile = value("--profile").unwrap_or("memcheck");
         let mut run = Run {
             command: vec!["job".into()],
-            options: options.to_vec(),
+            check: crate::model::CheckOptions::from_words(options),
             profile: profile.into(),
             seconds: Some(60.0),
             exit_code: Some(0),
@@ -98,8 +109,7 @@ mod tests {
         };
         if let Some(at) = options.iter().position(|word| word == "--timeout") {
             let length = text::parse_duration(&options[at + 1]).unwrap();
-            run.timeout = Some(length.as_secs_f64());
-            run.options.drain(at..at + 2);
+            run.check.timeout = Some(length.as_secs_f64());
         }
         if !matches!(profile, "coredump" | "gdb") {
             run.sanitizer = Some("2026.1".into());
@@ -129,20 +139,21 @@ mod tests {
 
     fn next_after(options: &[String], behaviour: Behaviour) -> Option<String> {
         let mut run = run_with(options);
-        let mut report = Report::empty();
+        let mut report = ReportData::default();
         let mut record = Record::new(Origin::ProgramOutput, Kind::IllegalAddress, "");
         match behaviour {
             Behaviour::EndsWell if run.sanitizer.is_some() => report.verdict = Verdict::Clean,
             Behaviour::EndsWell => {}
             Behaviour::Hangs => {
                 report
+                    .observed
                     .warnings
                     .push(Note::new(NoteCode::CollectiveTimeout, ""));
                 run.exit_code = Some(1);
             }
             Behaviour::StallsInLibrary | Behaviour::StallsAtOwnLine => {
                 report.gaps.push(Note::new(NoteCode::TimedOut, ""));
-                report.hang = Some(hang_of(behaviour));
+                report.observed.hang = Some(hang_of(behaviour));
             }
             Behaviour::Segfaults => run.exit_code = Some(139),
             Behaviour::NamesKernel if run.sanitizer.is_none() => {
@@ -153,17 +164,19 @@ mod tests {
             }
         }
         if record.api.is_some() || record.kernel.is_some() {
-            report.findings.push(Finding {
+            report.observed.findings.push(Finding {
                 record,
                 ..Finding::default()
             });
         }
         if options.contains(&"--kernel".to_owned()) {
-            report.warnings.push(Note::new(NoteCode::Narrowed, ""));
+            report
+                .observed
+                .warnings
+                .push(Note::new(NoteCode::Narrowed, ""));
         }
-        report.run = Some(run);
-        advise(&mut report, &Facts::default(), &["run".into()]);
-        report.next
+        report.observed.run = Some(run);
+        advise(&report, &Clues::default(), &["run".into()]).next
     }
 
     /// The options of each run, as the next steps are followed.
@@ -244,15 +257,17 @@ mod tests {
 
     #[test]
     fn a_job_that_was_making_progress_is_given_more_time() {
-        let mut report = Report::empty();
-        report.run = Some(run_with(&["--timeout", "30m"].map(String::from)));
+        let mut report = ReportData::default();
+        report.observed.run = Some(run_with(&["--timeout", "30m"].map(String::from)));
         report.gaps.push(Note::new(NoteCode::TimedOut, ""));
-        report.progress = Some(Hang {
+        report.observed.progress = Some(Hang {
             kind: crate::model::HangKind::Progress,
             ..Hang::default()
         });
-        advise(&mut report, &Facts::default(), &[]);
-        assert_eq!(report.next.unwrap(), "cutriage --timeout 2h job");
+        assert_eq!(
+            advise(&report, &Clues::default(), &[]).next.unwrap(),
+            "cutriage --timeout 2h job"
+        );
     }
 
     #[test]
