@@ -3,47 +3,31 @@
 //! It is a command; this library offers only that command's entry point.
 
 mod analysis;
-mod batch;
-mod blame;
-mod cli;
-mod console;
-mod doctor;
-mod exit;
-mod explain;
-mod hang;
-mod hunt;
+mod base;
+mod commands;
+mod diagnose;
 mod ingest;
 mod judge;
 mod knowledge;
-mod launcher;
+mod launch;
 mod model;
-mod notebook;
-mod os;
-mod plan;
 mod privacy;
-mod profile;
 mod python;
 mod render;
 mod report;
 mod rundir;
-mod runner;
-mod series;
 mod supervise;
-mod text;
-mod ticket;
-mod toolkit;
-mod triage;
 
 /// Runs the `cutriage` command with this process's arguments.
 pub fn main() -> std::process::ExitCode {
-    std::process::ExitCode::from(cli::main() as u8)
+    std::process::ExitCode::from(commands::main() as u8)
 }
 
 /// For the targets in `tests/fuzz`: reads `bytes` as XML or text, by `name`, and words the findings.
 #[cfg(fuzzing)]
 pub fn fuzz(name: &str, bytes: &[u8]) {
-    let mut tally = triage::Tally::new(None);
-    tally.begin(triage::Unit::default(), &[]);
+    let mut tally = diagnose::triage::Tally::new(None);
+    tally.begin(diagnose::triage::Unit::default(), &[]);
     tally.read(ingest::Input::evidence(
         name,
         Box::new(std::io::Cursor::new(bytes.to_vec())),

@@ -1,14 +1,16 @@
 //! The ways in: from paths to evidence, from there to the judge, and from there to the report.
 
 use super::inputs::Inputs;
-use super::options::ReadOptions;
-use super::run::{self, RunRequest};
-use super::{batch, explain, hunt, loose, saved_report};
-use crate::judge::{self, Piece};
+use super::saved_report;
+use crate::diagnose::options::ReadOptions;
+use crate::diagnose::run::RunRequest;
+use crate::diagnose::triage::Evidence;
+use crate::diagnose::{batch, explain, hunt, loose, run};
+use crate::judge::Piece;
 use crate::model::JobState;
 use crate::report::Report;
-use crate::rundir::{self, FolderKind, RosterEntry};
-use crate::triage::Evidence;
+use crate::rundir::{FolderKind, RosterEntry};
+use crate::{judge, rundir};
 use anyhow::Result;
 use std::path::{Path, PathBuf};
 

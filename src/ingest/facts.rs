@@ -1,9 +1,9 @@
 //! What every reader gives: a stream of records, and then the other facts that its file holds.
 
 use super::limits;
-use super::test_account::TestAccount;
-use crate::hang::collectives::SavedCollectives;
-use crate::hang::watchdog::WatchdogLine;
+use super::test_journal::TestAccount;
+use crate::diagnose::hang::collectives::SavedCollectives;
+use crate::diagnose::hang::recorder::WatchdogLine;
 use crate::knowledge::Symptom;
 use crate::model::{
     CountedError, Frame, GpuEvent, Note, ProgramException, Record, Snapshot, extend_unique,

@@ -1,9 +1,12 @@
 //! Joining a sanitizer's XML with its text log, record by record and in bounded memory.
 
 use super::facts::{Facts, Records};
+use super::log::LogReader;
+use super::xml::XmlReader;
+use crate::base::text::base_name;
 use crate::model::{Frame, Kind, Origin, Record, Source, symbol};
-use crate::text::base_name;
 use std::collections::VecDeque;
+use std::io::Read;
 
 /// How far ahead to look for a twin. The two files have the same order, but some records are only in one.
 const WINDOW: usize = 16;
@@ -183,4 +186,49 @@ fn merge(text: &mut Record, xml: Record) {
     text.thread = text.thread.or(thread);
     text.block = text.block.or(block);
     text.joined = true;
+}
+
+pub struct XmlThenLog {
+    name: String,
+    /// Until its records have run out.
+    xml: Option<XmlReader>,
+    log: Option<LogReader>,
+    facts: Facts,
+}
+
+impl XmlThenLog {
+    pub fn new(name: &str, input: Box<dyn Read + Send>) -> Self {
+        XmlThenLog {
+            name: name.into(),
+            xml: Some(XmlReader::new(name, input)),
+            log: None,
+            facts: Facts::default(),
+        }
+    }
+}
+
+impl Records for XmlThenLog {
+    fn next_record(&mut self) -> Option<Record> {
+        if let Some(xml) = &mut self.xml
+            && let Some(record) = xml.next_record()
+        {
+            return Some(record);
+        }
+        if let Some(xml) = self.xml.take() {
+            let end = xml.finish();
+            self.facts = end.facts;
+            self.log = Some(LogReader::new(&self.name, end.rest));
+        }
+        let mut record = self.log.as_mut()?.next_record()?;
+        record.offset += self.facts.xml_records + 1;
+        Some(record)
+    }
+
+    fn finish(self: Box<Self>) -> Facts {
+        let mut facts = self.facts;
+        if let Some(log) = self.log {
+            facts.absorb(Box::new(log).finish());
+        }
+        facts
+    }
 }

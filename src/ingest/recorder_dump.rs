@@ -1,12 +1,13 @@
 //! A dump of PyTorch's flight recorder, as a pickle or as JSON.
 
 use super::facts::{Facts, Records};
-use super::limits;
-use super::pickle::{self, Pickle};
-use crate::hang::collectives::{DEFAULT_GROUP, SavedCollectives};
-use crate::hang::recorder::{self, RecorderEntry, RecorderTrace};
+use super::pickle::Pickle;
+use super::{limits, pickle};
+use crate::base::text::{base_name, regex};
+use crate::diagnose::hang::collectives::{DEFAULT_GROUP, SavedCollectives};
+use crate::diagnose::hang::recorder;
+use crate::diagnose::hang::recorder::{RecorderEntry, RecorderTrace};
 use crate::model::{Frame, Record, Source};
-use crate::text::{base_name, regex};
 use anyhow::{Context, Result, ensure};
 use memchr::memmem;
 use serde::Deserialize;

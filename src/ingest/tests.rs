@@ -44,7 +44,7 @@ fn every_fixture_gives_printable_records() {
             read(&name, &bytes, usize::MAX)
                 .0
                 .iter()
-                .all(|record| crate::text::printable(&record.headline()) == record.headline()),
+                .all(|record| crate::base::text::printable(&record.headline()) == record.headline()),
             "{name}"
         );
     }

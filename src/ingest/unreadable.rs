@@ -1,6 +1,6 @@
 //! Telling a file that cutriage cannot read from a log, which it would otherwise pass for: an empty one.
 
-use crate::text::quote;
+use crate::base::text::quote;
 use infer::MatcherType;
 use regex::bytes::Regex;
 use std::sync::LazyLock;

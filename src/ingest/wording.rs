@@ -1,8 +1,8 @@
 //! The sentences that open a sanitizer record, which are the same in its text log and its XML.
 
+use crate::base::text::{clip, number, regex};
 use crate::knowledge::CudaError;
 use crate::model::{Access, Address, Allocation, ApiError, Kind, Origin, Record};
-use crate::text::{clip, number, regex};
 
 /// The kind of a hardware exception, however a tool spells it.
 pub fn exception_kind(words: &str) -> Option<Kind> {

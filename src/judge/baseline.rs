@@ -1,9 +1,9 @@
 //! Comparing a report with an earlier one: each finding is new, known or gone.
 
-use super::checks::{CheckSubject, Checks};
-use super::history::History;
+use super::history::{CheckSubject, Checks, History};
+use crate::diagnose::triage;
+use crate::diagnose::triage::fingerprint;
 use crate::model::{BugKey, Finding, Origin, ReportData};
-use crate::triage::{self, fingerprint};
 use std::collections::HashSet;
 
 /// A set of bugs, to look findings up in.

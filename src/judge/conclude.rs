@@ -2,15 +2,16 @@
 
 use super::baseline::Baseline;
 use super::history::History;
-use super::jobs::judge_jobs;
+use super::jobs::{judge_jobs, judge_tests};
 use super::judgement::stamp;
-use super::shards;
-use super::test_states::judge_tests;
 use super::timeline::SeveralNights;
+use crate::base::text;
+use crate::diagnose::triage;
+use crate::diagnose::triage::{Clues, Evidence, FindingSet, GivenAdvice};
 use crate::model::{
-    BugKey, Finding, JobState, Note, NoteCode, ReportData, SCHEMA, Suppression, extend_unique,
+    BugKey, Finding, Job, JobState, Note, NoteCode, ReportData, SCHEMA, Shard, Suppression,
+    extend_unique,
 };
-use crate::triage::{self, Clues, Evidence, FindingSet, GivenAdvice};
 use std::collections::{BTreeMap, HashSet};
 
 /// The notes that the judge makes. In a saved report they are no evidence, and are worked out again.
@@ -114,7 +115,7 @@ impl Piece {
 impl Judged {
     /// Counts each shard of a batch that was not among the pieces as unchecked.
     pub fn wanting_every_shard(mut self) -> Judged {
-        shards::note_missing(&mut self.whole);
+        note_missing(&mut self.whole);
         stamp(&mut self.whole);
         self
     }
@@ -151,10 +152,7 @@ pub fn conclude(mut pieces: Vec<Piece>, baseline: Option<&Baseline>) -> Judged {
         .unwrap_or_default();
     let mut reports: Vec<ReportData> = Vec::new();
     for Piece { report, .. } in pieces {
-        if !reports
-            .iter()
-            .any(|earlier| shards::repeats(&report, earlier))
-        {
+        if !reports.iter().any(|earlier| repeats(&report, earlier)) {
             reports.push(report);
         }
     }
@@ -287,5 +285,68 @@ fn note_wide_rules(report: &mut ReportData) {
                 .warnings
                 .push(Note::new(NoteCode::RuleMatchedSeveral, message).with_fix(fix));
         }
+    }
+}
+
+const MOST_LISTED: usize = 20;
+
+/// A shard that is given twice, as its folder and its report, counts once. Another try of it is other evidence.
+pub fn repeats(report: &ReportData, earlier: &ReportData) -> bool {
+    let has_job = |job: &Job| earlier.jobs().iter().any(|known| is_same_try(known, job));
+    !report.shards.is_empty()
+        && report.covered.is_empty()
+        && report
+            .shards
+            .iter()
+            .all(|shard| earlier.shards.contains(shard))
+        && report.jobs().iter().all(has_job)
+}
+
+fn is_same_try(one: &Job, other: &Job) -> bool {
+    let time_of = |job: &Job| {
+        job.run
+            .as_ref()
+            .map(|run| (run.started.clone(), run.seconds))
+    };
+    one.id == other.id
+        && one.state == other.state
+        && one.findings == other.findings
+        && time_of(one) == time_of(other)
+}
+
+pub fn note_missing(report: &mut ReportData) {
+    let mut splits: Vec<&Shard> = Vec::new();
+    for shard in &report.observed.shards {
+        if !splits.iter().any(|known| known.is_of_same_split(shard)) {
+            splits.push(shard);
+        }
+    }
+    for split in splits {
+        let is_missing = |index: &u32| {
+            !report.observed.shards.contains(&Shard {
+                index: *index,
+                ..split.clone()
+            })
+        };
+        let missing = (1..=split.count).filter(is_missing).take(MOST_LISTED);
+        let missing: Vec<String> = missing
+            .map(|index| format!("{index}/{}", split.count))
+            .collect();
+        if missing.is_empty() {
+            continue;
+        }
+        let of_file = split
+            .file
+            .as_ref()
+            .map(|file| format!(" of {file}"))
+            .unwrap_or_default();
+        let message = format!(
+            "missing shard {}{of_file}: those jobs are not checked",
+            text::and_list(&missing)
+        );
+        let fix = "Give `cutriage report` the folder of every shard.";
+        report
+            .gaps
+            .push(Note::new(NoteCode::MissingShard, message).with_fix(fix));
     }
 }

@@ -1,10 +1,10 @@
-//! Judging each job of a batch, by the same table as a whole report.
+//! Judging each job of a batch and each test, by the same table as a whole report.
 
-use super::standing::Standing;
-use super::test_states::judge_tests;
-use crate::exit;
+use super::judgement::Standing;
+use crate::base::exit;
 use crate::model::{
-    BugKey, Finding, Job, JobState, Note, NoteCode, Outcome, ReportData, Run, TestState, Verdict,
+    BugKey, Finding, Job, JobState, Note, NoteCode, Outcome, ReportData, Run, TestEnding,
+    TestResult, TestState, Verdict,
 };
 use std::collections::HashMap;
 
@@ -87,6 +87,221 @@ fn skip_unchecked_tests(job: &mut Job) {
     for test in job.run.iter_mut().flat_map(|run| &mut run.tests) {
         if test.state == TestState::Unchecked {
             test.state = TestState::Skipped;
+        }
+    }
+}
+
+/// What a test's surroundings add to its own result.
+#[derive(Clone, Copy)]
+struct TestSetting {
+    /// The command did not exit with 0, so it did not choose to ignore a failed test.
+    command_failed: bool,
+    /// What becomes of the tests that had no healthy context.
+    rest: RestOfTests,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum RestOfTests {
+    Unchecked,
+    /// A lone run is not checked past a known fault, and passes all the same. A batch must run them again.
+    CutShort,
+}
+
+/// Gives each test its state. The findings must have been compared with the baseline.
+pub fn judge_tests(report: &mut ReportData) {
+    let mut findings: HashMap<BugKey, Vec<&Finding>> = HashMap::new();
+    let mut lone_rest = RestOfTests::Unchecked;
+    for finding in report
+        .observed
+        .findings
+        .iter()
+        .chain(&report.observed.suppressed)
+    {
+        findings.entry(finding.key()).or_default().push(finding);
+        if finding.cut_the_check_short() {
+            lone_rest = RestOfTests::CutShort;
+        }
+    }
+    for run in report
+        .observed
+        .run
+        .iter_mut()
+        .chain(&mut report.observed.other_runs)
+    {
+        judge_tests_of(run, &findings, lone_rest);
+    }
+    for job in report.observed.jobs.iter_mut().flatten() {
+        if let Some(run) = &mut job.run {
+            judge_tests_of(run, &findings, RestOfTests::Unchecked);
+        }
+    }
+}
+
+fn judge_tests_of(run: &mut Run, findings: &HashMap<BugKey, Vec<&Finding>>, rest: RestOfTests) {
+    let setting = TestSetting {
+        command_failed: run.exit_code != Some(0),
+        rest,
+    };
+    for test in &mut run.tests {
+        let mut own: Vec<&Finding> = Vec::new();
+        for key in &test.findings {
+            own.extend(findings.get(key).into_iter().flatten());
+        }
+        test.state = state_of(test, &own, setting);
+    }
+}
+
+fn state_of(test: &TestResult, findings: &[&Finding], setting: TestSetting) -> TestState {
+    let passed_unseen = test.ending == TestEnding::Passed && !test.checked;
+    let lacks_a_result = test.ending.needs_another_try() || passed_unseen;
+    let is_past_a_known_fault = lacks_a_result && setting.rest == RestOfTests::CutShort;
+    let mut standing = Standing {
+        new_fault: findings.iter().any(|finding| finding.is_new()),
+        timed_out: test.ending == TestEnding::Hung,
+        unchecked: lacks_a_result && !is_past_a_known_fault,
+        cut_short: is_past_a_known_fault
+            || findings.iter().any(|finding| finding.cut_the_check_short()),
+        known_fault: findings
+            .iter()
+            .any(|finding| finding.suppressed_by.is_none()),
+        ..Standing::default()
+    };
+    // Only the test's own dead context accounts for its failure.
+    let is_accounted_for = findings
+        .iter()
+        .any(|finding| finding.record.ended_context());
+    if test.ending.is_failure() && !is_accounted_for && setting.command_failed {
+        standing.failure = Some(exit::FAILED);
+    }
+    match standing.outcome() {
+        Outcome::NewFault => TestState::NewFault,
+        Outcome::TimedOut => TestState::TimedOut,
+        Outcome::Failed | Outcome::NotStarted => TestState::Failed,
+        Outcome::OwnError | Outcome::Interrupted | Outcome::NoMemoryCheck | Outcome::Unchecked => {
+            TestState::Unchecked
+        }
+        Outcome::CutShort => TestState::CutShort,
+        Outcome::KnownFaults => TestState::KnownFault,
+        Outcome::Clean if test.ending == TestEnding::Passed => TestState::Passed,
+        Outcome::Clean => TestState::Skipped,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::judge::judge;
+    use crate::model::{Job, Kind, Observed};
+    use TestEnding::*;
+
+    const FATAL: Kind = Kind::Assert;
+
+    fn finding(kind: Kind, known: bool) -> Finding {
+        let mut finding = Finding {
+            id: kind.name(),
+            known,
+            ..Finding::default()
+        };
+        finding.record.kind = kind;
+        finding
+    }
+
+    fn test(ending: TestEnding) -> TestResult {
+        TestResult {
+            ending,
+            checked: true,
+            ..TestResult::default()
+        }
+    }
+
+    #[test]
+    fn a_test_is_judged_by_its_own_ending_and_findings() {
+        use TestState as S;
+        let new = |kind| Some(finding(kind, false));
+        let known = |kind| Some(finding(kind, true));
+        let table = [
+            (Passed, None, S::Passed),
+            (Skipped, None, S::Skipped),
+            (Passed, new(Kind::Race), S::NewFault),
+            (Passed, known(Kind::Race), S::KnownFault),
+            (Failed, known(Kind::Race), S::Failed),
+            (Crashed, known(Kind::Leak), S::Failed),
+            (CudaError, None, S::Failed),
+            (CudaError, new(FATAL), S::NewFault),
+            (CudaError, known(FATAL), S::CutShort),
+            (Passed, known(FATAL), S::CutShort),
+            (Hung, known(FATAL), S::TimedOut),
+            (AfterDeadContext, None, S::Unchecked),
+            (NotRun, None, S::Unchecked),
+        ];
+        let setting = TestSetting {
+            command_failed: true,
+            rest: RestOfTests::Unchecked,
+        };
+        for (ending, finding, state) in table {
+            let findings = Vec::from_iter(&finding);
+            assert_eq!(
+                state_of(&test(ending), &findings, setting),
+                state,
+                "{ending:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_test_that_no_sanitizer_saw_has_not_passed() {
+        let unseen = TestResult {
+            checked: false,
+            ..test(Passed)
+        };
+        let setting = TestSetting {
+            command_failed: false,
+            rest: RestOfTests::Unchecked,
+        };
+        assert_eq!(state_of(&unseen, &[], setting), TestState::Unchecked);
+    }
+
+    #[test]
+    fn one_tests_known_fault_does_not_excuse_anothers_failure_in_a_run_or_a_batch() {
+        for (other, exit_code) in [(Passed, 0), (Failed, 1), (Crashed, 1), (CudaError, 1)] {
+            let known = finding(FATAL, true);
+            let stricken = TestResult {
+                findings: vec![known.key()],
+                ..test(CudaError)
+            };
+            let tests = vec![test(other), stricken];
+            let run = Some(Run {
+                exit_code: Some(1),
+                failed_after_fault: true,
+                tests,
+                ..Run::default()
+            });
+            let job = Job {
+                run: run.clone(),
+                failed: true,
+                failed_after_fault: true,
+                ..Job::default()
+            };
+            let alone = ReportData {
+                observed: Observed {
+                    findings: vec![known.clone()],
+                    run,
+                    ..Observed::default()
+                },
+                ..ReportData::default()
+            };
+            let batch = ReportData {
+                observed: Observed {
+                    findings: vec![known],
+                    jobs: Some(vec![job]),
+                    ..Observed::default()
+                },
+                ..ReportData::default()
+            };
+            for mut report in [alone, batch] {
+                judge_jobs(&mut report);
+                assert_eq!(judge(&report, None).exit_code, exit_code, "{other:?}");
+            }
         }
     }
 }

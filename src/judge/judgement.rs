@@ -1,8 +1,7 @@
-//! Judging a report.
+//! The table that turns what happened into an outcome, and the exit codes that show it.
 
-use super::standing::Standing;
-use crate::exit;
-use crate::model::{Finding, JobState, NoteCode, Outcome, ReportData, Verdict};
+use crate::base::exit;
+use crate::model::{Finding, JobState, NoteCode, Outcome, ReportData, TestEnding, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Judgement {
@@ -95,5 +94,133 @@ fn check_code(outcome: Outcome, standing: &Standing, report: &ReportData) -> i32
         exit_code(outcome, standing)
     } else {
         exit::INCONCLUSIVE
+    }
+}
+
+/// Everything that bears on an outcome.
+#[derive(Clone, Copy, Default)]
+pub struct Standing {
+    pub own_error: bool,
+    /// The status of a command that could not be started.
+    pub not_started: Option<i32>,
+    pub new_fault: bool,
+    pub timed_out: bool,
+    /// The signal that stopped cutriage.
+    pub signal: Option<i32>,
+    /// The status of a failure that no fault accounts for.
+    pub failure: Option<i32>,
+    pub checks_no_memory: bool,
+    pub unchecked: bool,
+    pub cut_short: bool,
+    pub known_fault: bool,
+}
+
+impl Standing {
+    /// The first row that applies wins.
+    pub fn outcome(&self) -> Outcome {
+        if self.own_error {
+            Outcome::OwnError
+        } else if self.not_started.is_some() {
+            Outcome::NotStarted
+        } else if self.new_fault {
+            Outcome::NewFault
+        } else if self.timed_out {
+            Outcome::TimedOut
+        } else if self.signal.is_some() {
+            Outcome::Interrupted
+        } else if self.failure.is_some() {
+            Outcome::Failed
+        } else if self.checks_no_memory {
+            Outcome::NoMemoryCheck
+        } else if self.unchecked {
+            Outcome::Unchecked
+        } else if self.cut_short {
+            Outcome::CutShort
+        } else if self.known_fault {
+            Outcome::KnownFaults
+        } else {
+            Outcome::Clean
+        }
+    }
+}
+
+const GOOD: i32 = 0;
+const BAD: i32 = 1;
+/// git tries a neighbouring commit instead.
+pub const CANNOT_TELL: i32 = 125;
+
+/// `id` is a finding's id, or its start.
+pub fn bisect_code(report: &ReportData, id: &str) -> i32 {
+    let mut findings = report.all_findings().flat_map(Finding::family);
+    if findings.any(|finding| finding.id.starts_with(id)) {
+        return BAD;
+    }
+    for run in report.runs() {
+        // The test in question comes last, after any that it needs.
+        if run
+            .tests
+            .last()
+            .is_some_and(|test| test.ending != TestEnding::Passed)
+        {
+            return CANNOT_TELL;
+        }
+    }
+    if report.is_complete(&report.gaps) {
+        GOOD
+    } else {
+        CANNOT_TELL
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Kind, Run, TestResult};
+
+    fn report(ending: TestEnding) -> ReportData {
+        let test = |ending| TestResult {
+            ending,
+            ..TestResult::default()
+        };
+        let tests = vec![test(TestEnding::Passed), test(ending)];
+        let run = Run {
+            exit_code: Some(0),
+            tests,
+            ..Run::default()
+        };
+        let mut report = ReportData::default();
+        report.observed.run = Some(run);
+        report
+    }
+
+    fn race(id: &str) -> Finding {
+        let mut finding = Finding {
+            id: id.into(),
+            ..Finding::default()
+        };
+        finding.record.kind = Kind::Race;
+        finding
+    }
+
+    #[test]
+    fn a_commit_at_which_the_test_was_skipped_is_not_good() {
+        assert_eq!(
+            bisect_code(&report(TestEnding::Skipped), "abc123"),
+            CANNOT_TELL
+        );
+    }
+
+    #[test]
+    fn another_race_does_not_make_a_commit_bad() {
+        let mut report = report(TestEnding::Passed);
+        report.observed.findings.push(race("def456"));
+        assert_eq!(bisect_code(&report, "abc123"), GOOD);
+    }
+
+    #[test]
+    fn a_commit_that_suppresses_the_finding_still_has_it() {
+        let mut report = report(TestEnding::Passed);
+        report.observed.suppressed.push(race("abc123def456"));
+        assert_eq!(bisect_code(&report, "abc123"), BAD);
     }
 }

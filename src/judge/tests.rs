@@ -3,6 +3,7 @@ use super::judge;
 use crate::model::{
     Finding, Job, JobState, Kind, Note, NoteCode, Outcome, Record, ReportData, Run, Verdict,
 };
+use Happening::*;
 
 /// One thing that can happen to a run or a job.
 #[derive(Clone, Copy, Debug)]
@@ -20,7 +21,6 @@ enum Happening {
     NotFound,
     FullDisk,
 }
-use Happening::*;
 
 fn finding(kind: Kind) -> Finding {
     let record = Record {

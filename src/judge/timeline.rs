@@ -1,6 +1,6 @@
 //! Sorting reports into nights, and following each finding through them.
 
-use super::checks::{CheckSubject, Checks};
+use super::history::{CheckSubject, Checks};
 use crate::model::{
     BugKey, Culprits, Finding, FirstSeen, Night, ReportData, Run, Sighting, Timeline, TimelineRow,
     Trend, extend_unique,

@@ -1,7 +1,7 @@
 //! The libraries and compilers that kernels come from.
 
 use super::table::{mentions, starts_with_any, table};
-use crate::text::base_name;
+use crate::base::text::base_name;
 use regex::RegexSet;
 use serde::{Deserialize, Deserializer};
 use std::collections::BTreeMap;

@@ -1,8 +1,8 @@
 //! Which frames of a stack are the user's own.
 
 use super::table::{mentions, starts_with_any, table};
+use crate::base::text::{base_name, regex};
 use crate::model::Frame;
-use crate::text::{base_name, regex};
 use serde::Deserialize;
 
 table!(STACKS: Stacks = "stacks.toml");

@@ -1,7 +1,6 @@
 //! What the driver's Xid numbers mean.
 
-use super::advice::ADVICE;
-use super::suspect::Suspect;
+use super::advice::{ADVICE, Suspect};
 use super::table::table;
 use crate::model::{Kind, Record};
 use serde::Deserialize;

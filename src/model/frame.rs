@@ -2,7 +2,7 @@
 
 use super::json_strings::marks;
 use super::symbol;
-use crate::text;
+use crate::base::text;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::fmt;

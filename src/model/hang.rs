@@ -2,7 +2,7 @@
 
 use super::frame::Frame;
 use super::json_strings::marks;
-use crate::text;
+use crate::base::text;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -1,14 +1,12 @@
 //! One thing that a tool reported, whichever tool it was.
 
-use super::access::{Access, Address, Allocation, Dim3};
 use super::frame::{Frame, Source};
 use super::json_strings::marks;
-use super::kind::Kind;
-use super::origin::Origin;
 use super::symbol;
-use crate::text;
+use crate::base::text;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use std::fmt;
 
 /// One side of a race.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -250,5 +248,213 @@ impl Record {
             None | Some("global") => String::new(),
             Some(space) => format!(" in {} memory", space.replace('_', " ")),
         }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Access {
+    Read,
+    Write,
+    Atomic,
+}
+
+impl Access {
+    pub fn parse(word: &str) -> Option<Self> {
+        match word.trim().to_ascii_lowercase().as_str() {
+            "read" => Some(Access::Read),
+            "write" => Some(Access::Write),
+            "atomic" => Some(Access::Atomic),
+            _ => None,
+        }
+    }
+
+    pub fn word(access: Option<Self>) -> &'static str {
+        match access {
+            Some(Access::Read) => "read",
+            Some(Access::Write) => "write",
+            Some(Access::Atomic) => "atomic",
+            None => "access",
+        }
+    }
+}
+
+/// A lower-case hex string.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(into = "String", try_from = "String")]
+pub struct Address(pub u64);
+
+impl Address {
+    pub fn parse(text: &str) -> Option<Self> {
+        text::number(text).map(Address)
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:#x}", self.0)
+    }
+}
+
+impl Serialize for Address {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        marks::verbatim(&self.to_string(), to)
+    }
+}
+
+impl TryFrom<String> for Address {
+    type Error = String;
+    fn try_from(text: String) -> Result<Self, String> {
+        Address::parse(&text).ok_or_else(|| format!("`{text}` is not an address"))
+    }
+}
+
+/// x, y and z.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Dim3(pub [u32; 3]);
+
+impl Dim3 {
+    /// Reads `1,2,3`, with or without brackets and spaces.
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut parts = text
+            .trim_matches(['(', ')', '[', ']', ' '])
+            .split(',')
+            .map(|part| part.trim().parse().ok());
+        Some(Dim3([parts.next()??, parts.next()??, parts.next()??]))
+    }
+}
+
+impl fmt::Display for Dim3 {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "({},{},{})", self.0[0], self.0[1], self.0[2])
+    }
+}
+
+/// The allocation nearest to a bad address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Allocation {
+    pub base: Address,
+    pub size: u64,
+}
+
+/// What went wrong. More kinds may be added.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    OutOfBounds,
+    Misaligned,
+    InvalidAccess,
+    IllegalAddress,
+    IllegalInstruction,
+    StackOverflow,
+    HardwareException,
+    Assert,
+    UseAfterFree,
+    UseBeforeAlloc,
+    InvalidFree,
+    Race,
+    Uninitialized,
+    Barrier,
+    Leak,
+    UnusedMemory,
+    KernelFailure,
+    LaunchFailure,
+    ApiError,
+    GpuHardware,
+    GpuDriver,
+    BadValue,
+    Crash,
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+impl Kind {
+    /// The name in JSON and in suppression rules.
+    pub fn name(self) -> String {
+        match serde_json::to_value(self) {
+            Ok(serde_json::Value::String(name)) => name,
+            _ => String::new(),
+        }
+    }
+
+    pub fn names() -> Vec<String> {
+        let schema = schemars::schema_for!(Kind);
+        let names = schema.get("enum").cloned().unwrap_or_default();
+        serde_json::from_value(names).unwrap_or_default()
+    }
+
+    /// Whether this can end the CUDA context, so that every later call fails too.
+    pub fn kills_context(self) -> bool {
+        use Kind::*;
+        !matches!(
+            self,
+            Race | Uninitialized
+                | Leak
+                | UnusedMemory
+                | LaunchFailure
+                | ApiError
+                | BadValue
+                | Crash
+        )
+    }
+
+    /// The word in front of "read" or "write", for a kind that is a bad access.
+    pub(super) fn access_phrase(self) -> Option<&'static str> {
+        Some(match self {
+            Kind::OutOfBounds => "Out-of-bounds",
+            Kind::Misaligned => "Misaligned",
+            Kind::InvalidAccess => "Invalid",
+            Kind::IllegalAddress => "Illegal memory",
+            Kind::Uninitialized => "Uninitialised",
+            _ => return None,
+        })
+    }
+}
+
+/// Which tool said it.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum Origin {
+    SanitizerXml,
+    SanitizerText,
+    CoreDump,
+    CudaGdb,
+    DumpLog,
+    KernelLog,
+    #[default]
+    ProgramOutput,
+    Probe,
+}
+
+impl Origin {
+    pub fn phrase(self) -> &'static str {
+        match self {
+            Origin::SanitizerXml => "sanitizer XML",
+            Origin::SanitizerText => "sanitizer log",
+            Origin::CoreDump => "core dump",
+            Origin::CudaGdb => "cuda-gdb",
+            Origin::DumpLog => "driver's dump messages",
+            Origin::KernelLog => "kernel log",
+            Origin::ProgramOutput => "program output",
+            Origin::Probe => "probe",
+        }
+    }
+
+    pub fn is_sanitizer(self) -> bool {
+        matches!(self, Origin::SanitizerXml | Origin::SanitizerText)
     }
 }

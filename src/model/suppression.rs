@@ -1,7 +1,7 @@
 //! Rules that set findings aside.
 
-use super::access::Access;
 use super::json_strings::marks;
+use super::record::Access;
 use serde::{Deserialize, Serialize};
 
 /// Every field that is given must match.

@@ -3,21 +3,17 @@
 //! `profiles/privacy.toml` says what they look like. `Secrets` masks the values that a job was
 //! given, as its output is saved. `Redactor` goes further for a ticket, and searches the text itself.
 
-mod addresses;
-mod command;
-mod literal;
 mod names;
 mod people;
 mod redactor;
 mod rules;
 mod secrets;
-mod setting_name;
+mod setting_parts;
 mod settings;
 mod shapes;
-mod values;
-
 #[cfg(test)]
 mod tests;
+mod values;
 
 pub use people::People;
 pub use redactor::{Redactor, Survey};

@@ -1,10 +1,9 @@
 //! The users, machines and home folders that a ticket's files name, and their placeholders.
 
-use super::addresses::mail_addresses_in;
 use super::rules::{PRIVACY, compile};
 use super::secrets::is_evidence_line;
-use super::shapes::first_groups;
-use crate::text::regex;
+use super::shapes::{first_groups, mail_addresses_in};
+use crate::base::text::regex;
 use aho_corasick::AhoCorasick;
 use regex::Regex;
 use std::collections::{BTreeMap, HashSet};

@@ -3,16 +3,15 @@
 //! It takes two passes. A `Survey` reads all of the text first, because a name or a secret that
 //! one line gives away must also go from the lines that do not.
 
-use super::addresses::{ip_addresses_in, mail_addresses_in};
-use super::command::without_secret_arguments;
 use super::people::{NameFinder, NameKind, People};
 use super::rules::MASK;
-use super::secrets::Secrets;
+use super::secrets::{Secrets, without_secret_arguments};
 use super::settings::SettingScanner;
-use super::shapes::{self, PrivateKeyScanner};
+use super::shapes;
+use super::shapes::{PrivateKeyScanner, ip_addresses_in, mail_addresses_in};
 use super::values::looks_generated;
+use crate::base::text::printable;
 use crate::model::{StringRole, StringTree};
-use crate::text::printable;
 use anyhow::Result;
 use indexmap::IndexSet;
 use regex::{Regex, RegexBuilder};

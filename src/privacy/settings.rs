@@ -3,15 +3,15 @@
 //! A setting has three parts: a name, a joiner such as `=`, and one or more values. The name and
 //! the joiner together decide how odd a value must be to count, since `key = index` is only code.
 
-use super::command::is_further_value;
-use super::literal::{self, Literal, Quoting};
 use super::names::Secrecy;
 use super::rules::PRIVACY;
-use super::setting_name::{
-    FoundJoiner, Joiner, SettingName, joiner_after, last_word, secret_names_in,
+use super::secrets::is_further_value;
+use super::setting_parts;
+use super::setting_parts::{
+    FoundJoiner, Joiner, Literal, Quoting, SettingName, joiner_after, last_word, secret_names_in,
 };
 use super::values::{Threshold, is_made_of_words, mixes_letters_and_digits};
-use crate::text::regex;
+use crate::base::text::regex;
 use std::ops::Range;
 
 /// What the lines so far say about the next one.
@@ -104,7 +104,7 @@ impl LineScan<'_> {
                 }
             }
             Awaited::NextString(threshold) => {
-                if let Some(value) = literal::quoted(self.line, start)
+                if let Some(value) = setting_parts::quoted(self.line, start)
                     && !self.line[value.content.clone()].starts_with('-')
                 {
                     self.consider(&value, threshold, Joiner::Argument);
@@ -128,7 +128,7 @@ impl LineScan<'_> {
                 } else {
                     start
                 };
-                if let Some(item) = literal::quoted_or_bare(self.line, start)
+                if let Some(item) = setting_parts::quoted_or_bare(self.line, start)
                     && self.is_alone(&item)
                 {
                     self.awaited = awaited;
@@ -217,7 +217,8 @@ impl LineScan<'_> {
         );
         for label in value_label.find_iter(self.line) {
             let opening = opening_length(&self.line[label.end()..]).unwrap_or_default();
-            let Some(value) = literal::quoted_or_bare(self.line, label.end() + opening) else {
+            let Some(value) = setting_parts::quoted_or_bare(self.line, label.end() + opening)
+            else {
                 continue;
             };
             let mut rest = self.line[value.end..]
@@ -247,7 +248,7 @@ impl LineScan<'_> {
         {
             return Some(end);
         }
-        let value = literal::quoted_or_bare(self.line, start)?;
+        let value = setting_parts::quoted_or_bare(self.line, start)?;
         if self.consider(&value, threshold, joiner) {
             return Some(value.end);
         }
@@ -260,9 +261,9 @@ impl LineScan<'_> {
         let mut end = None;
         let mut at = start;
         loop {
-            let item = match literal::quoted(self.line, at) {
+            let item = match setting_parts::quoted(self.line, at) {
                 Some(item) => item,
-                None if is_yaml => literal::bare(self.line, at)?,
+                None if is_yaml => setting_parts::bare(self.line, at)?,
                 None => return end,
             };
             let rest = &self.line[item.end..];
@@ -283,7 +284,7 @@ impl LineScan<'_> {
 
     fn read_further_values(&mut self, option: &str, mut at: usize) {
         while self.line[at..].starts_with(' ')
-            && let Some(value) = literal::quoted_or_bare(self.line, at + 1)
+            && let Some(value) = setting_parts::quoted_or_bare(self.line, at + 1)
             && is_further_value(option, &self.line[value.content.clone()])
         {
             at = value.end;
@@ -309,7 +310,7 @@ impl LineScan<'_> {
     fn read_fallback(&mut self, start: usize) {
         let lead = regex!(r"(?-u:\b)default ?= ?| or |\$\{oc\.env:\w+, ?| provided: ");
         if let Some(lead) = lead.find_at(self.line, self.line[..start].trim_end().len())
-            && let Some(mut value) = literal::quoted_or_bare(self.line, lead.end())
+            && let Some(mut value) = setting_parts::quoted_or_bare(self.line, lead.end())
         {
             if value.quoting == Quoting::Bare && self.line[value.content.clone()].ends_with('.') {
                 value.content.end -= 1;
@@ -328,7 +329,7 @@ impl LineScan<'_> {
             }
             Quoting::Bare => threshold.is_met_by(text) && !self.is_code_or_prose(value, joiner),
         };
-        if !is_secret || literal::is_placeholder(text) {
+        if !is_secret || setting_parts::is_placeholder(text) {
             return false;
         }
         self.found.push(value.content.clone());
@@ -364,7 +365,10 @@ impl LineScan<'_> {
                 let opens_a_sentence =
                     is_a_name && regex!(r"^(?: [A-Za-z`']+){2}").is_match(&self.line[value.end..]);
                 let ends_a_condition = text.ends_with(':');
-                literal::is_expression(text) || ends_a_condition || passes_it_on || opens_a_sentence
+                setting_parts::is_expression(text)
+                    || ends_a_condition
+                    || passes_it_on
+                    || opens_a_sentence
             }
         }
     }

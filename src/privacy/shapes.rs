@@ -1,9 +1,11 @@
-//! Secrets that are known by their shape: tokens, credentials in URLs, and private keys.
+//! What is known by its shape: tokens, credentials in URLs, private keys, and e-mail and IP addresses.
 
+use super::names::words_of;
 use super::rules::{PRIVACY, any_of, compile};
 use super::values::Threshold;
-use crate::text::regex;
+use crate::base::text::regex;
 use regex::Regex;
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::ops::Range;
 use std::sync::LazyLock;
 
@@ -74,4 +76,90 @@ impl PrivateKeyScanner {
         }
         found
     }
+}
+
+pub(super) fn mail_addresses_in(line: &str) -> Vec<Range<usize>> {
+    let mut found = Vec::new();
+    if !line.contains('@') {
+        return found;
+    }
+    let pattern = regex!(
+        r"([\p{L}0-9][\p{L}0-9._%+-]*)@([A-Za-z0-9][A-Za-z0-9-]+)(?:\.[A-Za-z0-9-]+)*\.([A-Za-z0-9_]+)"
+    );
+    for parts in pattern.captures_iter(line) {
+        let whole = parts.get_match();
+        let ending = parts[3].to_ascii_lowercase();
+        let is_country = ending.len() == 2 && ending.bytes().all(|byte| byte.is_ascii_lowercase());
+        let is_domain = is_country || PRIVACY.people.mail_endings.contains(&ending);
+        let is_code = &parts[2] == "self"
+            || matches!(&parts[3], "mT" | "mH")
+            || line[whole.end()..].starts_with('(');
+        // `me@box.example.com:~` is a login, whose two names are replaced by themselves.
+        let is_login = &parts[1] == "git" || regex!("^:[~/]").is_match(&line[whole.end()..]);
+        if is_domain && !is_code && !is_login {
+            found.push(whole.range());
+        }
+    }
+    found
+}
+
+/// Every address but those that mean "this machine".
+pub(super) fn ip_addresses_in(line: &str) -> Vec<Range<usize>> {
+    let mut found = Vec::new();
+    for candidate in regex!(r"[0-9]+(?:\.[0-9]+){3,}").find_iter(line) {
+        if let Ok(address) = candidate.as_str().parse::<Ipv4Addr>()
+            && !address.is_loopback()
+            && address.octets()[0] != 0
+            && !is_version(&line[..candidate.start()], &line[candidate.end()..])
+        {
+            found.push(candidate.range());
+        }
+    }
+    // Addresses in use start with 2, 3 or f, and `x[2048::2]` has too few parts to be one.
+    let version_6 = regex!(
+        r"(?-u:\b)(?:[23][0-9a-fA-F]{3}:[0-9a-fA-F]{1,4}|[fF][c-eC-E][0-9a-fA-F]{2})(?::{1,2}[0-9a-fA-F]{1,4})+(?-u:\b)"
+    );
+    for candidate in version_6.find_iter(line) {
+        if candidate.as_str().parse::<Ipv6Addr>().is_ok() {
+            found.push(candidate.range());
+        }
+    }
+    found
+}
+
+/// Whether the four numbers between `before` and `after` are a version or a layer's path.
+fn is_version(before: &str, after: &str) -> bool {
+    let is_digit = |c: char| c.is_ascii_digit();
+    let has_port = after
+        .strip_prefix([':', '<'])
+        .is_some_and(|rest| rest.starts_with(is_digit));
+    if has_port {
+        return false;
+    }
+    let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    let goes_on = after
+        .strip_prefix(['.', '+'])
+        .unwrap_or(after)
+        .starts_with(is_word);
+    let is_pinned = ["==", ">=", "<=", "~="]
+        .iter()
+        .any(|sign| before.ends_with(sign));
+    if goes_on || is_pinned || before.ends_with(is_word) || before.ends_with(['.', '-']) {
+        return true;
+    }
+    let label = before.trim_end_matches([' ', '\t', ':', '=', '"', '\'', '(', '/']);
+    let label = label
+        .rsplit(|c: char| !is_word(c) && c != '-')
+        .next()
+        .unwrap_or("");
+    if words_of(label)
+        .iter()
+        .any(|word| PRIVACY.people.address_words.contains(word))
+    {
+        return false;
+    }
+    let label = label.to_ascii_lowercase();
+    let mut words = PRIVACY.people.version_words.iter();
+    PRIVACY.is_package(&label)
+        || words.any(|word| label.starts_with(word) || label.trim_end_matches('_').ends_with(word))
 }

@@ -5,10 +5,11 @@
 
 pub mod notes;
 
-use crate::hang::names::HANGS;
+use crate::base::os;
+use crate::diagnose::hang::collectives::HANGS;
 use crate::model::Setting;
-use crate::os;
-use crate::rundir::{self, Engine, Plan};
+use crate::rundir;
+use crate::rundir::{Engine, Plan};
 use anyhow::{Context, Result};
 use include_dir::{Dir, include_dir};
 use std::ffi::{OsStr, OsString};

@@ -104,10 +104,10 @@ fn parse_membership(detail: &str) -> Option<GroupMembership> {
 fn python_sends_exactly_the_events_that_are_listed_here() {
     let call = regex::Regex::new(r#"\bnote\(\s*"([^"]*)""#).unwrap();
     let mut sent = std::collections::BTreeSet::new();
-    for entry in super::FILES
+    for entry in crate::python::FILES
         .dirs()
         .flat_map(|package| package.files())
-        .chain(super::FILES.files())
+        .chain(crate::python::FILES.files())
     {
         if entry
             .path()

@@ -2,9 +2,9 @@
 
 use super::view::View;
 use super::{html, junit, markdown, sarif, terminal};
+use crate::base::text::printable;
 use crate::model::{Hang, Observed, StringRole, StringTree};
 use crate::report::Report;
-use crate::text::printable;
 use anyhow::Result;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]

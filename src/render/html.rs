@@ -1,14 +1,18 @@
 //! The report as one HTML file that needs no script and no network.
 
-use super::facts::{self, Commands, FrameRun, Headline, RankGroup, Row, Tag};
-use super::hang_grid::HangGrid;
-use super::picture::Picture;
+use super::facts;
+use super::facts::{Commands, FrameRun, HangStanding, Headline, RankGroup, Row, Tag};
 use super::view::View;
-use crate::model::{Finding, Job, JobState, Rank, RankState, Setting, extend_unique};
+use crate::base::text;
+use crate::model::{
+    Access, Allocation, Finding, Job, JobState, Rank, RankState, Setting, extend_unique,
+};
 use crate::report::Report;
 use anyhow::Result;
 use askama::Template;
 use indexmap::IndexMap;
+use std::collections::BTreeMap;
+use std::ops::Range;
 
 #[derive(Template)]
 #[template(path = "page.html", config = "src/render/askama.toml")]
@@ -177,5 +181,143 @@ fn job_class(job: &Job) -> &'static str {
         JobState::Unchecked | JobState::KnownFault => "unchecked",
         JobState::Skipped => "skipped",
         JobState::Passed => "clean",
+    }
+}
+
+/// Where `page.html` draws the allocation, on a line 640 wide.
+const ALLOCATION_START: u32 = 150;
+const ALLOCATION_END: u32 = 490;
+const ACCESS_WIDTH: u32 = 12;
+
+pub struct Picture {
+    /// The left edge of the mark for the access.
+    pub access: u32,
+    pub label: String,
+    /// Which end of the label stands over the mark.
+    pub anchor: &'static str,
+    pub allocation: String,
+    /// The stretch between the two, if there is one.
+    pub gap: Option<Range<u32>>,
+}
+
+/// Four pixels for each doubling, up to 4 GiB.
+fn drawn_length(bytes: u64) -> u32 {
+    (u64::BITS - bytes.leading_zeros()).min(32) * 4
+}
+
+impl Picture {
+    pub fn of(finding: &Finding) -> Option<Picture> {
+        let address = finding.record.address?;
+        let Allocation { base, size } = finding.record.allocation?;
+        let end = base.0.saturating_add(size);
+        let mut picture = Picture {
+            access: 0,
+            label: format!("{} at {address}", Access::word(finding.record.access)),
+            anchor: "middle",
+            allocation: format!("{} at {base}", text::count(size, "byte")),
+            gap: None,
+        };
+        if address.0 < base.0 {
+            let gap_start = ALLOCATION_START - drawn_length(base.0 - address.0 - 1);
+            picture.access = gap_start - ACCESS_WIDTH;
+            picture.anchor = "start";
+            picture.gap = Some(gap_start..ALLOCATION_START);
+        } else if address.0 < end {
+            let room = ALLOCATION_END - ALLOCATION_START - ACCESS_WIDTH / 2;
+            let fraction = (address.0 - base.0) as f64 / size as f64;
+            picture.access = ALLOCATION_START + (fraction * f64::from(room)) as u32;
+        } else {
+            picture.access = ALLOCATION_END + drawn_length(address.0 - end);
+            picture.anchor = "end";
+            picture.gap = Some(ALLOCATION_END..picture.access);
+        }
+        Some(picture)
+    }
+}
+
+/// Ordinary groups take these colours in turn. Each group also has a letter, so colour is never the only sign.
+const ORDINARY_CLASSES: [&str; 4] = ["place-1", "place-2", "place-3", "place-4"];
+const MOST_CELLS: usize = 16_384;
+const MOST_STACKS: usize = 26;
+
+pub struct HangGrid<'a> {
+    pub word: &'static str,
+    pub sentence: String,
+    pub groups: Vec<GridGroup<'a>>,
+    /// Each row starts at a round number, so that a cell can be found by counting.
+    pub rows: Vec<Vec<GridCell>>,
+    pub is_dense: bool,
+}
+
+pub struct GridGroup<'a> {
+    pub class: &'static str,
+    pub letter: char,
+    pub label: String,
+    pub value: String,
+    pub stack: Vec<FrameRun<'a>>,
+}
+
+#[derive(Clone)]
+pub struct GridCell {
+    pub rank: u32,
+    pub class: &'static str,
+    pub letter: char,
+}
+
+impl HangGrid<'_> {
+    pub fn of(report: &Report) -> Option<HangGrid<'_>> {
+        let facts = facts::hang_facts(report, View::EVERYTHING)?;
+        let mut groups = Vec::new();
+        let mut cells = BTreeMap::new();
+        let mut ordinary = ORDINARY_CLASSES.iter().cycle();
+        let mut letters = 'A'..='Z';
+        for row in facts.rows {
+            let class = match row.standing {
+                HangStanding::Suspect => "fault",
+                HangStanding::OddOneOut => "stopped",
+                HangStanding::Unknown => "skipped",
+                HangStanding::Ordinary => ordinary.next()?,
+            };
+            let letter = letters.next().unwrap_or('+');
+            for rank in row.ranks {
+                cells.insert(
+                    rank,
+                    GridCell {
+                        rank,
+                        class,
+                        letter,
+                    },
+                );
+            }
+            let stack = if groups.len() < MOST_STACKS {
+                row.stack
+            } else {
+                &[]
+            };
+            groups.push(GridGroup {
+                class,
+                letter,
+                label: row.label,
+                value: row.value,
+                stack: facts::host_stack_runs(stack),
+            });
+        }
+        let cells: Vec<GridCell> = cells.into_values().take(MOST_CELLS).collect();
+        let is_dense = cells.len() > 256;
+        let mut rows = Vec::new();
+        if cells.len() > 1 {
+            rows.extend(
+                cells
+                    .chunks(if is_dense { 64 } else { 16 })
+                    .map(<[GridCell]>::to_vec),
+            );
+        }
+        Some(HangGrid {
+            word: facts.word,
+            sentence: facts.sentence,
+            groups,
+            rows,
+            is_dense,
+        })
     }
 }

@@ -1,7 +1,8 @@
 //! JUnit XML. A new fault or a failed command is a failure, what was not checked is an error, and what a
 //! known fault cut short is skipped.
 
-use super::facts::{self, CUT_SHORT, Tag};
+use super::facts;
+use super::facts::{CUT_SHORT, Tag};
 use super::view::View;
 use crate::model::{Finding, Job, JobState, Note, NoteCode, TestResult, TestState};
 use crate::report::Report;

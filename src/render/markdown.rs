@@ -1,11 +1,12 @@
 //! Markdown for CI summaries, and the pieces of a ticket. Text from a log stays text.
 
-use super::facts::{self, Row, RowStyle};
-use super::timeline;
+use super::facts::{Row, RowStyle};
 use super::view::View;
+use super::{facts, timeline};
+use crate::base::text;
+use crate::base::text::clip;
 use crate::model::{Finding, Job, JobState, Snippet};
 use crate::report::Report;
-use crate::text::{self, clip};
 
 // GitHub drops a step summary of more than 1 MiB.
 const MOST_FINDINGS: usize = 30;

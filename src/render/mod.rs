@@ -2,11 +2,9 @@
 
 pub mod facts;
 mod format;
-mod hang_grid;
 mod html;
 mod junit;
 pub mod markdown;
-mod picture;
 mod sarif;
 pub mod terminal;
 mod timeline;

@@ -1,11 +1,13 @@
 //! SARIF 2.1.0, for code scanning. GitHub rejects a whole file if one result has no file, and ignores
 //! `suppressions`, so every result has a file and suppressed findings are left out.
 
-use super::facts::{self, CUT_SHORT};
+use super::facts;
+use super::facts::CUT_SHORT;
 use super::view::View;
+use crate::base::text;
 use crate::model::{Finding, JobState, Source};
 use crate::report::Report;
-use crate::{rundir, text};
+use crate::rundir;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 use std::path::Path;

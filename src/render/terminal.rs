@@ -1,12 +1,12 @@
 //! The report as one screen of a terminal.
 
-use super::facts::{self, HangStanding, RowStyle, Tag};
-use super::timeline;
+use super::facts::{HangStanding, RowStyle, Tag};
 use super::view::View;
-use crate::console::{BAD, BOLD, DIM, DOUBT, GOOD};
+use super::{facts, timeline};
+use crate::base::console::{BAD, BOLD, DIM, DOUBT, GOOD};
+use crate::base::text;
 use crate::model::{Finding, Frame, Job, JobState, Outcome, Snippet, Timeline};
 use crate::report::Report;
-use crate::text;
 use anstyle::Style;
 
 /// Further findings get a line each, so that the first stays on the screen.

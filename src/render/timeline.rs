@@ -1,7 +1,7 @@
 //! A timeline as lines of text, for the terminal and Markdown.
 
+use crate::base::text::count;
 use crate::model::{Night, Sighting, Timeline, date_of, short_commit};
-use crate::text::count;
 
 fn mark(sighting: Sighting) -> char {
     match sighting {

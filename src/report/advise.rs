@@ -2,10 +2,10 @@
 
 use super::placeholders::Placeholders;
 use super::situation;
+use crate::diagnose::triage::{Clues, GivenAdvice};
 use crate::knowledge::{ADVICE, Circumstance, Situation};
 use crate::model::ReportData;
 use crate::privacy::MASK;
-use crate::triage::{Clues, GivenAdvice};
 
 /// `paths` are the inputs, as the user would type them.
 pub fn advise(report: &ReportData, clues: &Clues, paths: &[String]) -> GivenAdvice {
@@ -68,11 +68,11 @@ fn next_step(situation: &Situation, placeholders: &Placeholders) -> Option<Strin
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::base::text;
     use crate::model::{
         ApiError, Finding, Frame, Hang, HangGroup, Kind, LAUNCH_BLOCKING, Note, NoteCode, Origin,
         Record, Run, Setting, Source, Verdict,
     };
-    use crate::text;
 
     /// What a job does when it is run.
     #[derive(Clone, Copy, Debug)]

@@ -1,9 +1,14 @@
 //! A report is built once, from what the judge has decided. After that it can only be read.
 
-use super::{advise, commands};
+use super::advise;
+use crate::base::text;
+use crate::diagnose;
 use crate::judge::Judged;
-use crate::model::{Finding, Hang, JobState, Observed, ReportData, Run, Setting};
-use crate::text;
+use crate::launch::launcher;
+use crate::launch::toolkit::CudaTool;
+use crate::model::{
+    CheckOptions, CommandLine, Finding, Hang, JobState, Observed, ReportData, Run, Setting,
+};
 use serde::{Deserialize, Serialize};
 use std::collections::{HashMap, HashSet};
 use std::ops::Deref;
@@ -30,7 +35,7 @@ impl Report {
         report.next = next_step.or(given.next);
         report.coverage = coverage_words(&report);
         mark_shared_ids(&mut report);
-        commands::fill_in(&mut report.observed);
+        fill_in(&mut report.observed);
         Report(report)
     }
 
@@ -119,5 +124,59 @@ fn mark_shared_ids(report: &mut ReportData) {
     }
     for finding in report.finding_lists().into_iter().flatten() {
         finding.shares_id = variants[&finding.id].len() > 1;
+    }
+}
+
+/// Gives them to every run that a finding may be shown with.
+pub fn fill_in(report: &mut Observed) {
+    for run in report.every_run_mut() {
+        run.options = run.check.portable().words();
+        run.timeout = run.check.timeout;
+        run.silence_timeout = run.check.silence_timeout;
+    }
+    if let Some(run) = &mut report.run {
+        fill_in_run(run, report.explain.as_ref().map(|_| "explain"));
+    }
+    let jobs = report
+        .jobs
+        .iter_mut()
+        .flatten()
+        .filter(|job| !job.findings.is_empty());
+    for run in jobs
+        .flat_map(|job| &mut job.run)
+        .chain(&mut report.other_runs)
+    {
+        fill_in_run(run, None);
+    }
+    for index in 0..report.findings.len() {
+        report.findings[index].bisect = diagnose::bisect_command(&report.findings[index], report);
+    }
+}
+
+fn fill_in_run(run: &mut Run, subcommand: Option<&str>) {
+    let mut check = run.check.portable();
+    if run.timed_out {
+        check = CheckOptions {
+            timeout: run.timeout,
+            silence_timeout: run.silence_timeout,
+            ..check
+        };
+    }
+    let own_words = Vec::from_iter(subcommand.map(String::from));
+    run.repeat = CommandLine {
+        own_words,
+        check,
+        command: run.command.clone(),
+        dropped: Vec::new(),
+    }
+    .words();
+    if run.sanitizer.is_some() {
+        let mut sanitizer = vec![CudaTool::Sanitizer.program().to_owned()];
+        sanitizer.extend(run.sanitizer_flags.iter().cloned());
+        let words = launcher::with_prefix(&run.command, &sanitizer);
+        run.without_cutriage = words
+            .iter()
+            .map(|word| word.to_string_lossy().into_owned())
+            .collect();
     }
 }

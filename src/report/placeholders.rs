@@ -1,15 +1,16 @@
 //! The values of the `{placeholders}` in `advice.toml`.
 
 use super::situation::suspected_gpu;
-use super::typed_command::{UsersCommand, typed_command, without_misplaced_flags};
-use crate::hang;
-use crate::knowledge::{AdviceEntry, is_users_own};
+use crate::base::text;
+use crate::base::text::{quote, regex, shell_line};
+use crate::diagnose::hang;
+use crate::diagnose::triage::Clues;
+use crate::knowledge::{AdviceEntry, LAUNCHERS, is_users_own, read_sanitizer_flags};
 use crate::model::{
     CheckOptions, CommandLine, Finding, Frame, KernelOwner, ReportData, Run, Source, symbol,
 };
-use crate::text::{self, quote, regex, shell_line};
-use crate::triage::Clues;
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::Path;
 
 /// In seconds.
@@ -52,7 +53,7 @@ impl Placeholders {
                 };
                 placeholders.just_run = Some(sorted(just_run.words()));
             }
-            if hang::advice::is_stalled(report) {
+            if hang::is_stalled(report) {
                 placeholders.add_time_limits(run);
             }
         }
@@ -161,7 +162,7 @@ fn line_to_open(report: &ReportData) -> Option<&Source> {
     if let Some(finding) = report.findings.first() {
         return own_line(finding);
     }
-    if hang::advice::is_stalled(report) {
+    if hang::is_stalled(report) {
         // The suspects' group is the first.
         let group = report.hang.as_ref()?.groups.first()?;
         return group.stack.iter().find_map(line_if_own);
@@ -226,4 +227,63 @@ fn editor_command(source: &Source, run: Option<&Run>) -> String {
 fn sorted(mut words: Vec<String>) -> Vec<String> {
     words.sort();
     words
+}
+
+/// The sanitizer's tools that have a profile of the same name, besides the default.
+const OTHER_TOOLS: &[&str] = &["racecheck", "initcheck", "synccheck"];
+
+pub struct UsersCommand {
+    /// cutriage's options for the same check.
+    pub check: CheckOptions,
+    pub command: Vec<String>,
+}
+
+/// The fullest of `echoed` that is a command.
+pub fn typed_command(echoed: &[Vec<String>]) -> Option<UsersCommand> {
+    let commands = echoed.iter().rev().filter_map(|words| read_command(words));
+    commands.max_by_key(|typed| typed.command.len())
+}
+
+fn read_command(words: &[String]) -> Option<UsersCommand> {
+    let typed: Vec<OsString> = words.iter().map(OsString::from).collect();
+    let flags = read_sanitizer_flags(&typed).ok()?;
+    let command = &words[flags.words_taken..];
+    let program = command.first()?;
+    if !program.contains('/') && !LAUNCHERS.is_launch_command(program) {
+        return None;
+    }
+    let mut check = CheckOptions::default();
+    for flag in flags.flags {
+        if flag.name == "tool" && OTHER_TOOLS.contains(&flag.value.as_str()) {
+            check.profile = Some(flag.value);
+        } else if flag.name == "leak-check" && flag.value == "full" {
+            check.profile = Some("leaks".into());
+        }
+    }
+    Some(UsersCommand {
+        check,
+        command: command.to_vec(),
+    })
+}
+
+/// A sanitizer flag after the script reaches only the script, which usually refuses it.
+pub fn without_misplaced_flags(command: &[String]) -> Vec<String> {
+    // The flags of a sanitizer in the command are where they belong.
+    if command
+        .iter()
+        .any(|word| word.ends_with("compute-sanitizer"))
+    {
+        return command.to_vec();
+    }
+    let mut kept = Vec::new();
+    let mut words = command.iter().peekable();
+    while let Some(word) = words.next() {
+        let name = word.split('=').next().unwrap_or_default();
+        if !LAUNCHERS.telltale.iter().any(|flag| flag == name) {
+            kept.push(word.clone());
+        } else if name == word {
+            words.next_if(|next| !next.starts_with('-'));
+        }
+    }
+    kept
 }

@@ -1,12 +1,12 @@
 //! Summing a report up in the terms that `advice.toml` asks about.
 
-use crate::hang;
+use crate::diagnose::hang;
+use crate::diagnose::triage::{Clues, is_near_null, is_pool_block, misfits};
 use crate::knowledge::{ADVICE, Circumstance, Situation, Symptom, Xid};
 use crate::model::{
     Blocking, Finding, Hang, KernelOwner, Kind, LAUNCH_BLOCKING, NoteCode, Origin, Record,
     ReportData, Run, Verdict,
 };
-use crate::triage::{Clues, is_near_null, is_pool_block, misfits};
 
 const HOST_CRASHES: [i32; 5] = [
     libc::SIGILL,
@@ -41,7 +41,7 @@ pub fn of(report: &ReportData, clues: &Clues) -> Situation {
     }
     if let Some(run) = &report.run {
         add_run(&mut situation, run);
-        if hang::advice::is_stalled(report) {
+        if hang::is_stalled(report) {
             add_stall(&mut situation, run, report);
         }
     }
@@ -174,7 +174,7 @@ fn add_run(situation: &mut Situation, run: &Run) {
 fn add_stall(situation: &mut Situation, run: &Run, report: &ReportData) {
     use Circumstance as C;
     let seen = report.stacks();
-    let may_deadlock = hang::advice::blocking_could_be_the_cause(run, seen);
+    let may_deadlock = hang::blocking_could_be_the_cause(run, seen);
     note(situation, C::Stalled, true);
     note(
         situation,
@@ -183,11 +183,7 @@ fn add_stall(situation: &mut Situation, run: &Run, report: &ReportData) {
     );
     note(situation, C::MakingProgress, report.progress.is_some());
     note(situation, C::BlockingMayDeadlock, may_deadlock);
-    note(
-        situation,
-        C::MayBeInAKernel,
-        hang::advice::may_be_in_a_kernel(seen),
-    );
+    note(situation, C::MayBeInAKernel, hang::may_be_in_a_kernel(seen));
 }
 
 fn add_report(situation: &mut Situation, report: &ReportData, clues: &Clues) {

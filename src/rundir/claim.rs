@@ -1,10 +1,12 @@
-//! Choosing a folder for a new run, and finding the last one.
+//! A folder's manifest, choosing a folder for a new run, and finding the last one.
 
-use super::disk::{cannot_write, list, make_fresh, make_private, name_of, staged, write};
-use super::manifest::{FolderKind, Manifest};
+use super::disk::{
+    cannot_write, list, make_fresh, make_private, name_of, read_json, staged, write,
+};
 use super::names::{MANIFEST, REPORT, UNCACHED};
-use crate::{os, text};
+use crate::base::{os, text};
 use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
 use std::fs;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::PermissionsExt;
@@ -160,4 +162,59 @@ pub fn set_aside_uncached(run: &Path) -> Result<()> {
         fs::rename(&entry, aside.join(name_of(&entry))).with_context(|| cannot_write(&aside))?;
     }
     Ok(())
+}
+
+/// The version of the layout and of the files in it.
+pub const FORMAT: u32 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FolderKind {
+    Run,
+    Hunt,
+    Explain,
+    Batch,
+    Bundle,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Manifest {
+    pub format: u32,
+    pub kind: FolderKind,
+    /// Processes that give the same id may share the folder.
+    pub id: Option<String>,
+    pub cutriage: String,
+    pub created: String,
+}
+
+impl Manifest {
+    pub fn new(kind: FolderKind, id: Option<&str>) -> Self {
+        let (cutriage, created) = (
+            env!("CARGO_PKG_VERSION").into(),
+            jiff::Timestamp::now().to_string(),
+        );
+        Manifest {
+            format: FORMAT,
+            kind,
+            id: id.map(String::from),
+            cutriage,
+            created,
+        }
+    }
+
+    pub fn read(folder: &Path) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Version {
+            format: u32,
+        }
+        let path = folder.join(MANIFEST);
+        let Version { format } = read_json(&path)?;
+        if format > FORMAT {
+            bail!(
+                "{} was written by a newer cutriage (format {format}; this one reads up to {FORMAT}). Upgrade cutriage to read it",
+                folder.display()
+            );
+        }
+        read_json(&path)
+    }
 }

@@ -3,13 +3,12 @@
 //! The analysis reads, the wrapper masks and a ticket packs what is listed here, so a new kind
 //! of file is one entry, and for evidence one `EvidenceReader` if none of these can read it.
 
+use super::claim::Manifest;
 use super::disk::{list, name_of, read_json};
-use super::manifest::Manifest;
 use super::names::*;
 use super::plan::Plan;
 use super::roster::{JOB_RETRIES, JobResult, JobRetries, RESTARTS, Roster, TEST_JOURNAL};
-use super::status::{CommandEnd, Status};
-use super::trial::Trial;
+use super::status::{CommandEnd, Status, Trial};
 use crate::model::{Environment, StringTree};
 use anyhow::Result;
 use serde::Serialize;
@@ -32,11 +31,11 @@ fn reader_of_record(name: &str) -> Option<JsonReader> {
     Some(match name {
         MANIFEST => read_as::<Manifest>,
         PLAN => read_as::<Plan>,
-        SERIES => read_as::<super::status::SeriesNotes>,
+        SERIES => read_as::<crate::rundir::status::SeriesNotes>,
         OUTCOME => read_as::<CommandEnd>,
         ENVIRONMENT => read_as::<Environment>,
         STATUS => read_as::<Status>,
-        STACKS => read_as::<crate::hang::RankSample>,
+        STACKS => read_as::<crate::diagnose::hang::RankSample>,
         TRIAL => read_as::<Trial>,
         BATCH => read_as::<Roster>,
         JOB_RESULT => read_as::<JobResult>,

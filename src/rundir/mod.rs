@@ -3,19 +3,15 @@
 mod claim;
 mod disk;
 mod evidence;
-mod manifest;
 mod names;
 mod plan;
 mod roster;
 mod status;
-mod trial;
 
 pub use claim::*;
 pub use disk::*;
 pub use evidence::*;
-pub use manifest::*;
 pub use names::*;
 pub use plan::*;
 pub use roster::*;
 pub use status::*;
-pub use trial::*;

@@ -1,8 +1,8 @@
 //! `plan.json`. Every field has a default, so that older folders keep opening.
 
+use crate::base::os::process::Identity;
 use crate::knowledge::{LAUNCHERS, Launcher};
 use crate::model::{CheckOptions, Note, Suppression, marks};
-use crate::os::process::Identity;
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 

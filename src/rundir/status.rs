@@ -1,7 +1,7 @@
 //! What the supervisor and the wrappers saw. Every field has a default, so that older folders keep opening.
 
+use crate::base::os::process::Identity;
 use crate::model::{Note, Python, Setting, marks};
-use crate::os::process::Identity;
 use serde::{Deserialize, Serialize};
 
 /// How an entry of `Status::escaped` ends if it is a running cluster, such as Ray's, and not a command.
@@ -118,4 +118,37 @@ pub struct SeriesNotes {
     /// The signal that stopped it.
     pub signal: Option<i32>,
     pub warnings: Vec<Note>,
+}
+
+/// What a script's tensors hold.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ScriptValues {
+    /// Zeros, and the bad value if there is one.
+    #[default]
+    MadeUp,
+    /// Integers from the job's lowest to its highest.
+    Ranges,
+    Real,
+}
+
+impl ScriptValues {
+    pub fn words(self) -> &'static str {
+        match self {
+            ScriptValues::MadeUp => "made-up values",
+            ScriptValues::Ranges => "the job's integer ranges",
+            ScriptValues::Real => "the job's real inputs",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Trial {
+    /// The name of the operator that the script calls.
+    pub operator: String,
+    pub values: ScriptValues,
+    pub script: String,
+    /// What the script could not make. With any, it was not run.
+    pub missing: Vec<String>,
 }

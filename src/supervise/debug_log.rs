@@ -3,7 +3,8 @@
 //! A line goes to stderr and to `debug.log` in the part's or the rank's folder, so that it
 //! survives a launcher that drops its ranks' output.
 
-use crate::{console, os, rundir};
+use crate::base::{console, os};
+use crate::rundir;
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;

@@ -1,7 +1,7 @@
 //! Running a rank under cuda-gdb.
 
-use crate::text::regex;
-use crate::toolkit::python;
+use crate::base::text::regex;
+use crate::launch::toolkit::python;
 use std::ffi::OsString;
 use std::io::Read;
 use std::os::unix::process::ExitStatusExt;
@@ -130,7 +130,7 @@ mod tests {
 
     fn shell_code_after(code: &str, signal: &str) -> Option<i32> {
         let log = format!("\n{STATUS_MARK}\n$1 = {code}\n$2 = {signal}\n");
-        status_in(&log).map(crate::os::shell_code)
+        status_in(&log).map(crate::base::os::shell_code)
     }
 
     #[test]

@@ -1,9 +1,10 @@
 //! Core dumps while a job runs: where they go, asking for one, and not cutting one short.
 
 use super::part::{PartFolder, StartedRank};
+use crate::base::os;
+use crate::launch::toolkit::{escape_macros, gpu};
 use crate::model::Setting;
-use crate::toolkit::{escape_macros, gpu};
-use crate::{ingest, knowledge, os, rundir};
+use crate::{ingest, knowledge, rundir};
 use std::fs::{File, OpenOptions};
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};

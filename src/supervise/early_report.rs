@@ -1,14 +1,21 @@
-//! The report that is written as soon as a signal comes, because a KILL may follow before the job has stopped.
-//!
-//! Reading the evidence can take a while, so it has a thread of its own, and a second signal need not wait.
+//! Reading a running job's evidence: when a rank raises an alert, and at a signal, because a KILL may follow.
 
-use crate::console;
-use crate::model::Observed;
-use crate::render::{self, View};
+use super::events::{Event, Events};
+use super::part::PartFolder;
+use crate::base::console;
+use crate::diagnose::ReadOptions;
+use crate::model::{Finding, Observed};
+use crate::render::View;
 use crate::report::Report;
+use crate::{analysis, render};
 use anyhow::Result;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::time::Duration;
+use std::sync::mpsc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
+
+// The report that is written as soon as a signal comes, because a KILL may follow before the job has stopped.
+//
+// Reading the evidence can take a while, so it has a thread of its own, and a second signal need not wait.
 
 /// A job that stops within this time has its stacks printed only once, in the final report.
 const STOPS_AT_ONCE: Duration = Duration::from_millis(500);
@@ -61,4 +68,72 @@ pub fn print_stacks(report: &Observed) -> Result<()> {
         console::to_stderr(&render::hang_as_text(report, hang, view)?);
     }
     Ok(())
+}
+
+// Reading a running job's evidence when a rank raises an alert.
+//
+// An alert knows nothing of suppressions or baselines, so the evidence is read properly, on another thread.
+
+/// Time for the tool to finish the record that it has begun.
+const RECORD_TIME: Duration = Duration::from_millis(200);
+
+/// What a reading of the evidence so far has found.
+pub enum LiveReading {
+    NewFault(Box<Finding>),
+    NothingNew,
+}
+
+pub type JobEvents = Events<LiveReading>;
+
+#[derive(Default)]
+pub struct AlertReader {
+    alerts_seen: u64,
+    /// A reading is under way, or has found the fault.
+    is_busy: bool,
+}
+
+impl AlertReader {
+    /// Starts a reading if there is a new alert. Its result comes as an event.
+    pub fn check(&mut self, part: &PartFolder, options: &ReadOptions, events: &JobEvents) {
+        let alerts = part.alerts_raised();
+        if self.is_busy || alerts == self.alerts_seen {
+            return;
+        }
+        tracing::debug!("a rank raised an alert; reading the evidence so far");
+        self.alerts_seen = alerts;
+        self.is_busy = true;
+        let part = part.clone();
+        let queue = events.sender.clone();
+        let options = ReadOptions {
+            live: true,
+            progress: indicatif::ProgressBar::hidden(),
+            ..options.clone()
+        };
+        std::thread::spawn(move || {
+            let _ = queue.send(Event::Other(read(&part, &options)));
+        });
+    }
+
+    /// The fault in a reading that we were waiting for. Any other is from an earlier run of a hunt.
+    pub fn accept(&mut self, reading: LiveReading) -> Option<Finding> {
+        match reading {
+            LiveReading::NewFault(fault) if self.is_busy => Some(*fault),
+            _ => {
+                self.is_busy = false;
+                None
+            }
+        }
+    }
+}
+
+fn read(part: &PartFolder, options: &ReadOptions) -> LiveReading {
+    std::thread::sleep(RECORD_TIME);
+    let started = Instant::now();
+    let report = analysis::read_part(part.run_folder(), &part.name(), None, options);
+    if let Some(fault) = report.findings.iter().find(|finding| !finding.known) {
+        return LiveReading::NewFault(Box::new(fault.clone()));
+    }
+    // A job that keeps hitting a known fault must not keep us busy.
+    std::thread::sleep(started.elapsed() * 10);
+    LiveReading::NothingNew
 }

@@ -7,8 +7,8 @@
 //! system call that the library does not see. The Python hook does the same for Pythons further down.
 
 use super::events;
-use crate::exit::NotStarted;
-use crate::os::raw;
+use crate::base::exit::NotStarted;
+use crate::base::os::raw;
 use anyhow::{Context, Result};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};

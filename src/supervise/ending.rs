@@ -6,10 +6,11 @@
 use super::dumps;
 use super::known_processes::Leftovers;
 use super::part::{PartFolder, StartedRank};
-use super::stacks::StackWait;
-use crate::hang::sample::SamplePurpose;
-use crate::os;
-use crate::os::process::{self, Process};
+use super::silence::StackWait;
+use crate::base::os;
+use crate::base::os::process;
+use crate::base::os::process::Process;
+use crate::diagnose::hang::sample::SamplePurpose;
 use crate::rundir::{Engine, Plan, RankRequest, Status, Stop};
 use std::collections::HashSet;
 use std::time::{Duration, Instant};

@@ -1,29 +1,27 @@
 //! The supervisor: it starts the launch command, watches it, and sees to it that the job ends.
 
-use super::alerts::{AlertReader, LiveReading};
-use super::early_report::StopNews;
+pub use super::early_report::JobEvents;
+use super::early_report::{AlertReader, LiveReading, StopNews};
 use super::ending::{Ending, EndingSignal, LaunchProcess};
-use super::events::{self, CaughtSignal, ENDING, Event, Events};
+use super::events::{CaughtSignal, ENDING, Event, Events, StopCount, StopSignals};
 use super::part::PartFolder;
 use super::relay::{OutputDisplay, Relay};
-use super::saved::{self, SavedOutput};
-use super::silence::{self, SilenceClock};
-use super::stop_signals::{self, StopCount, StopSignals};
-use super::{cluster_workers, debug_log};
-use crate::analysis::ReadOptions;
-use crate::exit::NotStarted;
+use super::saved::SavedOutput;
+use super::silence::SilenceClock;
+use super::{debug_log, events, part, saved, silence};
+use crate::base::exit::NotStarted;
+use crate::base::os::{process, raw, terminal};
+use crate::base::{console, os, text};
+use crate::diagnose::ReadOptions;
+use crate::launch::plan::Planned;
 use crate::model::CheckOptions;
-use crate::os::{self, process, raw, terminal};
-use crate::plan::Planned;
-use crate::rundir::{self, CommandEnd, Stop};
-use crate::{console, text};
+use crate::rundir;
+use crate::rundir::{CommandEnd, Stop};
 use anyhow::Result;
 use rustix::process::Signal;
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 use tracing::debug;
-
-pub use super::alerts::JobEvents;
 
 const TICK: Duration = Duration::from_millis(100);
 const TICK_WHILE_ENDING: Duration = Duration::from_millis(25);
@@ -119,7 +117,7 @@ pub fn run(
     };
     supervisor.limit_messages_to_timeout();
     supervisor.watch();
-    cluster_workers::wait_for(part, supervisor.end.stop);
+    part::wait_for(part, supervisor.end.stop);
     supervisor.note_seconds();
     supervisor.pass_on_last_output();
     Ok(supervisor.finish())
@@ -328,7 +326,7 @@ impl Supervisor<'_> {
         let _ = rundir::write_json(&self.part.folder.join(rundir::OUTCOME), &so_far);
         let _ = self.news.send(StopNews::Signalled);
         self.owes_stack_news = true;
-        console::say(stop_signals::waiting_message(signal, "the job"));
+        console::say(events::waiting_message(signal, "the job"));
     }
 
     /// Ctrl-Z reaches only our own group, and launchers put their ranks in others.

@@ -1,14 +1,15 @@
 //! The keeper runs under the sanitizer, as the program's parent. It gives the program back its signals
 //! and its process group, and tells the wrapper what the sanitizer hides: above all, the true exit status.
 
-use super::debug_log;
-use super::events::{self, CaughtSignal, ENDING, Event, Events};
+use super::events::{CaughtSignal, ENDING, Event, Events};
 use super::known_processes::Leftovers;
-use super::link::{self, KeeperMessage, KeeperSocket, LinkEvent, WrapperMessage};
+use super::link::{KeeperMessage, KeeperSocket, LinkEvent, WrapperMessage};
 use super::tree_watch::{Oversight, TreeWatch};
-use crate::exit::NotStarted;
-use crate::os::process::{self, Process};
-use crate::os::{self, raw};
+use super::{debug_log, events, link};
+use crate::base::exit::NotStarted;
+use crate::base::os;
+use crate::base::os::process::Process;
+use crate::base::os::{process, raw};
 use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};

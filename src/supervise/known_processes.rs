@@ -1,9 +1,9 @@
 //! What `profiles/processes.toml` says about a job's processes.
 
+use crate::base::os::process::Process;
+use crate::base::text::base_name;
 use crate::knowledge::table;
-use crate::os::process::Process;
-use crate::text::base_name;
-use crate::toolkit::gpu;
+use crate::launch::toolkit::gpu;
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 

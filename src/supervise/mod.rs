@@ -6,8 +6,6 @@
 //!
 //! `job` is the supervisor, `rank` the wrapper and `keeper` the keeper.
 
-mod alerts;
-mod cluster_workers;
 pub mod debug_log;
 pub mod debugger;
 pub mod dumps;
@@ -23,9 +21,7 @@ mod part;
 pub mod rank;
 mod relay;
 mod saved;
-mod silence;
-pub mod stacks;
-pub mod stop_signals;
+pub mod silence;
 mod tree_watch;
 
 pub use ending::STACK_ANSWER;

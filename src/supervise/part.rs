@@ -1,10 +1,14 @@
 //! The folder of one cutriage process's share of a job: its plan, and what it asks of its ranks.
 
-use crate::rundir::{self, Plan, RankRequest, Status};
-use crate::{os, text};
+use crate::base::os::process::Process;
+use crate::base::{os, text};
+use crate::rundir;
+use crate::rundir::{Plan, RankRequest, Status, Stop};
 use anyhow::Result;
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use tracing::debug;
 
 #[derive(Clone)]
 pub struct PartFolder {
@@ -106,5 +110,53 @@ impl PartFolder {
         for name in [rundir::ALERTS, rundir::REQUEST] {
             let _ = std::fs::remove_file(self.folder.join(name));
         }
+    }
+}
+
+const PAUSE: Duration = Duration::from_millis(50);
+/// A cluster ends a job's workers within this time. A detached actor would stay for good.
+const END_BY_THEMSELVES: Duration = Duration::from_secs(5);
+const WRITE_THEIR_LOGS: Duration = Duration::from_secs(30);
+/// What is left of the time in which a stopped job must have been reported on.
+const WHEN_STOPPED: Duration = Duration::from_millis(1200);
+
+/// Returns once each worker's sanitizer has finished, or has had its time. `stop` is why we ended the job, if we did.
+pub fn wait_for(part: &PartFolder, stop: Option<Stop>) {
+    let (before_asking, after_asking) = match stop {
+        Some(_) => (Duration::ZERO, WHEN_STOPPED),
+        None => (END_BY_THEMSELVES, WRITE_THEIR_LOGS),
+    };
+    if have_finished_within(before_asking, part) {
+        return;
+    }
+    part.ask_ranks(RankRequest::End(libc::SIGTERM));
+    if !have_finished_within(after_asking, part) {
+        debug!("giving up on the cluster's workers");
+    }
+}
+
+fn have_finished_within(limit: Duration, part: &PartFolder) -> bool {
+    let since = Instant::now();
+    while part.ranks().iter().any(is_a_busy_worker) {
+        if since.elapsed() >= limit {
+            return false;
+        }
+        std::thread::sleep(PAUSE);
+    }
+    true
+}
+
+fn is_a_busy_worker(rank: &StartedRank) -> bool {
+    let status = &rank.status;
+    if !status.place.is_worker || status.finished {
+        return false;
+    }
+    match &status.wrapper {
+        // The cluster may kill the wrapper outright. The sanitizer then still writes its log.
+        Some(wrapper) if wrapper.is_here() => {
+            let tool = status.tool_group.and_then(Process::read);
+            wrapper.is_alive() || tool.is_some_and(|tool| !tool.has_ended())
+        }
+        _ => true,
     }
 }

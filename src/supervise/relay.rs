@@ -1,7 +1,7 @@
 //! Passing a child's output on, byte for byte, while saving a copy.
 
 use super::saved::{OutputStream, SavedOutput};
-use crate::os::terminal;
+use crate::base::os::terminal;
 use anyhow::{Context, Result, anyhow};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;

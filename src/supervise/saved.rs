@@ -1,13 +1,15 @@
 //! The saved copy of a job's output: masked, and capped without losing its start, its end or its errors.
 
+use crate::base::{os, text};
 use crate::privacy::Secrets;
-use crate::{ingest, os, rundir, text};
+use crate::{ingest, rundir};
 use anyhow::{Context, Result};
 use std::collections::HashSet;
-use std::fs::{self, File};
-use std::io::{self, BufRead, Read, Write};
+use std::fs::File;
+use std::io::{BufRead, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
+use std::{fs, io};
 
 /// The start is one segment. The end is the last one or two, and the error lines between get two more.
 const SEGMENT: u64 = 4 << 20;

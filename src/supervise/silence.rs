@@ -1,14 +1,17 @@
-//! How long a job has printed nothing, and what to say when that is long.
+//! A job that has gone silent: asking every rank where it is, and what to say then.
 
-use super::part::PartFolder;
+use super::part;
+use super::part::{PartFolder, StartedRank};
 use super::relay::Relay;
-use super::stacks::{self, LookResult};
-use crate::analysis::{self, ReadOptions};
-use crate::hang::{JobContext, advice};
-use crate::model::LAUNCH_BLOCKING;
-use crate::render::{self, View};
-use crate::{console, rundir, text};
+use crate::base::{console, text};
+use crate::diagnose::hang::sample::{SamplePurpose, SampleRequest};
+use crate::diagnose::hang::{JobContext, diagnose};
+use crate::diagnose::{ReadOptions, hang};
+use crate::model::{Hang, LAUNCH_BLOCKING};
+use crate::render::View;
+use crate::{analysis, render, rundir};
 use anyhow::Result;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 pub struct SilenceClock {
@@ -73,7 +76,7 @@ pub fn explain_in_background(part: &PartFolder, options: &ReadOptions, silence: 
 fn explain(part: &PartFolder, options: &ReadOptions, silence: Duration) -> Result<()> {
     let report = analysis::read_part(part.run_folder(), &part.name(), None, options);
     let mut hang = None;
-    if let LookResult::Seen(seen) = stacks::look(part.run_folder(), &JobContext::of(&report))? {
+    if let LookResult::Seen(seen) = look(part.run_folder(), &JobContext::of(&report))? {
         hang = Some(*seen);
     }
     let mut sentences = Vec::new();
@@ -84,7 +87,7 @@ fn explain(part: &PartFolder, options: &ReadOptions, silence: Duration) -> Resul
         ));
     }
     if let Some(run) = &report.run
-        && advice::blocking_could_be_the_cause(run, hang.as_ref())
+        && diagnose::blocking_could_be_the_cause(run, hang.as_ref())
     {
         sentences.push(format!(
             "cutriage set {LAUNCH_BLOCKING}=1, which can deadlock NCCL; if the job is stuck, retry with --launch-blocking off."
@@ -103,4 +106,72 @@ fn explain(part: &PartFolder, options: &ReadOptions, silence: Duration) -> Resul
         console::to_stderr(&render::hang_as_text(&report, hang, view)?);
     }
     Ok(())
+}
+
+/// Nothing waits on a look, so a slow file system gets its time.
+const LOOK_PATIENCE: Duration = Duration::from_secs(10);
+
+/// A request whose answers are still coming.
+pub struct StackWait {
+    purpose: SamplePurpose,
+    asked_at: Instant,
+    unanswered: Vec<StartedRank>,
+}
+
+impl StackWait {
+    /// Nothing if no rank is running.
+    pub fn ask(run_folder: &Path, purpose: SamplePurpose) -> Result<Option<StackWait>> {
+        let asked_at = Instant::now();
+        // First, since a Ctrl-C is already on its way to the ranks.
+        SampleRequest::make(run_folder, purpose)?;
+        let mut unanswered = part::ranks_in(run_folder);
+        unanswered.retain(StartedRank::may_be_running);
+        tracing::debug!(?purpose, ranks = unanswered.len(), "asked for stacks");
+        if unanswered.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(StackWait {
+            purpose,
+            asked_at,
+            unanswered,
+        }))
+    }
+
+    /// Whether every rank has answered or ended, or `patience` has run out.
+    pub fn is_over(&mut self, patience: Duration) -> bool {
+        let answer = self.purpose.answer_file();
+        self.unanswered.retain(|rank| {
+            // Opening the folder makes an NFS client look again for a file that it had found missing.
+            let _ = std::fs::read_dir(&rank.folder);
+            let is_running =
+                StartedRank::read(&rank.folder).is_some_and(|now| now.may_be_running());
+            is_running && !rank.folder.join(answer).exists()
+        });
+        self.unanswered.is_empty() || self.asked_at.elapsed() > patience
+    }
+}
+
+pub enum LookResult {
+    NotRunning,
+    /// No rank has a Python with the hook in it.
+    NoStacks,
+    Seen(Box<Hang>),
+}
+
+/// Takes about a second, and leaves the job running.
+pub fn look(run_folder: &Path, context: &JobContext) -> Result<LookResult> {
+    let purpose = SamplePurpose::Look;
+    for rank in part::ranks_in(run_folder) {
+        let _ = std::fs::remove_file(rank.folder.join(purpose.answer_file()));
+    }
+    let Some(mut wait) = StackWait::ask(run_folder, purpose)? else {
+        return Ok(LookResult::NotRunning);
+    };
+    while !wait.is_over(LOOK_PATIENCE) {
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    Ok(match hang::from_samples(&[run_folder], purpose, context) {
+        Some(hang) => LookResult::Seen(Box::new(hang)),
+        None => LookResult::NoStacks,
+    })
 }

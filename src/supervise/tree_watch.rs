@@ -1,11 +1,13 @@
 //! Watching a rank's processes for GPU work that its sanitizer cannot see.
 
-use super::known_processes::{self, PROCESSES};
+use super::known_processes;
+use super::known_processes::PROCESSES;
 use super::link::{KeeperMessage, KeeperSocket};
+use crate::base::os::opens::OpenWatch;
+use crate::base::os::process;
+use crate::base::os::process::Process;
 use crate::knowledge::LAUNCHERS;
-use crate::os::opens::OpenWatch;
-use crate::os::process::{self, Process};
-use crate::toolkit::python;
+use crate::launch::toolkit::python;
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};

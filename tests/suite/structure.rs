@@ -3,7 +3,9 @@
 use crate::support::ROOT;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
-use syn::visit::{self, Visit};
+use syn::visit::{
+    Visit, {self},
+};
 
 /// A module's path from the crate's root, such as `["ingest", "log"]`.
 type ModulePath = Vec<String>;

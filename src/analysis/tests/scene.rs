@@ -1,6 +1,8 @@
 //! A folder of made-up logs, runs and batches to report on.
 
-use crate::analysis::{self, ReadOptions, saved_report};
+use crate::analysis;
+use crate::analysis::saved_report;
+use crate::diagnose::ReadOptions;
 use crate::judge::judge;
 use crate::model::Suppression;
 use crate::report::Report;
@@ -120,7 +122,7 @@ impl Scene {
     /// The run folder of one node, which has the ranks from `first` on.
     pub fn node(&self, name: &str, first: usize, ranks: &[MadeRank], world_size: usize) {
         self.write_manifest(name, "run");
-        let part = crate::text::digest([name]);
+        let part = crate::base::text::digest([name]);
         let plan = json!({
             "command": ["torchrun", "train.py"], "profile": "memcheck", "launchers": ["torchrun"],
             "started": "2030-01-01T00:00:00Z", "suppressions": self.own_rules,

@@ -1,8 +1,8 @@
 //! From a code address in a loaded cubin to its kernel, source line and inline chain.
 
+use crate::base::text::printable;
 use crate::ingest::limits;
 use crate::model::{Frame, Source, symbol};
-use crate::text::printable;
 use gimli::{EndianSlice, LineInstruction, LineRow, LittleEndian, Reader};
 use object::read::elf::{ElfFile64, ElfSymbol64, Sym};
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};

@@ -1,9 +1,9 @@
 //! Asking cuda-gdb about a dump, over its machine interface.
 
+use crate::base::text::regex;
+use crate::base::{os, text};
 use crate::ingest::limits;
 use crate::model::{Dim3, Frame, Launch, Source};
-use crate::os;
-use crate::text::{self, regex};
 use anyhow::{Context, Result, bail};
 use std::ffi::OsString;
 use std::path::Path;

@@ -1,10 +1,8 @@
 //! GPU core dumps. Their own tables are read first, since cuda-gdb may be missing or may crash on them.
 
 mod cubin;
-mod layout;
 mod mi;
 mod reader;
 mod sections;
-mod tables;
 
 pub use reader::{is_whole, read};

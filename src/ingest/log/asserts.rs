@@ -2,8 +2,8 @@
 
 use super::line::{Line, LinesAbove};
 use super::parser::{LineClaim, LineParser, ParsedLog};
+use crate::base::text::{clip, regex};
 use crate::model::{Dim3, Frame, Kind, Origin, Record, Source};
-use crate::text::{clip, regex};
 
 const ASSERTION: &str = "] Assertion";
 

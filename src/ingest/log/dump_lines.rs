@@ -2,9 +2,9 @@
 
 use super::line::{Line, LineWriter, LinesAbove};
 use super::parser::{LineClaim, LineParser, ParsedLog};
+use crate::base::text::regex;
 use crate::ingest::{limits, wording};
 use crate::model::{Frame, Kind, Origin, Record, symbol};
-use crate::text::regex;
 use std::collections::BTreeMap;
 
 const MARKER: &str = "coredump: ";

@@ -1,13 +1,13 @@
 //! The ordinary exception that a program died of, which is no GPU fault but is the first thing to fix.
 
-use super::after_error::{AfterError, Waiting};
+use super::error_lines::{AfterError, Waiting};
 use super::line::{Line, LineWriter, LinesAbove};
 use super::parser::{LineClaim, LineParser, ParsedLog};
 use super::{error_wording, traceback};
+use crate::base::text::{clip, regex};
 use crate::ingest::limits;
 use crate::knowledge::{caller_in, is_secondary_exception};
 use crate::model::{ProgramException, Record};
-use crate::text::{clip, regex};
 use std::collections::{BTreeMap, BTreeSet};
 
 const UNCAUGHT_CPP: &str = "terminate called after throwing";

@@ -2,12 +2,12 @@
 
 use super::line::{Line, LinesAbove};
 use super::parser::{LineClaim, LineParser, ParsedLog};
-use crate::ingest::test_account::{
+use crate::base::text::regex;
+use crate::ingest::test_journal::{
     AccountSource, MOST_TESTS, TestAccount, first_line, tells_of_dead_context,
 };
 use crate::knowledge::ERRORS;
 use crate::model::{TestEnding, TestResult};
-use crate::text::regex;
 use std::collections::HashSet;
 
 const BANNER: &str = "[==========] Running ";
@@ -132,7 +132,8 @@ impl LineParser for GoogleTestParser {
 mod tests {
     use crate::ingest::Records;
     use crate::ingest::log::LogReader;
-    use crate::model::TestEnding::{self, *};
+    use crate::model::TestEnding;
+    use crate::model::TestEnding::*;
     use proptest::prelude::*;
 
     fn endings(log: &str) -> Vec<(String, TestEnding)> {

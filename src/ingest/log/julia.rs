@@ -2,9 +2,9 @@
 
 use super::line::{Line, LineWriter, LinesAbove};
 use super::parser::{LineClaim, LineParser, ParsedLog};
+use crate::base::text::{clip, regex};
 use crate::ingest::limits;
 use crate::model::{ApiError, Dim3, Frame, Kind, Origin, Record, Source};
-use crate::text::{clip, regex};
 
 const DEVICE_EXCEPTION: &str = "was thrown during kernel execution";
 pub const HOST_EXCEPTION: &str = "KernelException: exception thrown during kernel execution";

@@ -1,6 +1,6 @@
 //! Seeing through what surrounds a line: colours, progress bars, timestamps, quotes and rank prefixes.
 
-use crate::text::{printable, regex};
+use crate::base::text::{printable, regex};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 /// Tells apart the processes whose lines are interleaved.

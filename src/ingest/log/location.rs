@@ -1,7 +1,7 @@
 //! A place in code: in every way that cuda-memcheck and the sanitizer have written one, or as a pattern found it.
 
+use crate::base::text::regex;
 use crate::model::{Frame, Source};
-use crate::text::regex;
 
 /// cuda-memcheck's `BEFORE (function + 0x40)` or `BEFORE (function : 0x40)`.
 struct BracketedFunction<'a> {

@@ -2,9 +2,9 @@
 
 use super::line::{Line, LinesAbove};
 use super::parser::{LineClaim, LineParser, ParsedLog};
-use crate::ingest::test_account::{AccountSource, TestAccount, tells_of_dead_context};
+use crate::base::text::regex;
+use crate::ingest::test_journal::{AccountSource, TestAccount, tells_of_dead_context};
 use crate::model::{TestEnding, TestResult};
-use crate::text::regex;
 
 const FAILURES: &str = "= FAILURES =";
 const ERRORS: &str = "== ERRORS ==";

@@ -1,13 +1,30 @@
 //! Reading a log: the scanner finds the lines that matter, and each is offered to the parsers in turn.
 
-use super::line::{self, Line, LinesAbove};
+use super::asserts::AssertParser;
+use super::dump_lines::DumpLineParser;
+use super::error_lines::ErrorLineParser;
+use super::exceptions::ExceptionParser;
+use super::gdb::GdbParser;
+use super::googletest::GoogleTestParser;
+use super::julia::JuliaParser;
+use super::line::{Line, LinesAbove};
+use super::mentions::{CommandParser, MachineParser};
 use super::parser::{LineClaim, LineParser, ParsedLog};
-use super::parsers::{self, SEARCH};
+use super::pasted_xml::PastedXmlParser;
+use super::pytest_output::PytestOutputParser;
+use super::sanitizer::{SanitizerParser, UsageParser};
 use super::scan::{Scanner, WantedLine};
+use super::search::PhraseSearch;
+use super::symptom_lines::{BlameParser, SymptomParser};
+use super::traceback::PythonAbortParser;
+use super::watchdog_lines::WatchdogParser;
+use super::xid::XidParser;
+use super::{asserts, error_wording, julia, line, sanitizer};
 use crate::ingest::facts::{Facts, Records};
 use crate::ingest::xml::XmlReader;
 use crate::model::{Note, NoteCode, Record};
 use std::io::{Cursor, Read};
+use std::sync::LazyLock;
 
 pub struct LogReader {
     name: String,
@@ -24,7 +41,7 @@ impl LogReader {
         LogReader {
             name: name.into(),
             scanner: Scanner::new(input),
-            parsers: parsers::all(),
+            parsers: all(),
             parsed: ParsedLog::default(),
             xml: None,
             ended: false,
@@ -123,6 +140,72 @@ impl Records for LogReader {
     }
 }
 
+/// In the order in which they are offered a line: the tools' own formats, and then whatever a program may print.
+pub fn all() -> Vec<Box<dyn LineParser>> {
+    vec![
+        // These three take no line away from the others.
+        Box::new(PythonAbortParser::default()),
+        Box::new(GoogleTestParser::default()),
+        Box::new(PytestOutputParser::default()),
+        Box::new(PastedXmlParser::default()),
+        Box::new(SanitizerParser::default()),
+        Box::new(UsageParser),
+        Box::new(XidParser::default()),
+        Box::new(DumpLineParser::default()),
+        Box::new(GdbParser::default()),
+        Box::new(BlameParser::default()),
+        Box::new(CommandParser),
+        Box::new(WatchdogParser),
+        Box::new(MachineParser),
+        Box::new(SymptomParser),
+        Box::new(ExceptionParser::default()),
+        Box::new(JuliaParser::default()),
+        Box::new(AssertParser),
+        Box::new(ErrorLineParser::default()),
+    ]
+}
+
+/// Each parser's phrases are one group, whose number is its place in `all`.
+pub static SEARCH: LazyLock<PhraseSearch> = LazyLock::new(|| {
+    let groups: Vec<_> = all().iter().map(|parser| parser.phrases()).collect();
+    PhraseSearch::new(&groups)
+});
+
+/// Whether a line of output may say something about a GPU error, and so must be kept.
+pub fn is_error_line(line: &[u8]) -> bool {
+    SEARCH.find(line).is_some()
+}
+
+/// Whether some line of `text` may open a fault. It is quick, and knows nothing of suppressions.
+pub fn starts_fault(text: &[u8]) -> bool {
+    if !is_error_line(text) {
+        return false;
+    }
+    for bytes in text.split(|byte| *byte == b'\n') {
+        if is_error_line(bytes) && line::split(bytes, 0).iter().any(opens_fault) {
+            return true;
+        }
+    }
+    false
+}
+
+fn opens_fault(line: &Line) -> bool {
+    const GPU_EXCEPTIONS: &[&str] = &[
+        "Detected an exception",
+        "CUDA Exception",
+        "signal CUDA_EXCEPTION",
+    ];
+    if let Some(text) = sanitizer::after_marker(&line.whole) {
+        return sanitizer::opens_fault(text);
+    }
+    asserts::device_assert(line.text()).is_some()
+        || error_wording::cuda_error(line.text()).is_some()
+        || julia::device_exception(line.text()).is_some()
+        || GPU_EXCEPTIONS
+            .iter()
+            .any(|words| line.whole.contains(words))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -130,7 +213,7 @@ mod tests {
 
     /// What the parsers make of a log when each is offered every line.
     fn read_without_searching(log: &[u8]) -> ParsedLog {
-        let mut parsers = parsers::all();
+        let mut parsers = all();
         let mut parsed = ParsedLog::default();
         let mut start = 0;
         for bytes in log.split_inclusive(|byte| *byte == b'\n') {
@@ -191,5 +274,26 @@ mod tests {
         ) {
             assert_eq!(read_by_searching(line.as_bytes()).records.len(), 1, "{line}");
         }
+    }
+
+    #[test]
+    fn every_phrase_is_found_for_its_parser_wherever_it_stands() {
+        for (group, parser) in all().iter().enumerate() {
+            for phrase in parser.phrases() {
+                for before in 0..45 {
+                    for after in [0, 50] {
+                        let text = format!("{}{phrase}{}", ".".repeat(before), ".".repeat(after));
+                        assert!(SEARCH.find(text.as_bytes()).is_some(), "{text}");
+                        assert!(SEARCH.groups_in(text.as_bytes()).has(group), "{text}");
+                    }
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn an_ordinary_line_holds_no_phrase() {
+        let line = b"epoch 3: mean error 0.1 on cuda:0, NCCL INFO [=========>....]";
+        assert_eq!(SEARCH.find(line), None);
     }
 }

@@ -1,10 +1,12 @@
-//! The Python traceback above an error line.
+//! Python's stacks: the traceback above an error line, and those that faulthandler prints at an abort.
 
-use super::line::{Line, LinesAbove};
+use super::line::{Line, LineWriter, LinesAbove};
 use super::location;
+use super::parser::{LineClaim, LineParser, ParsedLog};
+use crate::base::text::regex;
+use crate::diagnose::hang::sample;
 use crate::ingest::limits;
 use crate::model::Frame;
-use crate::text::regex;
 
 /// IPython shows this many lines of code for a frame, at the most.
 const CODE_LINES: usize = 16;
@@ -82,4 +84,79 @@ fn frame(text: &str, arrow: Option<u32>) -> Option<Frame> {
         None => arrow?,
     };
     Some(location::captured_frame(&found, line))
+}
+
+const ABORT_HEADING: &str = "Fatal Python error: Aborted";
+const THREAD_HEADING: &str = "(most recent call first):";
+/// faulthandler prints at most 100 frames of each of 100 threads.
+const MOST_LINES: usize = 10_200;
+
+#[derive(Default)]
+pub struct PythonAbortParser {
+    open: Option<PrintedStacks>,
+}
+
+struct PrintedStacks {
+    writer: LineWriter,
+    lines_read: usize,
+    /// The text of each thread's stack. The main thread's comes last.
+    threads: Vec<String>,
+}
+
+impl PrintedStacks {
+    /// Returns whether the stacks may go on after this line.
+    fn add(&mut self, line: &Line) -> bool {
+        self.lines_read += 1;
+        let text = line.text();
+        if line.writer != self.writer || text.is_empty() {
+            // Another process's line, or the gap between two threads.
+        } else if text.ends_with(THREAD_HEADING) {
+            self.threads.push(format!("{text}\n"));
+        } else if let Some(thread) = self.threads.last_mut()
+            && text.starts_with("  ")
+        {
+            *thread += &format!("{text}\n");
+        } else {
+            return false;
+        }
+        self.lines_read < MOST_LINES
+    }
+}
+
+impl LineParser for PythonAbortParser {
+    fn phrases(&self) -> Vec<&'static str> {
+        vec![ABORT_HEADING]
+    }
+
+    fn is_following(&self) -> bool {
+        self.open.is_some()
+    }
+
+    fn read(&mut self, line: &Line, _: LinesAbove, parsed: &mut ParsedLog) -> LineClaim {
+        if line.text().ends_with(ABORT_HEADING) {
+            self.end(parsed);
+            self.open = Some(PrintedStacks {
+                writer: line.writer,
+                lines_read: 0,
+                threads: Vec::new(),
+            });
+        } else if self.open.as_mut().is_some_and(|open| !open.add(line)) {
+            self.end(parsed);
+        }
+        LineClaim::Passed
+    }
+
+    fn end(&mut self, parsed: &mut ParsedLog) {
+        let Some(open) = self.open.take() else { return };
+        let aborting = open
+            .threads
+            .iter()
+            .find(|thread| thread.starts_with("Current thread"));
+        let mut stack = sample::main_stack(aborting.map_or("", String::as_str));
+        // Autograd's threads and the driver's run no Python. The main thread is then in the call that they work for.
+        if stack.is_empty() {
+            stack = sample::main_stack(open.threads.last().map_or("", String::as_str));
+        }
+        parsed.facts.abort_stack(stack);
+    }
 }

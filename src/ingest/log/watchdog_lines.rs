@@ -2,10 +2,10 @@
 
 use super::line::{Line, LinesAbove};
 use super::parser::{LineClaim, LineParser, ParsedLog};
-use crate::hang::collectives::DEFAULT_GROUP;
-use crate::hang::names;
-use crate::hang::watchdog::{WatchdogGroup, WatchdogLine};
-use crate::text::regex;
+use crate::base::text::regex;
+use crate::diagnose::hang::collectives;
+use crate::diagnose::hang::collectives::DEFAULT_GROUP;
+use crate::diagnose::hang::recorder::{WatchdogGroup, WatchdogLine};
 
 const PHRASES: &[&str] = &[
     "Watchdog caught collective operation timeout",
@@ -72,9 +72,9 @@ fn parse(text: &str) -> Option<WatchdogLine> {
         waiting_in = Some(finished.max(0) as u64 + 1);
     }
     let name = number::<String>(regex!(r"OpType=([A-Z_]+)"), text)
-        .map(|name| names::collective_name(&name));
+        .map(|name| collectives::collective_name(&name));
     // A send or a receive has a count of its own, which no peer shares.
-    if name.as_deref().is_some_and(names::is_point_to_point) {
+    if name.as_deref().is_some_and(collectives::is_point_to_point) {
         return None;
     }
     if waiting_in.is_none() && last_called.is_none() {

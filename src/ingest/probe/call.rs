@@ -258,7 +258,7 @@ fn collect_tensors<'a>(name: String, value: &'a CallValue, tensors: &mut Vec<Nam
 pub mod samples {
     //! Calls for unit tests, in the probe's own JSON.
 
-    use crate::ingest::probe::call::{ProbedOperator, Recipe, RecordedCall};
+    use super::{ProbedOperator, Recipe, RecordedCall};
     use serde_json::{Value, json};
 
     /// A contiguous tensor with a storage of its own.

@@ -1,10 +1,8 @@
 //! The sanitizer's XML. Few of its element names have been seen in real files, so it is read leniently.
 
 mod reader;
-mod record;
 mod stream;
 mod suppressions;
-mod tree;
 
 pub use reader::XmlReader;
 pub use suppressions::read_suppressions;

@@ -1,8 +1,7 @@
 //! NVIDIA's suppression files: sanitizer XML, edited by hand into patterns.
 
-use super::record::{direction, frames, race_sides};
-use super::stream::{TreeStream, XmlProgress};
-use super::tree::Node;
+use super::reader::{direction, frames, race_sides};
+use super::stream::{Node, TreeStream, XmlProgress};
 use crate::ingest::input::{Content, Input};
 use crate::model::{FramePattern, NvidiaRule, Suppression};
 use crate::rundir;

@@ -1,8 +1,9 @@
-//! The run that a report's findings are shown against.
+//! What a report's findings are shown against: its run, its ranks and their stacks.
 
-use crate::model::{Finding, Frame, Run, Source};
+use crate::base::text::{quote, rank_list, shell_line};
+use crate::knowledge::is_framework;
+use crate::model::{Finding, Frame, Rank, Run, Source};
 use crate::report::Report;
-use crate::text::{quote, shell_line};
 
 /// The run that showed the first finding.
 pub fn run_of(report: &Report) -> Option<&Run> {
@@ -82,4 +83,74 @@ pub fn commands(report: &Report) -> Option<Commands> {
         commands.without_cutriage = Some(line + &shell_line(&run.without_cutriage));
     }
     Some(commands)
+}
+
+pub struct RankGroup<'a> {
+    /// The first of them, which stands for all.
+    first: &'a Rank,
+    numbers: Vec<u32>,
+}
+
+impl RankGroup<'_> {
+    fn fits(&self, rank: &Rank) -> bool {
+        let first = self.first;
+        first.state == rank.state
+            && first.exit_code == rank.exit_code
+            && first.reason == rank.reason
+    }
+
+    /// A table's row: which ranks, their state, their exit code, and why they were not checked.
+    pub fn cells(&self) -> [String; 4] {
+        let exit_code = self
+            .first
+            .exit_code
+            .map_or("unknown".into(), |code| code.to_string());
+        let reason = self.first.reason.clone().unwrap_or_default();
+        [
+            rank_list(&self.numbers),
+            self.first.state.word().into(),
+            exit_code,
+            reason,
+        ]
+    }
+}
+
+pub fn rank_groups(report: &Report) -> Vec<RankGroup<'_>> {
+    let mut groups: Vec<RankGroup> = Vec::new();
+    for rank in &report.ranks {
+        match groups.iter_mut().find(|group| group.fits(rank)) {
+            Some(group) => group.numbers.push(rank.rank),
+            None => groups.push(RankGroup {
+                first: rank,
+                numbers: vec![rank.rank],
+            }),
+        }
+    }
+    groups
+}
+
+/// Frames in a row that are all a framework's, or all the user's.
+pub struct FrameRun<'a> {
+    pub is_framework: bool,
+    pub frames: &'a [Frame],
+}
+
+pub fn host_stack_runs(stack: &[Frame]) -> Vec<FrameRun<'_>> {
+    let runs = stack.chunk_by(|a, b| is_framework(a) == is_framework(b));
+    runs.map(|frames| FrameRun {
+        is_framework: is_framework(&frames[0]),
+        frames,
+    })
+    .collect()
+}
+
+/// Every frame on the device matters, whoever wrote it.
+pub fn device_stack_runs(stack: &[Frame]) -> Vec<FrameRun<'_>> {
+    if stack.is_empty() {
+        return Vec::new();
+    }
+    vec![FrameRun {
+        is_framework: false,
+        frames: stack,
+    }]
 }

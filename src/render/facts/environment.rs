@@ -2,10 +2,10 @@
 
 use super::context::run_of;
 use super::row::Row;
+use crate::base::text::quote;
 use crate::knowledge::GPUS;
 use crate::model::{Environment, LAUNCH_BLOCKING, Python, Run};
 use crate::report::Report;
-use crate::text::quote;
 
 /// Whatever was not recorded says "unknown".
 fn row(label: &'static str, value: Option<String>) -> Row {

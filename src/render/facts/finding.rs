@@ -4,9 +4,9 @@ use super::context::{has_ranks, shown_frame, shown_source};
 use super::operation;
 use super::row::{Row, Rows};
 use super::test_rows::{add_culprits, add_past_and_commands};
+use crate::base::text::{and_list, count, rank_list, some_of, thousands};
 use crate::model::{Access, Finding, KernelOwner, Kind, RaceSide, Record, symbol};
 use crate::report::Report;
-use crate::text::{and_list, count, rank_list, some_of, thousands};
 
 const MOST_CALLERS: usize = 3;
 const MOST_RACE_SIDES: usize = 4;

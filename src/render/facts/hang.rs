@@ -1,11 +1,11 @@
 //! Where the ranks of a stopped job were, a line for each group of them.
 
 use super::context::shown_frame;
+use crate::base::text::{base_name, count, rank_list};
 use crate::knowledge::is_framework;
 use crate::model::{Frame, Hang, HangGroup, symbol};
 use crate::render::view::View;
 use crate::report::Report;
-use crate::text::{base_name, count, rank_list};
 
 /// However many ranks there are, this many groups fit on a screen.
 const MOST_GROUPS: usize = 6;

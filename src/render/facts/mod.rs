@@ -3,23 +3,21 @@
 mod context;
 mod environment;
 mod finding;
-mod gpus;
 mod hang;
 mod headline;
 mod operation;
-mod ranks;
 mod row;
-mod stacks;
 mod summary;
 mod test_rows;
 
-pub use context::{Commands, commands, run_of};
+pub use context::{
+    Commands, FrameRun, RankGroup, commands, device_stack_runs, host_stack_runs, rank_groups,
+    run_of,
+};
 pub use environment::environment_rows;
 pub use finding::finding_rows;
 pub use hang::{HangStanding, hang_facts};
 pub use headline::{CUT_SHORT, Headline, Tag, headline, title};
-pub use ranks::{RankGroup, rank_groups};
 pub use row::{Row, RowStyle, columns};
-pub use stacks::{FrameRun, device_stack_runs, host_stack_runs};
 pub use summary::summary_rows;
 pub use test_rows::test_sentence;

@@ -2,9 +2,10 @@
 
 use super::context::{run_of, shown_source};
 use super::row::{RowStyle, Rows};
+use crate::base::text;
+use crate::base::text::count;
 use crate::model::{Direction, Explanation, Operation, Reproducer, Source, TensorArgument};
 use crate::report::Report;
-use crate::text::{self, count};
 
 const MOST_TENSORS: usize = 8;
 const MOST_OTHER_ARGUMENTS: usize = 6;

@@ -1,9 +1,9 @@
 //! The rows about tests, and about a finding's past.
 
 use super::row::{RowStyle, Rows};
+use crate::base::text::{count, some_of, thousands};
 use crate::model::{BUILD_STEP, Finding, TestResult, TestState, short_commit};
 use crate::report::Report;
-use crate::text::{count, some_of, thousands};
 
 const MOST_TESTS: usize = 4;
 

@@ -1,18 +1,21 @@
 //! The command that one rank is started with.
 
-use super::env_prefix;
 use super::state::WrappedRank;
-use super::variables::{self, VariableChanges};
-use crate::exit::NotStarted;
+use super::variables;
+use super::variables::VariableChanges;
+use crate::base::exit::NotStarted;
+use crate::base::os;
+use crate::base::os::{process, raw};
 use crate::knowledge::LAUNCHERS;
-use crate::os::{self, process, raw};
-use crate::rundir::{self, Engine, Plan};
-use crate::supervise::debugger::{self, DebuggerMode};
-use crate::supervise::empty_variables;
-use crate::supervise::events::{self, Events};
-use crate::supervise::keeper::{self, ProgramGroup};
-use crate::supervise::link::{self, KeeperMessage, LinkEvent};
-use crate::toolkit::{self, Sanitizer, python};
+use crate::launch::toolkit;
+use crate::launch::toolkit::{Sanitizer, python};
+use crate::rundir;
+use crate::rundir::{Engine, Plan};
+use crate::supervise::debugger::DebuggerMode;
+use crate::supervise::events::Events;
+use crate::supervise::keeper::ProgramGroup;
+use crate::supervise::link::{KeeperMessage, LinkEvent};
+use crate::supervise::{debugger, empty_variables, events, keeper, link};
 use anyhow::{Context, Result};
 use rustix::process::Signal;
 use std::ffi::{OsStr, OsString};
@@ -108,7 +111,7 @@ pub fn for_rank(
 }
 
 fn describe(rank: &WrappedRank, words: &[OsString]) -> String {
-    crate::text::shell_line(rank.secrets.mask_command(words))
+    crate::base::text::shell_line(rank.secrets.mask_command(words))
 }
 
 /// Also notes the sanitizer and its flags in the rank's status.
@@ -128,9 +131,9 @@ fn keep_hook_on_search_path(program: &mut [OsString], variables: &VariableChange
     let Some(hook_folder) = &variables.hook_folder else {
         return;
     };
-    let prefix = env_prefix::length(program);
+    let prefix = variables::length(program);
     for word in &mut program[..prefix] {
-        if let Some(assignment) = env_prefix::assignment(word)
+        if let Some(assignment) = variables::assignment(word)
             && assignment.name == crate::python::SEARCH_PATH
         {
             let mut with_hook = assignment.name.to_owned();
@@ -148,10 +151,10 @@ fn keep_empty_variables(
     program: &mut Vec<OsString>,
     variables: &mut VariableChanges,
 ) -> Result<()> {
-    let prefix = env_prefix::length(program);
+    let prefix = variables::length(program);
     let mut names = variables.inherited_empty();
     for word in &program[..prefix] {
-        if let Some(assignment) = env_prefix::assignment(word)
+        if let Some(assignment) = variables::assignment(word)
             && assignment.value.is_empty()
         {
             names.push(assignment.name.to_owned());

@@ -1,12 +1,13 @@
 //! Asking one Python process that has the hook for its stack and its flight recorder.
 
-use crate::hang::collectives::CollectiveHistory;
-use crate::hang::faulthandler;
-use crate::hang::recorder::{self, RecorderTrace};
+use crate::base::os;
+use crate::base::os::process::Process;
+use crate::base::os::raw;
+use crate::base::text::regex;
+use crate::diagnose::hang::collectives::CollectiveHistory;
+use crate::diagnose::hang::recorder::RecorderTrace;
+use crate::diagnose::hang::{recorder, sample};
 use crate::model::Frame;
-use crate::os::process::Process;
-use crate::os::{self, raw};
-use crate::text::regex;
 use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -73,7 +74,7 @@ impl HookedProcess {
 
     /// The main thread's stack; empty if the process does not answer.
     pub fn stack(&self) -> Vec<Frame> {
-        faulthandler::main_stack(&self.printed_stacks().unwrap_or_default())
+        sample::main_stack(&self.printed_stacks().unwrap_or_default())
     }
 
     fn printed_stacks(&self) -> Option<String> {

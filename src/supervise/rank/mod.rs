@@ -1,10 +1,7 @@
 //! The rank wrapper: it starts one rank's sanitizer, shields it from signals, and ends as the program did.
 
-mod answering;
 mod command;
-mod env_prefix;
 mod hooked;
-mod log_tail;
 mod sampling;
 mod state;
 mod variables;

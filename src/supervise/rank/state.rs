@@ -1,10 +1,12 @@
 //! What a wrapper knows about its rank.
 
-use crate::os::{self, process};
+use crate::base::os;
+use crate::base::os::process;
+use crate::launch::toolkit::{gpu, python};
 use crate::privacy::Secrets;
-use crate::rundir::{self, Engine, Place, Plan, Status};
+use crate::rundir;
+use crate::rundir::{Engine, Place, Plan, Status};
 use crate::supervise::part::PartFolder;
-use crate::toolkit::{gpu, python};
 use anyhow::Result;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};

@@ -1,8 +1,9 @@
 //! The variables that one rank is started with.
 
 use super::state::WrappedRank;
+use crate::launch::plan;
+use crate::launch::plan::PART_VARIABLE;
 use crate::model::{NO_CACHE, Setting};
-use crate::plan::{self, PART_VARIABLE};
 use crate::python;
 use crate::rundir::Engine;
 use crate::supervise::{debug_log, dumps};
@@ -11,7 +12,8 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::os::fd::AsRawFd;
-use std::path::PathBuf;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 /// Set for everything that runs inside a rank.
 pub const FOLDER_VARIABLE: &str = "CUTRIAGE_RANK_FOLDER";
@@ -138,4 +140,50 @@ fn add_python_hook(rank: &WrappedRank, variables: &mut VariableChanges) -> Resul
         variables.add_setting(&setting);
     }
     Ok(())
+}
+
+pub struct EnvAssignment<'a> {
+    pub name: &'a OsStr,
+    pub value: &'a OsStr,
+}
+
+pub fn assignment(word: &OsStr) -> Option<EnvAssignment<'_>> {
+    let bytes = word.as_bytes();
+    let equals = bytes.iter().position(|byte| *byte == b'=')?;
+    if equals == 0 || bytes.starts_with(b"-") {
+        return None;
+    }
+    Some(EnvAssignment {
+        name: OsStr::from_bytes(&bytes[..equals]),
+        value: OsStr::from_bytes(&bytes[equals + 1..]),
+    })
+}
+
+/// How many of the first words are `env` and its assignments. With options to `env`, none.
+pub fn length(words: &[OsString]) -> usize {
+    if Path::new(&words[0]).file_name() != Some("env".as_ref()) {
+        return 0;
+    }
+    let mut length = 1;
+    while length < words.len() && assignment(&words[length]).is_some() {
+        length += 1;
+    }
+    match words.get(length) {
+        Some(program) if !program.as_bytes().starts_with(b"-") => length,
+        _ => 0,
+    }
+}
+
+#[cfg(test)]
+#[test]
+fn a_prefix_is_env_and_its_assignments_before_a_program() {
+    for (line, expected) in [
+        ("python a.py A=1", 0),
+        ("/usr/bin/env A=1 B= python a.py C=2", 3),
+        ("env -u A python", 0),
+        ("env A=1", 0),
+    ] {
+        let words: Vec<OsString> = line.split(' ').map(OsString::from).collect();
+        assert_eq!(length(&words), expected, "{line}");
+    }
 }

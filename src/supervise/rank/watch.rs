@@ -1,21 +1,24 @@
 //! The wrapper's loop while its rank runs.
 
-use super::answering::StackAnswerer;
-use super::log_tail::LogTail;
+use super::sampling::StackAnswerer;
 use super::state::WrappedRank;
-use crate::os::{self, process};
-use crate::python::notes::{self, HookEvent, HookNote};
-use crate::rundir::{self, Engine, RankRequest};
+use crate::base::os::process;
+use crate::base::{os, text};
+use crate::python::notes;
+use crate::python::notes::{HookEvent, HookNote};
+use crate::rundir::{Engine, RankRequest};
 use crate::supervise::events::{ENDING, Event, Events};
 use crate::supervise::link::{KeeperMessage, KeeperSocket, LinkEvent, WrapperMessage};
 use crate::supervise::relay::Relay;
 use crate::supervise::{debug_log, debugger, dumps};
-use crate::text;
+use crate::{ingest, rundir};
 use anyhow::{Result, bail};
 use std::collections::BTreeSet;
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 use std::process::ExitStatus;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 use tracing::debug;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -430,5 +433,45 @@ fn quoted_last_line(log: &str) -> String {
     match log.lines().rfind(|line| !line.trim().is_empty()) {
         Some(line) => format!(" (\"{}\")", text::clip(line, 200)),
         None => String::new(),
+    }
+}
+
+const LONGEST_READ: u64 = 4 << 20;
+/// A line longer than this is passed without waiting for its end.
+const LONGEST_LINE: usize = 1 << 20;
+
+pub struct LogTail {
+    pub path: PathBuf,
+    offset: u64,
+}
+
+impl LogTail {
+    pub fn new(path: PathBuf) -> Self {
+        LogTail { path, offset: 0 }
+    }
+
+    /// When the log gained a fault, if it has since the last call.
+    pub fn new_fault(&mut self) -> Option<f64> {
+        let file = std::fs::File::open(&self.path).ok()?;
+        let about = file.metadata().ok()?;
+        if about.len() == self.offset {
+            return None;
+        }
+        if about.len() < self.offset {
+            self.offset = 0;
+        }
+        let mut bytes = vec![0; (about.len() - self.offset).min(LONGEST_READ) as usize];
+        let length = file.read_at(&mut bytes, self.offset).ok()?;
+        let whole_lines = match memchr::memrchr(b'\n', &bytes[..length]) {
+            Some(line_end) => line_end + 1,
+            None if length > LONGEST_LINE => length,
+            None => 0,
+        };
+        self.offset += whole_lines as u64;
+        if !ingest::starts_fault(&bytes[..whole_lines]) {
+            return None;
+        }
+        let written = about.modified().unwrap_or(SystemTime::now());
+        Some(os::epoch_seconds(written))
     }
 }

@@ -1,22 +1,25 @@
 //! A wrapper's life, from its rank's folder to its own exit.
 
-use super::command::{self, DebuggerCommand};
+use super::command::DebuggerCommand;
 use super::state::WrappedRank;
-use super::variables::{self, FOLDER_VARIABLE};
+use super::variables::FOLDER_VARIABLE;
 use super::watch::RankWatch;
-use crate::exit::{self, NotStarted};
-use crate::os::{self, process, raw};
+use super::{command, variables};
+use crate::base::exit::NotStarted;
+use crate::base::os::{process, raw};
+use crate::base::{console, exit, os};
+use crate::launch::launcher;
+use crate::launch::toolkit::environment::Recorder;
+use crate::launch::toolkit::{gpu, python};
 use crate::privacy::Secrets;
-use crate::rundir::{self, Engine, Place, Plan};
-use crate::supervise::debugger::{self, DebuggerMode};
-use crate::supervise::events::{self, Events};
+use crate::rundir;
+use crate::rundir::{Engine, Place, Plan};
+use crate::supervise::debugger::DebuggerMode;
+use crate::supervise::events::Events;
 use crate::supervise::part::PartFolder;
 use crate::supervise::relay::{OutputDisplay, Relay};
-use crate::supervise::saved::{self, SavedOutput};
-use crate::supervise::{debug_log, dumps};
-use crate::toolkit::environment::Recorder;
-use crate::toolkit::{gpu, python};
-use crate::{console, launcher};
+use crate::supervise::saved::SavedOutput;
+use crate::supervise::{debug_log, debugger, dumps, events, saved};
 use anyhow::Result;
 use rustix::process::{Resource, Rlimit};
 use std::ffi::OsString;

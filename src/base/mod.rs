@@ -1,0 +1,6 @@
+//! What any part may use: words, the operating system, our own messages and the exit codes.
+
+pub mod console;
+pub mod exit;
+pub mod os;
+pub mod text;

@@ -1,0 +1,245 @@
+//! `cutriage batch`.
+
+use super::{Batch, BatchStart, Scheduler, Task, TaskList, slurm};
+use crate::base::{console, exit, text};
+use crate::commands::shared::{Known, Tools};
+use crate::commands::{batch, dry_run, runner, shared};
+use crate::judge::judge;
+use crate::launch::plan::{Planned, Request};
+use crate::launch::profile::Config;
+use crate::model::{PythonHook, Shard};
+use crate::rundir;
+use crate::rundir::Roster;
+use anyhow::{Context, Result};
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+/// A job that sets one of these may bring its own sanitizer.
+const TOOL_VARIABLES: [&str; 3] = ["PATH", "LD_LIBRARY_PATH", "CUDA_HOME"];
+
+#[derive(clap::Args)]
+pub struct BatchArgs {
+    /// The batch file
+    file: PathBuf,
+    /// Run only the jobs with these names, in which * stands for anything
+    #[arg(value_name = "JOB")]
+    names: Vec<String>,
+    /// Where results go [default: a new folder under ./cutriage-runs]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// The most jobs to run at once [default: as many as there are GPUs for, or 1]
+    #[arg(long, short, value_name = "N", conflicts_with = "slurm")]
+    jobs: Option<std::num::NonZeroUsize>,
+    /// Run only the K-th of N stable parts; K counts from 1
+    #[arg(long, value_name = "K/N", value_parser = parse_shard)]
+    shard: Option<Shard>,
+    /// Go on with the batch in --out, or with the last one, repeating no finished job
+    #[arg(long)]
+    resume: bool,
+    /// Submit the jobs as Slurm job arrays, and wait for them
+    #[arg(long)]
+    slurm: bool,
+    /// Pass an option to sbatch, as in --sbatch-arg=--partition=gpu; may be repeated
+    #[arg(
+        long,
+        value_name = "OPTION",
+        allow_hyphen_values = true,
+        requires = "slurm"
+    )]
+    sbatch_arg: Vec<String>,
+    /// Whether to load cutriage's hook into the job's Python
+    #[arg(long, value_enum, default_value_t, value_name = "WHEN")]
+    python_hook: PythonHook,
+    /// Print each command and variable with its reason, and start no job
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    known: Known,
+    #[command(flatten)]
+    tools: Tools,
+}
+
+fn parse_shard(text: &str) -> Result<Shard, String> {
+    if let Some((index, count)) = text.split_once('/')
+        && let Ok(index) = index.parse()
+        && let Ok(count) = count.parse()
+        && (1..=count).contains(&index)
+    {
+        return Ok(Shard {
+            index,
+            count,
+            file: None,
+            batch: None,
+        });
+    }
+    Err("write it like 2/4, where the first number counts from 1".into())
+}
+
+/// `flag=path`, for a process that has another working folder.
+fn path_option(flag: &str, path: &Path) -> Result<OsString> {
+    let mut option = OsString::from(format!("{flag}="));
+    // What is no file here may be a program's name, to be found on PATH.
+    if path.exists() {
+        option.push(std::path::absolute(path)?);
+    } else {
+        option.push(path);
+    }
+    Ok(option)
+}
+
+impl BatchArgs {
+    /// The one nearest to the batch file, or else to the working folder.
+    fn config(&self) -> Result<Config> {
+        let mut folder = std::path::absolute(&self.file)?;
+        folder.pop();
+        let config = Config::find(self.known.config.as_deref(), &folder)?;
+        if config.path.is_some() {
+            return Ok(config);
+        }
+        self.known.config()
+    }
+
+    /// The options for each job's `cutriage run`.
+    fn run_options(&self, config: &Config) -> Result<Vec<OsString>> {
+        let mut options = Vec::new();
+        if let Some(path) = &self.tools.sanitizer {
+            options.push(path_option("--sanitizer", path)?);
+        }
+        if let Some(path) = &self.tools.cuda_gdb {
+            options.push(path_option("--cuda-gdb", path)?);
+        }
+        for path in &self.known.suppressions {
+            options.push(path_option("--suppressions", path)?);
+        }
+        // With no file named, a job would find one near its own working folder.
+        let config_path = config.path.as_deref().unwrap_or("/dev/null".as_ref());
+        options.push(path_option("--config", config_path)?);
+        if self.python_hook == PythonHook::Off {
+            options.push("--python-hook=off".into());
+        }
+        Ok(options)
+    }
+
+    fn sbatch_options(&self) -> Vec<String> {
+        let mut options = Vec::new();
+        for given in &self.sbatch_arg {
+            options.extend(shlex::split(given).unwrap_or_else(|| vec![given.clone()]));
+        }
+        options
+    }
+
+    fn scheduler(&self) -> Scheduler {
+        if self.slurm {
+            Scheduler::Slurm {
+                sbatch_options: self.sbatch_options(),
+            }
+        } else {
+            Scheduler::ThisMachine {
+                most_at_once: self.jobs.map(usize::from),
+            }
+        }
+    }
+
+    fn roster(&self, list: &TaskList, config: &Config) -> Result<Roster> {
+        let mut shard = self.shard.clone();
+        if let Some(shard) = &mut shard {
+            shard.batch = Some(list.digest.clone());
+        }
+        Ok(Roster {
+            file: rundir::shown(&self.file),
+            shard,
+            suppressions: self.known.rules(config)?.unwrap_or_default(),
+            jobs: Vec::new(),
+        })
+    }
+
+    fn plan(&self, task: &Task, config: &Config) -> Result<Planned> {
+        let mut request = Request {
+            sanitizer: self.tools.sanitizer.clone(),
+            cuda_gdb: self.tools.cuda_gdb.clone(),
+            ..task.request()
+        };
+        request.check.python_hook = self.python_hook;
+        runner::plan(&request, config).with_context(|| format!("job {}", task.entry.id))
+    }
+
+    /// A missing sanitizer should stop the night at once.
+    fn prove_tools(&self, tasks: &[Task], config: &Config) -> Result<()> {
+        let mut tried = HashSet::new();
+        for task in tasks {
+            let has_own_tools = TOOL_VARIABLES
+                .iter()
+                .any(|name| task.env.contains_key(*name));
+            if !has_own_tools && tried.insert((&task.entry.id.profile, &task.sanitizer_args)) {
+                self.plan(task, config)?.prove_tool()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn describe_task(&self, task: &Task, config: &Config) -> Result<String> {
+        let timeout = match task.timeout {
+            Some(limit) => format!("time-out {}", text::duration(limit.as_secs_f64())),
+            None => "no time-out".into(),
+        };
+        let heading = format!(
+            "== Job {}: in {}, {}, {timeout}",
+            task.entry.id,
+            task.cwd.display(),
+            text::count(task.gpus_wanted(), "GPU")
+        );
+        let folder = task.folder(self.out.as_deref().unwrap_or("cutriage-runs/NEW".as_ref()));
+        let planned = self.plan(task, config)?;
+        let details = dry_run::describe(&planned, Some(&folder), &task.variables())?;
+        Ok(format!("{}\n{details}", text::printable(&heading)))
+    }
+
+    fn describe(&self, tasks: &[Task], config: &Config) -> Result<String> {
+        let mut description = String::new();
+        for task in tasks {
+            description += &self.describe_task(task, config)?;
+        }
+        if self.slurm {
+            for array in slurm::plan_arrays(tasks, &self.sbatch_options()) {
+                let options = text::shell_line(&array.sbatch_options);
+                let jobs = text::count(array.task_count(), "job");
+                description += &format!("sbatch {options}  # {jobs}\n");
+            }
+        }
+        Ok(description)
+    }
+}
+
+pub fn main(args: BatchArgs) -> Result<i32> {
+    let config = args.config()?;
+    let read_options = args.known.analysis(&args.tools, None)?;
+    let mut list = batch::read_tasks(&args.file, &config)?;
+    let roster = args.roster(&list, &config)?;
+    let not_picked = batch::pick(&mut list.tasks, &args.names)?;
+    if let Some(shard) = &args.shard {
+        batch::keep_shard(&mut list.tasks, shard);
+    }
+    if args.dry_run {
+        console::to_stdout(&args.describe(&list.tasks, &config)?)?;
+        return Ok(exit::CLEAN);
+    }
+    if !args.slurm {
+        args.prove_tools(&list.tasks, &config)?;
+    }
+    let batch = Batch {
+        list,
+        not_picked,
+        roster,
+        run_options: args.run_options(&config)?,
+        read_options: &read_options,
+    };
+    let start = if args.resume {
+        BatchStart::Resume
+    } else {
+        BatchStart::Afresh
+    };
+    let finished = batch.run(args.out.as_deref(), start, &args.scheduler())?;
+    shared::print_report(&finished.report, false, &finished.folder)?;
+    Ok(judge(&finished.report, finished.signal).exit_code)
+}

@@ -1,0 +1,21 @@
+//! Many jobs, one answer. Each job is a `cutriage run` of its own, so that no crash or hang reaches the others.
+
+mod collect;
+pub mod command;
+mod digests;
+mod enrol;
+mod expand;
+mod file;
+mod job;
+mod local;
+mod night;
+mod process;
+mod progress;
+mod search;
+pub mod slurm;
+mod task;
+mod test_suite;
+
+pub use expand::{TaskList, keep_shard, pick, read_tasks};
+pub use night::{Batch, BatchStart, Scheduler};
+pub use task::Task;

@@ -1,0 +1,11 @@
+//! `cutriage explain`: the job under the probe, then a script that repeats the operation that failed.
+
+pub mod command;
+mod inputs;
+mod plans;
+mod script;
+mod workflow;
+
+pub use plans::{ExplainPlans, SanitizerUse};
+pub use script::write_trial;
+pub use workflow::{Explainer, InputSaving};

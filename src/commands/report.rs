@@ -1,0 +1,91 @@
+//! `cutriage report`.
+
+use super::shared;
+use super::shared::{Known, Tools};
+use crate::base::{console, exit};
+use crate::render::{Format, View};
+use crate::{analysis, diagnose, judge, render, rundir};
+use anyhow::Result;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::FileType;
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+pub struct ReportArgs {
+    /// Run folders, sanitizer XML, logs, notebooks, core dumps or bundles; - is standard input [default: the last run]
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    /// Also show follow-on, harmless and suppressed records, and whole stacks
+    #[arg(long)]
+    all: bool,
+    /// Exit by the outcome: 0 clean, 98 inconclusive, 99 fault, or the status of a command that failed
+    #[arg(long)]
+    check: bool,
+    #[command(flatten)]
+    known: Known,
+    #[command(flatten)]
+    tools: Tools,
+}
+
+pub fn main(args: ReportArgs) -> Result<i32> {
+    let rules = args.known.rules(&args.known.config()?)?;
+    let options = args.known.analysis(&args.tools, rules)?;
+    let paths = if args.paths.is_empty() && is_redirected() {
+        vec!["-".into()]
+    } else {
+        shared::or_last_run(args.paths)?
+    };
+    let report = console::with_reading_bar(|progress| {
+        analysis::read(
+            &paths,
+            &diagnose::ReadOptions {
+                progress,
+                ..options
+            },
+        )
+    })?;
+    let view = View {
+        all: args.all,
+        width: console::width(std::io::stdout()),
+    };
+    console::to_stdout(&render::render(&report, args.format, view)?)?;
+    if args.check {
+        return Ok(judge::judge(&report, None).check_code);
+    }
+    Ok(exit::CLEAN)
+}
+
+/// Whether standard input is a file, or a pipe that has something for us.
+fn is_redirected() -> bool {
+    let Ok(about) = rustix::fs::fstat(rustix::stdio::stdin()) else {
+        return false;
+    };
+    match FileType::from_raw_mode(about.st_mode) {
+        FileType::RegularFile => true,
+        FileType::Fifo | FileType::Socket => pipe_is_meant_for_us(),
+        _ => false,
+    }
+}
+
+/// A script's standard input is often a pipe that nobody writes to, so where there is a last run, data must come soon.
+fn pipe_is_meant_for_us() -> bool {
+    const PATIENCE: Timespec = Timespec {
+        tv_sec: 0,
+        tv_nsec: 300_000_000,
+    };
+    let Some(last_run) = rundir::last_run(None) else {
+        return true;
+    };
+    let stdin = rustix::stdio::stdin();
+    let mut watched = [PollFd::new(&stdin, PollFlags::IN)];
+    if poll(&mut watched, Some(&PATIENCE)).is_ok() && watched[0].revents().contains(PollFlags::IN) {
+        return true;
+    }
+    console::say(format!(
+        "nothing came on standard input, so this is the last run, {}. To wait for a slow pipe, give - as the path.",
+        rundir::shown(&last_run)
+    ));
+    false
+}

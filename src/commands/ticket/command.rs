@@ -1,0 +1,139 @@
+//! `cutriage ticket`.
+
+use super::{CoreDumps, SourceCode, Ticket, TicketRequest};
+use crate::base::text::{and_list, printable, quote};
+use crate::base::{console, exit, os};
+use crate::commands::shared::{Known, Tools};
+use crate::commands::{shared, ticket};
+use crate::rundir;
+use anyhow::Result;
+use std::path::{Path, PathBuf};
+use tempfile::NamedTempFile;
+
+#[derive(clap::Args)]
+pub struct TicketArgs {
+    /// A run, hunt or batch folder, or logs; - is standard input [default: the last run]
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Where the three files go [default: a new folder under ./cutriage-runs]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Only the finding whose id starts with this
+    #[arg(long, value_name = "ID")]
+    finding: Option<String>,
+    /// Leave out source snippets, config files and the reproducer
+    #[arg(long)]
+    no_source: bool,
+    /// Put core dumps in the bundle. They are not redacted, and can hold model data
+    #[arg(long)]
+    include_cores: bool,
+    #[command(flatten)]
+    known: Known,
+    #[command(flatten)]
+    tools: Tools,
+}
+
+pub fn main(args: TicketArgs) -> Result<i32> {
+    let config = args.known.config()?;
+    let options = args
+        .known
+        .analysis(&args.tools, args.known.rules(&config)?)?;
+    let mut paths = shared::or_last_run(args.paths)?;
+    // A pipe can be read only once, and the bundle needs it again.
+    let mut copies = Vec::new();
+    for path in &mut paths {
+        if is_pipe(path) {
+            let copy = copy_of_pipe(path)?;
+            *path = copy.path().to_owned();
+            copies.push(copy);
+        }
+    }
+    let request = TicketRequest {
+        paths,
+        out: args.out,
+        finding: args.finding,
+        source_code: if args.no_source {
+            SourceCode::LeftOut
+        } else {
+            SourceCode::Quoted
+        },
+        core_dumps: if args.include_cores {
+            CoreDumps::Included
+        } else {
+            CoreDumps::LeftOut
+        },
+        private_words: config.private_words,
+    };
+    let ticket = ticket::write(&request, &options)?;
+    console::to_stdout(&summary(&ticket, request.core_dumps))?;
+    Ok(exit::CLEAN)
+}
+
+fn is_pipe(path: &Path) -> bool {
+    path == "-" || (path.exists() && !path.is_file() && !path.is_dir())
+}
+
+fn copy_of_pipe(path: &Path) -> Result<NamedTempFile> {
+    if path == "-" {
+        return os::temporary_copy("standard input", std::io::stdin());
+    }
+    os::temporary_copy(&rundir::shown(path), std::fs::File::open(path)?)
+}
+
+fn row(label: &str, value: &str) -> String {
+    format!("{0}{label:10}{0:#}{1}\n", console::BOLD, printable(value))
+}
+
+fn rows_of_omissions(label: &str, omissions: &[String]) -> String {
+    const MOST: usize = 8;
+    let mut rows = String::new();
+    for omission in omissions.iter().take(MOST) {
+        rows += &row(label, omission);
+    }
+    if omissions.len() > MOST {
+        rows += &row(label, "more, which the bundle's manifest.json lists");
+    }
+    rows
+}
+
+fn summary(ticket: &Ticket, core_dumps: CoreDumps) -> String {
+    let file = |name: &str| quote(rundir::shown(&ticket.folder.join(name)));
+    let mut rows = row("Wrote", &file(ticket::MARKDOWN));
+    rows += &row("", &file(ticket::HTML));
+    rows += &row("", &file(ticket::BUNDLE));
+    if !ticket.quoted_files.is_empty() {
+        rows += &row("Quoted", &and_list(&ticket.quoted_files));
+    }
+    if ticket.redacted.is_empty() {
+        rows += &row("Redacted", "nothing: no secret or name was recognised");
+    } else {
+        rows += &row("Redacted", &and_list(&ticket.redacted));
+    }
+    rows += &rows_of_omissions("Trimmed", &ticket.omissions.trimmed);
+    rows += &rows_of_omissions("Missing", &ticket.omissions.unreadable);
+    if core_dumps == CoreDumps::Included {
+        rows += &row(
+            "Careful",
+            "core dumps are not redacted, and can hold model data",
+        );
+    }
+    let to_add = if ticket.has_reproducer {
+        ""
+    } else {
+        " and add a reproducer"
+    };
+    rows += &row(
+        "Before",
+        &format!("you post it, read ticket.md{to_add}. Nothing was uploaded."),
+    );
+    let mut command = String::from("gh issue create");
+    if let Some(repository) = &ticket.repository {
+        command += &format!(" --repo {repository}");
+    }
+    command += &format!(
+        " --title {} --body-file {}",
+        quote(&ticket.title),
+        file(ticket::MARKDOWN)
+    );
+    rows + &row("Next", &command)
+}

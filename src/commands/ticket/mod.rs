@@ -1,0 +1,13 @@
+//! A bug ticket: Markdown, HTML and a bundle of the evidence, all safe to post in public.
+
+mod attachments;
+mod bundle;
+pub mod command;
+mod evidence;
+mod excerpt;
+mod markdown;
+mod packages;
+mod write;
+
+pub use bundle::CoreDumps;
+pub use write::{BUNDLE, HTML, MARKDOWN, SourceCode, Ticket, TicketRequest, write};

@@ -1,0 +1,166 @@
+//! One run under the probe: its report, and the operation that it failed in.
+
+use crate::diagnose::blame::{OperationEnd, ProbedRank, SeenFailure, SuspectCall, Suspicion};
+use crate::diagnose::options::ReadOptions;
+use crate::diagnose::run;
+use crate::diagnose::run::{RunFolder, RunRequest};
+use crate::diagnose::triage::Evidence;
+use crate::model::{Finding, Kind, Observed, OperatorKind};
+use std::path::Path;
+
+pub struct ProbedRun {
+    pub evidence: Evidence,
+    pub(super) folder: RunFolder,
+    /// In the order in which they failed.
+    pub ranks: Vec<ProbedRank>,
+    pub suspect: Option<SuspectCall>,
+    /// The suspect is what the report's first finding happened in.
+    pub explains_first_finding: bool,
+}
+
+impl ProbedRun {
+    pub fn read(folder: &Path, options: &ReadOptions) -> ProbedRun {
+        let folders = [folder];
+        let evidence = run::read(&RunRequest::whole(&folders), options);
+        let mut ranks = Vec::new();
+        let opened = RunFolder::open(&folders, None);
+        for start in &opened.starts {
+            ranks.push(ProbedRank::read(
+                &start.folder,
+                start.rank,
+                start.status.clone(),
+            ));
+        }
+        let behind_finding = evidence
+            .findings
+            .first()
+            .and_then(|finding| suspect_behind(finding, &ranks));
+        ProbedRun {
+            explains_first_finding: behind_finding.is_some(),
+            suspect: behind_finding
+                .or_else(|| suspect_by_itself(&evidence, &ranks))
+                .or_else(|| unfinished_call(&evidence, &ranks)),
+            evidence,
+            folder: opened,
+            ranks,
+        }
+    }
+
+    pub fn failure(&self) -> SeenFailure<'_> {
+        let mut finding = self.evidence.findings.first();
+        if self.suspect.is_some() && !self.explains_first_finding {
+            finding = None;
+        }
+        SeenFailure {
+            suspect: self.suspect.as_ref(),
+            finding,
+        }
+    }
+
+    pub fn has_fault(&self) -> bool {
+        let is_a_fault = |suspect: &SuspectCall| suspect.suspicion() == Suspicion::Fault;
+        !self.evidence.findings.is_empty() || self.suspect.as_ref().is_some_and(is_a_fault)
+    }
+
+    /// The suspect, if a script that repeats it could show a fault. No script can repeat a graph's replay.
+    pub fn suspect_to_reproduce(&self) -> Option<&SuspectCall> {
+        let suspect = self.suspect.as_ref()?;
+        if suspect.call.operator.kind == OperatorKind::Graph {
+            return None;
+        }
+        let is_worth_it = self.explains_first_finding || suspect.suspicion() <= Suspicion::Killed;
+        is_worth_it.then_some(suspect)
+    }
+
+    pub fn exit_code(&self) -> Option<i32> {
+        self.evidence.run.as_ref()?.exit_code
+    }
+
+    pub fn had_a_sanitizer(&self) -> bool {
+        self.evidence.runs().any(|run| run.sanitizer.is_some())
+    }
+}
+
+/// Only the rank that had the fault first can say which operation it was in.
+fn suspect_behind(finding: &Finding, ranks: &[ProbedRank]) -> Option<SuspectCall> {
+    let record = &finding.record;
+    if matches!(record.kind, Kind::GpuHardware | Kind::GpuDriver) {
+        return None;
+    }
+    let stops_an_operation = record.kind.kills_context() || record.kind == Kind::LaunchFailure;
+    for rank in ranks {
+        if finding
+            .ranks
+            .first()
+            .is_some_and(|first| *first != rank.rank)
+        {
+            continue;
+        }
+        if stops_an_operation
+            && rank.last_call_before_unseen_fault().is_none()
+            && let Some(suspect) = rank.suspect()
+            && could_be_a_kernels_doing(&suspect)
+        {
+            return Some(suspect);
+        }
+        if let Some(launch) = record
+            .kernel
+            .as_deref()
+            .and_then(|kernel| rank.launch_of(kernel))
+        {
+            return Some(launch);
+        }
+    }
+    None
+}
+
+fn could_be_a_kernels_doing(suspect: &SuspectCall) -> bool {
+    match suspect.end {
+        OperationEnd::SilentBadValue | OperationEnd::Signal(libc::SIGKILL) => false,
+        _ => suspect.suspicion() != Suspicion::Stopped,
+    }
+}
+
+fn suspect_by_itself(evidence: &Observed, ranks: &[ProbedRank]) -> Option<SuspectCall> {
+    let gpu_fault_is_reported = evidence
+        .all_findings()
+        .any(|finding| finding.record.kind.kills_context());
+    let was_ended = was_ended(evidence);
+    let mut suspects = Vec::new();
+    for rank in ranks {
+        let Some(suspect) = rank.suspect() else {
+            continue;
+        };
+        let is_a_fault = suspect.suspicion() == Suspicion::Fault;
+        let is_own_doing = is_a_fault || !(rank.status.told_to_end || was_ended);
+        // After another's fault, an operation that failed is only aftermath, unless its input was bad.
+        let is_aftermath = gpu_fault_is_reported && suspect.end != OperationEnd::SilentBadValue;
+        let is_outweighed = !is_a_fault && !evidence.findings.is_empty();
+        if is_own_doing && !is_aftermath && !is_outweighed {
+            suspects.push(suspect);
+        }
+    }
+    suspects.into_iter().min_by_key(SuspectCall::suspicion)
+}
+
+/// For a job that cutriage ended. A rank that waits in a collective is not the one to show.
+fn unfinished_call(evidence: &Observed, ranks: &[ProbedRank]) -> Option<SuspectCall> {
+    if !was_ended(evidence) || !evidence.findings.is_empty() {
+        return None;
+    }
+    let groups = evidence.hang.iter().flat_map(|hang| &hang.groups);
+    let waiting: Vec<&u32> = groups
+        .filter(|group| group.waits_in.is_some())
+        .flat_map(|group| &group.ranks)
+        .collect();
+    ranks
+        .iter()
+        .filter(|rank| !waiting.contains(&&rank.rank))
+        .find_map(ProbedRank::unfinished_call)
+}
+
+fn was_ended(evidence: &Observed) -> bool {
+    evidence
+        .runs()
+        .any(|run| run.timed_out || run.signal.is_some())
+}

@@ -1,0 +1,288 @@
+//! The evidence in one job's run folders.
+
+use super::evidence::EvidenceReading;
+use super::failure::Failures;
+use super::folder::RunFolder;
+use super::ranks::RankScope;
+use super::test_results::add_tests;
+use super::{ending, ranks, workers};
+use crate::base::text;
+use crate::diagnose::options::ReadOptions;
+use crate::diagnose::test_links::{link_tests, unchecked_tests};
+use crate::diagnose::triage;
+use crate::diagnose::triage::{Evidence, Tally, TallyResult};
+use crate::ingest::Facts;
+use crate::judge::Gaps;
+use crate::knowledge::GPUS;
+use crate::launch::notebook::KnownCells;
+use crate::model::{Environment, Finding, Kind, NO_CACHE, Note, NoteCode, Run, extend_unique};
+use crate::python::notes;
+use crate::python::notes::HookEvent;
+use crate::rundir;
+use crate::rundir::Stop;
+use std::path::Path;
+
+/// Which job to read.
+pub struct RunRequest<'a> {
+    pub folders: &'a [&'a Path],
+    /// Read only the ranks that this part started.
+    pub only_part: Option<&'a str>,
+    /// Its name, if it is a job of a batch.
+    pub job: Option<&'a str>,
+    /// What has just gone wrong in cutriage itself, and could not be written to the folder.
+    pub own_error: Option<String>,
+}
+
+impl<'a> RunRequest<'a> {
+    pub fn whole(folders: &'a [&'a Path]) -> RunRequest<'a> {
+        RunRequest {
+            folders,
+            only_part: None,
+            job: None,
+            own_error: None,
+        }
+    }
+}
+
+pub fn read(request: &RunRequest, options: &ReadOptions) -> Evidence {
+    let mut folder = RunFolder::open(request.folders, request.only_part);
+    let mut reading = EvidenceReading {
+        tally: Tally::new(request.job),
+        options,
+        gaps: std::mem::take(&mut folder.damage),
+        warnings: Vec::new(),
+    };
+    reading.read(&mut folder);
+    folder.starts.retain(|start| !workers::is_idle(start));
+    let TallyResult {
+        mut evidence,
+        facts,
+    } = reading.tally.finish();
+    evidence.add_gaps(Gaps::of(reading.gaps));
+    evidence.warn(reading.warnings);
+    for part in &folder.parts {
+        evidence.warn(part.plan.warnings.iter().cloned());
+    }
+
+    let mut run = run_of(&folder, request.folders[0]);
+    run.error = request.own_error.clone().or(run.error);
+    evidence.add_stacks(ending::find(
+        &folder,
+        request.folders,
+        request.job,
+        &facts,
+        &evidence,
+    ));
+    ending::add_notes(&folder, &run, &mut evidence);
+    if run.failed_unexplained() {
+        evidence.add_exception(triage::cause_of_death(&evidence, &facts));
+    }
+    add_ranks(&folder, request, &run, &facts, &mut evidence);
+    evidence.warn(ending::explanation(&folder));
+    add_tests(&folder, &evidence, &mut run);
+    // A batch goes on with such tests, and past a dead context a lone run is not checked anyway.
+    let has_dead_context = evidence
+        .all_findings()
+        .any(|finding| finding.record.ended_context());
+    if request.job.is_none()
+        && !has_dead_context
+        && let Some(gap) = unchecked_tests(&run.tests)
+    {
+        evidence.add_gap(gap);
+    }
+    evidence.add_run(run);
+    link_tests(&mut evidence, &[]);
+    evidence.add_environment(environment_of(&folder));
+    triage::add_caveats(&mut evidence);
+    triage::explain_symptoms(&mut evidence, &facts);
+    add_notes(&folder, &facts, &mut evidence);
+    place_findings(&folder, &mut evidence);
+    evidence
+}
+
+fn add_ranks(
+    folder: &RunFolder,
+    request: &RunRequest,
+    run: &Run,
+    facts: &Facts,
+    evidence: &mut Evidence,
+) {
+    let scope = match request.only_part {
+        Some(_) => RankScope::OwnPart,
+        None => RankScope::WholeJob,
+    };
+    let died_by_itself = triage::died_of_its_own_error(evidence, facts);
+    let mut account = ranks::account_for(folder, scope, run, died_by_itself);
+    if scope == RankScope::OwnPart {
+        evidence.warn(ranks::on_other_nodes(folder, account.coverage.total));
+    }
+    folder.inner_ranks.replace_the_tree(&mut account, evidence);
+    account.coverage.remark = Some(how_it_was_checked(run));
+    evidence.add_gaps(account.gaps);
+    evidence.add_ranks(account.ranks, account.coverage);
+}
+
+/// Gives each finding its worker, its source code and its notebook cell.
+pub fn place_findings(folder: &RunFolder, evidence: &mut Evidence) {
+    let cwd = Path::new(&folder.plan().cwd);
+    let cwd = if cwd.is_dir() { cwd } else { Path::new(".") };
+    // Those of each notebook in the command, and those that cutriage's kernel noted as it ran them.
+    let mut cells = KnownCells::of_notebooks_in(&folder.plan().command, cwd);
+    cells.count_from_the_top();
+    for start in &folder.starts {
+        cells.add_session(&start.folder);
+    }
+    evidence.describe_findings(|finding| {
+        workers::name_in(finding, folder);
+        triage::attach_snippet(finding, cwd);
+        cells.place(finding);
+    });
+}
+
+/// Such as `memcheck, CUDA 12.8, 14m02s`.
+fn how_it_was_checked(run: &Run) -> String {
+    let mut words = vec![run.profile.clone()];
+    if let Some(version) = &run.sanitizer {
+        words.push(GPUS.release_name(version));
+    }
+    if let Some(seconds) = run.seconds {
+        words.push(text::duration(seconds));
+    }
+    words.join(", ")
+}
+
+/// Ranks get the same settings, so a few of them show all that there are.
+const RANKS_SAMPLED: usize = 64;
+
+pub fn run_of(run: &RunFolder, folder: &Path) -> Run {
+    let plan = run.plan();
+    let checker = run.statuses().find(|status| status.sanitizer.is_some());
+    let mut settings = Vec::new();
+    for status in run.statuses().take(RANKS_SAMPLED) {
+        extend_unique(&mut settings, status.settings.iter().cloned());
+    }
+    let signal = match run.stop() {
+        Some(Stop::Signal(signal)) => Some(signal),
+        _ => None,
+    };
+    let not_started = run.statuses().find(|status| status.not_started.is_some());
+    Run {
+        folder: rundir::shown(folder),
+        command: plan.command.clone(),
+
+        cwd: plan.cwd.clone(),
+        profile: plan.profile.clone(),
+        started: if plan.started.is_empty() {
+            None
+        } else {
+            Some(plan.started.clone())
+        },
+        seconds: run.ends().map(|end| end.seconds).reduce(f64::max),
+        exit_code: exit_code(run),
+        failed_after_fault: Failures::among(&run.starts).all_follow_from_a_fault(&run.starts),
+
+        not_started: not_started.and_then(|status| status.exit_code),
+        check: plan.check_options(),
+        timed_out: run.stop().is_some_and(Stop::is_timeout),
+        signal,
+        error: own_error(run),
+        sanitizer: checker.and_then(|status| status.sanitizer.clone()),
+        sanitizer_flags: checker
+            .map(|status| status.sanitizer_flags.clone())
+            .unwrap_or_default(),
+        settings,
+        ..Run::default()
+    }
+}
+
+/// The first failure among the commands, or among the ranks whose wrappers were placed by hand.
+fn exit_code(run: &RunFolder) -> Option<i32> {
+    let mut codes: Vec<i32> = run.ends().filter_map(|end| end.exit_code).collect();
+    for start in &run.starts {
+        if run.plan_of(start).supervisor.is_none() && codes.iter().all(|code| *code == 0) {
+            codes.extend(start.status.exit_code);
+        }
+    }
+    let failure = codes.iter().find(|code| **code != 0);
+    failure.or(codes.first()).copied()
+}
+
+fn own_error(run: &RunFolder) -> Option<String> {
+    let of_supervisor = run.ends().find_map(|end| end.error.clone());
+    of_supervisor.or_else(|| run.statuses().find_map(|status| status.error.clone()))
+}
+
+fn recorded_in(folder: &Path) -> Option<Environment> {
+    rundir::read_json(&folder.join(rundir::ENVIRONMENT)).ok()
+}
+
+pub fn environment_of(run: &RunFolder) -> Option<Environment> {
+    let of_supervisor = run.parts.iter().find_map(|part| recorded_in(&part.folder));
+    let of_a_rank = run
+        .starts
+        .iter()
+        .find_map(|start| recorded_in(&start.folder));
+    let mut environment = match of_a_rank {
+        // A login node has no GPU, so a rank's own record counts for more.
+        Some(machine) if !machine.gpus.is_empty() || of_supervisor.is_none() => Some(machine),
+        _ => of_supervisor,
+    };
+    if let Some(python) = run.statuses().find_map(|status| status.python.clone()) {
+        environment.get_or_insert_default().python = Some(python);
+    }
+    environment
+}
+
+/// The CUDA errors of a stream capture that went wrong.
+const CAPTURE_ERRORS: std::ops::RangeInclusive<u32> = 900..=908;
+
+/// `evidence` must have its run and its exception.
+pub fn add_notes(folder: &RunFolder, facts: &Facts, evidence: &mut Evidence) {
+    let mut read_statistics = false;
+    for start in &folder.starts {
+        for note in notes::read(&start.folder) {
+            read_statistics |= note.event == HookEvent::ReadMemoryStatistics;
+            if note.event == HookEvent::Pooled {
+                let because = format!("{}, and stayed on from there", note.detail);
+                evidence.warn([Note::pooled(&because)]);
+            }
+        }
+    }
+    let divided_by_zero = evidence
+        .exception
+        .as_ref()
+        .is_some_and(|exception| exception.message.starts_with("ZeroDivisionError"));
+    let has_other_fault = !evidence.findings.iter().all(is_failed_capture);
+    let has_finding = !evidence.findings.is_empty();
+    let Some(run) = &evidence.run else { return };
+    if !run.has_set(NO_CACHE) || has_other_fault || (run.exit_code == Some(0) && !has_finding) {
+        return;
+    }
+    let mut effects: Vec<&str> = Vec::new();
+    effects.extend(
+        facts
+            .symptoms
+            .iter()
+            .filter_map(|seen| seen.symptom.with_cache_off.as_deref()),
+    );
+    if read_statistics && divided_by_zero {
+        effects.push("memory_allocated() and memory_reserved() are then 0, and the job read them");
+    }
+    if effects.is_empty() && has_finding {
+        effects.push("a CUDA graph cannot be captured without it");
+    }
+    if let Some(effect) = effects.first() {
+        evidence.describe_run(|run| run.needs_cache = true);
+        let message = format!(
+            "this is probably our doing: cutriage turned PyTorch's cache off, and {effect}"
+        );
+        let fix = "Leave the cache on. An overrun inside a cached block then goes unseen.";
+        evidence.warn([Note::new(NoteCode::NeedsCache, message).with_fix(fix)]);
+    }
+}
+
+fn is_failed_capture(finding: &Finding) -> bool {
+    let code = finding.record.api.as_ref().and_then(|api| api.code);
+    finding.record.kind == Kind::LaunchFailure
+        && code.is_some_and(|code| CAPTURE_ERRORS.contains(&code))
+}

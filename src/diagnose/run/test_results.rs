@@ -1,0 +1,157 @@
+//! The tests of a run, from its ranks' accounts of them.
+
+use super::folder::RunFolder;
+use crate::diagnose::triage::Evidence;
+use crate::ingest::{AccountSource, TestAccount};
+use crate::model::{NoteCode, RankState, Run, TestEnding, TestLaunch, TestResult, TestRunner};
+use std::collections::{HashMap, HashSet};
+
+/// pytest exits with these for an internal error and for bad usage, which no fault in a test accounts for.
+const PYTEST_OWN_ERRORS: [i32; 2] = [3, 4];
+
+/// `evidence` must have its ranks and their gaps.
+pub fn add_tests(folder: &RunFolder, evidence: &Evidence, run: &mut Run) {
+    let mut accounts = Vec::new();
+    for start in &folder.starts {
+        if let Some(account) = &start.result.tests
+            && account.source != AccountSource::PytestOutput
+        {
+            accounts.push(account);
+        }
+    }
+    let Some(first) = accounts.first() else {
+        return;
+    };
+    run.test_launch = launch_of(first, run);
+    if first.runner() == TestRunner::Pytest
+        && run
+            .exit_code
+            .is_some_and(|code| PYTEST_OWN_ERRORS.contains(&code))
+    {
+        run.failed_after_fault = false;
+    }
+    let every_rank_was_checked = evidence
+        .ranks
+        .iter()
+        .all(|rank| rank.checked || rank.state == RankState::Skipped);
+    let checked = every_rank_was_checked && !evidence.gaps().has(NoteCode::PrintLimit);
+    run.tests = worst_of_each(&accounts);
+    if accounts.len() > 1 {
+        discard_results_without_peer(&accounts, &mut run.tests);
+    }
+    for test in &mut run.tests {
+        test.checked = checked;
+        // A test whose worker died before the end has a message that says so.
+        if test.ending == TestEnding::Crashed && test.message.is_none() {
+            if run.timed_out {
+                test.ending = TestEnding::Hung;
+            } else if folder.stop().is_some() || run.exit_code == Some(0) {
+                test.ending = TestEnding::NotRun;
+            }
+        }
+    }
+}
+
+/// Each rank runs every test, and a test may be repeated.
+fn worst_of_each(accounts: &[&TestAccount]) -> Vec<TestResult> {
+    let mut tests: Vec<TestResult> = Vec::new();
+    let mut index_of = HashMap::new();
+    for test in accounts.iter().flat_map(|account| &account.tests) {
+        let index = *index_of.entry(&test.name).or_insert(tests.len());
+        if index == tests.len() {
+            tests.push(test.clone());
+        } else if test.ending < tests[index].ending {
+            tests[index] = TestResult {
+                process: tests[index].process,
+                ..test.clone()
+            };
+        }
+    }
+    tests
+}
+
+/// Once a rank's context is dead, its peers fail or are stopped in the tests that it does not take part in.
+fn discard_results_without_peer(accounts: &[&TestAccount], tests: &mut [TestResult]) {
+    let mut missed = HashSet::new();
+    for account in accounts {
+        if account.tests.iter().any(TestResult::left_a_dead_context) {
+            let without_result = account
+                .tests
+                .iter()
+                .filter(|test| test.ending.needs_another_try());
+            missed.extend(without_result.map(|test| &test.name));
+        }
+    }
+    for test in tests {
+        if missed.contains(&test.name)
+            && matches!(test.ending, TestEnding::Failed | TestEnding::Crashed)
+        {
+            test.ending = TestEnding::AfterDeadContext;
+            test.message = None;
+        }
+    }
+}
+
+/// Nothing if the command ran several suites, since a test's name does not say which is its own.
+fn launch_of(account: &TestAccount, run: &Run) -> Option<TestLaunch> {
+    let mut launch = TestLaunch {
+        runner: account.runner(),
+        words: run.command.clone(),
+        cwd: run.cwd.clone(),
+        had_workers: false,
+    };
+    if launch.runner == TestRunner::GoogleTest {
+        if account.tests.iter().any(|test| test.process > 0) {
+            return None;
+        }
+        launch
+            .words
+            .retain(|word| !word.starts_with("--gtest_filter="));
+        return Some(launch);
+    }
+    let session = account.session.as_ref()?;
+    launch.had_workers = session.had_workers;
+    launch.cwd.clone_from(&session.cwd);
+    launch.words = match run.command.strip_suffix(session.arguments.as_slice()) {
+        Some(runner) if runner.last().is_some_and(|word| is_pytest(word)) => runner.to_vec(),
+        // A script started it.
+        _ => vec!["pytest".into()],
+    };
+    launch.words.extend(session.options.clone());
+    Some(launch)
+}
+
+/// Whether a command's word is pytest's program, or its module after `-m`.
+pub fn is_pytest(word: &str) -> bool {
+    let name = crate::base::text::base_name(word);
+    matches!(name, "pytest" | "py.test" | "-mpytest") || name.starts_with("pytest-3")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use TestEnding::*;
+
+    fn account(endings: [TestEnding; 3]) -> TestAccount {
+        let mut tests = Vec::new();
+        for (name, ending) in ["a", "b", "c"].into_iter().zip(endings) {
+            tests.push(TestResult {
+                ending,
+                ..TestResult::not_run(name)
+            });
+        }
+        TestAccount::new(AccountSource::PytestJournal, tests)
+    }
+
+    #[test]
+    fn a_rank_that_lost_its_peer_has_no_result_but_keeps_its_earlier_failure() {
+        let ranks = [
+            &account([Failed, Passed, Crashed]),
+            &account([Passed, CudaError, NotRun]),
+        ];
+        let mut tests = worst_of_each(&ranks);
+        discard_results_without_peer(&ranks, &mut tests);
+        let endings: Vec<TestEnding> = tests.iter().map(|test| test.ending).collect();
+        assert_eq!(endings, [Failed, CudaError, AfterDeadContext]);
+    }
+}

@@ -1,0 +1,32 @@
+//! What the folders of a hunt and an `explain` have in common.
+
+use super::triage::Evidence;
+use crate::base::os;
+use crate::model::{Excuse, Note, NoteCode};
+use crate::rundir;
+use crate::rundir::SeriesNotes;
+use std::path::{Path, PathBuf};
+
+/// The run folders of one stage, in the order in which they were made.
+pub fn runs_of(folder: &Path, stage: &str) -> Vec<PathBuf> {
+    let mut runs = rundir::list(&folder.join(stage));
+    runs.retain(|run| run.join(rundir::MANIFEST).is_file());
+    runs
+}
+
+/// Makes the evidence of its most telling run that of the series, with what happened between the runs.
+pub fn add_notes(folder: &Path, evidence: &mut Evidence) {
+    evidence.consider(Excuse::StepOfASeries);
+    let notes: SeriesNotes = rundir::read_json(&folder.join(rundir::SERIES)).unwrap_or_default();
+    evidence.warn(notes.warnings);
+    if let Some(signal) = notes.signal
+        && evidence.runs().all(|run| run.signal.is_none())
+    {
+        evidence.describe_run(|run| run.signal = Some(signal));
+        let message = format!(
+            "cutriage was stopped by {} before its last run of the job",
+            os::signal_name(signal)
+        );
+        evidence.add_gap(Note::new(NoteCode::Interrupted, message));
+    }
+}

@@ -1,0 +1,7 @@
+//! From a command and the user's options to each rank's flags and variables.
+
+pub mod launcher;
+pub mod notebook;
+pub mod plan;
+pub mod profile;
+pub mod toolkit;

@@ -1,0 +1,16 @@
+//! From a command, a profile and the user's options to what each rank gets, with a reason for every part.
+
+mod cache;
+mod container;
+mod flags;
+mod make;
+mod planned;
+#[cfg(test)]
+mod tests;
+mod variables;
+mod warnings;
+
+pub use cache::keep_from_now_on as keep_cache;
+pub use make::make;
+pub use planned::{PART_VARIABLE, Planned, RANK_COMMAND, Request};
+pub use variables::{BLOCKING, VISIBLE_DEVICES, setting, setting_with_gpus};

@@ -1,0 +1,122 @@
+//! The variables that a plan changes, and what each change comes to for one rank.
+
+use crate::launch::launcher::Recognised;
+use crate::launch::profile::Profile;
+use crate::launch::toolkit::gpu;
+pub use crate::launch::toolkit::gpu::VISIBLE_DEVICES;
+use crate::model::{Blocking, Setting};
+use crate::privacy::PRIVACY;
+use crate::rundir::{Change, Engine, Place, Variable};
+
+pub const BLOCKING: &str = "CUDA_LAUNCH_BLOCKING";
+
+/// Adds CUDA_LAUNCH_BLOCKING to the profile's variables, as far as it can be decided before the ranks start.
+pub fn add_blocking(profile: &mut Profile, blocking: Blocking, found: &Recognised) {
+    let variable = |change, why: &str| Variable {
+        name: BLOCKING.into(),
+        change,
+        why: why.into(),
+    };
+    match blocking {
+        Blocking::On => {
+            profile.set_variable(variable(Change::Force("1".into()), "--launch-blocking on"))
+        }
+        Blocking::Off => profile.set_variable(variable(Change::Unset, "--launch-blocking off")),
+        // It can deadlock NCCL across nodes, and can hide the timing bug that a core dump is after.
+        Blocking::Auto if found.several_nodes || profile.engine == Engine::Coredump => {}
+        Blocking::Auto if profile.variable(BLOCKING).is_some() => {}
+        Blocking::Auto => {
+            let change = Change::DefaultWithOneGpuEach {
+                value: "1".into(),
+                assigned_gpus: assigned_gpus(profile, found),
+            };
+            let why = "makes the traceback point at the call that failed";
+            profile.set_variable(variable(change, why));
+        }
+    }
+}
+
+/// How many GPUs the command or the profile makes visible, if one of them has the last word on that.
+fn assigned_gpus(profile: &Profile, found: &Recognised) -> Option<usize> {
+    if let Some(list) = found.assigned(VISIBLE_DEVICES) {
+        return Some(gpu::count_in(list));
+    }
+    match &profile.variable(VISIBLE_DEVICES)?.change {
+        Change::Default(list) if std::env::var_os(VISIBLE_DEVICES).is_none() => {
+            Some(gpu::count_in(list))
+        }
+        _ => None,
+    }
+}
+
+/// Takes the variables that look secret out of the profile, and returns the names and values that are to be set.
+/// They go through the launcher's environment, never to disk.
+pub fn take_private(profile: &mut Profile) -> Vec<(String, String)> {
+    let mut private = Vec::new();
+    let looks_secret = |variable: &mut Variable| PRIVACY.looks_secret(&variable.name);
+    for variable in profile.variables.extract_if(.., looks_secret) {
+        let current = std::env::var(&variable.name).ok();
+        let changed = setting(&variable, current.as_deref(), &Place::default());
+        private.extend(changed.map(|setting| (setting.name, setting.value)));
+    }
+    private
+}
+
+/// What a plan's variable does to a rank on this machine whose environment has `current`. An empty value unsets it.
+pub fn setting(variable: &Variable, current: Option<&str>, place: &Place) -> Option<Setting> {
+    setting_with_gpus(variable, current, place, gpu::visible_count)
+}
+
+/// The same, for a rank that sees `visible_gpus`. Counting them can be slow, so it is done only where it matters.
+pub fn setting_with_gpus(
+    variable: &Variable,
+    current: Option<&str>,
+    place: &Place,
+    visible_gpus: impl FnOnce() -> usize,
+) -> Option<Setting> {
+    let value = match (&variable.change, current) {
+        (Change::Force(value), _) | (Change::Default(value), None) => value.clone(),
+        (
+            Change::DefaultWithOneGpuEach {
+                value,
+                assigned_gpus,
+            },
+            None,
+        ) if !spans_nodes(place) => {
+            // Ranks have a GPU each, but a lone process may drive all that it sees, as DataParallel does.
+            let has_peers = place.world_size.is_some_and(|ranks| ranks > 1);
+            if !has_peers && assigned_gpus.unwrap_or_else(visible_gpus) > 1 {
+                return None;
+            }
+            value.clone()
+        }
+        (Change::Append(ending), current) => format!("{}{ending}", current.unwrap_or_default()),
+        (Change::Unset, Some(_)) => String::new(),
+        (Change::Without(item), Some(list)) => without(item, list)?,
+        _ => return None,
+    };
+    Some(Setting {
+        name: variable.name.clone(),
+        value,
+        why: variable.why.clone(),
+    })
+}
+
+fn spans_nodes(place: &Place) -> bool {
+    match (place.local_size, place.world_size) {
+        (Some(here), Some(in_all)) => here < in_all,
+        _ => false,
+    }
+}
+
+/// A comma-separated `list` less `item`, if it has that item.
+fn without(item: &str, list: &str) -> Option<String> {
+    let mut parts: Vec<&str> = list.split(',').collect();
+    let before = parts.len();
+    parts.retain(|part| !part.replace(' ', "").eq_ignore_ascii_case(item));
+    if parts.len() < before {
+        Some(parts.join(","))
+    } else {
+        None
+    }
+}

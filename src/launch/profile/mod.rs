@@ -1,0 +1,11 @@
+//! Profiles: the built-in ones under `profiles/`, with the user's layered on top.
+
+mod config;
+mod layer;
+mod load;
+mod toml_file;
+
+pub use config::Config;
+pub use layer::LeftOutKernels;
+pub use load::Profile;
+pub use toml_file::parse_toml;
