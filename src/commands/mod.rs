@@ -1,4 +1,4 @@
-//! The command line: a file for each subcommand.
+//! The command line: a file or folder for each subcommand.
 
 mod batch;
 mod doctor;
@@ -205,4 +205,41 @@ fn the_list_of_subcommands_is_whole() {
             .collect::<Vec<_>>(),
         SUBCOMMANDS
     );
+}
+
+#[cfg(test)]
+#[test]
+fn a_printed_command_has_each_option_that_its_subcommand_takes_and_no_other() {
+    use crate::model::{CheckOptions, CommandLine};
+    let line = "--profile p --ranks 0 --launch-blocking on --python-hook off --kernel k --all-kernels --keep-cache \
+        --sanitizer-arg=-x --config c --suppressions s --baseline b --sanitizer x --cuda-gdb y --fail-fast";
+    let check = CheckOptions {
+        timeout: Some(1.0),
+        silence_timeout: Some(1.0),
+        ..CheckOptions::from_words(&shlex::split(line).unwrap())
+    };
+    for name in ["run", "hunt", "explain"] {
+        let printed = CommandLine {
+            own_words: vec![name.into()],
+            check: check.clone(),
+            dropped: Vec::new(),
+            command: vec!["job".into()],
+        };
+        let cli = Cli::command();
+        let taken: Vec<&str> = cli
+            .find_subcommand(name)
+            .unwrap()
+            .get_arguments()
+            .filter_map(clap::Arg::get_long)
+            .collect();
+        for option in check.typed() {
+            assert_eq!(
+                printed.words().contains(&option.words[0]),
+                taken.contains(&&option.name[2..]),
+                "{name} {}",
+                option.name
+            );
+        }
+        assert!(Cli::try_parse_from(printed.words()).is_ok());
+    }
 }

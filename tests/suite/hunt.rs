@@ -98,8 +98,10 @@ fn an_interrupted_hunt_still_reports() {
 
 #[test]
 fn a_hunt_with_no_sanitizer_still_reports_the_dumps_fault() {
-    Sandbox::new()
-        .sh("cutriage hunt make_core.py fault")
+    let sandbox = Sandbox::new();
+    sandbox
+        .sh("cutriage hunt --out o make_core.py fault")
         .exits(99)
         .says("could not be rerun under memcheck");
+    assert_eq!(sandbox.report("o"), sandbox.json("o/report.json"));
 }

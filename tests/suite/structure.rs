@@ -138,12 +138,14 @@ fn no_two_files_import_each_other() {
 }
 
 #[test]
-fn readers_and_formats_know_nothing_of_launching() {
+fn readers_formats_and_the_judge_know_nothing_of_launching() {
     let mut reaches = Vec::new();
     for (module, imported) in imports() {
         for other in imported {
-            let is_far_from_launching = matches!(module[0].as_str(), "render" | "ingest");
-            if is_far_from_launching && matches!(other[0].as_str(), "plan" | "launcher") {
+            let is_far_from_launching = matches!(module[0].as_str(), "render" | "ingest" | "judge");
+            if is_far_from_launching
+                && matches!(other[0].as_str(), "launch" | "supervise" | "commands")
+            {
                 reaches.push(format!("{} uses {}", module.join("::"), other.join("::")));
             }
         }

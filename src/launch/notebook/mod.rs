@@ -1,7 +1,6 @@
-//! Jupyter notebooks: running one, and telling which cell a line of a stack is in.
+//! Jupyter notebooks: running one as a job, and the kernel that checks each cell.
 
 pub mod kernel;
 pub mod run;
 
-pub use crate::diagnose::cells::KnownCells;
 pub use run::{NotebookFile, is_notebook};

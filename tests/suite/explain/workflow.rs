@@ -344,3 +344,25 @@ fn the_gpu_suites_overruns_pass_when_rehearsed_on_the_cpu() {
         ))
         .exits(0);
 }
+
+#[test]
+fn the_next_step_keeps_the_users_options() {
+    let sandbox = Sandbox::with_stand_in();
+    sandbox
+        .write("mine.toml", "")
+        .sh("cutriage explain --out o --config mine.toml --keep-cache --timeout 5m true")
+        .exits(98);
+    assert_eq!(
+        sandbox.report("o")["next"],
+        "cutriage --keep-cache --config mine.toml --timeout 5m true"
+    );
+}
+
+#[test]
+fn a_job_that_never_ran_out_of_time_gets_no_advice_about_time_outs() {
+    let sandbox = Sandbox::with_stand_in();
+    sandbox
+        .sh("cutriage explain --out o --launch-blocking off true")
+        .exits(98);
+    assert_eq!(sandbox.report("o")["advice"], json!([]));
+}
