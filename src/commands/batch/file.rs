@@ -88,12 +88,13 @@ impl JobTable {
     fn with_defaults(self, defaults: JobTable) -> JobTable {
         let mut env = defaults.env;
         env.extend(self.env);
+        let is_a_suite = self.pytest.is_some() || self.ctest.is_some();
         JobTable {
             name: self.name,
             command: self.command,
             pytest: self.pytest,
             ctest: self.ctest,
-            args: self.args,
+            args: self.args.or(defaults.args.filter(|_| is_a_suite)),
             profiles: self.profiles.or(defaults.profiles),
             timeout: self.timeout.or(defaults.timeout),
             timeout_factor: self.timeout_factor.or(defaults.timeout_factor),
@@ -365,6 +366,14 @@ mod tests {
         assert_eq!(job.gpus, Some(0));
         assert_eq!(job.timeout, Some(Duration::from_secs(5)));
         assert_eq!([&job.env["A"], &job.env["B"]], ["1", "2"]);
+    }
+
+    #[test]
+    fn default_arguments_go_to_each_suite_and_to_no_plain_command() {
+        let jobs = "[[job]]\nname = 'a'\npytest = 'x'\n[[job]]\nname = 'b'\ncommand = 'x'";
+        let jobs = read(&format!("[defaults]\nargs = '-k quick'\n{jobs}")).unwrap();
+        assert_eq!(jobs[0].args, ["-k", "quick"]);
+        assert!(jobs[1].args.is_empty());
     }
 
     #[test]
