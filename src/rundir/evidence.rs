@@ -8,7 +8,9 @@ use super::disk::{list, name_of, read_json};
 use super::names::*;
 use super::plan::Plan;
 use super::roster::{JOB_RETRIES, JobResult, JobRetries, RESTARTS, Roster, TEST_JOURNAL};
+use super::status::SeriesNotes;
 use super::status::{CommandEnd, Status, Trial};
+use crate::diagnose::hang::RankSample;
 use crate::model::{Environment, StringTree};
 use anyhow::Result;
 use serde::Serialize;
@@ -31,11 +33,11 @@ fn reader_of_record(name: &str) -> Option<JsonReader> {
     Some(match name {
         MANIFEST => read_as::<Manifest>,
         PLAN => read_as::<Plan>,
-        SERIES => read_as::<crate::rundir::status::SeriesNotes>,
+        SERIES => read_as::<SeriesNotes>,
         OUTCOME => read_as::<CommandEnd>,
         ENVIRONMENT => read_as::<Environment>,
         STATUS => read_as::<Status>,
-        STACKS => read_as::<crate::diagnose::hang::RankSample>,
+        STACKS => read_as::<RankSample>,
         TRIAL => read_as::<Trial>,
         BATCH => read_as::<Roster>,
         JOB_RESULT => read_as::<JobResult>,
