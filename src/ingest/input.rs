@@ -210,22 +210,10 @@ impl Read for DelayedError {
     }
 }
 
-struct CountingReader {
-    input: Box<dyn Read + Send>,
-    bytes_read: u64,
-}
-
-impl Read for CountingReader {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.input.read(buffer)?;
-        self.bytes_read += length as u64;
-        Ok(length)
-    }
-}
-
 /// Refuses a file that expands far more than any log does.
 struct BoundedGunzip {
-    decoder: MultiGzDecoder<CountingReader>,
+    /// Its input has a limit only so that the bytes read from it are counted.
+    decoder: MultiGzDecoder<io::Take<Box<dyn Read + Send>>>,
     unpacked: u64,
 }
 
@@ -233,7 +221,7 @@ impl Read for BoundedGunzip {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.decoder.read(buffer)?;
         self.unpacked += length as u64;
-        let packed = self.decoder.get_ref().bytes_read;
+        let packed = u64::MAX - self.decoder.get_ref().limit();
         if self.unpacked > limits::UNPACKED + packed * limits::EXPANSION {
             return Err(io::Error::other(
                 "it expands past the limit of 1 GiB plus 100 times its size; unpack it first",
@@ -245,10 +233,7 @@ impl Read for BoundedGunzip {
 
 pub fn gunzip(input: Box<dyn Read + Send>) -> Box<dyn Read + Send> {
     Box::new(BoundedGunzip {
-        decoder: MultiGzDecoder::new(CountingReader {
-            input,
-            bytes_read: 0,
-        }),
+        decoder: MultiGzDecoder::new(input.take(u64::MAX)),
         unpacked: 0,
     })
 }

@@ -1,6 +1,6 @@
 //! The sanitizer's own language: its flags, in the spelling of any version, and what it says about itself.
 
-use super::launchers::{Arity, LAUNCHERS};
+use super::launchers::{Arity, KnownOption, LAUNCHERS};
 use super::table::{mentions, table};
 use crate::model::{Note, NoteCode};
 use anyhow::{Result, bail};
@@ -62,12 +62,12 @@ pub fn filters_launches(name: &str, value: &str) -> bool {
     value != "0" && FILTERS.iter().any(|start| name.starts_with(start))
 }
 
+fn known_flag(typed: &str) -> Option<KnownOption> {
+    LAUNCHERS.named("compute-sanitizer")?.options.look_up(typed)
+}
+
 fn arity_of(flag: &str) -> Option<Arity> {
-    let known = LAUNCHERS
-        .named("compute-sanitizer")?
-        .options
-        .look_up(flag)?;
-    Some(known.arity)
+    Some(known_flag(flag)?.arity)
 }
 
 fn is_value_of(flag: &str, next: &str) -> bool {
@@ -80,9 +80,7 @@ fn is_value_of(flag: &str, next: &str) -> bool {
 }
 
 fn typed_flag(typed: &str, value: &str) -> TypedFlag {
-    let sanitizer = LAUNCHERS.named("compute-sanitizer");
-    let known = sanitizer.and_then(|sanitizer| sanitizer.options.look_up(typed));
-    let full = known.map_or(typed.to_owned(), |known| known.name);
+    let full = known_flag(typed).map_or(typed.to_owned(), |known| known.name);
     let name = match full.trim_start_matches('-') {
         "c" => "launch-count",
         "s" => "launch-skip",

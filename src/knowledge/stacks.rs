@@ -57,21 +57,22 @@ fn is_framework_path(path: &str) -> bool {
     mentions(path, &STACKS.paths)
 }
 
-/// The user's innermost frame, preferring one that has a line.
-pub fn users_frame(stack: &[Frame]) -> Option<&Frame> {
+/// The innermost frame that passes `test`, preferring one that has a line.
+fn innermost(stack: &[Frame], test: impl Fn(&Frame) -> bool) -> Option<&Frame> {
     let with_line = stack
         .iter()
-        .find(|frame| frame.source.is_some() && !is_framework(frame));
-    with_line.or_else(|| stack.iter().find(|frame| !is_framework(frame)))
+        .find(|frame| frame.source.is_some() && test(frame));
+    with_line.or_else(|| stack.iter().find(|frame| test(frame)))
+}
+
+/// The user's innermost frame.
+pub fn users_frame(stack: &[Frame]) -> Option<&Frame> {
+    innermost(stack, |frame| !is_framework(frame))
 }
 
 /// The frame to show as the user's. Ids are made from `users_frame`, so what is learnt of other runtimes goes here.
 pub fn caller_in(stack: &[Frame]) -> Option<&Frame> {
-    let own: Vec<&Frame> = stack.iter().filter(|frame| is_users_own(frame)).collect();
-    own.iter()
-        .find(|frame| frame.source.is_some())
-        .or(own.first())
-        .copied()
+    innermost(stack, is_users_own)
 }
 
 pub fn is_users_own(frame: &Frame) -> bool {

@@ -1,5 +1,6 @@
 //! What the name of a variable, option or setting says about its value.
 
+use crate::knowledge::table::mentions;
 use serde::Deserialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,6 +32,10 @@ pub(super) struct NameRules {
 
 fn has(list: &[String], word: &str) -> bool {
     list.iter().any(|listed| listed == word)
+}
+
+fn has_last_word_of(list: &[String], name: &str) -> bool {
+    words_of(name).last().is_some_and(|last| has(list, last))
 }
 
 impl NameRules {
@@ -94,26 +99,20 @@ impl NameRules {
 
     /// Whether `text`, in any case, holds a word such as "password".
     pub fn has_certain_part(&self, text: &str) -> bool {
-        let text = text.to_ascii_uppercase();
-        self.certain.iter().any(|part| text.contains(part))
+        mentions(&text.to_ascii_uppercase(), &self.certain)
     }
 
     pub fn takes_many_values(&self, option: &str) -> bool {
-        let is_listed = |last: &String| has(&self.many_valued, last);
-        self.secrecy(option) == Secrecy::Certain && words_of(option).last().is_some_and(is_listed)
+        self.secrecy(option) == Secrecy::Certain && has_last_word_of(&self.many_valued, option)
     }
 
     pub fn is_lookup(&self, name: &str) -> bool {
-        words_of(name)
-            .last()
-            .is_some_and(|last| has(&self.lookups, last))
+        has_last_word_of(&self.lookups, name)
     }
 
     /// Whether it ends in a word such as FILE, and so only says where a secret is.
     pub fn points_elsewhere(&self, name: &str) -> bool {
-        words_of(name)
-            .last()
-            .is_some_and(|last| has(&self.harmless_endings, last))
+        has_last_word_of(&self.harmless_endings, name)
     }
 
     pub fn is_setter(&self, word: &str) -> bool {

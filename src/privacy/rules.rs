@@ -1,7 +1,7 @@
 //! The table in `profiles/privacy.toml`.
 
 use super::names::{NameRules, Secrecy, words_of};
-use crate::knowledge::table;
+use crate::knowledge::table::{starts_with_any, table};
 use regex::Regex;
 use serde::Deserialize;
 
@@ -84,12 +84,11 @@ impl Privacy {
     }
 
     pub fn is_package(&self, name: &str) -> bool {
-        self.packages.iter().any(|start| name.starts_with(start))
+        starts_with_any(name, &self.packages)
     }
 
     pub fn is_recorded(&self, name: &str) -> bool {
-        let is_listed = self.recorded.iter().any(|start| name.starts_with(start));
-        is_listed && !self.looks_secret(name)
+        starts_with_any(name, &self.recorded) && !self.looks_secret(name)
     }
 }
 

@@ -2,8 +2,8 @@
 
 use crate::base::text::regex;
 use crate::launch::toolkit::python;
+use crate::rundir;
 use std::ffi::OsString;
-use std::io::Read;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ExitStatus;
@@ -88,9 +88,7 @@ fn commands_after_stop() -> Vec<String> {
 }
 
 fn is_elf(path: &Path) -> bool {
-    let mut magic = [0; 4];
-    let read = std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut magic));
-    read.is_ok() && magic == *b"\x7fELF"
+    rundir::read_head(path, 4).is_some_and(|start| start == "\x7fELF")
 }
 
 fn exited_with(code: i32) -> ExitStatus {

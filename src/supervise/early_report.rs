@@ -1,10 +1,12 @@
 //! Reading a running job's evidence: when a rank raises an alert, and at a signal, because a KILL may follow.
+//!
+//! Reading can take a while, so it has a thread of its own, and a second signal need not wait.
 
 use super::events::{Event, Events};
 use super::part::PartFolder;
 use crate::base::console;
 use crate::diagnose::ReadOptions;
-use crate::model::{Finding, Observed};
+use crate::model::{Finding, Hang, Observed};
 use crate::render::View;
 use crate::report::Report;
 use crate::{analysis, render};
@@ -13,14 +15,10 @@ use std::sync::mpsc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
-// The report that is written as soon as a signal comes, because a KILL may follow before the job has stopped.
-//
-// Reading the evidence can take a while, so it has a thread of its own, and a second signal need not wait.
-
 /// A job that stops within this time has its stacks printed only once, in the final report.
 const STOPS_AT_ONCE: Duration = Duration::from_millis(500);
 
-/// What the supervisor tells that thread, in this order.
+/// What the supervisor tells the thread that writes the early report, in this order.
 pub enum StopNews {
     Signalled,
     StacksTaken,
@@ -60,19 +58,29 @@ fn follow(news: &Receiver<StopNews>, save: impl Fn() -> Result<Report>) -> Resul
 
 /// Prints where the ranks were when the signal came, if that is known.
 pub fn print_stacks(report: &Observed) -> Result<()> {
-    if let Some(hang) = report.stacks() {
-        let view = View {
-            all: false,
-            width: console::width(std::io::stderr()),
-        };
-        console::to_stderr(&render::hang_as_text(report, hang, view)?);
+    match report.stacks() {
+        Some(hang) => print_hang(report, hang),
+        None => Ok(()),
     }
+}
+
+pub(super) fn print_hang(report: &Observed, hang: &Hang) -> Result<()> {
+    let view = View {
+        all: false,
+        width: console::width(std::io::stderr()),
+    };
+    console::to_stderr(&render::hang_as_text(report, hang, view)?);
     Ok(())
 }
 
-// Reading a running job's evidence when a rank raises an alert.
-//
-// An alert knows nothing of suppressions or baselines, so the evidence is read properly, on another thread.
+/// The options for reading a job that goes on, with no bar to draw over its output.
+pub(super) fn live_options(options: &ReadOptions) -> ReadOptions {
+    ReadOptions {
+        live: true,
+        progress: indicatif::ProgressBar::hidden(),
+        ..options.clone()
+    }
+}
 
 /// Time for the tool to finish the record that it has begun.
 const RECORD_TIME: Duration = Duration::from_millis(200);
@@ -85,6 +93,7 @@ pub enum LiveReading {
 
 pub type JobEvents = Events<LiveReading>;
 
+/// An alert knows nothing of suppressions or baselines, so the evidence is read properly.
 #[derive(Default)]
 pub struct AlertReader {
     alerts_seen: u64,
@@ -104,11 +113,7 @@ impl AlertReader {
         self.is_busy = true;
         let part = part.clone();
         let queue = events.sender.clone();
-        let options = ReadOptions {
-            live: true,
-            progress: indicatif::ProgressBar::hidden(),
-            ..options.clone()
-        };
+        let options = live_options(options);
         std::thread::spawn(move || {
             let _ = queue.send(Event::Other(read(&part, &options)));
         });

@@ -2,7 +2,7 @@
 
 use crate::base::os::process::Process;
 use crate::base::text::base_name;
-use crate::knowledge::table;
+use crate::knowledge::table::{mentions, table};
 use crate::launch::toolkit::gpu;
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
@@ -43,8 +43,7 @@ impl HelperProcess {
         if self.names.iter().any(|name| names.contains(&name.as_str())) {
             return true;
         }
-        let line = command.join(" ");
-        self.arguments.iter().any(|phrase| line.contains(phrase))
+        mentions(&command.join(" "), &self.arguments)
     }
 }
 

@@ -1,15 +1,14 @@
 //! A job that has gone silent: asking every rank where it is, and what to say then.
 
-use super::part;
 use super::part::{PartFolder, StartedRank};
 use super::relay::Relay;
+use super::{early_report, part};
 use crate::base::{console, text};
 use crate::diagnose::hang::sample::{SamplePurpose, SampleRequest};
 use crate::diagnose::hang::{JobContext, diagnose};
 use crate::diagnose::{ReadOptions, hang};
 use crate::model::{Hang, LAUNCH_BLOCKING};
-use crate::render::View;
-use crate::{analysis, render, rundir};
+use crate::{analysis, rundir};
 use anyhow::Result;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -59,11 +58,7 @@ fn time_since_a_rank_printed(part: &PartFolder) -> Option<Duration> {
 /// Prints where the ranks are, and lets the job go on.
 pub fn explain_in_background(part: &PartFolder, options: &ReadOptions, silence: Duration) {
     let part = part.clone();
-    let options = ReadOptions {
-        live: true,
-        progress: indicatif::ProgressBar::hidden(),
-        ..options.clone()
-    };
+    let options = early_report::live_options(options);
     std::thread::spawn(move || {
         if let Err(error) = explain(&part, &options, silence) {
             console::warn(format!(
@@ -99,11 +94,7 @@ fn explain(part: &PartFolder, options: &ReadOptions, silence: Duration) -> Resul
     let silence = text::duration(silence.as_secs_f64());
     console::say(format!("no output for {silence}. {}", sentences.join(" ")));
     if let Some(hang) = &hang {
-        let view = View {
-            all: false,
-            width: console::width(std::io::stderr()),
-        };
-        console::to_stderr(&render::hang_as_text(&report, hang, view)?);
+        early_report::print_hang(&report, hang)?;
     }
     Ok(())
 }

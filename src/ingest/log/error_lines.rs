@@ -1,8 +1,9 @@
 //! A CUDA error that a program reports in its own words, with the place that the lines around it give.
 
 use super::julia::JuliaStack;
-use super::line::{Line, LineWriter, LinesAbove, first_number};
+use super::line::{Line, LineWriter, LinesAbove, captured};
 use super::parser::{LineClaim, LineParser, ParsedLog};
+use super::traceback::PlaceAbove;
 use super::{error_wording, julia, location, traceback};
 use crate::base::text::regex;
 use crate::knowledge::is_secondary_exception;
@@ -111,13 +112,6 @@ const FIELD_LINES: usize = 8;
 /// pytest prints the whole source of each function on the stack.
 const PYTEST_LINES: usize = 400;
 
-#[derive(Default)]
-pub struct PlaceAbove {
-    /// Innermost first.
-    pub frames: Vec<Frame>,
-    pub rank: Option<u32>,
-}
-
 pub fn place_of(error: &Line, above: LinesAbove) -> PlaceAbove {
     let own_lines = above.upwards().filter(|line| line.writer == error.writer);
     if is_pytests_error_line(error.text()) {
@@ -157,7 +151,7 @@ fn pytest_frames(lines: impl Iterator<Item = Line>) -> PlaceAbove {
 /// GROMACS's `Source file:` and `MPI rank:`, and the `File:` and `Line:` of many a check macro.
 fn fields(lines: impl Iterator<Item = Line>) -> PlaceAbove {
     let mut place = PlaceAbove::default();
-    let mut line_number = None;
+    let mut line_number: Option<u32> = None;
     for (distance, line) in lines.take(FIELD_LINES).enumerate() {
         let text = line.text().trim();
         if let Some(found) = regex!(r"^Source file: +(\S+) \(line ([0-9]+)\)").captures(text) {
@@ -174,11 +168,11 @@ fn fields(lines: impl Iterator<Item = Line>) -> PlaceAbove {
         }
         // Further up, these two would be the end of an earlier error's report.
         if distance <= 1 {
-            line_number = first_number(regex!(r"^Line: +([0-9]+)$"), text);
+            line_number = captured(regex!(r"^Line: +([0-9]+)$"), text);
         }
         place.rank = place
             .rank
-            .or(first_number(regex!(r"^MPI rank: +([0-9]+)"), text));
+            .or(captured(regex!(r"^MPI rank: +([0-9]+)"), text));
     }
     place
 }

@@ -1,6 +1,7 @@
 //! Which CUDA error a line reports. Every runtime has its own wording, but gives the error's name, text or number.
 
 use crate::base::text::{clip, regex};
+use crate::knowledge::table::mentions;
 use crate::knowledge::{CUDA_CONTEXT, CudaError, ERRORS};
 use crate::model::{ApiError, Origin, Record};
 use std::ops::Range;
@@ -54,7 +55,7 @@ fn by_name(text: &str) -> Option<&'static CudaError> {
 
 /// A number or a loose wording counts only in a line that is plainly about a CUDA call.
 fn by_context(text: &str) -> Option<&'static CudaError> {
-    if !CUDA_CONTEXT.iter().any(|phrase| text.contains(phrase)) {
+    if !mentions(text, &CUDA_CONTEXT) {
         return None;
     }
     let lower = text.to_ascii_lowercase();

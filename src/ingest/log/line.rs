@@ -2,6 +2,7 @@
 
 use crate::base::text::{printable, regex};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::str::FromStr;
 
 /// Tells apart the processes whose lines are interleaved.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,17 +52,15 @@ impl Line {
             r"|(?:(?-u:\b)|global_)(?:[Rr]ank|RANK)[ =:_-]{0,2}([0-9]+)|[\[ _]TP([0-9]+)[\] _]",
             r"|amrex::[A-Za-z]+::([0-9]+)::|\[([0-9]+)\]PETSC ERROR"
         ));
-        self.writer
-            .rank
-            .or_else(|| first_number(words, &self.whole))
+        self.writer.rank.or_else(|| captured(words, &self.whole))
     }
 }
 
-/// From the first match that captures one.
-pub fn first_number(pattern: &regex::Regex, text: &str) -> Option<u32> {
+/// The number or text in the first group that takes part in any match.
+pub fn captured<T: FromStr>(pattern: &regex::Regex, text: &str) -> Option<T> {
     for found in pattern.captures_iter(text) {
-        if let Some(number) = found.iter().skip(1).flatten().next() {
-            return number.as_str().parse().ok();
+        if let Some(group) = found.iter().skip(1).flatten().next() {
+            return group.as_str().parse().ok();
         }
     }
     None
@@ -99,7 +98,7 @@ fn writer_of(prefix: &str) -> LineWriter {
 
 /// An inner launcher's prefix comes later in the line and wins, but only torch's own gives the global rank for sure.
 fn rank_in(prefix: &str) -> Option<u32> {
-    if let Some(rank) = first_number(regex!(r"\[rank([0-9]+)\]"), prefix) {
+    if let Some(rank) = captured(regex!(r"\[rank([0-9]+)\]"), prefix) {
         return Some(rank);
     }
     // torchrun's --tee counts within a node, and vLLM within a stage, so past the first of those the rank is not known.
@@ -109,7 +108,7 @@ fn rank_in(prefix: &str) -> Option<u32> {
     let inner = regex!(r"rank=([0-9]+)|[ _]TP([0-9]+)|\[default([0-9]+)\]");
     let outer =
         regex!(r"[\[,]([0-9]+)\](?:\[[^\] ]+\])?<std|\[([0-9]+)\] |(?:^|[ >\]])([0-9]{1,6}): ");
-    first_number(inner, prefix).or_else(|| first_number(outer, prefix))
+    captured(inner, prefix).or_else(|| captured(outer, prefix))
 }
 
 fn marks_in(prefix: &str) -> Option<u64> {

@@ -1,6 +1,6 @@
 //! What a log mentions of its job: the GPUs, the versions and the launch command.
 
-use super::line::{Line, LinesAbove};
+use super::line::{Line, LinesAbove, captured};
 use super::parser::{LineClaim, LineParser, ParsedLog};
 use crate::base::text::regex;
 use crate::ingest::limits;
@@ -38,17 +38,13 @@ const VERSIONS: &[&str] = &[
 
 pub struct MachineParser;
 
-fn first_group(pattern: &regex::Regex, text: &str) -> Option<String> {
-    Some(pattern.captures(text)?[1].to_owned())
-}
-
 /// `12.1`, from `2.4.0+cu121` or from collect_env's own line.
 fn torch_cuda(text: &str) -> Option<String> {
     let wheel = regex!(r"(?i-u:torch version|torch\.__version__).*[0-9]\+cu([0-9]{2})([0-9])");
     if let Some(found) = wheel.captures(text) {
         return Some(format!("{}.{}", &found[1], &found[2]));
     }
-    first_group(
+    captured(
         regex!(r"CUDA used to build PyTorch: ([0-9]+\.[0-9]+)"),
         text,
     )
@@ -64,10 +60,10 @@ impl LineParser for MachineParser {
         let machine = &mut parsed.facts.machine;
         let name = regex!(&format!("((?:{})(?: [0-9]{{3,4}})?)", GPU_NAMES.join("|")));
         if machine.gpus.len() < limits::NOTES {
-            extend_unique(&mut machine.gpus, first_group(name, text));
+            extend_unique(&mut machine.gpus, captured(name, text));
         }
         if machine.driver.is_none() {
-            machine.driver = first_group(
+            machine.driver = captured(
                 regex!(r"(?i-u:driver version) *:? *([0-9]{3}\.[0-9]+(?:\.[0-9]+)?)"),
                 text,
             );
@@ -76,7 +72,7 @@ impl LineParser for MachineParser {
             machine.torch_cuda = torch_cuda(text);
         }
         if machine.sanitizer.is_none() {
-            machine.sanitizer = first_group(
+            machine.sanitizer = captured(
                 regex!(r"^Version (20[0-9.]+) .*\(public-release\)"),
                 line.text(),
             );

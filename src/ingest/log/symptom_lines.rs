@@ -1,7 +1,7 @@
 //! Lines that are no GPU fault, but may follow one or explain a failure.
 
 use super::error_wording;
-use super::line::{Line, LinesAbove, first_number};
+use super::line::{Line, LinesAbove, captured};
 use super::parser::{LineClaim, LineParser, ParsedLog};
 use crate::base::text::{clip, regex};
 use crate::ingest::facts::{BlameTrust, BlamedRank, SeenSymptom};
@@ -89,7 +89,7 @@ pub struct BlameParser {
 impl BlameParser {
     fn blamed_in(&mut self, text: &str) -> Option<BlamedRank> {
         let blame = |pattern: &regex::Regex, trust: BlameTrust| {
-            let rank = first_number(pattern, text)?;
+            let rank = captured(pattern, text)?;
             Some(BlamedRank { rank, trust })
         };
         if text.contains(ROOT_CAUSE) {

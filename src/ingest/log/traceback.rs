@@ -22,17 +22,17 @@ pub fn names_exception(text: &str) -> bool {
     regex!(r"^[A-Za-z_][A-Za-z0-9_.]*(?:: |:?$)").is_match(text)
 }
 
+/// Where the lines above an error say that it was met.
 #[derive(Default)]
-
-pub struct Traceback {
+pub struct PlaceAbove {
     /// Innermost first.
     pub frames: Vec<Frame>,
-    /// The rank that a logger put on its first line.
+    /// The rank that those lines name, as a logger does on the first line of a traceback.
     pub rank: Option<u32>,
 }
 
-pub fn above(error: &Line, above: LinesAbove) -> Traceback {
-    let mut traceback = Traceback::default();
+pub fn above(error: &Line, above: LinesAbove) -> PlaceAbove {
+    let mut traceback = PlaceAbove::default();
     let mut lines_since_frame = 0;
     let mut arrow = None;
     for line in above.upwards().take(LINES_SEARCHED) {

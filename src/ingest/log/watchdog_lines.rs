@@ -1,6 +1,6 @@
 //! The lines in which NCCL's watchdog says how far a rank had got when a collective timed out.
 
-use super::line::{Line, LinesAbove};
+use super::line::{Line, LinesAbove, captured};
 use super::parser::{LineClaim, LineParser, ParsedLog};
 use crate::base::text::regex;
 use crate::diagnose::hang::collectives;
@@ -29,10 +29,6 @@ impl LineParser for WatchdogParser {
     }
 }
 
-fn number<T: std::str::FromStr>(pattern: &regex::Regex, text: &str) -> Option<T> {
-    pattern.captures(text)?[1].parse().ok()
-}
-
 fn group_of(text: &str, rank: u32, rank_in_group: u32) -> WatchdogGroup {
     // `PG 2` alone is a number that each rank counts for itself, but a GUID is the group's name.
     let name = regex!(r"\[PG (?:ID [0-9]+ PG GUID ([0-9a-f]+)|(0) )").captures(text);
@@ -50,8 +46,8 @@ fn parse(text: &str) -> Option<WatchdogLine> {
     if text.contains("periodically") {
         return None;
     }
-    let rank_in_group = number(regex!(r"[\[ ]Rank ([0-9]+)\]"), text)?;
-    let own_rank = number(regex!(r"\[rank([0-9]+)\]"), text);
+    let rank_in_group = captured(regex!(r"[\[ ]Rank ([0-9]+)\]"), text)?;
+    let own_rank = captured(regex!(r"\[rank([0-9]+)\]"), text);
     let rank = own_rank.unwrap_or(rank_in_group);
     let group = group_of(text, rank, rank_in_group);
     // In any other group, a rank's number there does not tell which rank it is.
@@ -59,10 +55,11 @@ fn parse(text: &str) -> Option<WatchdogLine> {
     if own_rank.is_none() && names_another_group {
         return None;
     }
-    let last_called: Option<i64> = number(regex!(r"ast enqueued (?:NCCL )?work: (-?[0-9]+)"), text);
+    let last_called: Option<i64> =
+        captured(regex!(r"ast enqueued (?:NCCL )?work: (-?[0-9]+)"), text);
     let last_finished: Option<i64> =
-        number(regex!(r"last completed (?:NCCL )?work: (-?[0-9]+)"), text);
-    let mut waiting_in = number(
+        captured(regex!(r"last completed (?:NCCL )?work: (-?[0-9]+)"), text);
+    let mut waiting_in = captured(
         regex!(r"(?:SeqNum=|at (?:NCCL )?work(?: sequence id)?: )([0-9]+)"),
         text,
     );
@@ -71,7 +68,7 @@ fn parse(text: &str) -> Option<WatchdogLine> {
     {
         waiting_in = Some(finished.max(0) as u64 + 1);
     }
-    let name = number::<String>(regex!(r"OpType=([A-Z_]+)"), text)
+    let name = captured::<String>(regex!(r"OpType=([A-Z_]+)"), text)
         .map(|name| collectives::collective_name(&name));
     // A send or a receive has a count of its own, which no peer shares.
     if name.as_deref().is_some_and(collectives::is_point_to_point) {
@@ -85,7 +82,7 @@ fn parse(text: &str) -> Option<WatchdogLine> {
         group,
         waiting_in,
         name,
-        elements: number(regex!(r"NumelIn=([0-9]+)"), text),
+        elements: captured(regex!(r"NumelIn=([0-9]+)"), text),
         last_called: last_called.map(|called| called.max(0) as u64),
     })
 }
@@ -94,7 +91,7 @@ fn parse(text: &str) -> Option<WatchdogLine> {
 fn parse_nccl2(text: &str) -> Option<WatchdogLine> {
     let pattern = regex!(r"\[TC\]\[rank=([0-9]+)\]\[name=([^\]]*)\] Operation timed out after");
     let found = pattern.captures(text)?;
-    let own_rank = number(regex!(r"\[rank([0-9]+)\]"), text);
+    let own_rank = captured(regex!(r"\[rank([0-9]+)\]"), text);
     let (rank, group) = match &found[2] {
         DEFAULT_GROUP => (found[1].parse().ok()?, WatchdogGroup::Default),
         name => (own_rank?, WatchdogGroup::Named(name.into())),

@@ -1,6 +1,6 @@
 //! The kernel log's Xids, as events. One crash prints several lines for each SM, and then others as it is cleaned up.
 
-use super::line::{Line, LinesAbove, first_number};
+use super::line::{Line, LinesAbove, captured};
 use super::parser::{LineClaim, LineParser, ParsedLog};
 use crate::base::text::{clip, regex};
 use crate::ingest::{limits, wording};
@@ -249,7 +249,7 @@ pub fn read(line: &str) -> Option<XidLine> {
 
 /// A clean-up line may be all that was pasted of a failure of the GPU, which it names.
 fn cause_of_clean_up(words: &str) -> Option<u32> {
-    let cause = first_number(regex!(r"caused by previous Xid ([0-9]+)"), words)?;
+    let cause = captured(regex!(r"caused by previous Xid ([0-9]+)"), words)?;
     if Xid::get(cause).is_about_the_gpu() {
         Some(cause)
     } else {

@@ -356,12 +356,18 @@ impl<'a> Node<'a> {
         Some(text.into_owned())
     }
 
-    pub fn children(self) -> ChildNodes<'a> {
-        ChildNodes {
-            tree: self.tree,
-            next: self.at + 1,
-            end: self.tree.elements[self.at].end,
-        }
+    pub fn children(self) -> impl Iterator<Item = Node<'a>> {
+        let tree = self.tree;
+        let end = tree.elements[self.at].end;
+        let mut next = self.at + 1;
+        std::iter::from_fn(move || {
+            if next >= end {
+                return None;
+            }
+            let at = next;
+            next = tree.elements[at].end;
+            Some(Node { tree, at })
+        })
     }
 
     pub fn child(self, name: &str) -> Option<Node<'a>> {
@@ -377,27 +383,5 @@ impl<'a> Node<'a> {
 
     pub fn number(self, names: &[&str]) -> Option<u64> {
         number(&self.field(names)?)
-    }
-}
-
-pub struct ChildNodes<'a> {
-    tree: &'a Tree,
-    next: usize,
-    end: usize,
-}
-
-impl<'a> Iterator for ChildNodes<'a> {
-    type Item = Node<'a>;
-
-    fn next(&mut self) -> Option<Node<'a>> {
-        if self.next >= self.end {
-            return None;
-        }
-        let at = self.next;
-        self.next = self.tree.elements[at].end;
-        Some(Node {
-            tree: self.tree,
-            at,
-        })
     }
 }

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import functools
-import sys
 from types import FrameType, ModuleType
 from typing import Any
 
-from cutriage_probe import excerpts, parts
+from cutriage_probe import excerpts, triton_kernels
 from cutriage_probe.operators import Operator, Recipe
 from cutriage_probe.parts import Part
 from cutriage_probe.recorder import Call, Recorder
@@ -41,7 +39,6 @@ def operator_for(kernel: object, caller: FrameType | None, fallback: str, parame
 
 
 def watch_triton_kernels(heuristics: ModuleType, recorder: Recorder) -> None:
-    real_run = heuristics.CachingAutotuner.run
     # The kernels are pickled for Inductor's cache, so nothing of ours may be kept on them.
     operators: dict[tuple[str, str], Operator] = {}
 
@@ -55,15 +52,4 @@ def watch_triton_kernels(heuristics: ModuleType, recorder: Recorder) -> None:
             keywords["stream"] = STREAM
         return Call(operators[key], args, keywords, caller)
 
-    @functools.wraps(real_run)
-    def run(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
-        try:
-            call = describe(kernel, sys._getframe(1), args, kwargs)
-        except Exception as error:
-            parts.lose(Part.INDUCTOR, error)
-            call = None
-        if call is None:
-            return real_run(kernel, *args, **kwargs)
-        return recorder.run(call, real_run, (kernel, *args), kwargs)
-
-    heuristics.CachingAutotuner.run = run
+    triton_kernels.record_runs(heuristics.CachingAutotuner, recorder, Part.INDUCTOR, describe)

@@ -7,7 +7,7 @@ import inspect
 import json
 import sys
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, Callable
 
 from cutriage_probe import excerpts, parts
 from cutriage_probe.operators import Operator, Recipe
@@ -23,14 +23,19 @@ _operators: dict[CodeType, Operator] = {}
 
 
 def watch(kernel_class: Any, recorder: Recorder) -> None:
+    record_runs(kernel_class, recorder, Part.TRITON, _describe)
+
+
+def record_runs(kernel_class: Any, recorder: Recorder, part: Part, describe: Callable[..., Call | None]) -> None:
+    """`describe` gets the kernel, its caller's frame and the arguments of each `run`. None leaves that one out."""
     real_run = kernel_class.run
 
     @functools.wraps(real_run)
     def run(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            call = None if kwargs.get("warmup") else _describe(kernel, sys._getframe(1), args, kwargs)
+            call = describe(kernel, sys._getframe(1), args, kwargs)
         except Exception as error:
-            parts.lose(Part.TRITON, error)
+            parts.lose(part, error)
             call = None
         if call is None:
             return real_run(kernel, *args, **kwargs)
@@ -39,7 +44,9 @@ def watch(kernel_class: Any, recorder: Recorder) -> None:
     kernel_class.run = run
 
 
-def _describe(kernel: Any, caller: FrameType, args: Any, kwargs: dict[str, Any]) -> Call:
+def _describe(kernel: Any, caller: FrameType, args: Any, kwargs: dict[str, Any]) -> Call | None:
+    if kwargs.get("warmup"):
+        return None
     function = kernel.fn
     operator = _operators.get(function.__code__)
     if operator is None:
