@@ -24,6 +24,10 @@ fn read(name: &str, bytes: &[u8], step: usize) -> (Vec<Record>, Facts) {
     )
 }
 
+pub fn read_log(log: &str) -> (Vec<Record>, Facts) {
+    read("log", log.as_bytes(), usize::MAX)
+}
+
 pub fn fixtures() -> Vec<(String, Vec<u8>)> {
     let folders = ["logs", "xml", "fuzz"].map(|folder| {
         std::path::Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -170,7 +174,7 @@ fn error_721_kills_the_context_in_any_spelling() {
         "CUDA_ERROR_TENSOR_MEMORY_LEAK",
         "cuda error 721",
     ] {
-        let records = read("log", line.as_bytes(), usize::MAX).0;
+        let records = read_log(line).0;
         assert!(records[0].kind.kills_context(), "{line}");
     }
 }

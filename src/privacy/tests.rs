@@ -24,6 +24,15 @@ fn redacted(text: &str) -> String {
     survey.into_redactor(Secrets::default()).unwrap().text(text)
 }
 
+/// Each § in `form` stands for `value`, which must give way to `placeholder`.
+#[track_caller]
+fn assert_replaced(form: &str, value: &str, placeholder: &str) {
+    assert_eq!(
+        redacted(&form.replace('§', value)),
+        form.replace('§', placeholder)
+    );
+}
+
 const EVIDENCE: &str = "\
 ========= Invalid __global__ write of size 4 bytes
 =========     at void attn::backward<float>(float *)+0x1b0 in /src/backward/backward.cu:200000
@@ -189,10 +198,7 @@ const CERTAIN_FORMS: &[&str] = &[
 fn a_value_goes_after_a_secret_name_however_it_is_quoted() {
     for secret in ["swordfish", "Tr0ub4dor", &generated()] {
         for form in CERTAIN_FORMS {
-            assert_eq!(
-                redacted(&form.replace('§', secret)),
-                form.replace('§', "[redacted]")
-            );
+            assert_replaced(form, secret, "[redacted]");
         }
     }
 }
@@ -210,10 +216,7 @@ fn an_unusual_value_goes_from_near_a_secret_name() {
             "Incorrect API key provided: §",
             "std::string api_key{\"§\"};",
         ] {
-            assert_eq!(
-                redacted(&form.replace('§', secret)),
-                form.replace('§', "[redacted]")
-            );
+            assert_replaced(form, secret, "[redacted]");
         }
     }
 }
@@ -242,10 +245,7 @@ fn a_generated_value_goes_after_an_ambiguous_name() {
         "api_key = os.environ.get(\"MINE\") or \"§\"",
         "token: §\nand later, alone: §",
     ] {
-        assert_eq!(
-            redacted(&form.replace('§', &generated())),
-            form.replace('§', "[redacted]")
-        );
+        assert_replaced(form, &generated(), "[redacted]");
     }
 }
 
@@ -343,10 +343,7 @@ fn a_person_goes_from_each_place_that_names_one() {
             "SLURM_JOB_USER=§",
             "/home/§/x was made by § in /data/§_runs/3",
         ] {
-            assert_eq!(
-                redacted(&form.replace('§', name)),
-                form.replace('§', "USER1")
-            );
+            assert_replaced(form, name, "USER1");
         }
     }
 }
@@ -372,10 +369,7 @@ fn a_group_goes_with_the_name_after_it() {
 fn a_shared_folders_name_stays_in_code_and_errors() {
     let log =
         "/scratch/§/illegal.py: illegal()\nCUDA error: an illegal memory access was encountered";
-    assert_eq!(
-        redacted(&log.replace('§', "illegal")),
-        log.replace('§', "USER1")
-    );
+    assert_replaced(log, "illegal", "USER1");
 }
 
 #[test]

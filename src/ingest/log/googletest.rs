@@ -130,23 +130,14 @@ impl LineParser for GoogleTestParser {
 
 #[cfg(test)]
 mod tests {
-    use crate::ingest::Records;
-    use crate::ingest::log::LogReader;
+    use crate::ingest::tests::read_log;
     use crate::model::TestEnding;
     use crate::model::TestEnding::*;
     use proptest::prelude::*;
 
     fn endings(log: &str) -> Vec<(String, TestEnding)> {
-        let mut reader = Box::new(LogReader::new(
-            "log",
-            Box::new(std::io::Cursor::new(log.to_owned())),
-        ));
-        while reader.next_record().is_some() {}
-        let tests = reader
-            .finish()
-            .tests
-            .map(|account| account.tests)
-            .unwrap_or_default();
+        let (_, facts) = read_log(log);
+        let tests = facts.tests.map(|account| account.tests).unwrap_or_default();
         tests
             .into_iter()
             .map(|test| (test.name, test.ending))

@@ -126,16 +126,14 @@ impl LineParser for PytestOutputParser {
 
 #[cfg(test)]
 mod tests {
-    use crate::ingest::Records;
-    use crate::ingest::log::LogReader;
+    use crate::ingest::tests::read_log;
     use proptest::prelude::*;
 
     const ERROR: &str = "RuntimeError: CUDA error: an illegal memory access was encountered";
 
     fn first_hit(log: String) -> Option<String> {
-        let mut reader = Box::new(LogReader::new("log", Box::new(std::io::Cursor::new(log))));
-        while reader.next_record().is_some() {}
-        Some(reader.finish().tests?.tests.remove(0).name)
+        let (_, facts) = read_log(&log);
+        Some(facts.tests?.tests.remove(0).name)
     }
 
     #[test]
