@@ -18,6 +18,8 @@ const HEAD: u64 = 64 << 10;
 /// A program may print binary data before its error, so this much of such a file is searched before it is refused.
 const BINARY_HEAD: u64 = 8 << 20;
 
+const NO_BREAK_SPACE: &str = "\u{a0}";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Content {
     Xml,
@@ -179,13 +181,13 @@ fn is_report(text: &[u8]) -> bool {
 }
 
 /// A reader whose first bytes have been looked at. They are still there to be read.
-pub struct Peeked {
-    pub head: Vec<u8>,
-    pub reader: Box<dyn Read + Send>,
+struct Peeked {
+    head: Vec<u8>,
+    reader: Box<dyn Read + Send>,
 }
 
 impl Peeked {
-    pub fn new(mut reader: Box<dyn Read + Send>, length: u64) -> Peeked {
+    fn new(mut reader: Box<dyn Read + Send>, length: u64) -> Peeked {
         let mut head = Vec::new();
         let rest: Box<dyn Read + Send> = match reader.by_ref().take(length).read_to_end(&mut head) {
             Ok(_) => reader,
@@ -231,7 +233,7 @@ impl Read for BoundedGunzip {
     }
 }
 
-pub fn gunzip(input: Box<dyn Read + Send>) -> Box<dyn Read + Send> {
+fn gunzip(input: Box<dyn Read + Send>) -> Box<dyn Read + Send> {
     Box::new(BoundedGunzip {
         decoder: MultiGzDecoder::new(input.take(u64::MAX)),
         unpacked: 0,
@@ -239,12 +241,10 @@ pub fn gunzip(input: Box<dyn Read + Send>) -> Box<dyn Read + Send> {
 }
 
 /// Text that starts with a byte-order mark comes out as UTF-8 without it. Anything else passes unchanged.
-pub fn by_byte_order_mark(input: impl Read + Send + 'static) -> Box<dyn Read + Send> {
+fn by_byte_order_mark(input: impl Read + Send + 'static) -> Box<dyn Read + Send> {
     let mut builder = DecodeReaderBytesBuilder::new();
     Box::new(builder.utf8_passthru(true).strip_bom(true).build(input))
 }
-
-pub const NO_BREAK_SPACE: &str = "\u{a0}";
 
 struct PlainSpaces {
     input: BufReader<Box<dyn Read + Send>>,
@@ -265,7 +265,7 @@ impl Read for PlainSpaces {
 }
 
 /// Text copied from a web page has no-break spaces where the tools wrote plain ones.
-pub fn with_plain_spaces(input: Box<dyn Read + Send>) -> Box<dyn Read + Send> {
+fn with_plain_spaces(input: Box<dyn Read + Send>) -> Box<dyn Read + Send> {
     Box::new(PlainSpaces {
         input: BufReader::new(input),
         line: Cursor::default(),

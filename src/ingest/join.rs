@@ -1,4 +1,4 @@
-//! Joining a sanitizer's XML with its text log, record by record and in bounded memory.
+//! Joining a sanitizer's XML with its text log, or with the text that follows it, record by record in bounded memory.
 
 use super::facts::{Facts, Records};
 use super::log::LogReader;

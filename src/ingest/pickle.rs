@@ -10,6 +10,8 @@ const DEEPEST: usize = 16;
 const MOST_VALUES: usize = 4_000_000;
 const MOST_TEXT: usize = 256 << 20;
 
+const DAMAGED: &str = "it is damaged";
+
 /// A value's place in `Pickle::values`.
 pub type PickleId = usize;
 
@@ -69,8 +71,6 @@ struct PickleMachine<'a> {
     marks: Vec<usize>,
     memo: HashMap<u64, PickleId>,
 }
-
-const DAMAGED: &str = "it is damaged";
 
 impl<'a> PickleMachine<'a> {
     fn bytes(&mut self, length: u64) -> Result<&'a [u8]> {

@@ -1,10 +1,16 @@
-//! `tests.jsonl`, which the plugin in `src/python/cutriage_pytest/journal.py` writes: an event on each line.
+//! What a test runner says of its tests, and reading that from `tests.jsonl`.
+//!
+//! That is the journal which the plugin in `src/python/cutriage_pytest/journal.py` writes: an event on each line.
 
 use crate::knowledge::CudaError;
 use crate::model::{ContextAfterTest, TestEnding, TestResult, TestRunner, discard_results_after};
 use serde::Deserialize;
 use std::collections::{HashMap, HashSet};
 use std::io::{BufRead, BufReader, Read};
+
+/// More tests than any suite runs in one process. A longer log is not a suite's.
+pub const MOST_TESTS: usize = 500_000;
+const LONGEST_MESSAGE: usize = 300;
 
 #[derive(Deserialize)]
 struct JournalLine {
@@ -159,10 +165,6 @@ fn result_of(end: JournalEnd, pid: u32) -> TestResult {
     result
 }
 
-/// More tests than any suite runs in one process. A longer log is not a suite's.
-pub const MOST_TESTS: usize = 500_000;
-const LONGEST_MESSAGE: usize = 300;
-
 /// Where an account comes from. Of two accounts of the same rank, the greater counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum AccountSource {
@@ -182,7 +184,7 @@ pub struct TestAccount {
     pub session: Option<PytestSession>,
 }
 
-#[derive(Clone, Debug, Default, serde::Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 pub struct PytestSession {
     pub cwd: String,
     pub arguments: Vec<String>,

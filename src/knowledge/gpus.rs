@@ -51,7 +51,7 @@ pub fn version(text: &str) -> Vec<u32> {
 
 impl Gpus {
     /// The CUDA toolkit that a sanitizer version shipped with.
-    pub fn toolkit_of(&self, sanitizer: &str) -> Option<&str> {
+    fn toolkit_of(&self, sanitizer: &str) -> Option<&str> {
         let release = sanitizer.split('.').take(2).collect::<Vec<_>>().join(".");
         self.toolkits.get(&release).map(String::as_str)
     }

@@ -249,13 +249,13 @@ pub(super) fn is_evidence_line(line: &str) -> bool {
     ingest::is_error_line(line.as_bytes()) || LISTED.is_match(line)
 }
 
-pub(super) struct SecretArgument {
+struct SecretArgument {
     /// The index of the word that holds it.
-    pub word: usize,
-    pub value: String,
+    word: usize,
+    value: String,
 }
 
-pub(super) fn secret_arguments(words: &[String]) -> Vec<SecretArgument> {
+fn secret_arguments(words: &[String]) -> Vec<SecretArgument> {
     let mut found = Vec::new();
     for at in 0..words.len() {
         for value in secrets_in_word(words, at) {
@@ -339,7 +339,7 @@ fn assigned_secret(word: &str) -> Option<&str> {
     None
 }
 
-pub(super) fn url_password(text: &str) -> Option<&str> {
+fn url_password(text: &str) -> Option<&str> {
     let (_, address) = text.split_once("://")?;
     let authority = address.split(['/', ' ']).next()?;
     let (credentials, _) = authority.rsplit_once('@')?;

@@ -14,6 +14,9 @@ use std::path::{Path, PathBuf};
 
 const DEFAULT_HOME: &str = "cutriage-runs";
 
+/// The version of the layout and of the files in it.
+const FORMAT: u32 = 1;
+
 /// Makes `cutriage-runs`, and keeps git from seeing it.
 fn make_default_home() -> Result<&'static Path> {
     let home = Path::new(DEFAULT_HOME);
@@ -34,11 +37,6 @@ pub fn new_folder(ending: &str) -> Result<PathBuf> {
             jiff::ZonedDateTime::now().strftime("%Y-%m-%d-%H%M")
         ),
     )
-}
-
-/// The default folder of a run whose processes agree on `id`.
-fn folder_for_id(id: &str) -> Result<PathBuf> {
-    Ok(make_default_home()?.join(file_name(id)))
 }
 
 /// `name` with only what is safe in a file name, and a hash if that changed it.
@@ -67,7 +65,7 @@ pub fn file_name(name: &str) -> String {
 pub fn claim(out: Option<&Path>, kind: FolderKind, id: Option<&str>) -> Result<PathBuf> {
     let folder = match (out, id) {
         (Some(out), _) => out.to_owned(),
-        (None, Some(id)) => folder_for_id(id)?,
+        (None, Some(id)) => make_default_home()?.join(file_name(id)),
         (None, None) => new_folder("")?,
     };
     let folder = std::path::absolute(&folder).with_context(|| cannot_write(&folder))?;
@@ -164,9 +162,6 @@ pub fn set_aside_uncached(run: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The version of the layout and of the files in it.
-pub const FORMAT: u32 = 1;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum FolderKind {
@@ -189,16 +184,12 @@ pub struct Manifest {
 
 impl Manifest {
     pub fn new(kind: FolderKind, id: Option<&str>) -> Self {
-        let (cutriage, created) = (
-            env!("CARGO_PKG_VERSION").into(),
-            jiff::Timestamp::now().to_string(),
-        );
         Manifest {
             format: FORMAT,
             kind,
             id: id.map(String::from),
-            cutriage,
-            created,
+            cutriage: env!("CARGO_PKG_VERSION").into(),
+            created: jiff::Timestamp::now().to_string(),
         }
     }
 

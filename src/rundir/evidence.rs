@@ -8,8 +8,7 @@ use super::disk::{list, name_of, read_json};
 use super::names::*;
 use super::plan::Plan;
 use super::roster::{JOB_RETRIES, JobResult, JobRetries, RESTARTS, Roster, TEST_JOURNAL};
-use super::status::SeriesNotes;
-use super::status::{CommandEnd, Status, Trial};
+use super::status::{CommandEnd, SeriesNotes, Status, Trial};
 use crate::diagnose::hang::RankSample;
 use crate::model::{Environment, StringTree};
 use anyhow::Result;
@@ -197,7 +196,7 @@ pub const EVIDENCE_FILES: &[EvidenceFile] = &[
         reader: EvidenceReader::None,
         masking: Masking::AsItIsWritten,
     },
-    // The probe's record can hold the job's arguments and source. `analysis::explain` reads it.
+    // The probe's record can hold the job's arguments and source. `ingest::probe` reads it.
     EvidenceFile {
         name: FileName::Exactly(&[PROBE_PROCESS, PROBE_OPERATORS, PROBE_RING]),
         reader: EvidenceReader::None,

@@ -18,6 +18,9 @@ use std::time::{Duration, Instant};
 /// A job that stops within this time has its stacks printed only once, in the final report.
 const STOPS_AT_ONCE: Duration = Duration::from_millis(500);
 
+/// Time for the tool to finish the record that it has begun.
+const RECORD_TIME: Duration = Duration::from_millis(200);
+
 /// What the supervisor tells the thread that writes the early report, in this order.
 pub enum StopNews {
     Signalled,
@@ -81,9 +84,6 @@ pub(super) fn live_options(options: &ReadOptions) -> ReadOptions {
         ..options.clone()
     }
 }
-
-/// Time for the tool to finish the record that it has begun.
-const RECORD_TIME: Duration = Duration::from_millis(200);
 
 /// What a reading of the evidence so far has found.
 pub enum LiveReading {

@@ -14,6 +14,11 @@ use std::time::{Duration, Instant};
 /// The signals that ask a job to end.
 pub const ENDING: [i32; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
 
+/// `timeout` and some shells send one signal twice, this close together.
+const SENT_TWICE: Duration = Duration::from_millis(25);
+/// A scheduler signals every process of a job, and our parent may pass its own copy on within this time.
+const PASSED_ON: Duration = Duration::from_secs(1);
+
 #[derive(Clone, Copy)]
 pub struct CaughtSignal {
     pub number: i32,
@@ -108,14 +113,6 @@ pub fn std_command(words: &[std::ffi::OsString]) -> std::process::Command {
     command
 }
 
-// Counting the signals that ask cutriage to stop. The first gives the job its time, and the second ends it,
-// so one signal that arrives by two ways must not count twice.
-
-/// `timeout` and some shells send one signal twice, this close together.
-const SENT_TWICE: Duration = Duration::from_millis(25);
-/// A scheduler signals every process of a job, and our parent may pass its own copy on within this time.
-const PASSED_ON: Duration = Duration::from_secs(1);
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StopCount {
     First,
@@ -125,7 +122,8 @@ pub enum StopCount {
     Second,
 }
 
-/// When the first signal came by each way.
+/// Counts the signals that ask cutriage to stop. The first gives the job its time, and the second ends it,
+/// so one signal that arrives by two ways must not count twice. It keeps when the first came by each way.
 #[derive(Default)]
 pub struct StopSignals {
     from_parent: Option<Instant>,

@@ -117,7 +117,7 @@ pub fn run(
     };
     supervisor.limit_messages_to_timeout();
     supervisor.watch();
-    part::wait_for(part, supervisor.end.stop);
+    part::wait_for_workers(part, supervisor.end.stop);
     supervisor.note_seconds();
     supervisor.pass_on_last_output();
     Ok(supervisor.finish())

@@ -1,4 +1,4 @@
-//! The folder of one cutriage process's share of a job: its plan, and what it asks of its ranks.
+//! The folder of one cutriage process's share of a job: its plan, what it asks of its ranks, and its cluster workers.
 
 use crate::base::os::process::Process;
 use crate::base::{os, text};
@@ -9,6 +9,13 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use tracing::debug;
+
+const WORKER_LOOKS: Duration = Duration::from_millis(50);
+/// A cluster ends a job's workers within this time. A detached actor would stay for good.
+const END_BY_THEMSELVES: Duration = Duration::from_secs(5);
+const WRITE_THEIR_LOGS: Duration = Duration::from_secs(30);
+/// What is left of the time in which a stopped job must have been reported on.
+const WHEN_STOPPED: Duration = Duration::from_millis(1200);
 
 #[derive(Clone)]
 pub struct PartFolder {
@@ -77,7 +84,7 @@ impl PartFolder {
     }
 
     pub(super) fn ask_ranks(&self, request: RankRequest) {
-        tracing::debug!(?request, "asking the ranks");
+        debug!(?request, "asking the ranks");
         // On a full disk the signals still end the job.
         let _ = rundir::write_json(&self.folder.join(rundir::REQUEST), &request);
     }
@@ -113,15 +120,8 @@ impl PartFolder {
     }
 }
 
-const PAUSE: Duration = Duration::from_millis(50);
-/// A cluster ends a job's workers within this time. A detached actor would stay for good.
-const END_BY_THEMSELVES: Duration = Duration::from_secs(5);
-const WRITE_THEIR_LOGS: Duration = Duration::from_secs(30);
-/// What is left of the time in which a stopped job must have been reported on.
-const WHEN_STOPPED: Duration = Duration::from_millis(1200);
-
 /// Returns once each worker's sanitizer has finished, or has had its time. `stop` is why we ended the job, if we did.
-pub fn wait_for(part: &PartFolder, stop: Option<Stop>) {
+pub fn wait_for_workers(part: &PartFolder, stop: Option<Stop>) {
     let (before_asking, after_asking) = match stop {
         Some(_) => (Duration::ZERO, WHEN_STOPPED),
         None => (END_BY_THEMSELVES, WRITE_THEIR_LOGS),
@@ -141,7 +141,7 @@ fn have_finished_within(limit: Duration, part: &PartFolder) -> bool {
         if since.elapsed() >= limit {
             return false;
         }
-        std::thread::sleep(PAUSE);
+        std::thread::sleep(WORKER_LOOKS);
     }
     true
 }

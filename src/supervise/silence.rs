@@ -13,6 +13,9 @@ use anyhow::Result;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+/// Nothing waits on a look, so a slow file system gets its time.
+const LOOK_PATIENCE: Duration = Duration::from_secs(10);
+
 pub struct SilenceClock {
     /// No silence counts from before this.
     since: Instant,
@@ -98,9 +101,6 @@ fn explain(part: &PartFolder, options: &ReadOptions, silence: Duration) -> Resul
     }
     Ok(())
 }
-
-/// Nothing waits on a look, so a slow file system gets its time.
-const LOOK_PATIENCE: Duration = Duration::from_secs(10);
 
 /// A request whose answers are still coming.
 pub struct StackWait {

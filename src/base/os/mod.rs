@@ -128,11 +128,11 @@ pub fn temporary_copy(name: &str, mut reader: impl Read) -> Result<tempfile::Nam
 }
 
 /// A file in memory, which needs no temporary folder.
-pub fn scratch_file() -> std::io::Result<std::fs::File> {
+fn scratch_file() -> std::io::Result<std::fs::File> {
     Ok(rustix::fs::memfd_create("cutriage", rustix::fs::MemfdFlags::CLOEXEC)?.into())
 }
 
-pub fn read_back(file: &mut std::fs::File) -> std::io::Result<Vec<u8>> {
+fn read_back(file: &mut std::fs::File) -> std::io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     file.rewind()?;
     file.take(256 << 20).read_to_end(&mut bytes)?;

@@ -25,7 +25,7 @@ pub fn is_whole(path: &Path) -> bool {
 pub fn read(path: &Path, name: &str, cuda_gdb: Option<&Path>) -> Result<(Option<Record>, Facts)> {
     let dump = DumpFile::open(path)
         .with_context(|| format!("{name} cannot be read as a GPU core dump"))?;
-    let exception = exception(&dump).with_context(|| format!("{name} is damaged"))?;
+    let exception = find_exception(&dump).with_context(|| format!("{name} is damaged"))?;
     let running = running_grids(&dump).with_context(|| format!("{name} is damaged"))?;
     let mut facts = Facts::default();
     let Some(exception) = exception else {
@@ -150,21 +150,21 @@ struct GridKey {
 }
 
 #[derive(Clone, Copy)]
-pub struct Grid {
+struct Grid {
     key: GridKey,
     /// The kernel's address.
-    pub entry: u64,
-    pub launch: Launch,
+    entry: u64,
+    launch: Launch,
 }
 
 #[derive(Default)]
-pub struct DumpedException {
-    pub number: u32,
-    pub pc: Option<u64>,
-    pub grid: Option<Grid>,
-    pub block: Option<Dim3>,
-    pub thread: Option<Dim3>,
-    pub flagged_lanes: usize,
+struct DumpedException {
+    number: u32,
+    pc: Option<u64>,
+    grid: Option<Grid>,
+    block: Option<Dim3>,
+    thread: Option<Dim3>,
+    flagged_lanes: usize,
 }
 
 fn read_grid(row: &DumpRow, device: u32) -> Option<Grid> {
@@ -201,7 +201,7 @@ fn grid_key(dump: &DumpFile, blocks: &DumpSection, row: &DumpRow) -> Option<Grid
 }
 
 /// The grids that have a block on some SM.
-pub fn running_grids(dump: &DumpFile) -> Result<Vec<Grid>> {
+fn running_grids(dump: &DumpFile) -> Result<Vec<Grid>> {
     let mut running = BTreeSet::new();
     for blocks in dump.of_kind(section::BLOCKS) {
         for row in dump.rows(blocks)? {
@@ -214,7 +214,7 @@ pub fn running_grids(dump: &DumpFile) -> Result<Vec<Grid>> {
 }
 
 /// A lane's exception if there is one, or else an SM's, which is all that an exited warp leaves.
-pub fn exception(dump: &DumpFile) -> Result<Option<DumpedException>> {
+fn find_exception(dump: &DumpFile) -> Result<Option<DumpedException>> {
     for lanes in dump.of_kind(section::LANES) {
         if let Some(exception) = lane_exception(dump, lanes)? {
             return Ok(Some(exception));

@@ -13,6 +13,16 @@ use std::collections::BTreeMap;
 /// Only the first errors need their places, and a dead context can print millions.
 const ERRORS_PLACED: u32 = 64;
 
+/// The fields of a runtime's error report start within this many lines of the error.
+const FIELD_LINES: usize = 8;
+/// pytest prints the whole source of each function on the stack.
+const PYTEST_LINES: usize = 400;
+
+/// A place below an error starts within this many of the writer's own lines.
+const OWN_LINES: u32 = 4;
+/// A traceback may be long, and other ranks' lines may come between.
+const ALL_LINES: u32 = 2000;
+
 #[derive(Default)]
 pub struct ErrorLineParser {
     errors_placed: u32,
@@ -107,12 +117,7 @@ fn checked_launch(error: &Line, above: LinesAbove) -> Option<String> {
     None
 }
 
-/// The fields of a runtime's error report start within this many lines of the error.
-const FIELD_LINES: usize = 8;
-/// pytest prints the whole source of each function on the stack.
-const PYTEST_LINES: usize = 400;
-
-pub fn place_of(error: &Line, above: LinesAbove) -> PlaceAbove {
+fn place_of(error: &Line, above: LinesAbove) -> PlaceAbove {
     let own_lines = above.upwards().filter(|line| line.writer == error.writer);
     if is_pytests_error_line(error.text()) {
         return pytest_frames(own_lines);
@@ -124,12 +129,12 @@ pub fn place_of(error: &Line, above: LinesAbove) -> PlaceAbove {
     place
 }
 
-pub fn is_pytests_error_line(text: &str) -> bool {
+fn is_pytests_error_line(text: &str) -> bool {
     text.starts_with("E   ")
 }
 
 /// pytest ends each frame with its place. It adds the exception's name to the innermost, which follows the error.
-pub fn pytest_frame(text: &str) -> Option<Frame> {
+fn pytest_frame(text: &str) -> Option<Frame> {
     let found =
         regex!(r"^([^ :]+\.py:[0-9]+):(?: [A-Za-z]*(?:Error|Exception))? *$").captures(text)?;
     Some(Frame::new("", Source::parse(&found[1])))
@@ -198,11 +203,6 @@ fn place_in(text: &str) -> Option<Frame> {
     }
     None
 }
-
-/// A place starts within this many of the writer's own lines.
-const OWN_LINES: u32 = 4;
-/// A traceback may be long, and other ranks' lines may come between.
-const ALL_LINES: u32 = 2000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Waiting {

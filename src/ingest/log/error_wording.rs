@@ -11,6 +11,8 @@ const LOWEST_NUMBER: u32 = 50;
 /// From here on, a number is nothing but a kernel's fault or a failed launch.
 const FIRST_KERNEL_ERROR: u32 = 700;
 
+const SMALL_WORDS_IN_PROSE: usize = 3;
+
 /// Every line that reports an error holds one of these.
 pub fn phrases() -> Vec<&'static str> {
     let mut phrases: Vec<&str> = CUDA_CONTEXT.iter().map(String::as_str).collect();
@@ -138,8 +140,6 @@ fn by_loose_wording(lower: &str) -> Option<PlacedError> {
     None
 }
 
-const SMALL_WORDS_IN_PROSE: usize = 3;
-
 /// Code and advice quote error messages without being one.
 pub fn is_source_code(text: &str) -> bool {
     let heading = regex!(r"^#+ (?:\S*Error: |CUDA [Ee]rror)");
@@ -161,7 +161,7 @@ pub fn without_hint(text: &str) -> &str {
 }
 
 /// Whether the name, text or number at `place` is given as an error that happened.
-pub fn reports(text: &str, place: Range<usize>) -> bool {
+fn reports(text: &str, place: Range<usize>) -> bool {
     let before = &text[..place.start];
     let after = &text[place.end..];
     let is_a_message = regex!(r"^\s*[A-Za-z.]*(?:Error|error|ERROR): ").is_match(text);

@@ -332,20 +332,20 @@ impl LineParser for GdbParser {
 }
 
 /// One line of a backtrace.
-pub struct BacktraceLine {
+struct BacktraceLine {
     /// It is frame 0, or the frame of a stop, which has no number.
-    pub is_innermost: bool,
+    is_innermost: bool,
     /// Two where a function is inlined, the innermost first.
-    pub frames: Vec<Frame>,
+    frames: Vec<Frame>,
     /// Only a kernel's frame has one.
-    pub launch: Option<Launch>,
+    launch: Option<Launch>,
 }
 
 fn group<'a>(found: &Captures<'a>, name: &str) -> &'a str {
     found.name(name).map_or("", |group| group.as_str())
 }
 
-pub fn launch(grid: &str, block: &str) -> Option<Launch> {
+fn launch(grid: &str, block: &str) -> Option<Launch> {
     Some(Launch {
         grid: Dim3::parse(grid)?,
         block: Dim3::parse(block)?,
@@ -353,7 +353,7 @@ pub fn launch(grid: &str, block: &str) -> Option<Launch> {
 }
 
 /// The faulting instruction's function and line, then those that it is inlined into.
-pub fn trigger(text: &str) -> Option<Vec<Frame>> {
+fn trigger(text: &str) -> Option<Vec<Frame>> {
     let sentence = regex!(r"^The exception was triggered at PC 0x[0-9a-fA-F]+ *(.*)$");
     let rest = sentence.captures(text)?.get(1)?.as_str();
     let place = regex!(r"\((?<source>[^()]+?:[0-9]+)(?<inlined> in .* inlined from .*)?\)$");
@@ -364,7 +364,7 @@ pub fn trigger(text: &str) -> Option<Vec<Frame>> {
     Some(with_inlining(function, &found))
 }
 
-pub fn backtrace_line(text: &str) -> Option<BacktraceLine> {
+fn backtrace_line(text: &str) -> Option<BacktraceLine> {
     let layout = regex!(concat!(
         r"^(?:#(?<number>[0-9]+) +)?(?:0x[0-9a-fA-F]+ in )?(?<call>.+?)",
         r"(?: at (?<source>(?:[A-Z]:)?[^:]+:[0-9]+)(?<inlined> in .*)?| from (?<module>/\S+))?$"
@@ -406,7 +406,7 @@ fn with_inlining(function: &str, found: &Captures) -> Vec<Frame> {
 }
 
 /// Whether a frame has its arguments, and so was not wrapped in the middle of them.
-pub fn is_whole(frame: &str) -> bool {
+fn is_whole(frame: &str) -> bool {
     let balanced =
         |open: char, close: char| frame.matches(open).count() <= frame.matches(close).count();
     let ends_well = frame.ends_with([')', '.'])

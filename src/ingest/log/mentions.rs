@@ -36,6 +36,10 @@ const VERSIONS: &[&str] = &[
     "(public-release)",
 ];
 
+const SANITIZER: &str = "compute-sanitizer ";
+/// accelerate names itself in a warning, but not its script.
+const ACCELERATE: &str = "accelerate launch";
+
 pub struct MachineParser;
 
 /// `12.1`, from `2.4.0+cu121` or from collect_env's own line.
@@ -80,10 +84,6 @@ impl LineParser for MachineParser {
         LineClaim::Passed
     }
 }
-
-const SANITIZER: &str = "compute-sanitizer ";
-/// accelerate names itself in a warning, but not its script.
-const ACCELERATE: &str = "accelerate launch";
 
 pub struct CommandParser;
 

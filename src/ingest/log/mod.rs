@@ -25,4 +25,4 @@ mod xid;
 
 pub use line::{Line, LineWriter, split as split_line};
 pub use reader::{LogReader, is_error_line, starts_fault};
-pub use xid::parse as parse_xid;
+pub use xid::parse_xid;

@@ -41,7 +41,7 @@ impl LogReader {
         LogReader {
             name: name.into(),
             scanner: Scanner::new(input),
-            parsers: all(),
+            parsers: all_parsers(),
             parsed: ParsedLog::default(),
             xml: None,
             ended: false,
@@ -141,7 +141,7 @@ impl Records for LogReader {
 }
 
 /// In the order in which they are offered a line: the tools' own formats, and then whatever a program may print.
-pub fn all() -> Vec<Box<dyn LineParser>> {
+fn all_parsers() -> Vec<Box<dyn LineParser>> {
     vec![
         // These three take no line away from the others.
         Box::new(PythonAbortParser::default()),
@@ -165,9 +165,12 @@ pub fn all() -> Vec<Box<dyn LineParser>> {
     ]
 }
 
-/// Each parser's phrases are one group, whose number is its place in `all`.
-pub static SEARCH: LazyLock<PhraseSearch> = LazyLock::new(|| {
-    let groups: Vec<_> = all().iter().map(|parser| parser.phrases()).collect();
+/// Each parser's phrases are one group, whose number is its place in `all_parsers`.
+static SEARCH: LazyLock<PhraseSearch> = LazyLock::new(|| {
+    let groups: Vec<_> = all_parsers()
+        .iter()
+        .map(|parser| parser.phrases())
+        .collect();
     PhraseSearch::new(&groups)
 });
 
@@ -213,7 +216,7 @@ mod tests {
 
     /// What the parsers make of a log when each is offered every line.
     fn read_without_searching(log: &[u8]) -> ParsedLog {
-        let mut parsers = all();
+        let mut parsers = all_parsers();
         let mut parsed = ParsedLog::default();
         let mut start = 0;
         for bytes in log.split_inclusive(|byte| *byte == b'\n') {
@@ -278,7 +281,7 @@ mod tests {
 
     #[test]
     fn every_phrase_is_found_for_its_parser_wherever_it_stands() {
-        for (group, parser) in all().iter().enumerate() {
+        for (group, parser) in all_parsers().iter().enumerate() {
             for phrase in parser.phrases() {
                 for before in 0..45 {
                     for after in [0, 50] {

@@ -14,6 +14,16 @@ use std::collections::BTreeMap;
 
 const MARKER: &str = "========= ";
 
+/// Starts of lines that add nothing.
+const CHATTER: &[&str] = &[
+    "Default timeout can",
+    "Tracking kernels launched",
+    "This tool is deprecated",
+    "Generating coredump",
+];
+
+const PROGRAM: &str = "compute-sanitizer: ";
+
 /// What follows the sanitizer's nine equals signs. A longer or closed rule is someone else's.
 pub fn after_marker(line: &str) -> Option<&str> {
     let (before, text) = line.split_once(MARKER)?;
@@ -113,7 +123,7 @@ impl LineParser for SanitizerParser {
             return LineClaim::Taken;
         }
         self.close_record(line.writer, parsed);
-        if read(text, line.writer.rank, &mut parsed.facts) == LineClaim::Passed {
+        if read_remark(text, line.writer.rank, &mut parsed.facts) == LineClaim::Passed {
             self.open.insert(line.writer, OpenRecord::new(text, line));
         }
         LineClaim::Taken
@@ -126,7 +136,7 @@ impl LineParser for SanitizerParser {
     }
 }
 
-pub struct OpenRecord {
+struct OpenRecord {
     record: Record,
     /// It names a place, a thread or a stack, so it is a record even if its sentence is new to us.
     has_body: bool,
@@ -134,7 +144,7 @@ pub struct OpenRecord {
 }
 
 impl OpenRecord {
-    pub fn new(sentence: &str, line: &Line) -> OpenRecord {
+    fn new(sentence: &str, line: &Line) -> OpenRecord {
         let mut record = wording::opening(Origin::SanitizerText, sentence);
         record.rank = line.writer.rank;
         record.offset = line.offset;
@@ -155,7 +165,7 @@ impl OpenRecord {
         }
     }
 
-    pub fn extend(&mut self, text: &str) {
+    fn extend(&mut self, text: &str) {
         let record = &mut self.record;
         if let Some(place) = text.strip_prefix("Host Frame:") {
             // A second backtrace is that of the allocation or the free, not of the error.
@@ -204,7 +214,7 @@ impl OpenRecord {
         self.has_body = true;
     }
 
-    pub fn close(self, parsed: &mut ParsedLog) {
+    fn close(self, parsed: &mut ParsedLog) {
         let after_banner = parsed.facts.banners > 0;
         if self.is_sure() || (after_banner && self.record.kind != Kind::Unknown) {
             parsed.facts.text_records += 1;
@@ -286,15 +296,8 @@ fn race_side(text: &str) -> Option<RaceSide> {
     })
 }
 
-/// Starts of lines that add nothing.
-const CHATTER: &[&str] = &[
-    "Default timeout can",
-    "Tracking kernels launched",
-    "This tool is deprecated",
-    "Generating coredump",
-];
-
-pub fn read(text: &str, rank: Option<u32>, facts: &mut Facts) -> LineClaim {
+/// Takes a line that opens no record: a banner, a summary, or the sanitizer's word about itself.
+fn read_remark(text: &str, rank: Option<u32>, facts: &mut Facts) -> LineClaim {
     if matches!(text, "COMPUTE-SANITIZER" | "CUDA-MEMCHECK") {
         facts.open_account(rank);
         facts.banners += 1;
@@ -364,8 +367,6 @@ fn read_leak_summary(text: &str, rank: Option<u32>, facts: &mut Facts) {
         facts.problem(Note::new(NoteCode::PrintLimit, message), rank);
     }
 }
-
-const PROGRAM: &str = "compute-sanitizer: ";
 
 pub struct UsageParser;
 

@@ -21,6 +21,12 @@ const READ_AHEAD_AFTER: u64 = 4 << 20;
 /// The pieces of an overlong line overlap by this much, so that a cut splits no message.
 const OVERLAP: usize = 512;
 
+/// Each chunk has this much room in front, so that its reader can put the end of the last one there.
+const HEADROOM: usize = 64 << 10;
+/// Waking the other thread costs more than searching a smaller chunk.
+const CHUNK: usize = 1 << 20;
+const CHUNKS_AHEAD: usize = 2;
+
 #[derive(Clone, Copy)]
 pub enum WantedLine<'a> {
     Next,
@@ -214,30 +220,24 @@ impl Scanner {
     }
 }
 
-/// Each chunk has this much room in front, so that its reader can put the end of the last one there.
-pub const HEADROOM: usize = 64 << 10;
-/// Waking the other thread costs more than searching a smaller chunk.
-const CHUNK: usize = 1 << 20;
-const CHUNKS_AHEAD: usize = 2;
-
 /// On one core a second thread is slower, since its chunks do not stay in the cache.
-pub static HAS_SECOND_CORE: LazyLock<bool> =
+static HAS_SECOND_CORE: LazyLock<bool> =
     LazyLock::new(|| std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1));
 
-pub struct Chunk {
+struct Chunk {
     /// The log's bytes are in `HEADROOM..end`.
-    pub buffer: Vec<u8>,
-    pub end: usize,
+    buffer: Vec<u8>,
+    end: usize,
 }
 
-pub struct ReadAhead {
+struct ReadAhead {
     chunks: Receiver<io::Result<Option<Chunk>>>,
     spare_buffers: Sender<Vec<u8>>,
 }
 
 impl ReadAhead {
     /// The thread ends with the input, or once this is dropped.
-    pub fn start(input: Box<dyn Read + Send>) -> io::Result<ReadAhead> {
+    fn start(input: Box<dyn Read + Send>) -> io::Result<ReadAhead> {
         let (chunk_sender, chunks) = channel();
         let (spare_buffers, spare_receiver) = channel();
         std::thread::Builder::new()
@@ -253,7 +253,7 @@ impl ReadAhead {
     }
 
     /// Nothing once the input has ended. The caller must give a buffer back for each chunk.
-    pub fn next_chunk(&self) -> io::Result<Option<Chunk>> {
+    fn next_chunk(&self) -> io::Result<Option<Chunk>> {
         match self.chunks.recv() {
             Ok(next) => next,
             // A thread that died must not pass for the end of the log.
@@ -261,7 +261,7 @@ impl ReadAhead {
         }
     }
 
-    pub fn give_back(&self, buffer: Vec<u8>) {
+    fn give_back(&self, buffer: Vec<u8>) {
         // After the end of the input, nobody needs it.
         let _ = self.spare_buffers.send(buffer);
     }

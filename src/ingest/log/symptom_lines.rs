@@ -12,6 +12,12 @@ use crate::model::{CountedError, NoteCode, extend_unique};
 /// The end of a traceback lies within this many lines of its error.
 const CONTEXT_LINES: usize = 12;
 
+const ROOT_CAUSE: &str = "Root Cause (first observed failure)";
+/// torchrun gives the rank within this many lines of that heading.
+const ROOT_CAUSE_LINES: u32 = 8;
+const ABORTS: &[&str] = &["MPI_Abort", "MPI_ABORT", "process rank"];
+const EXITS: &[&str] = &["(exitcode", "srun: error", " terminated with "];
+
 pub struct SymptomParser;
 
 fn has_its_context(symptom: &Symptom, line: &Line, above: LinesAbove) -> bool {
@@ -74,12 +80,6 @@ impl LineParser for SymptomParser {
         LineClaim::Passed
     }
 }
-
-const ROOT_CAUSE: &str = "Root Cause (first observed failure)";
-/// torchrun gives the rank within this many lines of that heading.
-const ROOT_CAUSE_LINES: u32 = 8;
-const ABORTS: &[&str] = &["MPI_Abort", "MPI_ABORT", "process rank"];
-const EXITS: &[&str] = &["(exitcode", "srun: error", " terminated with "];
 
 #[derive(Default)]
 pub struct BlameParser {

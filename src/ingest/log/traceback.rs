@@ -17,6 +17,11 @@ const LINES_SEARCHED: usize = 2000;
 
 pub const HEADING: &str = "Traceback (most recent";
 
+const ABORT_HEADING: &str = "Fatal Python error: Aborted";
+const THREAD_HEADING: &str = "(most recent call first):";
+/// faulthandler prints at most 100 frames of each of 100 threads.
+const MOST_ABORT_LINES: usize = 10_200;
+
 /// Whether this is the line that ends a traceback, by naming its exception. The lines before it are indented.
 pub fn names_exception(text: &str) -> bool {
     regex!(r"^[A-Za-z_][A-Za-z0-9_.]*(?:: |:?$)").is_match(text)
@@ -86,11 +91,6 @@ fn frame(text: &str, arrow: Option<u32>) -> Option<Frame> {
     Some(location::captured_frame(&found, line))
 }
 
-const ABORT_HEADING: &str = "Fatal Python error: Aborted";
-const THREAD_HEADING: &str = "(most recent call first):";
-/// faulthandler prints at most 100 frames of each of 100 threads.
-const MOST_LINES: usize = 10_200;
-
 #[derive(Default)]
 pub struct PythonAbortParser {
     open: Option<PrintedStacks>,
@@ -119,7 +119,7 @@ impl PrintedStacks {
         } else {
             return false;
         }
-        self.lines_read < MOST_LINES
+        self.lines_read < MOST_ABORT_LINES
     }
 }
 

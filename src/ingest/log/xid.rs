@@ -13,6 +13,9 @@ const EVENT_SECONDS: f64 = 6.0;
 /// The Xid that ends a crash, when the driver stops the process's channel.
 const CHANNEL_STOPPED: u32 = 43;
 
+const MARKER: &str = "NVRM: Xid";
+const PAGE_FAULT: u32 = 31;
+
 struct OpenEvent {
     event: GpuEvent,
     latest: Option<LogTime>,
@@ -148,7 +151,7 @@ impl LineParser for XidParser {
     }
 
     fn read(&mut self, line: &Line, _: LinesAbove, parsed: &mut ParsedLog) -> LineClaim {
-        let Some(mut xid) = read(&line.whole) else {
+        let Some(mut xid) = xid_line(&line.whole) else {
             return LineClaim::Passed;
         };
         xid.record.offset = line.offset;
@@ -186,34 +189,31 @@ impl LineParser for XidParser {
     }
 }
 
-pub const MARKER: &str = "NVRM: Xid";
-const PAGE_FAULT: u32 = 31;
-
-pub struct XidLine {
-    pub record: Record,
-    pub number: u32,
+struct XidLine {
+    record: Record,
+    number: u32,
     /// The GPU's PCI address.
-    pub gpu: String,
-    pub time: Option<LogTime>,
-    pub process: Option<String>,
+    gpu: String,
+    time: Option<LogTime>,
+    process: Option<String>,
     /// What follows the number.
-    pub words: String,
+    words: String,
 }
 
-pub struct LogTime {
+struct LogTime {
     /// As the log writes it.
-    pub text: String,
+    text: String,
     /// The text without the time of day. Only times of one day can be compared.
-    pub day: String,
-    pub seconds: f64,
+    day: String,
+    seconds: f64,
 }
 
 /// The record for an Xid line.
-pub fn parse(line: &str) -> Option<Record> {
-    Some(read(line)?.record)
+pub fn parse_xid(line: &str) -> Option<Record> {
+    Some(xid_line(line)?.record)
 }
 
-pub fn read(line: &str) -> Option<XidLine> {
+fn xid_line(line: &str) -> Option<XidLine> {
     let (prefix, rest) = line.split_once(MARKER)?;
     let (_, [gpu, number, words]) = regex!(r"^ \((?:PCI:)?([^)]*)\): ([0-9]+),? ?(.*)")
         .captures(rest)?

@@ -1,4 +1,4 @@
-//! Sorting the XML's records into faults and what the sanitizer says about itself.
+//! Reading the XML's records, and sorting them into faults and what the sanitizer says about itself.
 
 use super::stream::{Node, TreeStream, XmlProgress};
 use crate::base::text::{clip, number, printable};
@@ -9,6 +9,23 @@ use crate::model::{
     Access, Address, ApiError, Dim3, Frame, Kind, Note, NoteCode, Origin, RaceSide, Record, Source,
 };
 use std::io::Read;
+
+const THREAD: &[&str] = &["threadIdx", "threadId"];
+const BLOCK: &[&str] = &["blockIdx", "blockId"];
+/// The children of `<what>` that have a field of their own in a record. The others become its details.
+const KNOWN_FIELDS: &[&str] = &[
+    "text",
+    "space",
+    "size",
+    "accessSize",
+    "direction",
+    "address",
+    "accessAddress",
+    "errorAddress",
+    "api",
+    "result",
+    "message",
+];
 
 pub struct XmlReader {
     name: String,
@@ -38,7 +55,7 @@ impl XmlReader {
                 continue;
             }
             self.facts.xml_records += 1;
-            let mut record = read(node);
+            let mut record = record_of(node);
             record.offset = self.facts.xml_records;
             if is_tool_message(node, &record) {
                 file_message(node, &record, &mut self.facts);
@@ -113,24 +130,7 @@ fn is_clear_when_cut(node: Node, record: &Record) -> bool {
     has_content && !matches!(record.kind, Kind::Unknown | Kind::ApiError)
 }
 
-const THREAD: &[&str] = &["threadIdx", "threadId"];
-const BLOCK: &[&str] = &["blockIdx", "blockId"];
-/// The children of `<what>` that have a field of their own in a record. The others become its details.
-const KNOWN_FIELDS: &[&str] = &[
-    "text",
-    "space",
-    "size",
-    "accessSize",
-    "direction",
-    "address",
-    "accessAddress",
-    "errorAddress",
-    "api",
-    "result",
-    "message",
-];
-
-pub fn read(node: Node) -> Record {
+fn record_of(node: Node) -> Record {
     let kind_name = node.field(&["kind"]).unwrap_or_default();
     let what = node.child("what").unwrap_or(node);
     let sentence = what.field(&["text"]).or_else(|| what.nonempty_text());

@@ -258,18 +258,18 @@ struct Element {
 
 /// One record. Its names and texts share a buffer that is used again for the next.
 #[derive(Default)]
-pub struct Tree {
+struct Tree {
     strings: String,
     elements: Vec<Element>,
 }
 
 impl Tree {
-    pub fn clear(&mut self) {
+    fn clear(&mut self) {
         self.strings.clear();
         self.elements.clear();
     }
 
-    pub fn root(&self) -> Option<Node<'_>> {
+    fn root(&self) -> Option<Node<'_>> {
         if self.elements.is_empty() {
             return None;
         }
@@ -277,7 +277,7 @@ impl Tree {
     }
 
     /// Starts an element, and returns the number to close it by.
-    pub fn open(&mut self, name: &str) -> usize {
+    fn open(&mut self, name: &str) -> usize {
         let start = self.strings.len();
         self.strings.push_str(name);
         let end = self.strings.len();
@@ -289,27 +289,27 @@ impl Tree {
         self.elements.len() - 1
     }
 
-    pub fn push_text(&mut self, text: &str) {
+    fn push_text(&mut self, text: &str) {
         self.strings.push_str(text);
     }
 
     /// Makes all that was pushed since the element was opened its text.
-    pub fn keep_text(&mut self, at: usize) {
+    fn keep_text(&mut self, at: usize) {
         self.elements[at].text.end = self.strings.len();
     }
 
-    pub fn close(&mut self, at: usize) {
+    fn close(&mut self, at: usize) {
         self.elements[at].end = self.elements.len();
     }
 
     /// A copy of what is inside the element that was closed last.
-    pub fn inside(&self, at: usize) -> Tree {
+    fn inside(&self, at: usize) -> Tree {
         let mut copy = Tree::default();
         copy.append_from(self, at + 1);
         copy
     }
 
-    pub fn append(&mut self, other: &Tree) {
+    fn append(&mut self, other: &Tree) {
         self.append_from(other, 0);
     }
 

@@ -131,7 +131,7 @@ fn keep_hook_on_search_path(program: &mut [OsString], variables: &VariableChange
     let Some(hook_folder) = &variables.hook_folder else {
         return;
     };
-    let prefix = variables::length(program);
+    let prefix = variables::env_prefix_length(program);
     for word in &mut program[..prefix] {
         if let Some(assignment) = variables::assignment(word)
             && assignment.name == crate::python::SEARCH_PATH
@@ -151,7 +151,7 @@ fn keep_empty_variables(
     program: &mut Vec<OsString>,
     variables: &mut VariableChanges,
 ) -> Result<()> {
-    let prefix = variables::length(program);
+    let prefix = variables::env_prefix_length(program);
     let mut names = variables.inherited_empty();
     for word in &program[..prefix] {
         if let Some(assignment) = variables::assignment(word)

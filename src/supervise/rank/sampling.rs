@@ -20,10 +20,13 @@ use std::time::{Duration, Instant};
 use tracing::debug;
 
 /// Long enough for a healthy job to show some progress, and short enough to end a job in time.
-pub const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
+const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
 const RECORDER_PATIENCE: Duration = Duration::from_millis(700);
 /// Of processes that are no rank, only this many are asked, from the top.
 const MOST_PLAIN_PROCESSES: usize = 8;
+
+/// One cutriage per node may each ask, as they time out. The first saw the job as it was.
+const SAME_ENDING: Duration = Duration::from_secs(15);
 
 /// A process to look at.
 struct SampleTarget {
@@ -39,13 +42,13 @@ struct OneLook {
 }
 
 /// `wrappers_rank` is nothing for a process tree.
-pub fn take(rank_folder: &Path, wrappers_rank: Option<u32>) -> RankSample {
+fn take_sample(rank_folder: &Path, wrappers_rank: Option<u32>) -> RankSample {
     let living = process::descendants(std::process::id());
     let uses_gpu = living
         .iter()
         .any(|process| known_processes::has_gpu_among(&process.open_files()));
     let hooked: Vec<HookedProcess> = living.iter().filter_map(HookedProcess::find).collect();
-    let targets = choose(hooked, rank_folder, wrappers_rank);
+    let targets = choose_targets(hooked, rank_folder, wrappers_rank);
     let mut processes = look_at_each(&targets);
     if targets.iter().all(|target| target.rank.is_none()) {
         keep_the_ranks_own(&mut processes);
@@ -58,7 +61,7 @@ pub fn take(rank_folder: &Path, wrappers_rank: Option<u32>) -> RankSample {
 }
 
 /// `hooked` has parents before their children.
-fn choose(
+fn choose_targets(
     hooked: Vec<HookedProcess>,
     rank_folder: &Path,
     wrappers_rank: Option<u32>,
@@ -179,9 +182,6 @@ fn look_twice(target: &SampleTarget) -> ProcessSample {
     sample
 }
 
-/// One cutriage per node may each ask, as they time out. The first saw the job as it was.
-const SAME_ENDING: Duration = Duration::from_secs(15);
-
 struct SampleInProgress {
     purpose: SamplePurpose,
     started: Instant,
@@ -256,7 +256,7 @@ impl StackAnswerer {
         self.in_progress = Some(SampleInProgress {
             purpose,
             started: Instant::now(),
-            thread: std::thread::spawn(move || take(&folder, number)),
+            thread: std::thread::spawn(move || take_sample(&folder, number)),
         });
     }
 

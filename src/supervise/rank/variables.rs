@@ -160,7 +160,7 @@ pub fn assignment(word: &OsStr) -> Option<EnvAssignment<'_>> {
 }
 
 /// How many of the first words are `env` and its assignments. With options to `env`, none.
-pub fn length(words: &[OsString]) -> usize {
+pub fn env_prefix_length(words: &[OsString]) -> usize {
     if Path::new(&words[0]).file_name() != Some("env".as_ref()) {
         return 0;
     }
@@ -184,6 +184,6 @@ fn a_prefix_is_env_and_its_assignments_before_a_program() {
         ("env A=1", 0),
     ] {
         let words: Vec<OsString> = line.split(' ').map(OsString::from).collect();
-        assert_eq!(length(&words), expected, "{line}");
+        assert_eq!(env_prefix_length(&words), expected, "{line}");
     }
 }

@@ -35,6 +35,11 @@ const DUMP_START: Duration = Duration::from_secs(3);
 const HOLD_FOR_REQUEST: Duration = Duration::from_millis(150);
 const MOST_ESCAPES: usize = 8;
 
+/// Of the tool's log, in one tick.
+const LONGEST_READ: u64 = 4 << 20;
+/// A line longer than this is passed without waiting for its end.
+const LONGEST_LINE: usize = 1 << 20;
+
 #[derive(Clone, Copy)]
 struct DumpRequest {
     asked_at: Instant,
@@ -436,22 +441,18 @@ fn quoted_last_line(log: &str) -> String {
     }
 }
 
-const LONGEST_READ: u64 = 4 << 20;
-/// A line longer than this is passed without waiting for its end.
-const LONGEST_LINE: usize = 1 << 20;
-
-pub struct LogTail {
-    pub path: PathBuf,
+struct LogTail {
+    path: PathBuf,
     offset: u64,
 }
 
 impl LogTail {
-    pub fn new(path: PathBuf) -> Self {
+    fn new(path: PathBuf) -> Self {
         LogTail { path, offset: 0 }
     }
 
     /// When the log gained a fault, if it has since the last call.
-    pub fn new_fault(&mut self) -> Option<f64> {
+    fn new_fault(&mut self) -> Option<f64> {
         let file = std::fs::File::open(&self.path).ok()?;
         let about = file.metadata().ok()?;
         if about.len() == self.offset {
