@@ -6,7 +6,7 @@ use super::shapes::{first_groups, mail_addresses_in};
 use crate::base::text::regex;
 use aho_corasick::AhoCorasick;
 use regex::Regex;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 use std::sync::LazyLock;
 
@@ -19,7 +19,7 @@ const HOST: &str = r"([A-Za-z][A-Za-z0-9._-]*[A-Za-z0-9])";
 /// A name with spaces counts only if a slash or a quote shows where it ends.
 const FOLDER: &str = r#"(?:(\p{L}[\p{L}\p{M}.'-]*(?:(?:\\? |%20)\p{L}[\p{L}\p{M}0-9.'-]*)(?:\\? \p{Lu}[\p{L}\p{M}'-]*)?)[/\\"]|((?:\p{L}')?[\p{L}_][\p{L}\p{M}0-9_.-]*|[0-9]{5,}[A-Za-z0-9]*))"#;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum NameKind {
     Home,
     User,
@@ -38,6 +38,7 @@ struct KnownName {
 pub struct People {
     names: Vec<KnownName>,
     seen: HashSet<String>,
+    counts: HashMap<NameKind, usize>,
     /// The folders of site-packages. A checkout of one of them names no person.
     packages: HashSet<String>,
 }
@@ -84,8 +85,10 @@ impl People {
     fn add(&mut self, name: &str, kind: NameKind) {
         let name = name.trim_end_matches(['.', '-']);
         let is_common = PRIVACY.people.common.contains(&name.to_lowercase());
-        let has_room = self.names.len() < MOST_NAMES;
+        let count = self.counts.entry(kind).or_default();
+        let has_room = *count < MOST_NAMES;
         if name.len() > 1 && !is_common && has_room && self.seen.insert(name.to_owned()) {
+            *count += 1;
             let text = name.to_owned();
             self.names.push(KnownName { text, kind });
         }
@@ -280,4 +283,15 @@ fn has_file_ending(name: &str) -> bool {
 
 fn has_digit(name: &str) -> bool {
     name.contains(|c: char| c.is_ascii_digit())
+}
+
+#[cfg(test)]
+#[test]
+fn many_users_leave_room_for_a_host() {
+    let mut people = People::default();
+    for number in 0..=MOST_NAMES {
+        people.add_user(&format!("user{number}"));
+    }
+    people.add_host("gpu-17");
+    assert_eq!(people.names.last().unwrap().text, "gpu-17");
 }

@@ -194,7 +194,7 @@ impl<'a, 'plan> RankWatch<'a, 'plan> {
             KeeperMessage::Injected(injected) => status.injected = injected,
             KeeperMessage::NotStarted { code, message } => {
                 status.exit_code = Some(code);
-                status.not_started = Some(message);
+                status.not_started = Some(self.rank.secrets.mask_text(&message));
             }
             KeeperMessage::Process(pid) => self.rank.pids.push(pid),
             KeeperMessage::Python(path) => self.rank.note_python(&path),

@@ -291,3 +291,13 @@ fn evidence_that_cannot_be_read_is_named_and_not_packed() {
         .says("plan.json")
         .omits("environment.json");
 }
+
+#[test]
+fn a_secret_that_a_launcher_takes_for_the_program_never_reaches_the_run_folder() {
+    let sandbox = Sandbox::new();
+    sandbox.program("mpirun", "shift 2; exec \"$@\"");
+    sandbox
+        .sh("cutriage --profile coredump --out o mpirun -n 1 DB_PASSWORD=swordfish job")
+        .exits(127);
+    sandbox.sh("grep -r swordfish o").exits(1);
+}
