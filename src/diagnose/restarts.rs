@@ -145,6 +145,7 @@ fn add_restart(job: &mut Run, restart: Run) {
     }
     job.seconds = Some(job.seconds.unwrap_or(0.0) + restart.seconds.unwrap_or(0.0));
     job.timed_out |= restart.timed_out;
+    job.pooled |= restart.pooled;
     job.signal = job.signal.or(restart.signal);
     job.error = job.error.take().or(restart.error);
     job.restarts += 1;

@@ -162,7 +162,7 @@ impl Baseline {
                 known: true,
                 ..old.clone()
             };
-            if was_rechecked {
+            if was_rechecked && !report.could_hide(&old) {
                 report.gone.push(old);
             } else {
                 report.not_rechecked.push(old);

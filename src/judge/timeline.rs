@@ -193,6 +193,10 @@ impl Trail<'_> {
                 .subjects
                 .iter()
                 .all(|subject| night.covers(subject, &self.culprits))
+                && !night
+                    .reports
+                    .iter()
+                    .any(|report| report.could_hide(self.first))
             {
                 Sighting::Absent
             } else {

@@ -29,6 +29,9 @@ pub struct Finding {
     pub shares_id: bool,
     /// Whether the baseline has it.
     pub known: bool,
+    /// It was seen although a memory pool was on.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub pooled: bool,
     pub count: u64,
     /// Some of the output that it was counted in was not saved.
     pub count_is_lower_bound: bool,

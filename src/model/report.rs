@@ -172,6 +172,14 @@ impl Observed {
         }
     }
 
+    /// Whether a pool could have hidden a finding of another day that was seen without one.
+    pub fn could_hide(&self, old: &Finding) -> bool {
+        let its_jobs = self.jobs().iter().filter(|job| old.jobs.contains(&job.id));
+        let mut runs = self.runs().chain(its_jobs.flat_map(|job| &job.run));
+        // A finding is rechecked only under its own profile, and that one always has the pool.
+        !old.pooled && runs.any(|run| run.pooled && run.profile != "cached")
+    }
+
     /// When its first run started.
     pub fn started(&self) -> Option<&str> {
         self.every_run()

@@ -42,9 +42,12 @@ pub struct Run {
     pub exit_code: Option<i32>,
     /// A fault ended a rank's CUDA context, and every failure in the job follows from that.
     pub failed_after_fault: bool,
-    /// It failed in a way that comes of cutriage's turning PyTorch's cache off, and had no other fault.
+    /// It failed in a way that comes of cutriage's turning PyTorch's cache off, and in no other way.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub needs_cache: bool,
+    /// A memory pool was on, so an overrun inside one of its blocks could not be seen.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub pooled: bool,
     /// 126 or 127, if a rank's program could not be started.
     pub not_started: Option<i32>,
     pub timed_out: bool,

@@ -164,7 +164,7 @@ fn add_run(situation: &mut Situation, run: &Run) {
     note(situation, C::Ran, true);
     note(situation, C::RanSanitizer, run.sanitizer.is_some());
     note(situation, C::LaunchBlocking, run.has_set(LAUNCH_BLOCKING));
-    note(situation, C::NeedsCache, run.needs_cache);
+
     note(situation, C::CommandFailed, run.failed_unexplained());
     note(situation, C::CrashedOnTheHost, crashed);
     note(situation, C::BlockingOff, is_blocking_off);
@@ -209,6 +209,11 @@ fn add_report(situation: &mut Situation, report: &ReportData, clues: &Clues) {
         situation,
         C::RealInputsUntried,
         clues.real_inputs_are_untried,
+    );
+    note(
+        situation,
+        C::NeedsCache,
+        report.has_warning(NoteCode::NeedsCache),
     );
     note(situation, C::Hang, report.hang.is_some());
     note(

@@ -58,7 +58,11 @@ fn run_and_read(
         };
         starter.run(out, &extras)?;
         let report = read(out, starter.task);
-        if !report.runs().any(|run| run.needs_cache) || starter.keeps_cache.replace(true) {
+        let is_stopping = starter.children.stopped_by().is_some();
+        if is_stopping
+            || !report.runs().any(|run| run.needs_cache)
+            || starter.keeps_cache.replace(true)
+        {
             return Ok(report);
         }
         rundir::set_aside_uncached(out)?;

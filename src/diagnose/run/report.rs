@@ -15,6 +15,7 @@ use crate::diagnose::triage::{Evidence, Tally, TallyResult};
 use crate::ingest::Facts;
 use crate::judge::Gaps;
 use crate::knowledge::GPUS;
+use crate::knowledge::Symptom;
 use crate::model::{Environment, Finding, Kind, NO_CACHE, Note, NoteCode, Run, extend_unique};
 use crate::python::notes;
 use crate::python::notes::HookEvent;
@@ -95,7 +96,7 @@ pub fn read(request: &RunRequest, options: &ReadOptions) -> Evidence {
     evidence.add_environment(environment_of(&folder));
     triage::add_caveats(&mut evidence);
     triage::explain_symptoms(&mut evidence, &facts);
-    add_notes(&folder, &facts, &mut evidence);
+    add_notes(&folder, request.folders[0], &facts, &mut evidence);
     place_findings(&folder, &mut evidence);
     evidence
 }
@@ -237,7 +238,7 @@ pub fn environment_of(run: &RunFolder) -> Option<Environment> {
 const CAPTURE_ERRORS: std::ops::RangeInclusive<u32> = 900..=908;
 
 /// `evidence` must have its run and its exception.
-pub fn add_notes(folder: &RunFolder, facts: &Facts, evidence: &mut Evidence) {
+pub fn add_notes(folder: &RunFolder, path: &Path, facts: &Facts, evidence: &mut Evidence) {
     let mut read_statistics = false;
     for start in &folder.starts {
         for note in notes::read(&start.folder) {
@@ -248,11 +249,23 @@ pub fn add_notes(folder: &RunFolder, facts: &Facts, evidence: &mut Evidence) {
             }
         }
     }
+    if path.join(rundir::UNCACHED).is_dir() {
+        let message = format!(
+            "a first try failed for lack of PyTorch's cache, so cutriage ran the job again with it. That try is in {}/",
+            rundir::UNCACHED
+        );
+        evidence.warn([Note::new(NoteCode::Pooled, message)]);
+    }
+    if evidence.has_warning(NoteCode::Pooled) {
+        evidence.describe_run(|run| run.pooled = true);
+        evidence.describe_findings(|finding| finding.pooled = true);
+    }
     let divided_by_zero = evidence
         .exception
         .as_ref()
         .is_some_and(|exception| exception.message.starts_with("ZeroDivisionError"));
-    let has_other_fault = !evidence.findings.iter().all(is_failed_capture);
+    let has_other_fault =
+        !evidence.findings.iter().all(is_failed_capture) || !evidence.suppressed.is_empty();
     let has_finding = !evidence.findings.is_empty();
     let Some(run) = &evidence.run else { return };
     if !run.has_set(NO_CACHE) || has_other_fault || (run.exit_code == Some(0) && !has_finding) {
@@ -272,13 +285,35 @@ pub fn add_notes(folder: &RunFolder, facts: &Facts, evidence: &mut Evidence) {
         effects.push("a CUDA graph cannot be captured without it");
     }
     if let Some(effect) = effects.first() {
-        evidence.describe_run(|run| run.needs_cache = true);
+        let needs_cache = nothing_else_failed(run, facts, read_statistics);
+        evidence.describe_run(|run| run.needs_cache = needs_cache);
         let message = format!(
             "this is probably our doing: cutriage turned PyTorch's cache off, and {effect}"
         );
         let fix = "Leave the cache on. An overrun inside a cached block then goes unseen.";
         evidence.warn([Note::new(NoteCode::NeedsCache, message).with_fix(fix)]);
     }
+}
+
+/// A job may handle the cache's symptom and then fail of something else, which a second try must not hide.
+fn nothing_else_failed(run: &Run, facts: &Facts, read_statistics: bool) -> bool {
+    let is_our_doing = |message: &str| {
+        Symptom::in_line(message).is_some_and(|symptom| symptom.with_cache_off.is_some())
+            || (read_statistics && message.starts_with("ZeroDivisionError"))
+    };
+    let mut failed_tests = run.tests.iter().filter(|test| test.ending.is_failure());
+    // A spoilt capture aborts Python when its graph is destroyed.
+    let crashed = run
+        .exit_code
+        .is_some_and(|code| code > 128 && code != 128 + libc::SIGABRT);
+    !crashed
+        && !run.timed_out
+        && run.signal.is_none()
+        && facts
+            .exception
+            .as_ref()
+            .is_none_or(|exception| is_our_doing(&exception.message))
+        && failed_tests.all(|test| test.message.as_deref().is_some_and(is_our_doing))
 }
 
 fn is_failed_capture(finding: &Finding) -> bool {

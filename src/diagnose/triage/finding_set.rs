@@ -61,6 +61,7 @@ fn key_of(finding: &Finding) -> SetKey {
 fn merge(first: &mut Finding, later: Finding) {
     let Finding {
         known,
+        pooled,
         count,
         count_is_lower_bound,
         ranks,
@@ -97,6 +98,7 @@ fn merge(first: &mut Finding, later: Finding) {
         bisect: _,
     } = later;
     first.known &= known;
+    first.pooled |= pooled;
     first.stacks_differ |= stacks_differ || !record.has_same_stacks(&first.record);
     first.count = first.count.saturating_add(count);
     first.count_is_lower_bound |= count_is_lower_bound;

@@ -66,7 +66,13 @@ impl JobThatNeedsIt {
 /// Leaves the cache on if the user or the job asks for that, and notes why it is on.
 pub fn settle(plan: &mut Plan, request: &Request, found: &Recognised) {
     // The user's own value wins.
-    if std::env::var_os(NO_CACHE).is_some() || found.assigned(NO_CACHE).is_some() {
+    let assigned = found.assigned(NO_CACHE).map(Into::into);
+    if let Some(value) = assigned.or(std::env::var_os(NO_CACHE)) {
+        if value != "1" && turns_it_off(plan) {
+            plan.warnings.push(Note::pooled(&format!(
+                "you set {NO_CACHE} to something other than 1"
+            )));
+        }
         return;
     }
     if !turns_it_off(plan) {

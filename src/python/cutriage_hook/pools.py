@@ -54,6 +54,7 @@ class TorchCache:
         """
         value = os.environ.pop(NO_CACHE, None)
         if value is None:
+            note("pooled", f"the job unset {NO_CACHE}")
             return
         try:
             self._torch.UntypedStorage(0, device="cuda")

@@ -230,3 +230,76 @@ fn a_dry_run_describes_each_job_and_leaves_nothing() {
         .says("== Job attention (memcheck)");
     assert_eq!(sandbox.sh("ls -A").stdout, "n.toml\n");
 }
+
+/// With PyTorch's cache off, it prints the error of a failed capture and then runs its arguments.
+const NEEDS_THE_CACHE: &str = "gpu ok; [[ $PYTORCH_NO_CUDA_MEMORY_CACHING ]] || exit 0
+echo 'capture failed (operation not permitted when stream is capturing)' >&2; eval \"$1\"";
+
+#[test]
+fn a_job_runs_again_with_the_cache_only_if_nothing_else_went_wrong() {
+    let sandbox = Sandbox::with_stand_in();
+    sandbox
+        .program("graphs", NEEDS_THE_CACHE)
+        .write("nan.py", "assert False, 'the loss is nan'");
+    let jobs = [
+        job("only", "graphs 'exit 1'"),
+        job("crash", "graphs 'kill -SEGV $$'"),
+        job("exception", "graphs 'python3 nan.py'"),
+        job("hang", "graphs 'sleep 600'") + "timeout = '3s'\n",
+    ];
+    sandbox
+        .write("n.toml", jobs.concat())
+        .sh("cutriage batch n.toml --out o")
+        .exits(124)
+        .says("a first try failed");
+    assert_eq!(
+        each(&sandbox.json("o/report.json")["jobs"], "state"),
+        json!(["passed", "failed", "failed", "timed-out"])
+    );
+}
+
+#[test]
+fn a_suppressed_fault_is_not_lost_to_a_second_try_with_the_cache() {
+    let sandbox = Sandbox::with_stand_in();
+    sandbox
+        .program("graphs", NEEDS_THE_CACHE)
+        .write(
+            "cutriage.toml",
+            "[[suppress]]\nkernel = 'old'\nreason = 'known'",
+        )
+        .write("n.toml", job("a", "graphs 'gpu fault old; exit 1'"))
+        .sh("cutriage batch n.toml --out o")
+        .says("cut the check short");
+}
+
+#[test]
+fn a_pooled_night_says_that_a_finding_is_gone_only_if_a_pooled_night_saw_it() {
+    let sandbox = Sandbox::with_stand_in();
+    sandbox.program(
+        "job",
+        "if [[ $FIXED ]]; then gpu ok; else gpu fault overrun; fi",
+    );
+    sandbox.sh("cutriage --out exact job").exits(99);
+    sandbox
+        .sh("cutriage --out pooled --keep-cache job")
+        .exits(99);
+    for (baseline, list) in [("exact", "not_rechecked"), ("pooled", "gone")] {
+        sandbox
+            .sh(&format!(
+                "FIXED=1 cutriage --keep-cache --baseline {baseline}/report.json --out {list} job"
+            ))
+            .exits(0);
+        assert_eq!(
+            each(&sandbox.json(&format!("{list}/report.json"))[list], "known"),
+            json!([true])
+        );
+    }
+}
+
+#[test]
+fn the_users_own_setting_that_leaves_the_cache_on_is_in_the_verdict() {
+    Sandbox::with_stand_in()
+        .sh("PYTORCH_NO_CUDA_MEMORY_CACHING=0 cutriage gpu ok")
+        .exits(0)
+        .says("but tensors were pooled");
+}
