@@ -123,7 +123,7 @@ impl Runner<'_> {
     /// Runs the job, writes its `report.json`, and returns the report on our own ranks.
     /// If that cannot be written, the report says so in `run.error`.
     pub fn run(&self, planned: &mut Planned, folder: &Path) -> Result<Report> {
-        self.run_as_step(planned, folder, || Ok(()))
+        self.run_as_step(planned, folder, |_| Ok(()))
     }
 
     /// The same, for one run of several. At a signal, `save_whole` writes the report on all of them.
@@ -131,14 +131,14 @@ impl Runner<'_> {
         &self,
         planned: &mut Planned,
         folder: &Path,
-        save_whole: impl Fn() -> Result<()> + Sync,
+        save_whole: impl Fn(&Report) -> Result<()> + Sync,
     ) -> Result<Report> {
         let part = self.prepare(planned, folder)?;
         let options = self.options;
         let save_early = || {
             let own = analysis::read_part(folder, &part.name(), None, options);
             write_report(folder, &own, options)?;
-            save_whole()?;
+            save_whole(&own)?;
             Ok(own)
         };
         let ended =

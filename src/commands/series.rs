@@ -94,8 +94,11 @@ impl Series {
             records_machine: !limits.quiet,
             interactive: false,
         };
-        let (whole, options) = (&self.folder, &self.options);
-        let report = runner.run_as_step(planned, &folder, || save(whole, options).map(drop))?;
+        let (whole, options, warnings) = (&self.folder, &self.options, &self.warnings);
+        let report = runner.run_as_step(planned, &folder, |stopping| {
+            let signal = stopping.runs().find_map(|run| run.signal);
+            save(whole, signal, warnings, options).map(drop)
+        })?;
         self.is_broken =
             report.has_gap(NoteCode::WrapperError) || report.has_gap(NoteCode::NotStarted);
         Ok(report)
@@ -113,18 +116,28 @@ impl Series {
         self.warnings.push(note);
     }
 
-    /// Puts all that is known in the folder, and then makes its report as `cutriage report` would.
     pub fn save(&self) -> Result<Report> {
-        let notes = SeriesNotes {
-            signal: self.events.first_ending_signal(),
-            warnings: self.warnings.clone(),
-        };
-        rundir::write_json(&self.folder.join(rundir::SERIES), &notes)?;
-        save(&self.folder, &self.options)
+        save(
+            &self.folder,
+            self.events.first_ending_signal(),
+            &self.warnings,
+            &self.options,
+        )
     }
 }
 
-fn save(folder: &Path, options: &ReadOptions) -> Result<Report> {
+/// Puts all that is known in the folder, and then makes its report as `cutriage report` would.
+fn save(
+    folder: &Path,
+    signal: Option<i32>,
+    warnings: &[Note],
+    options: &ReadOptions,
+) -> Result<Report> {
+    let notes = SeriesNotes {
+        signal,
+        warnings: warnings.to_vec(),
+    };
+    rundir::write_json(&folder.join(rundir::SERIES), &notes)?;
     let report = analysis::read(&[folder.to_owned()], options)?;
     rundir::write_json(&folder.join(rundir::REPORT), &report)?;
     Ok(report)

@@ -48,6 +48,11 @@ pub fn read(folder: &Path, options: &ReadOptions) -> Evidence {
         text::count(made, "attempt")
     );
 
+    let went_wrong = attempts
+        .iter()
+        .chain(&reruns)
+        .filter(|run| run.findings.is_empty() && failed_by_itself(run))
+        .count();
     let mut evidence = most_telling(attempts);
     if faulted == 0 {
         evidence.lead_with_gap(nothing_caught(made, failed));
@@ -71,6 +76,14 @@ pub fn read(folder: &Path, options: &ReadOptions) -> Evidence {
     }
     for rerun in &reruns {
         add_from_rerun(rerun, &mut evidence);
+    }
+    // If the fault that was caught is known, nothing else would keep the hunt from passing.
+    if faulted > 0 && went_wrong > 0 {
+        let message = format!(
+            "{} failed or ran out of time with no GPU fault",
+            text::count(went_wrong, "other run")
+        );
+        evidence.add_gap(Note::new(NoteCode::Crashed, message));
     }
     evidence.add_hunt(hunt, made, words);
     series::add_notes(folder, &mut evidence);
@@ -130,7 +143,7 @@ fn add_from_rerun(rerun: &Evidence, evidence: &mut Evidence) {
         rerun
             .findings
             .iter()
-            .filter(|finding| finding.is_the_sanitizers_own())
+            .filter(|finding| !finding.record.is_second_hand())
             .cloned(),
     );
     evidence.warn(

@@ -105,3 +105,20 @@ fn a_hunt_with_no_sanitizer_still_reports_the_dumps_fault() {
         .says("could not be rerun under memcheck");
     assert_eq!(sandbox.report("o"), sandbox.json("o/report.json"));
 }
+
+#[test]
+fn a_known_catch_does_not_excuse_what_a_rerun_met() {
+    let sandbox = Sandbox::with_stand_in();
+    sandbox.program("job", ALWAYS_DUMPS);
+    sandbox
+        .sh("cutriage hunt --reruns 1 --out first job gpu ok")
+        .exits(99);
+    let again = "cutriage hunt --reruns 1 --baseline first/report.json job";
+    sandbox.sh(&format!("{again} gpu ok")).exits(0);
+    sandbox
+        .sh(&format!("{again} sh -c 'gpu ok; exit 3'"))
+        .exits(98);
+    sandbox
+        .sh(&format!("{again} cat $FIXTURES/logs/torch-assert.log"))
+        .exits(99);
+}
