@@ -44,7 +44,9 @@ pub enum WrappedWords {
     PythonExecArguments,
 }
 
-pub fn from_launcher(part: &Path, kind: WrappedWords, words: &[OsString]) -> Result<i32> {
+fn from_launcher(part: &OsStr, kind: WrappedWords, words: &[OsString]) -> Result<i32> {
+    debug_log::start(ProcessRole::Wrapper);
+    let part = Path::new(part);
     let plan: Plan = rundir::read_json(&part.join(rundir::PLAN)).with_context(|| {
         format!(
             "the run folder is not visible on {}. cutriage and its --out must be on a file system that every node shares",
@@ -125,9 +127,9 @@ pub fn by_hand(args: RankArgs) -> Result<i32> {
 
     let mut program: Vec<OsString> = Vec::new();
     // Secret variables are not in the saved plan, and there is no launcher to pass them on.
-    if !planned.private_variables().is_empty() {
+    if !planned.private_variables.is_empty() {
         program.push("/usr/bin/env".into());
-        for (name, value) in planned.private_variables() {
+        for (name, value) in &planned.private_variables {
             program.push(format!("{name}={value}").into());
         }
     }
@@ -145,13 +147,15 @@ pub fn run(words: &[OsString]) -> Option<Result<i32>> {
     let (first, rest) = words.split_first()?;
     let result = match (first.to_str()?, rest) {
         (RANK_COMMAND, [part, mode, program @ ..]) if mode == "python" => {
-            wrap(part, WrappedWords::PythonArguments, program)
+            from_launcher(part, WrappedWords::PythonArguments, program)
         }
-        (RANK_COMMAND, [part, _mode, program @ ..]) => wrap(part, WrappedWords::Program, program),
+        (RANK_COMMAND, [part, _mode, program @ ..]) => {
+            from_launcher(part, WrappedWords::Program, program)
+        }
         // torchrun starts its PYTHON_EXEC with this flag first.
         ("-u", _) => {
             let part = std::env::var_os(PART_VARIABLE)?;
-            wrap(&part, WrappedWords::PythonExecArguments, words)
+            from_launcher(&part, WrappedWords::PythonExecArguments, words)
         }
         (keeper::COMMAND, _) => {
             debug_log::start(ProcessRole::Keeper);
@@ -169,9 +173,4 @@ pub fn run(words: &[OsString]) -> Option<Result<i32>> {
         _ => return None,
     };
     Some(result)
-}
-
-fn wrap(part: &OsStr, kind: WrappedWords, words: &[OsString]) -> Result<i32> {
-    debug_log::start(ProcessRole::Wrapper);
-    from_launcher(part.as_ref(), kind, words)
 }

@@ -1,18 +1,28 @@
-//! `cutriage batch`.
+//! `cutriage batch`, from its file to its report.
 
-use super::{Batch, BatchStart, Scheduler, Task, TaskList, slurm};
+use super::enrol::Enrolment;
+use super::expand::TaskList;
+use super::local::GpuPool;
+use super::process::{JobSettings, KnownCulprits};
+use super::progress::Progress;
+use super::task::Task;
+use super::{expand, local, progress, slurm};
 use crate::base::{console, exit, text};
 use crate::commands::shared::{Known, Tools};
-use crate::commands::{batch, dry_run, runner, shared};
+use crate::commands::{dry_run, runner, shared};
+use crate::diagnose::ReadOptions;
 use crate::judge::judge;
 use crate::launch::plan::{Planned, Request};
 use crate::launch::profile::Config;
+use crate::launch::toolkit::environment::Recorder;
 use crate::model::{PythonHook, Shard};
+use crate::privacy::Secrets;
 use crate::rundir;
-use crate::rundir::Roster;
-use anyhow::{Context, Result};
+use crate::rundir::{FolderKind, Manifest, Roster};
+use anyhow::{Context, Result, bail, ensure};
 use std::collections::HashSet;
 use std::ffi::OsString;
+use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
 /// A job that sets one of these may bring its own sanitizer.
@@ -129,18 +139,22 @@ impl BatchArgs {
         options
     }
 
-    fn scheduler(&self) -> Scheduler {
-        if self.slurm {
-            Scheduler::Slurm {
-                sbatch_options: self.sbatch_options(),
-            }
-        } else {
-            Scheduler::ThisMachine {
-                most_at_once: self.jobs.map(usize::from),
-            }
+    /// The folder of the earlier try to go on with, if there is one.
+    fn folder_to_resume(&self) -> Option<PathBuf> {
+        if !self.resume {
+            return None;
         }
+        let folder = match &self.out {
+            Some(out) => out.clone(),
+            None => rundir::last_run(Some(FolderKind::Batch))?,
+        };
+        if !folder.join(rundir::MANIFEST).exists() {
+            return None;
+        }
+        Some(folder)
     }
 
+    /// Still without its jobs.
     fn roster(&self, list: &TaskList, config: &Config) -> Result<Roster> {
         let mut shard = self.shard.clone();
         if let Some(shard) = &mut shard {
@@ -209,16 +223,30 @@ impl BatchArgs {
         }
         Ok(description)
     }
+
+    /// Returns the signal that stopped the batch.
+    fn run_tasks(
+        &self,
+        tasks: &[Task],
+        settings: &JobSettings,
+        mut progress: Progress,
+    ) -> Result<Option<i32>> {
+        if self.slurm {
+            return slurm::run(tasks, settings, &self.sbatch_options(), &mut progress);
+        }
+        let gpus = GpuPool::of_this_machine(self.jobs.map(usize::from));
+        local::run(tasks, settings, gpus, Some(&mut progress))
+    }
 }
 
 pub fn main(args: BatchArgs) -> Result<i32> {
     let config = args.config()?;
     let read_options = args.known.analysis(&args.tools, None)?;
-    let mut list = batch::read_tasks(&args.file, &config)?;
+    let mut list = expand::read_tasks(&args.file, &config)?;
     let roster = args.roster(&list, &config)?;
-    let not_picked = batch::pick(&mut list.tasks, &args.names)?;
+    let not_picked = expand::pick(&mut list.tasks, &args.names)?;
     if let Some(shard) = &args.shard {
-        batch::keep_shard(&mut list.tasks, shard);
+        expand::keep_shard(&mut list.tasks, shard);
     }
     if args.dry_run {
         console::to_stdout(&args.describe(&list.tasks, &config)?)?;
@@ -227,19 +255,81 @@ pub fn main(args: BatchArgs) -> Result<i32> {
     if !args.slurm {
         args.prove_tools(&list.tasks, &config)?;
     }
-    let batch = Batch {
-        list,
-        not_picked,
-        roster,
-        run_options: args.run_options(&config)?,
-        read_options: &read_options,
+    let run_options = args.run_options(&config)?;
+
+    let earlier = args.folder_to_resume();
+    let folder = match &earlier {
+        Some(folder) => std::path::absolute(folder)?,
+        None => rundir::claim(args.out.as_deref(), FolderKind::Batch, None)?,
     };
-    let start = if args.resume {
-        BatchStart::Resume
-    } else {
-        BatchStart::Afresh
+    let lock = lock(&folder)?;
+    rundir::remember_as_last(&folder);
+    let enrolment = Enrolment {
+        folder: &folder,
+        not_picked: &not_picked,
     };
-    let finished = batch.run(args.out.as_deref(), start, &args.scheduler())?;
-    shared::print_report(&finished.report, false, &finished.folder)?;
-    Ok(judge(&finished.report, finished.signal).exit_code)
+    let pending = enrolment.enrol(&list.tasks, roster)?;
+    let total = list.tasks.len();
+    let done = total - pending.len();
+    if earlier.is_some() {
+        console::say(format!(
+            "resuming {}: {done} of {} finished",
+            rundir::shown(&folder),
+            text::count(total, "job")
+        ));
+    }
+
+    let recorder = Recorder::start(&Secrets::of_this_process::<&str>(&[], &[]), &folder);
+    let progress = Progress::new(&folder, &read_options, total, done);
+    let settings = JobSettings {
+        batch: folder.clone(),
+        run_options,
+        known_culprits: known_culprits(&read_options),
+    };
+    let stopped_by = args.run_tasks(&pending, &settings, progress);
+    recorder.finish();
+    // What did finish is saved even if the scheduler failed.
+    let report = progress::save_all(&folder, &read_options)?;
+    drop(lock);
+    let signal = stopped_by?;
+    shared::print_report(&report, false, &folder)?;
+    Ok(judge(&report, signal).exit_code)
+}
+
+fn known_culprits(options: &ReadOptions) -> Vec<KnownCulprits> {
+    let mut known = Vec::new();
+    for finding in options
+        .baseline
+        .iter()
+        .flat_map(|baseline| baseline.findings())
+    {
+        let mut tests = finding.culprits.needs_earlier_tests.clone();
+        tests.extend(finding.culprits.tests.clone());
+        if !tests.is_empty() {
+            known.push(KnownCulprits {
+                finding: finding.key(),
+                tests,
+            });
+        }
+    }
+    known
+}
+
+/// Keeps other batches out of the folder until the file is dropped.
+fn lock(folder: &Path) -> Result<File> {
+    ensure!(
+        Manifest::read(folder)?.kind == FolderKind::Batch,
+        "{} holds a run that is not a batch. Choose another folder with --out",
+        folder.display()
+    );
+    let path = folder.join(rundir::LOCK);
+    let file = rundir::append(&path).with_context(|| rundir::cannot_write(folder))?;
+    // Some network file systems have no locks, which is no reason to refuse the batch.
+    if let Err(TryLockError::WouldBlock) = file.try_lock() {
+        bail!(
+            "another batch is running in {}. Wait for it, or choose another folder with --out",
+            folder.display()
+        );
+    }
+    Ok(file)
 }

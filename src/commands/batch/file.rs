@@ -2,9 +2,9 @@
 
 use crate::base::text;
 use crate::base::text::regex;
+use crate::launch::plan;
 use crate::launch::plan::Request;
-use crate::launch::profile::{Config, Profile};
-use crate::launch::{plan, profile};
+use crate::launch::profile::{Config, Profile, TomlFile};
 use crate::model::{Blocking, CheckOptions, extend_unique};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
@@ -163,17 +163,18 @@ fn take_assignments(command: &mut Vec<String>, env: &mut BTreeMap<String, String
 }
 
 pub fn read_jobs(path: &Path, config: &Config) -> Result<Vec<JobSpec>> {
-    let (file, position_of): (BatchToml, _) = profile::parse_toml(path)?;
+    let source = TomlFile::read(path)?;
+    let file: BatchToml = source.parse()?;
     ensure!(
         !file.job.is_empty(),
         "{}: there are no jobs. Add a [[job]] with a name and a command",
-        position_of(0)
+        source.place(0)
     );
     let mut folder = std::path::absolute(path)?;
     folder.pop();
     let mut checker = JobChecker {
         config,
-        position_of: &position_of,
+        source: &source,
         folder,
         defaults: JobTable::default(),
     };
@@ -206,8 +207,7 @@ pub fn read_jobs(path: &Path, config: &Config) -> Result<Vec<JobSpec>> {
 
 struct JobChecker<'a> {
     config: &'a Config,
-    /// Turns a byte offset into `file:line`.
-    position_of: &'a dyn Fn(usize) -> String,
+    source: &'a TomlFile,
     /// The folder of the batch file.
     folder: PathBuf,
     defaults: JobTable,
@@ -215,7 +215,7 @@ struct JobChecker<'a> {
 
 impl JobChecker<'_> {
     fn position<T>(&self, value: &Spanned<T>) -> String {
-        (self.position_of)(value.span().start)
+        self.source.place(value.span().start)
     }
 
     fn check(&self, written: &Spanned<JobTable>) -> Result<JobSpec> {

@@ -154,7 +154,7 @@ impl<'a> LocalQueue<'a, '_> {
             Ok(share) => share,
             Err(reason) => return self.finish(task, Err(JobError::new(reason))),
         };
-        if let Some(setup) = self.failed_setup_of(task)? {
+        if let Some(setup) = self.failed_setup_of(task) {
             let reason = format!("it was not run, because its fixture's setup `{setup}` failed");
             return self.finish(task, Err(JobError::new(reason)));
         }
@@ -186,22 +186,22 @@ impl<'a> LocalQueue<'a, '_> {
         Ok(())
     }
 
-    fn failed_setup_of(&self, task: &Task) -> Result<Option<&'a str>> {
+    fn failed_setup_of(&self, task: &Task) -> Option<&'a str> {
         for earlier in &self.ended {
             let id = &earlier.task.entry.id;
             let is_setup =
                 task.ties.setups.contains(&id.name) && id.profile == task.entry.id.profile;
-            if is_setup && (earlier.has_error || self.has_failed(earlier.task)?) {
-                return Ok(Some(&id.name));
+            if is_setup && (earlier.has_error || self.has_failed(earlier.task)) {
+                return Some(&id.name);
             }
         }
-        Ok(None)
+        None
     }
 
-    fn has_failed(&self, task: &Task) -> Result<bool> {
+    fn has_failed(&self, task: &Task) -> bool {
         let folder = task.folder(&self.settings.batch);
         let state = analysis::job_state(&folder, &task.entry, &ReadOptions::default());
-        Ok(matches!(state, JobState::Failed | JobState::TimedOut))
+        matches!(state, JobState::Failed | JobState::TimedOut)
     }
 
     fn note_end(&mut self, ended: JobThreadEnd) -> Result<()> {

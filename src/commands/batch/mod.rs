@@ -8,14 +8,9 @@ mod expand;
 mod file;
 mod job;
 mod local;
-mod night;
 mod process;
 mod progress;
 mod search;
 pub mod slurm;
 mod task;
 mod test_suite;
-
-pub use expand::{TaskList, keep_shard, pick, read_tasks};
-pub use night::{Batch, BatchStart, Scheduler};
-pub use task::Task;

@@ -2,7 +2,7 @@
 
 use super::progress::JobError;
 use super::task::{Task, path_as_bytes};
-use super::test_suite::ProcessExtras;
+use super::test_suite::{ORDERS_VARIABLE, ProcessExtras};
 use crate::base::os::{process, raw};
 use crate::base::{exit, os};
 use crate::launch::toolkit::gpu;
@@ -52,8 +52,8 @@ impl ProcessStarter<'_> {
         if let Some(gpus) = &self.gpus {
             command = command.env(gpu::VISIBLE_DEVICES, gpus.join(","));
         }
-        if let Some(variable) = &extras.variable {
-            command = command.env(variable.name, &variable.value);
+        if let Some(file) = &extras.pytest_orders {
+            command = command.env(ORDERS_VARIABLE, file);
         }
         self.children.run(&self.task.in_environment(command), out)
     }

@@ -9,11 +9,11 @@ use anyhow::Result;
 use serde_json::json;
 use std::ffi::OsString;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// Names the file that `src/python/cutriage_pytest/journal.py` takes its orders from.
-const ORDERS_VARIABLE: &str = "CUTRIAGE_PYTEST_ORDERS";
+pub const ORDERS_VARIABLE: &str = "CUTRIAGE_PYTEST_ORDERS";
 /// The dot keeps it out of reports and tickets.
 const ORDERS_FILE: &str = ".tests-to-run";
 const LISTING_PATIENCE: Duration = Duration::from_secs(300);
@@ -33,12 +33,8 @@ pub enum TestSuite {
 pub struct ProcessExtras {
     pub options: Vec<String>,
     pub arguments: Vec<OsString>,
-    pub variable: Option<ExtraVariable>,
-}
-
-pub struct ExtraVariable {
-    pub name: &'static str,
-    pub value: OsString,
+    /// The value of `ORDERS_VARIABLE`.
+    pub pytest_orders: Option<PathBuf>,
 }
 
 impl TestSuite {
@@ -77,10 +73,7 @@ impl TestSuite {
         match self {
             TestSuite::Pytest => {
                 rundir::write_json(&file, &json!({"only": only, "stop_on": fatal_phrases()}))?;
-                extras.variable = Some(ExtraVariable {
-                    name: ORDERS_VARIABLE,
-                    value: file.into(),
-                });
+                extras.pytest_orders = Some(file);
             }
             TestSuite::GoogleTest { .. } => {
                 let filter = match only {

@@ -1,11 +1,12 @@
 //! `cutriage doctor` and `cutriage demo`.
 
+use super::diagnosis::{Diagnosis, diagnose};
 use super::install::Installer;
-use super::{Diagnosis, Health, install, sample, selftest};
+use super::observation::Health;
+use super::{install, sample, selftest};
 use crate::base::console::{BAD, BOLD, DIM, DOUBT, GOOD};
 use crate::base::text::printable;
 use crate::base::{console, exit};
-use crate::commands::doctor;
 use crate::commands::shared::Tools;
 use crate::launch::toolkit;
 use crate::render;
@@ -73,7 +74,7 @@ pub fn main(args: DoctorArgs) -> Result<i32> {
     if args.install {
         install::install(args.with)?;
     }
-    let diagnosis = doctor::diagnose(
+    let diagnosis = diagnose(
         args.tools.sanitizer.as_deref(),
         args.tools.cuda_gdb.as_deref(),
     )?;

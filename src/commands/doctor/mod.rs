@@ -2,12 +2,9 @@
 
 pub mod command;
 mod diagnosis;
-pub mod install;
+mod install;
 mod machine;
 mod observation;
-pub mod sample;
+mod sample;
 pub mod selftest;
 mod torch;
-
-pub use diagnosis::{Diagnosis, diagnose};
-pub use observation::Health;

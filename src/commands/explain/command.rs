@@ -1,6 +1,7 @@
 //! `cutriage explain`.
 
-use super::{ExplainPlans, Explainer, InputSaving, SanitizerUse};
+use super::plans::{ExplainPlans, SanitizerUse, add_probe};
+use super::workflow::Explainer;
 use crate::base::{console, exit, text};
 use crate::commands::series::Series;
 use crate::commands::shared::{Known, Tools};
@@ -101,12 +102,7 @@ pub fn main(mut args: ExplainArgs) -> Result<i32> {
     series::try_sanitizer(plans.job_under_sanitizer()?, "this can name the operator")?;
     refuse_to_replace_scripts(args.out.as_deref())?;
     let mut series = Series::start(FolderKind::Explain, args.out.as_deref(), &first, options)?;
-    let saving = if args.save_inputs {
-        InputSaving::IfNeeded
-    } else {
-        InputSaving::Never
-    };
-    let report = Explainer::new(&plans, saving, &mut series).run(first)?;
+    let report = Explainer::new(&plans, args.save_inputs, &mut series).run(first)?;
     shared::print_report(&report, false, &series.folder)?;
     Ok(judge::judge(&report, None).exit_code)
 }
@@ -128,7 +124,7 @@ fn refuse_to_replace_scripts(out: Option<&Path>) -> Result<()> {
 fn describe(plans: &ExplainPlans, out: Option<&Path>) -> Result<String> {
     let folder = std::path::absolute(out.unwrap_or("cutriage-runs/NEW".as_ref()))?;
     let section = |title: &str, mut planned, stage: &str| -> Result<String> {
-        ExplainPlans::add_probe(&mut planned, &folder);
+        add_probe(&mut planned, &folder);
         Ok(format!(
             "{title}:\n\n{}",
             dry_run::describe(&planned, Some(&folder.join(stage).join("N")), &[])?

@@ -6,6 +6,4 @@ mod plans;
 mod script;
 mod workflow;
 
-pub use plans::{ExplainPlans, SanitizerUse};
 pub use script::write_trial;
-pub use workflow::{Explainer, InputSaving};

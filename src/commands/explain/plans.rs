@@ -1,4 +1,4 @@
-//! The plans of an `explain`'s runs.
+//! The plans of an `explain`'s runs, and the probe's settings for each.
 
 use crate::base::os;
 use crate::commands::runner;
@@ -8,13 +8,16 @@ use crate::launch::plan::{BLOCKING, Planned, Request};
 use crate::launch::profile::Config;
 use crate::model::CheckOptions;
 use crate::rundir;
-use crate::rundir::{Change, Engine, Variable};
+use crate::rundir::{Change, Engine, Plan, Variable};
 use anyhow::{Result, bail};
 use serde::Serialize;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 const NO_SANITIZER: &str = "coredump";
+const PROBE_SETTINGS: &str = "probe.json";
+/// Names that file.
+const PROBE_VARIABLE: &str = "CUTRIAGE_PROBE";
 
 /// When the job itself is given to the sanitizer.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,17 +48,14 @@ impl ExplainPlans<'_> {
         let mut planned = runner::plan(&without_sanitizer(self.request), self.config)?;
         let sanitized = self.job_under_sanitizer()?.plan;
         // That profile leaves launches alone, but here they block wherever they would under the sanitizer.
-        let is_blocking = |variable: &&Variable| variable.name == BLOCKING;
-        if !planned
-            .plan
-            .variables
-            .iter()
-            .any(|variable| is_blocking(&variable))
-        {
-            planned
-                .plan
-                .variables
-                .extend(sanitized.variables.iter().find(is_blocking).cloned());
+        let blocking_of = |plan: &Plan| {
+            let mut variables = plan.variables.iter();
+            variables
+                .find(|variable| variable.name == BLOCKING)
+                .cloned()
+        };
+        if blocking_of(&planned.plan).is_none() {
+            planned.plan.variables.extend(blocking_of(&sanitized));
         }
         planned.plan.check = CheckOptions {
             profile: None,
@@ -89,15 +89,6 @@ impl ExplainPlans<'_> {
         }
         runner::plan(&without_sanitizer(&request), self.config)
     }
-
-    pub fn add_probe(planned: &mut Planned, folder: &Path) {
-        let variable = probe_variable(folder);
-        planned
-            .plan
-            .variables
-            .retain(|other| other.name != variable.name);
-        planned.plan.variables.push(variable);
-    }
 }
 
 fn without_sanitizer(request: &Request) -> Request {
@@ -125,8 +116,6 @@ pub fn copy_variables(process: &PythonProcess, planned: &mut Planned) {
         }
     }
 }
-
-const FILE: &str = "probe.json";
 
 #[derive(Serialize)]
 pub struct ProbeSettings {
@@ -169,14 +158,16 @@ impl Default for ProbeSettings {
 
 impl ProbeSettings {
     pub fn write(&self, folder: &Path) -> Result<()> {
-        rundir::write_json(&folder.join(FILE), self)
+        rundir::write_json(&folder.join(PROBE_SETTINGS), self)
     }
 }
 
-pub fn probe_variable(folder: &Path) -> Variable {
-    Variable {
-        name: "CUTRIAGE_PROBE".into(),
-        change: Change::Force(folder.join(FILE).to_string_lossy().into_owned()),
+pub fn add_probe(planned: &mut Planned, folder: &Path) {
+    let variables = &mut planned.plan.variables;
+    variables.retain(|other| other.name != PROBE_VARIABLE);
+    variables.push(Variable {
+        name: PROBE_VARIABLE.into(),
+        change: Change::Force(folder.join(PROBE_SETTINGS).to_string_lossy().into_owned()),
         why: "loads the probe, which records each PyTorch operation and checks its indices".into(),
-    }
+    });
 }

@@ -19,16 +19,10 @@ use std::time::Duration;
 /// A kernel can spin for ever on made-up values.
 const SCRIPT_TIME_LIMIT: Duration = Duration::from_secs(600);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum InputSaving {
-    Never,
-    /// If neither made-up values nor ranges reproduce the fault.
-    IfNeeded,
-}
-
 pub struct Explainer<'a> {
     plans: &'a ExplainPlans<'a>,
-    saving: InputSaving,
+    /// Save the real inputs, if neither made-up values nor ranges reproduce the fault.
+    save_inputs: bool,
     series: &'a mut Series,
     job_runs: u32,
     trials: u32,
@@ -41,10 +35,10 @@ struct FailedJob {
 }
 
 impl<'a> Explainer<'a> {
-    pub fn new(plans: &'a ExplainPlans, saving: InputSaving, series: &'a mut Series) -> Self {
+    pub fn new(plans: &'a ExplainPlans, save_inputs: bool, series: &'a mut Series) -> Self {
         Explainer {
             plans,
-            saving,
+            save_inputs,
             series,
             job_runs: 0,
             trials: 0,
@@ -100,14 +94,12 @@ impl<'a> Explainer<'a> {
             return Ok(());
         }
         let call = &suspect.call;
-        let is_whole = write_trial(call, ScriptValues::MadeUp).missing.is_empty();
         let lacks_ranges =
             call.entry.ranges.is_none() && call.entry.bad_value.is_none() && has_integers(call);
-        let wants_inputs = self.saving == InputSaving::IfNeeded;
         // A kill from outside is not worth another run of the job.
-        if !is_whole
+        if !has_whole_script(call)
             || !job.run.has_fault()
-            || !(lacks_ranges || wants_inputs)
+            || !(lacks_ranges || self.save_inputs)
             || self.series.is_over()
         {
             return Ok(());
@@ -145,7 +137,7 @@ impl<'a> Explainer<'a> {
         suspect: &SuspectCall,
     ) -> Result<Option<SuspectCall>> {
         let operator = suspect.call.operator.name.clone();
-        let save_inputs = self.saving == InputSaving::IfNeeded;
+        let save_inputs = self.save_inputs;
         let wanted = if save_inputs {
             "inputs"
         } else {
@@ -169,7 +161,7 @@ impl<'a> Explainer<'a> {
         settings.capture = capture;
         self.job_runs += 1;
         settings.write(&self.series.folder)?;
-        ExplainPlans::add_probe(planned, &self.series.folder);
+        plans::add_probe(planned, &self.series.folder);
         self.series.run(planned, rundir::ATTEMPTS, self.job_runs)?;
         Ok(ProbedRun::read(
             &self.series.folder_of(rundir::ATTEMPTS, self.job_runs),
@@ -240,7 +232,7 @@ impl<'a> Explainer<'a> {
             });
         }
         settings.write(&self.series.folder)?;
-        ExplainPlans::add_probe(&mut planned, &self.series.folder);
+        plans::add_probe(&mut planned, &self.series.folder);
         self.series
             .run_once(&mut planned, limits, rundir::TRIALS, self.trials)?;
         Ok(ProbedRun::read(
@@ -268,15 +260,16 @@ impl<'a> Explainer<'a> {
 /// The function inside a custom operator gets a script of its own only if that could end differently.
 fn calls_to_try(suspect: &SuspectCall) -> Vec<&RecordedCall> {
     let mut calls = vec![&suspect.call];
-    if let Some(function) = &suspect.function {
-        let is_whole = write_trial(&suspect.call, ScriptValues::MadeUp)
-            .missing
-            .is_empty();
-        if !is_whole || layouts(function) != layouts(&suspect.call) {
-            calls.push(function);
-        }
+    if let Some(function) = &suspect.function
+        && (!has_whole_script(&suspect.call) || layouts(function) != layouts(&suspect.call))
+    {
+        calls.push(function);
     }
     calls
+}
+
+fn has_whole_script(call: &RecordedCall) -> bool {
+    write_trial(call, ScriptValues::MadeUp).missing.is_empty()
 }
 
 fn layouts(call: &RecordedCall) -> Vec<&TensorLayout> {

@@ -39,12 +39,6 @@ const TRIMMING_STEPS: [Allowance; 3] = [
     },
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CoreDumps {
-    LeftOut,
-    Included,
-}
-
 /// What the bundle lacks, in words.
 #[derive(Default)]
 pub struct Omissions {
@@ -56,7 +50,7 @@ pub struct Bundle<'a> {
     /// Redacted already.
     pub report: &'a Report,
     pub files: &'a [TicketFile],
-    pub core_dumps: CoreDumps,
+    pub include_cores: bool,
 }
 
 impl Bundle<'_> {
@@ -110,7 +104,7 @@ impl Bundle<'_> {
         packer.omissions.trimmed.extend(self.left_out());
         // Core dumps come on top of the limit.
         let fits = packer.size()? <= LIMIT;
-        if fits && self.core_dumps == CoreDumps::Included {
+        if fits && self.include_cores {
             for dump in self.files.iter().filter(|file| file.is_core_dump()) {
                 packer.add_unredacted(dump)?;
             }
@@ -122,7 +116,7 @@ impl Bundle<'_> {
     fn left_out(&self) -> Vec<String> {
         let mut notes = Vec::new();
         let dumps = self.files.iter().filter(|file| file.is_core_dump()).count();
-        if dumps > 0 && self.core_dumps == CoreDumps::LeftOut {
+        if dumps > 0 && !self.include_cores {
             let dumps = text::count(dumps, "core dump");
             notes.push(format!(
                 "{dumps}, which can hold model data (--include-cores adds them)"

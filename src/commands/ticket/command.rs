@@ -1,10 +1,10 @@
 //! `cutriage ticket`.
 
-use super::{CoreDumps, SourceCode, Ticket, TicketRequest};
+use super::write::{BUNDLE, HTML, MARKDOWN, Ticket, TicketRequest, write};
 use crate::base::text::{and_list, printable, quote};
 use crate::base::{console, exit, os};
+use crate::commands::shared;
 use crate::commands::shared::{Known, Tools};
-use crate::commands::{shared, ticket};
 use crate::rundir;
 use anyhow::Result;
 use std::path::{Path, PathBuf};
@@ -52,20 +52,12 @@ pub fn main(args: TicketArgs) -> Result<i32> {
         paths,
         out: args.out,
         finding: args.finding,
-        source_code: if args.no_source {
-            SourceCode::LeftOut
-        } else {
-            SourceCode::Quoted
-        },
-        core_dumps: if args.include_cores {
-            CoreDumps::Included
-        } else {
-            CoreDumps::LeftOut
-        },
+        no_source: args.no_source,
+        include_cores: args.include_cores,
         private_words: config.private_words,
     };
-    let ticket = ticket::write(&request, &options)?;
-    console::to_stdout(&summary(&ticket, request.core_dumps))?;
+    let ticket = write(&request, &options)?;
+    console::to_stdout(&summary(&ticket, request.include_cores))?;
     Ok(exit::CLEAN)
 }
 
@@ -96,11 +88,11 @@ fn rows_of_omissions(label: &str, omissions: &[String]) -> String {
     rows
 }
 
-fn summary(ticket: &Ticket, core_dumps: CoreDumps) -> String {
+fn summary(ticket: &Ticket, include_cores: bool) -> String {
     let file = |name: &str| quote(rundir::shown(&ticket.folder.join(name)));
-    let mut rows = row("Wrote", &file(ticket::MARKDOWN));
-    rows += &row("", &file(ticket::HTML));
-    rows += &row("", &file(ticket::BUNDLE));
+    let mut rows = row("Wrote", &file(MARKDOWN));
+    rows += &row("", &file(HTML));
+    rows += &row("", &file(BUNDLE));
     if !ticket.quoted_files.is_empty() {
         rows += &row("Quoted", &and_list(&ticket.quoted_files));
     }
@@ -111,7 +103,7 @@ fn summary(ticket: &Ticket, core_dumps: CoreDumps) -> String {
     }
     rows += &rows_of_omissions("Trimmed", &ticket.omissions.trimmed);
     rows += &rows_of_omissions("Missing", &ticket.omissions.unreadable);
-    if core_dumps == CoreDumps::Included {
+    if include_cores {
         rows += &row(
             "Careful",
             "core dumps are not redacted, and can hold model data",
@@ -133,7 +125,7 @@ fn summary(ticket: &Ticket, core_dumps: CoreDumps) -> String {
     command += &format!(
         " --title {} --body-file {}",
         quote(&ticket.title),
-        file(ticket::MARKDOWN)
+        file(MARKDOWN)
     );
     rows + &row("Next", &command)
 }

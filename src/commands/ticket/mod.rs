@@ -8,6 +8,3 @@ mod excerpt;
 mod markdown;
 mod packages;
 mod write;
-
-pub use bundle::CoreDumps;
-pub use write::{BUNDLE, HTML, MARKDOWN, SourceCode, Ticket, TicketRequest, write};

@@ -1,7 +1,7 @@
 //! From the inputs to a ticket's three files.
 
 use super::attachments::Attachments;
-use super::bundle::{Bundle, CoreDumps, Omissions};
+use super::bundle::{Bundle, Omissions};
 use super::evidence::TicketFile;
 use super::markdown::Issue;
 use super::{attachments, evidence, markdown, packages};
@@ -21,19 +21,13 @@ pub const MARKDOWN: &str = "ticket.md";
 pub const HTML: &str = "ticket.html";
 pub const BUNDLE: &str = "bundle.tar.gz";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SourceCode {
-    Quoted,
-    LeftOut,
-}
-
 pub struct TicketRequest {
     pub paths: Vec<PathBuf>,
     pub out: Option<PathBuf>,
     /// The start of one finding's id.
     pub finding: Option<String>,
-    pub source_code: SourceCode,
-    pub core_dumps: CoreDumps,
+    pub no_source: bool,
+    pub include_cores: bool,
     /// The user's own words to take out.
     pub private_words: Vec<String>,
 }
@@ -62,7 +56,7 @@ pub fn write(request: &TicketRequest, options: &ReadOptions) -> Result<Ticket> {
         check_out_folder(out, &request.paths)?;
     }
     let mut files = evidence::files_of(&inputs);
-    if request.source_code == SourceCode::LeftOut {
+    if request.no_source {
         files.retain(|file| {
             !rundir::SOURCE_FILES
                 .iter()
@@ -79,14 +73,14 @@ pub fn write(request: &TicketRequest, options: &ReadOptions) -> Result<Ticket> {
     survey.read(&attachments.text());
     survey.words = request.private_words.clone();
     let mut redactor = survey.into_redactor(Secrets::of_this_process::<&str>(&[], &[]))?;
-    let report = redacted(&report, request.source_code, &mut redactor)?;
+    let report = redacted(&report, request, &mut redactor)?;
     attachments.redact(&mut redactor);
 
     let folder = make_folder(request.out.as_deref())?;
     let bundle = Bundle {
         report: &report,
         files: &files,
-        core_dumps: request.core_dumps,
+        include_cores: request.include_cores,
     };
     let omissions = bundle.write(&folder.join(BUNDLE), &mut redactor)?;
     let report = render::cleaned(&report)?;
@@ -127,7 +121,7 @@ fn gather_attachments(
         ..Attachments::default()
     };
     if let Some(run) = run
-        && request.source_code == SourceCode::Quoted
+        && !request.no_source
         && attachments::is_among(run, files, &request.paths)
     {
         attachments.configs = attachments::named_by(run);
@@ -180,9 +174,9 @@ fn make_folder(out: Option<&Path>) -> Result<PathBuf> {
     Ok(out.to_owned())
 }
 
-fn redacted(report: &Report, source_code: SourceCode, redactor: &mut Redactor) -> Result<Report> {
+fn redacted(report: &Report, request: &TicketRequest, redactor: &mut Redactor) -> Result<Report> {
     let mut tree = StringTree::of(report)?;
-    if source_code == SourceCode::LeftOut {
+    if request.no_source {
         tree.remove_source_code();
     }
     redactor.tree(&mut tree);

@@ -4,14 +4,8 @@ use super::line::Word;
 use crate::knowledge::{HookStyle, LAUNCHERS, RankVariables};
 use crate::model::Note;
 use crate::rundir::{Flag, Place};
+use std::collections::BTreeMap;
 use std::ffi::OsString;
-
-/// A `NAME=VALUE` word of `env`.
-#[derive(Clone, Debug)]
-pub struct Assignment {
-    pub name: String,
-    pub value: String,
-}
 
 /// What the options of one launcher, or of one of its `:` segments, ask for.
 #[derive(Clone, Copy, Debug)]
@@ -41,8 +35,8 @@ pub struct Recognised {
     pub other_environment: bool,
     /// The ranks start in a container, into which cutriage and its sanitizer are mounted.
     pub mounts_our_tools: bool,
-    /// What `env` sets on the way.
-    pub assignments: Vec<Assignment>,
+    /// What `env` sets on the way. Of two values, the later is kept.
+    pub assignments: BTreeMap<String, String>,
     /// The programs, Python scripts and Python modules that do the work, as they were typed.
     pub programs: Vec<OsString>,
     /// The program whose Python the ranks are to use.
@@ -67,8 +61,7 @@ impl Recognised {
 
     /// The value that the command itself gives a variable.
     pub fn assigned(&self, name: &str) -> Option<&str> {
-        let last = self.assignments.iter().rfind(|set| set.name == name)?;
-        Some(&last.value)
+        self.assignments.get(name).map(String::as_str)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::invocation::Invocation;
 use super::line::{MARK, Stretch, TypedCommand, Word, WordSpan, has_wrapper};
-use super::recognised::{Assignment, Recognised};
+use super::recognised::Recognised;
 use super::refuse::Started;
 use super::{hook_styles, refuse};
 use crate::knowledge::{HookStyle, LAUNCHERS, Launcher, read_sanitizer_flags};
@@ -155,10 +155,7 @@ fn launcher_follows(call: &Invocation) -> bool {
 fn note_assignment(word: &str, found: &mut Recognised) {
     if let Some((name, value)) = word.split_once('=') {
         found.other_environment |= TOOL_VARIABLES.contains(&name);
-        found.assignments.push(Assignment {
-            name: name.into(),
-            value: value.into(),
-        });
+        found.assignments.insert(name.into(), value.into());
     }
 }
 

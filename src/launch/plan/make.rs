@@ -47,7 +47,7 @@ pub fn make(request: &Request, config: &Config) -> Result<Planned> {
         runs_here: !found.spans_nodes && !found.other_environment,
         suppression_files: effects.suppression_files,
         command: found,
-        private,
+        private_variables: private,
     })
 }
 

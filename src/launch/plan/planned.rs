@@ -25,7 +25,7 @@ pub struct Planned {
     pub suppression_files: Vec<PathBuf>,
     pub(super) command: Recognised,
     /// The names and values of the profile's variables that look secret.
-    pub(super) private: Vec<(String, String)>,
+    pub private_variables: Vec<(String, String)>,
 }
 
 /// A command with the variables that it is started with.
@@ -56,10 +56,6 @@ impl Planned {
         }
         let plain = self.command.words.iter().filter_map(Word::as_plain);
         Some(plain.cloned().collect())
-    }
-
-    pub fn private_variables(&self) -> &[(String, String)] {
-        &self.private
     }
 
     /// Finds and tries the profile's tool, if the ranks will run here, and pins it for them.
@@ -120,7 +116,7 @@ impl Planned {
     /// The command to start, given cutriage's own path and the folder that holds the plan.
     pub fn launch(&self, cutriage: &Path, part: &Path) -> StartCommand {
         let mut start = StartCommand::default();
-        for (name, value) in &self.private {
+        for (name, value) in &self.private_variables {
             start.variables.push((name.into(), value.into()));
         }
         let wrapper = |mode: &str| {

@@ -8,4 +8,4 @@ mod toml_file;
 pub use config::Config;
 pub use layer::LeftOutKernels;
 pub use load::Profile;
-pub use toml_file::parse_toml;
+pub use toml_file::TomlFile;

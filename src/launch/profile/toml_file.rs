@@ -88,9 +88,3 @@ fn reworded(message: &str) -> String {
         _ => message.trim().replace('\n', "; "),
     }
 }
-
-/// Reads a TOML file. The function that comes with it turns a byte offset into `file:line`.
-pub fn parse_toml<T: DeserializeOwned>(path: &Path) -> Result<(T, impl Fn(usize) -> String)> {
-    let file = TomlFile::read(path)?;
-    Ok((file.parse()?, move |offset| file.place(offset)))
-}
