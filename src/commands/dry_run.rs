@@ -4,10 +4,10 @@ use crate::base::console::{BOLD, DIM};
 use crate::base::text::{printable, quote, shell_line};
 use crate::base::{os, text};
 use crate::knowledge::GPUS;
-use crate::launch::plan::{BLOCKING, Planned, VISIBLE_DEVICES};
+use crate::launch::plan::Planned;
 use crate::launch::toolkit::{CudaTool, Sanitizer, gpu};
 use crate::launch::{plan, toolkit};
-use crate::model::Setting;
+use crate::model::{LAUNCH_BLOCKING, Setting};
 use crate::privacy::{MASK, PRIVACY};
 use crate::rundir::{Change, Engine, Place, Plan, Variable};
 use crate::supervise::debugger::DebuggerMode;
@@ -218,13 +218,13 @@ impl DryRun<'_> {
         if !plan
             .variables
             .iter()
-            .any(|variable| variable.name == BLOCKING)
+            .any(|variable| variable.name == LAUNCH_BLOCKING)
         {
             let why = match plan.engine {
                 Engine::Coredump => "it could hide a timing bug",
                 Engine::Sanitizer | Engine::Gdb => "it can deadlock NCCL across nodes",
             };
-            lines.push(line(format!("({BLOCKING} is left alone)"), why));
+            lines.push(line(format!("({LAUNCH_BLOCKING} is left alone)"), why));
         }
         lines
     }
@@ -235,7 +235,7 @@ impl DryRun<'_> {
             world_size: self.plan.ranks_asked,
             ..Place::default()
         };
-        let gpus = || match self.inherited(VISIBLE_DEVICES) {
+        let gpus = || match self.inherited(gpu::VISIBLE_DEVICES) {
             Some(list) => gpu::count_in(&list),
             None => gpu::visible_count(),
         };

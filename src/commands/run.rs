@@ -5,6 +5,7 @@ use super::shared::{Check, Known, Scope, Tools};
 use super::{dry_run, runner, shared};
 use crate::base::{console, exit, text};
 use crate::judge::judge;
+use crate::launch::profile::check_finding_id;
 use crate::model::{CheckOptions, CommandLine};
 use crate::rundir::{Engine, FolderKind, Plan};
 use crate::supervise::job;
@@ -59,12 +60,8 @@ pub struct RunArgs {
     tools: Tools,
 }
 
-fn parse_finding_id(text: &str) -> Result<String, String> {
-    if text.len() < 6 || !text.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-        return Err(
-            "an id is the hex digits in a finding's brackets, at least the first six".into(),
-        );
-    }
+fn parse_finding_id(text: &str) -> Result<String> {
+    check_finding_id(text)?;
     Ok(text.to_ascii_lowercase())
 }
 

@@ -2,7 +2,7 @@
 //! known fault cut short is skipped.
 
 use super::facts;
-use super::facts::{CUT_SHORT, Tag};
+use super::facts::{CUT_SHORT, Tag, exit_message};
 use super::view::View;
 use crate::model::{Finding, Job, JobState, Note, NoteCode, TestResult, TestState};
 use crate::report::Report;
@@ -101,10 +101,6 @@ fn hang_details(report: &Report) -> String {
     }
 }
 
-fn exit_message(code: Option<i32>) -> String {
-    format!("the command exited with code {}", code.unwrap_or_default())
-}
-
 fn details(report: &Report, findings: &[&Finding]) -> String {
     let mut text = String::new();
     for finding in findings {
@@ -122,12 +118,7 @@ fn details(report: &Report, findings: &[&Finding]) -> String {
 /// A suppressed finding has a case only if it cut the check short.
 fn finding_case(report: &Report, finding: &Finding) -> Option<TestCase> {
     let status = if finding.is_new() {
-        problem(
-            NonSuccessKind::Failure,
-            "fault",
-            finding.title(),
-            &details(report, &[finding]),
-        )
+        new_fault(report, &[finding])
     } else if finding.cut_the_check_short() {
         skipped(CUT_SHORT)
     } else if finding.suppressed_by.is_none() {
@@ -151,7 +142,7 @@ fn findings_of<'a>(report: &'a Report, job: &Job) -> Vec<&'a Finding> {
     report.findings.iter().filter(is_its_own).collect()
 }
 
-/// The failure of a job or a test, which its first finding names.
+/// A failure that the first of `findings` names.
 fn new_fault(report: &Report, findings: &[&Finding]) -> TestCaseStatus {
     let title = findings
         .first()

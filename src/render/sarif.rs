@@ -2,7 +2,7 @@
 //! `suppressions`, so every result has a file and suppressed findings are left out.
 
 use super::facts;
-use super::facts::CUT_SHORT;
+use super::facts::{CUT_SHORT, exit_message};
 use super::view::View;
 use crate::base::text;
 use crate::model::{Finding, JobState, Source};
@@ -57,10 +57,7 @@ fn errors(report: &Report) -> Vec<String> {
     // After a new fault, the command's failure is no news.
     if !report.has_new_fault() {
         for run in report.failed_runs() {
-            errors.push(format!(
-                "the command exited with code {}",
-                run.exit_code.unwrap_or_default()
-            ));
+            errors.push(exit_message(run.exit_code));
         }
     }
     for job in report
@@ -68,11 +65,7 @@ fn errors(report: &Report) -> Vec<String> {
         .iter()
         .filter(|job| job.state == JobState::Failed)
     {
-        errors.push(format!(
-            "{}: the command exited with code {}",
-            job.id,
-            job.exit_code.unwrap_or_default()
-        ));
+        errors.push(format!("{}: {}", job.id, exit_message(job.exit_code)));
     }
     errors
 }

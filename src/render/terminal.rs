@@ -110,11 +110,7 @@ impl Page {
     }
 
     fn findings(&mut self, report: &Report, view: View) {
-        let in_full = if view.all {
-            usize::MAX
-        } else {
-            FINDINGS_IN_FULL
-        };
+        let in_full = view.most(FINDINGS_IN_FULL);
         for finding in report.findings.iter().take(in_full) {
             self.finding(report, finding, view);
         }
@@ -138,11 +134,7 @@ impl Page {
     }
 
     fn timeline(&mut self, timeline: &Timeline, view: View) {
-        let most = if view.all {
-            usize::MAX
-        } else {
-            FINDINGS_LISTED
-        };
+        let most = view.most(FINDINGS_LISTED);
         if let [heading, rows @ ..] = &timeline::lines(timeline, most)[..] {
             self.row(0, 11, BOLD, "Timeline", heading);
             self.line(rows.join("\n") + "\n");

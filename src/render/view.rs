@@ -13,4 +13,9 @@ impl View {
         all: true,
         width: None,
     };
+
+    /// How many rows of a kind to show, of which `usual` fit on a screen.
+    pub fn most(self, usual: usize) -> usize {
+        if self.all { usize::MAX } else { usual }
+    }
 }

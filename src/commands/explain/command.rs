@@ -16,6 +16,8 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+const GIVE_THE_COMMAND: &str = "Give the command, as in `cutriage explain python train.py`";
+
 #[derive(clap::Args)]
 pub struct ExplainArgs {
     /// If made-up values do not reproduce the fault, save the operator's real inputs, which can be private
@@ -151,30 +153,30 @@ fn describe(plans: &ExplainPlans, out: Option<&Path>) -> Result<String> {
 }
 
 fn last_report() -> Result<Report> {
-    let missing = "no run has been made from this folder, so there is none to repeat. \
-                   Give the command, as in `cutriage explain python train.py`";
-    let folder = rundir::last_run(None).context(missing)?;
+    let Some(folder) = rundir::last_run(None) else {
+        bail!(
+            "no run has been made from this folder, so there is none to repeat. {GIVE_THE_COMMAND}"
+        );
+    };
     analysis::read(&[folder], &diagnose::ReadOptions::default())
 }
 
 /// The last run's report, if it ran this command. Its fault may be one that only the sanitizer sees.
 fn last_report_of(command: &[OsString]) -> Option<Report> {
     let last = last_report().ok()?;
-    let typed = command.iter().map(|word| word.to_string_lossy());
-    let is_the_same = typed.eq(last.run.as_ref()?.command.iter().map(String::as_str));
+    let is_the_same = text::lossy_words(command) == last.run.as_ref()?.command;
     is_the_same.then_some(last)
 }
 
 impl ExplainArgs {
     /// Takes the last run's command and launch blocking, and moves to its working folder.
     fn repeat(&mut self, last: &Report) -> Result<()> {
-        let give_it = "Give the command, as in `cutriage explain python train.py`";
         let Some(run) = last
             .run
             .as_ref()
             .filter(|run| !run.command.is_empty() && last.jobs.is_none())
         else {
-            bail!("the last run was a batch, or has no command to repeat. {give_it}");
+            bail!("the last run was a batch, or has no command to repeat. {GIVE_THE_COMMAND}");
         };
         if run
             .command
@@ -182,7 +184,7 @@ impl ExplainArgs {
             .any(|word| word.contains(MASK) || word.contains(char::REPLACEMENT_CHARACTER))
         {
             bail!(
-                "the last run's command held a secret or bytes that are not text, which were not saved. {give_it}"
+                "the last run's command held a secret or bytes that are not text, which were not saved. {GIVE_THE_COMMAND}"
             );
         }
         self.command = run.command.iter().map(OsString::from).collect();
@@ -203,7 +205,7 @@ impl ExplainArgs {
         }
         std::env::set_current_dir(&run.cwd).with_context(|| {
             format!(
-                "cannot enter {}, where the last run was made. {give_it}",
+                "cannot enter {}, where the last run was made. {GIVE_THE_COMMAND}",
                 run.cwd
             )
         })?;

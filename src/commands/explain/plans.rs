@@ -4,9 +4,9 @@ use crate::base::os;
 use crate::commands::runner;
 use crate::ingest::probe::PythonProcess;
 use crate::knowledge::{ERRORS, INDEX_RULES, IndexRule};
-use crate::launch::plan::{BLOCKING, Planned, Request};
+use crate::launch::plan::{Planned, Request};
 use crate::launch::profile::Config;
-use crate::model::CheckOptions;
+use crate::model::{CheckOptions, LAUNCH_BLOCKING};
 use crate::rundir;
 use crate::rundir::{Change, Engine, Plan, Variable};
 use anyhow::{Result, bail};
@@ -51,7 +51,7 @@ impl ExplainPlans<'_> {
         let blocking_of = |plan: &Plan| {
             let mut variables = plan.variables.iter();
             variables
-                .find(|variable| variable.name == BLOCKING)
+                .find(|variable| variable.name == LAUNCH_BLOCKING)
                 .cloned()
         };
         if blocking_of(&planned.plan).is_none() {

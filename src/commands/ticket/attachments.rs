@@ -116,8 +116,7 @@ fn is_output_of(file: &TicketFile, rank: Option<u32>) -> bool {
 }
 
 fn is_inside(path: &Path, folder: &Path) -> bool {
-    let real = |path: &Path| -> Option<PathBuf> { path.canonicalize().ok() };
-    matches!((real(path), real(folder)), (Some(path), Some(folder)) if path.starts_with(&folder))
+    matches!((path.canonicalize(), folder.canonicalize()), (Ok(path), Ok(folder)) if path.starts_with(&folder))
 }
 
 /// Whether the run's own folder is among the inputs. A report or bundle from elsewhere must not make us read local files.

@@ -1,5 +1,6 @@
 //! Leaving PyTorch's cache on for a job that would break without it.
 
+use super::flags::tool_in;
 use super::planned::Request;
 use crate::base::text;
 use crate::knowledge::table;
@@ -11,7 +12,6 @@ use crate::rundir;
 use crate::rundir::Plan;
 use serde::Deserialize;
 use std::ffi::OsString;
-use std::io::Read;
 use std::path::Path;
 
 table!(NEEDS_CACHE: JobsThatNeedIt = "needs-cache.toml");
@@ -47,9 +47,7 @@ impl JobThatNeedsIt {
 
     fn is_run_by(&self, program: &Path) -> bool {
         let name = rundir::name_of(program);
-        self.programs
-            .iter()
-            .any(|known| crate::base::text::fits(known, &name))
+        self.programs.iter().any(|known| text::fits(known, &name))
     }
 
     fn note(&self) -> Note {
@@ -77,10 +75,7 @@ pub fn settle(plan: &mut Plan, request: &Request, found: &Recognised) {
     }
     if !turns_it_off(plan) {
         // A pool hides nothing from the other tools.
-        if matches!(
-            crate::launch::plan::flags::tool_in(&plan.flags),
-            Some("memcheck" | "initcheck")
-        ) {
+        if matches!(tool_in(&plan.flags), Some("memcheck" | "initcheck")) {
             let because = format!("the {} profile leaves it on", plan.profile);
             plan.warnings.push(Note::pooled(&because));
         }
@@ -96,7 +91,7 @@ pub fn settle(plan: &mut Plan, request: &Request, found: &Recognised) {
 }
 
 /// Changes the plan of a job that has just failed for lack of the cache.
-pub fn keep_from_now_on(plan: &mut Plan) {
+pub fn keep_cache(plan: &mut Plan) {
     leave_on(plan, Note::pooled("the job failed without it"));
     plan.check.keep_cache = true;
 }
@@ -128,10 +123,8 @@ fn python_code(path: &Path) -> Option<String> {
     if path.extension()? != "py" || !path.is_file() {
         return None;
     }
-    let mut bytes = Vec::new();
-    let file = std::fs::File::open(path).ok()?;
-    file.take(MOST_SOURCE_BYTES).read_to_end(&mut bytes).ok()?;
-    Some(without_comments(&String::from_utf8_lossy(&bytes)))
+    let source = rundir::read_head(path, MOST_SOURCE_BYTES)?;
+    Some(without_comments(&source))
 }
 
 fn notebook_code(path: &Path) -> Option<String> {

@@ -10,7 +10,7 @@ mod tests;
 mod variables;
 mod warnings;
 
-pub use cache::keep_from_now_on as keep_cache;
+pub use cache::keep_cache;
 pub use make::make;
 pub use planned::{PART_VARIABLE, Planned, RANK_COMMAND, Request};
-pub use variables::{BLOCKING, VISIBLE_DEVICES, setting, setting_with_gpus};
+pub use variables::{setting, setting_with_gpus};

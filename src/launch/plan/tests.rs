@@ -1,6 +1,6 @@
 use super::*;
 use crate::launch::profile::Config;
-use crate::model::{Blocking, CheckOptions, NO_CACHE, NoteCode};
+use crate::model::{Blocking, CheckOptions, LAUNCH_BLOCKING, NO_CACHE, NoteCode};
 use crate::rundir::{Change, Flag, FlagOrigin, Place, Plan, Variable};
 use std::ffi::OsString;
 
@@ -18,6 +18,10 @@ fn changed(mut request: Request, change: impl FnOnce(&mut CheckOptions)) -> Requ
 
 fn with_profile(name: &str, line: &str) -> Request {
     changed(request(line), |check| check.profile = Some(name.into()))
+}
+
+fn with_kernel(name: &str, request: Request) -> Request {
+    changed(request, |check| check.kernels = vec![name.into()])
 }
 
 fn plan(request: Request) -> Plan {
@@ -46,7 +50,7 @@ fn blocking(plan: &Plan, current: Option<&str>, place: &Place, gpus: usize) -> O
     let variable = plan
         .variables
         .iter()
-        .find(|variable| variable.name == BLOCKING)?;
+        .find(|variable| variable.name == LAUNCH_BLOCKING)?;
     Some(setting_with_gpus(variable, current, place, || gpus)?.value)
 }
 
@@ -137,9 +141,7 @@ fn nccl_is_back_with_all_kernels_a_kernel_filter_or_another_tool() {
     let memcheck = || with_profile("memcheck", "./a");
     for request in [
         changed(memcheck(), |check| check.all_kernels = true),
-        changed(memcheck(), |check| {
-            check.kernels = vec!["ncclDevKernel".into()]
-        }),
+        with_kernel("ncclDevKernel", memcheck()),
         changed(memcheck(), |check| {
             check.sanitizer_args = vec!["--tool initcheck".into()]
         }),
@@ -153,9 +155,7 @@ fn nccl_is_back_with_all_kernels_a_kernel_filter_or_another_tool() {
 #[test]
 fn nccl_is_left_out_beside_a_filter_only_if_that_would_take_it_in_unasked() {
     for (kernel, left_out) in [("Gather", true), ("Kernel", true), ("scatter_rows", false)] {
-        let plan = plan(changed(request("./a"), |check| {
-            check.kernels = vec![kernel.into()]
-        }));
+        let plan = plan(with_kernel(kernel, request("./a")));
         assert_eq!(
             !values(&plan, "kernel-name-exclude").is_empty(),
             left_out,
@@ -228,9 +228,7 @@ fn the_need_for_the_cache_is_seen_in_a_scripts_code_but_not_in_its_comments() {
 
 #[test]
 fn initcheck_warns_of_false_reports_with_several_ranks_or_a_filter() {
-    let filtered = changed(with_profile("initcheck", "./a"), |check| {
-        check.kernels = vec!["sum".into()]
-    });
+    let filtered = with_kernel("sum", with_profile("initcheck", "./a"));
     for (request, warned) in [
         (
             with_profile("initcheck", "torchrun --nproc-per-node 2 a.py"),
@@ -286,9 +284,7 @@ fn a_profile_overrules_the_tool_in_the_command_but_not_the_one_in_sanitizer_arg(
 
 #[test]
 fn a_kernel_is_filtered_by_its_bare_name() {
-    let plan = plan(changed(request("./a"), |check| {
-        check.kernels = vec!["ns::scatter<float>".into()]
-    }));
+    let plan = plan(with_kernel("ns::scatter<float>", request("./a")));
     assert_eq!(values(&plan, "kernel-name"), ["kns=scatter"]);
     assert_eq!(plan.narrowed_to, ["kernels matching ns::scatter<float>"]);
 }

@@ -3,17 +3,15 @@
 use crate::launch::launcher::Recognised;
 use crate::launch::profile::Profile;
 use crate::launch::toolkit::gpu;
-pub use crate::launch::toolkit::gpu::VISIBLE_DEVICES;
-use crate::model::{Blocking, Setting};
+use crate::launch::toolkit::gpu::VISIBLE_DEVICES;
+use crate::model::{Blocking, LAUNCH_BLOCKING, Setting};
 use crate::privacy::PRIVACY;
 use crate::rundir::{Change, Engine, Place, Variable};
-
-pub const BLOCKING: &str = "CUDA_LAUNCH_BLOCKING";
 
 /// Adds CUDA_LAUNCH_BLOCKING to the profile's variables, as far as it can be decided before the ranks start.
 pub fn add_blocking(profile: &mut Profile, blocking: Blocking, found: &Recognised) {
     let variable = |change, why: &str| Variable {
-        name: BLOCKING.into(),
+        name: LAUNCH_BLOCKING.into(),
         change,
         why: why.into(),
     };
@@ -24,7 +22,7 @@ pub fn add_blocking(profile: &mut Profile, blocking: Blocking, found: &Recognise
         Blocking::Off => profile.set_variable(variable(Change::Unset, "--launch-blocking off")),
         // It can deadlock NCCL across nodes, and can hide the timing bug that a core dump is after.
         Blocking::Auto if found.several_nodes || profile.engine == Engine::Coredump => {}
-        Blocking::Auto if profile.variable(BLOCKING).is_some() => {}
+        Blocking::Auto if profile.variable(LAUNCH_BLOCKING).is_some() => {}
         Blocking::Auto => {
             let change = Change::DefaultWithOneGpuEach {
                 value: "1".into(),

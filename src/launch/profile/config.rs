@@ -138,7 +138,7 @@ impl WrittenRule {
         }
         self.check_that_it_is_narrow()?;
         if let Some(id) = &self.id {
-            check_id(id)?;
+            check_finding_id(id)?;
         }
         if let Some(kind) = &self.kind {
             check_kind(kind)?;
@@ -167,7 +167,7 @@ impl WrittenRule {
     }
 }
 
-fn check_id(id: &str) -> Result<()> {
+pub fn check_finding_id(id: &str) -> Result<()> {
     if id.len() < 6 || !id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
         bail!("an id is the hex digits in a finding's brackets, at least the first six");
     }

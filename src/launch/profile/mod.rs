@@ -5,7 +5,7 @@ mod layer;
 mod load;
 mod toml_file;
 
-pub use config::Config;
+pub use config::{Config, check_finding_id};
 pub use layer::LeftOutKernels;
 pub use load::Profile;
 pub use toml_file::TomlFile;

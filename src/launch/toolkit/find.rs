@@ -9,8 +9,6 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-pub const SANITIZER: &str = "compute-sanitizer";
-
 #[derive(Clone, Copy)]
 pub enum CudaTool {
     Sanitizer,
@@ -20,7 +18,7 @@ pub enum CudaTool {
 impl CudaTool {
     pub fn program(self) -> &'static str {
         match self {
-            CudaTool::Sanitizer => SANITIZER,
+            CudaTool::Sanitizer => "compute-sanitizer",
             CudaTool::Debugger => "cuda-gdb",
         }
     }

@@ -37,8 +37,8 @@ pub enum HangStanding {
 
 /// The report's hang, or else where its job had got to.
 pub fn hang_facts(report: &Report, view: View) -> Option<HangFacts<'_>> {
-    let hang = report.hang.as_ref().or(report.progress.as_ref())?;
-    let most = if view.all { usize::MAX } else { MOST_GROUPS };
+    let hang = report.stacks()?;
+    let most = view.most(MOST_GROUPS);
     let mut rows = Vec::new();
     for group in hang.groups.iter().take(most) {
         rows.push(HangRow {

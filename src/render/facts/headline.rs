@@ -117,3 +117,7 @@ pub fn title(report: &Report) -> String {
         },
     }
 }
+
+pub fn exit_message(code: Option<i32>) -> String {
+    format!("the command exited with code {}", code.unwrap_or_default())
+}

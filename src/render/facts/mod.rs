@@ -17,7 +17,7 @@ pub use context::{
 pub use environment::environment_rows;
 pub use finding::finding_rows;
 pub use hang::{HangStanding, hang_facts};
-pub use headline::{CUT_SHORT, Headline, Tag, headline, title};
+pub use headline::{CUT_SHORT, Headline, Tag, exit_message, headline, title};
 pub use row::{Row, RowStyle, columns};
 pub use summary::summary_rows;
 pub use test_rows::test_sentence;

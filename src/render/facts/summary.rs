@@ -20,7 +20,7 @@ const MOST_AFTERMATH: usize = 6;
 const MOST_FRAMES: usize = 6;
 
 pub fn summary_rows(report: &Report, view: View) -> Vec<Row> {
-    let most = if view.all { usize::MAX } else { MOST_ROWS };
+    let most = view.most(MOST_ROWS);
     let mut rows = Rows::default();
     add_exception(&mut rows, report);
     operation::add_ending(&mut rows, report);

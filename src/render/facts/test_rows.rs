@@ -30,15 +30,10 @@ pub fn add_culprits(rows: &mut Rows, finding: &Finding) {
     }
     if !culprits.candidate_tests.is_empty() {
         let candidates = &culprits.candidate_tests;
-        let start = if culprits.tests.is_empty() {
-            "not known"
+        let (label, start) = if culprits.tests.is_empty() {
+            ("test", "not known")
         } else {
-            "perhaps others"
-        };
-        let label = if culprits.tests.is_empty() {
-            "test"
-        } else {
-            "and"
+            ("and", "perhaps others")
         };
         rows.add(
             label,

@@ -91,18 +91,12 @@ fn configurations_in(cache: &str) -> Vec<String> {
         Some(line.split_once('=')?.1)
     };
     // Some projects set the list whatever their generator is.
-    let generator = value_of("CMAKE_GENERATOR").unwrap_or_default();
-    let mut names = Vec::new();
-    if generator == "Ninja Multi-Config" {
-        for name in value_of("CMAKE_CONFIGURATION_TYPES")
-            .unwrap_or_default()
-            .split(';')
-        {
-            names.push(name.to_owned());
-        }
+    if value_of("CMAKE_GENERATOR") != Some("Ninja Multi-Config") {
+        return Vec::new();
     }
-    names.retain(|name| !name.is_empty());
-    names
+    let list = value_of("CMAKE_CONFIGURATION_TYPES").unwrap_or_default();
+    let names = list.split(';').filter(|name| !name.is_empty());
+    names.map(String::from).collect()
 }
 
 fn names_a_configuration(job: &JobSpec) -> bool {
@@ -194,11 +188,10 @@ pub fn tie_and_sort(tests: &[CtestTest], mut commands: Vec<JobCommand>) -> Resul
     }
     name_chains(&runs_after, &mut commands);
 
-    let mut position_of = vec![0; commands.len()];
+    let mut positions = HashMap::new();
     for (position, index) in running_order(&runs_after, &names)?.into_iter().enumerate() {
-        position_of[index] = position;
+        positions.insert(names[index].clone(), position);
     }
-    let positions: HashMap<String, usize> = names.into_iter().zip(position_of).collect();
     commands.sort_by_key(|command| positions[&command.name]);
     Ok(commands)
 }

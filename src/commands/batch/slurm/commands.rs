@@ -79,10 +79,7 @@ pub fn submit(log: OsString, options: &[String], script: Vec<OsString>) -> Resul
 fn parse_submitted(stdout: &str) -> Option<SlurmId> {
     let mut fields = stdout.trim().lines().last()?.trim().split(';');
     let number: u64 = fields.next()?.parse().ok()?;
-    let mut cluster = fields.next();
-    if cluster == Some("") {
-        cluster = None;
-    }
+    let cluster = fields.next().filter(|name| !name.is_empty());
     Some(SlurmId {
         cluster: cluster.map(String::from),
         number: number.to_string(),
