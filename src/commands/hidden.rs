@@ -36,7 +36,7 @@ pub struct RankArgs {
 
 /// What the words after the wrapper are.
 #[derive(Clone, Copy)]
-pub enum WrappedWords {
+enum WrappedWords {
     Program,
     /// Arguments for the launcher's Python.
     PythonArguments,
@@ -138,11 +138,8 @@ pub fn by_hand(args: RankArgs) -> Result<i32> {
     rank::run(&part, &planned.plan, program)
 }
 
-// The commands that cutriage starts itself.
-//
-// They are read by hand, because a parser would take a `--` out of the program's own words.
-
 /// Runs `words`, which follow the program's name, if they are a hidden command.
+/// They are read by hand, because a parser would take a `--` out of the program's own words.
 pub fn run(words: &[OsString]) -> Option<Result<i32>> {
     let (first, rest) = words.split_first()?;
     let result = match (first.to_str()?, rest) {

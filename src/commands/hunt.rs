@@ -75,12 +75,12 @@ pub fn main(args: HuntArgs) -> Result<i32> {
     Ok(judge(&report, None).exit_code)
 }
 
-pub struct Hunter<'a> {
-    pub request: &'a Request,
-    pub config: &'a Config,
-    pub attempts: u32,
+struct Hunter<'a> {
+    request: &'a Request,
+    config: &'a Config,
+    attempts: u32,
     /// By default, enough that a fault as frequent as the one caught is unlikely to be missed.
-    pub reruns: Option<u32>,
+    reruns: Option<u32>,
 }
 
 /// The cheap run that faulted.
@@ -98,20 +98,20 @@ impl CaughtFault {
 }
 
 impl Hunter<'_> {
-    pub fn plan_cheap_run(&self) -> Result<Planned> {
+    fn plan_cheap_run(&self) -> Result<Planned> {
         let mut request = self.request.clone();
         request.check.profile = Some("coredump".into());
         request.check.sanitizer_args.clear();
         runner::plan(&request, self.config)
     }
 
-    pub fn plan_rerun(&self, kernel: Option<String>) -> Result<Planned> {
+    fn plan_rerun(&self, kernel: Option<String>) -> Result<Planned> {
         let mut request = self.request.clone();
         request.check.kernels = Vec::from_iter(kernel);
         runner::plan(&request, self.config)
     }
 
-    pub fn run(&self, mut cheap: Planned, series: &mut Series) -> Result<Report> {
+    fn run(&self, mut cheap: Planned, series: &mut Series) -> Result<Report> {
         console::say(format!(
             "hunting for up to {}. Each one reruns the job, and so may overwrite its checkpoints and other files.",
             text::count(self.attempts, "attempt")

@@ -13,6 +13,9 @@ use anyhow::{Context, Result};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+/// No job has this many ranks, and a list up to a larger number would only fill the memory.
+const MOST_RANKS: u32 = 1 << 20;
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Tools")]
 pub struct Tools {
@@ -162,9 +165,6 @@ impl Scope {
 
 #[derive(Clone)]
 struct RankList(Vec<u32>);
-
-/// No job has this many ranks, and a list up to a larger number would only fill the memory.
-const MOST_RANKS: u32 = 1 << 20;
 
 fn parse_ranks(list: &str) -> Result<RankList, &'static str> {
     let mut ranks = Vec::new();

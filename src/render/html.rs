@@ -14,6 +14,16 @@ use indexmap::IndexMap;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+/// Where `page.html` draws the allocation, on a line 640 wide.
+const ALLOCATION_START: u32 = 150;
+const ALLOCATION_END: u32 = 490;
+const ACCESS_WIDTH: u32 = 12;
+
+/// Ordinary groups of a hang take these colours in turn. Each group also has a letter, so colour is never the only sign.
+const ORDINARY_CLASSES: [&str; 4] = ["place-1", "place-2", "place-3", "place-4"];
+const MOST_CELLS: usize = 16_384;
+const MOST_STACKS: usize = 26;
+
 #[derive(Template)]
 #[template(path = "page.html", config = "src/render/askama.toml")]
 struct HtmlPage<'a> {
@@ -184,20 +194,15 @@ fn job_class(job: &Job) -> &'static str {
     }
 }
 
-/// Where `page.html` draws the allocation, on a line 640 wide.
-const ALLOCATION_START: u32 = 150;
-const ALLOCATION_END: u32 = 490;
-const ACCESS_WIDTH: u32 = 12;
-
-pub struct Picture {
+struct Picture {
     /// The left edge of the mark for the access.
-    pub access: u32,
-    pub label: String,
+    access: u32,
+    label: String,
     /// Which end of the label stands over the mark.
-    pub anchor: &'static str,
-    pub allocation: String,
+    anchor: &'static str,
+    allocation: String,
     /// The stretch between the two, if there is one.
-    pub gap: Option<Range<u32>>,
+    gap: Option<Range<u32>>,
 }
 
 /// Four pixels for each doubling, up to 4 GiB.
@@ -206,7 +211,7 @@ fn drawn_length(bytes: u64) -> u32 {
 }
 
 impl Picture {
-    pub fn of(finding: &Finding) -> Option<Picture> {
+    fn of(finding: &Finding) -> Option<Picture> {
         let address = finding.record.address?;
         let Allocation { base, size } = finding.record.allocation?;
         let end = base.0.saturating_add(size);
@@ -235,37 +240,32 @@ impl Picture {
     }
 }
 
-/// Ordinary groups take these colours in turn. Each group also has a letter, so colour is never the only sign.
-const ORDINARY_CLASSES: [&str; 4] = ["place-1", "place-2", "place-3", "place-4"];
-const MOST_CELLS: usize = 16_384;
-const MOST_STACKS: usize = 26;
-
-pub struct HangGrid<'a> {
-    pub word: &'static str,
-    pub sentence: String,
-    pub groups: Vec<GridGroup<'a>>,
+struct HangGrid<'a> {
+    word: &'static str,
+    sentence: String,
+    groups: Vec<GridGroup<'a>>,
     /// Each row starts at a round number, so that a cell can be found by counting.
-    pub rows: Vec<Vec<GridCell>>,
-    pub is_dense: bool,
+    rows: Vec<Vec<GridCell>>,
+    is_dense: bool,
 }
 
-pub struct GridGroup<'a> {
-    pub class: &'static str,
-    pub letter: char,
-    pub label: String,
-    pub value: String,
-    pub stack: Vec<FrameRun<'a>>,
+struct GridGroup<'a> {
+    class: &'static str,
+    letter: char,
+    label: String,
+    value: String,
+    stack: Vec<FrameRun<'a>>,
 }
 
 #[derive(Clone)]
-pub struct GridCell {
-    pub rank: u32,
-    pub class: &'static str,
-    pub letter: char,
+struct GridCell {
+    rank: u32,
+    class: &'static str,
+    letter: char,
 }
 
 impl HangGrid<'_> {
-    pub fn of(report: &Report) -> Option<HangGrid<'_>> {
+    fn of(report: &Report) -> Option<HangGrid<'_>> {
         let facts = facts::hang_facts(report, View::EVERYTHING)?;
         let mut groups = Vec::new();
         let mut cells = BTreeMap::new();

@@ -232,7 +232,7 @@ pub struct GpuPool {
     /// As CUDA_VISIBLE_DEVICES names them.
     all: Vec<String>,
     free: Vec<String>,
-    pub jobs_at_once: usize,
+    jobs_at_once: usize,
 }
 
 impl GpuPool {
@@ -263,7 +263,7 @@ impl GpuPool {
     }
 
     /// How many GPUs the task gets, or why it can never run here.
-    pub fn share_of(&self, task: &Task) -> Result<usize, String> {
+    fn share_of(&self, task: &Task) -> Result<usize, String> {
         if self.all.is_empty() {
             return Ok(0);
         }
@@ -280,19 +280,19 @@ impl GpuPool {
         Ok(self.all.len().min(task.gpus_wanted() as usize))
     }
 
-    pub fn has_free(&self, count: usize) -> bool {
+    fn has_free(&self, count: usize) -> bool {
         count <= self.free.len()
     }
 
     /// Nothing if the pool has no GPUs to manage, so that the job sees what we see.
-    pub fn take(&mut self, count: usize) -> Option<Vec<String>> {
+    fn take(&mut self, count: usize) -> Option<Vec<String>> {
         if self.all.is_empty() {
             return None;
         }
         Some(self.free.drain(..count).collect())
     }
 
-    pub fn give_back(&mut self, gpus: Vec<String>) {
+    fn give_back(&mut self, gpus: Vec<String>) {
         self.free.extend(gpus);
         self.free
             .sort_by_key(|gpu| self.all.iter().position(|known| known == gpu));

@@ -16,6 +16,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+/// Long enough that a child does not take the second for a copy of the first.
+const BETWEEN_SIGNALS: Duration = Duration::from_secs(1);
+
 /// What all jobs of a batch have in common.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct JobSettings {
@@ -80,9 +83,6 @@ impl ProcessStarter<'_> {
     }
 }
 
-/// Long enough that a child does not take the second for a copy of the first.
-const BETWEEN_SIGNALS: Duration = Duration::from_secs(1);
-
 /// Shared by the threads that run jobs and the one that hears signals.
 #[derive(Default)]
 pub struct ChildRuns {
@@ -121,7 +121,7 @@ impl ChildRuns {
     }
 
     /// Runs a `cutriage run --batch-job` whose folder is `out`, and waits for it.
-    pub fn run(&self, command: &duct::Expression, out: &Path) -> Result<(), JobError> {
+    fn run(&self, command: &duct::Expression, out: &Path) -> Result<(), JobError> {
         let handle = self.start(command)?;
         let pid = handle.pids()[0];
         let waited = handle.wait();

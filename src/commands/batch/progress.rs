@@ -205,7 +205,7 @@ pub fn write_job_result(task: &Task, batch: &Path, outcome: Result<(), JobError>
 }
 
 /// Writes the results so far.
-pub fn save_progress(folder: &Path, options: &ReadOptions) -> Result<Report> {
+fn save_progress(folder: &Path, options: &ReadOptions) -> Result<Report> {
     let report = analysis::read_batch(folder, options)?;
     rundir::write_json(&folder.join(rundir::REPORT), &report)?;
     let junit = render::render(&report, Format::Junit, View::default())?;

@@ -14,6 +14,9 @@ use serde::Serialize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+const SANITIZER: &str = "sanitizer";
+const DEBUGGER: &str = "cuda-gdb";
+
 #[derive(Debug, Serialize)]
 pub struct Diagnosis {
     pub schema: u32,
@@ -84,21 +87,14 @@ fn self_test(sanitizer: &Path) -> Observation {
     }
 }
 
-const SANITIZER: &str = "sanitizer";
-const DEBUGGER: &str = "cuda-gdb";
-
 #[derive(Default)]
-pub struct TriedSanitizers {
-    pub observations: Vec<Observation>,
+struct TriedSanitizers {
+    observations: Vec<Observation>,
     /// The first that launches and suits the machine.
-    pub in_use: Option<PathBuf>,
+    in_use: Option<PathBuf>,
 }
 
-pub fn sanitizers(
-    paths: &[PathBuf],
-    listing: &GpuListing,
-    driver: Option<&Driver>,
-) -> TriedSanitizers {
+fn sanitizers(paths: &[PathBuf], listing: &GpuListing, driver: Option<&Driver>) -> TriedSanitizers {
     let mut tried = TriedSanitizers::default();
     if paths.is_empty() {
         let missing = Observation::new(
@@ -193,7 +189,7 @@ fn known_bugs(sanitizer: &Sanitizer, listing: &GpuListing) -> Option<Observation
     Some(Observation::new(SANITIZER, Health::Warning, detail).with_fix(fix))
 }
 
-pub fn debuggers(paths: &[PathBuf]) -> Vec<Observation> {
+fn debuggers(paths: &[PathBuf]) -> Vec<Observation> {
     if paths.is_empty() {
         let fix = "Only --profile gdb needs it; core dumps are read without it. \
                    `cutriage doctor --install --with conda` fetches it.";

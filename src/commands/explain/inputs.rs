@@ -8,6 +8,10 @@ use crate::rundir;
 use crate::rundir::ScriptValues;
 use std::collections::HashSet;
 
+const RESERVED_NAMES: &str = "False None True and as assert async await break class continue def del elif else except \
+    finally for from global if import in is lambda nonlocal not or pass raise return try while with yield \
+    complex float os saved sys torch";
+
 pub struct ScriptInputs<'a> {
     tensors: Vec<NamedTensor<'a>>,
     /// One for each tensor.
@@ -285,10 +289,6 @@ fn names_bound_by(recipe: &Recipe) -> Vec<&str> {
     words.map(|word| word.as_str()).collect()
 }
 
-const RESERVED: &str = "False None True and as assert async await break class continue def del elif else except \
-    finally for from global if import in is lambda nonlocal not or pass raise return try while with yield \
-    complex float os saved sys torch";
-
 /// JSON's escapes are Python's too.
 pub fn python_string(text: &str) -> String {
     serde_json::Value::from(text).to_string()
@@ -301,22 +301,25 @@ pub fn python_tuple<T: ToString>(items: &[T]) -> String {
     }
 }
 
-pub fn comma_list<T: ToString>(items: &[T]) -> String {
+fn comma_list<T: ToString>(items: &[T]) -> String {
     let items: Vec<String> = items.iter().map(T::to_string).collect();
     items.join(", ")
 }
 
 /// Hands out variable names that are valid and not yet in use.
-pub struct VariableNames(HashSet<String>);
+struct VariableNames(HashSet<String>);
 
 impl VariableNames {
-    pub fn avoiding<'a>(taken: impl IntoIterator<Item = &'a str>) -> VariableNames {
-        let mut names: HashSet<String> = RESERVED.split_whitespace().map(String::from).collect();
+    fn avoiding<'a>(taken: impl IntoIterator<Item = &'a str>) -> VariableNames {
+        let mut names: HashSet<String> = RESERVED_NAMES
+            .split_whitespace()
+            .map(String::from)
+            .collect();
         names.extend(taken.into_iter().map(String::from));
         VariableNames(names)
     }
 
-    pub fn like(&mut self, wanted: &str) -> String {
+    fn like(&mut self, wanted: &str) -> String {
         let mut base = wanted
             .replace(']', "")
             .replace(|c: char| !c.is_alphanumeric(), "_");

@@ -44,7 +44,7 @@ impl ExplainPlans<'_> {
     }
 
     /// A core dump costs nothing until a fault, and then names the kernel.
-    pub fn job_at_full_speed(&self) -> Result<Planned> {
+    fn job_at_full_speed(&self) -> Result<Planned> {
         let mut planned = runner::plan(&without_sanitizer(self.request), self.config)?;
         let sanitized = self.job_under_sanitizer()?.plan;
         // That profile leaves launches alone, but here they block wherever they would under the sanitizer.

@@ -11,6 +11,8 @@ use crate::report::Report;
 use crate::rundir;
 use std::path::{Path, PathBuf};
 
+const MOST_CONFIG_FILES: usize = 6;
+
 #[derive(Default)]
 pub struct Attachments {
     pub excerpt: Excerpt,
@@ -126,8 +128,6 @@ pub fn is_among(run: &Run, files: &[TicketFile], paths: &[PathBuf]) -> bool {
     has_files && paths.iter().any(|path| is_inside(folder, path))
 }
 
-const MOST_FILES: usize = 6;
-
 pub struct ConfigFile {
     /// As the command has it.
     pub name: String,
@@ -147,13 +147,13 @@ impl ConfigFile {
     }
 }
 
-/// Reads them from the job's working folder. One that is gone, large or not text is passed over.
-pub fn named_by(run: &Run) -> Vec<ConfigFile> {
+/// Reads the config files from the job's working folder. One that is gone, large or not text is passed over.
+pub fn configs_named_by(run: &Run) -> Vec<ConfigFile> {
     let mut files: Vec<ConfigFile> = Vec::new();
     for name in config_names(&run.command) {
         let is_new = files.iter().all(|file| file.name != name);
-        if is_new && files.len() < MOST_FILES {
-            files.extend(read(&name, run));
+        if is_new && files.len() < MOST_CONFIG_FILES {
+            files.extend(read_config(&name, run));
         }
     }
     files
@@ -182,7 +182,7 @@ fn config_names(command: &[String]) -> Vec<String> {
     names
 }
 
-fn read(name: &str, run: &Run) -> Option<ConfigFile> {
+fn read_config(name: &str, run: &Run) -> Option<ConfigFile> {
     let path = Path::new(&run.cwd).join(name);
     let about = path.metadata().ok()?;
     if !about.is_file() || about.len() > PRIVACY.config_files.largest_bytes {

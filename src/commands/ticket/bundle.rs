@@ -39,6 +39,9 @@ const TRIMMING_STEPS: [Allowance; 3] = [
     },
 ];
 
+const MOST_SHAPES: usize = 1 << 20;
+const LONGEST_TAIL: usize = 64 << 10;
+
 /// What the bundle lacks, in words.
 #[derive(Default)]
 pub struct Omissions {
@@ -262,26 +265,23 @@ impl<'a> Packer<'a> {
     }
 }
 
-const MOST_SHAPES: usize = 1 << 20;
-const LONGEST_TAIL: usize = 64 << 10;
-
 /// How much of one file to keep.
 #[derive(Clone, Copy)]
-pub struct Allowance {
+struct Allowance {
     /// Of records or lines that differ only in their numbers.
-    pub repeats: u32,
-    pub bytes: usize,
+    repeats: u32,
+    bytes: usize,
 }
 
-pub struct Trimmed {
-    pub kept: Vec<u8>,
-    pub dropped_bytes: u64,
+struct Trimmed {
+    kept: Vec<u8>,
+    dropped_bytes: u64,
     /// Why the file could not be read to its end.
-    pub failure: Option<io::Error>,
+    failure: Option<io::Error>,
 }
 
 /// A record is kept or dropped whole.
-pub fn trim(input: impl Read, allowance: Allowance) -> Trimmed {
+fn trim(input: impl Read, allowance: Allowance) -> Trimmed {
     let mut trimmer = Trimmer::new(allowance);
     let mut input = BufReader::new(input);
     let mut block = Vec::new();

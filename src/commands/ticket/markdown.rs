@@ -21,6 +21,11 @@ const ROOM_FOR_SCRIPT: usize = 8_000;
 const OPEN_FINDINGS: usize = 3;
 const MOST_ROWS: usize = 24;
 
+/// GitHub takes 256 characters in a title.
+const LONGEST_TITLE: usize = 200;
+const MOST_OPEN_FRAMES: usize = 80;
+const MOST_FOLDED_LINES: usize = 30;
+
 pub struct Issue<'a> {
     pub report: &'a Report,
     pub attachments: &'a Attachments,
@@ -46,7 +51,7 @@ impl Issue<'_> {
             Some(template) => format!("### {}\n\n", template.description),
             None => format!(
                 "**Title**\n\n{}## What happened\n\n",
-                fenced("text", &of(self.report))
+                fenced("text", &title(self.report))
             ),
         }
     }
@@ -92,17 +97,23 @@ impl Issue<'_> {
         let host_stack = split_host_stack(finding);
         if !host_stack.up_to_model.is_empty() {
             out += "The host's stack, innermost call first:\n\n";
-            out += &fenced("text", &in_full(host_stack.up_to_model));
+            out += &fenced("text", &stack_in_full(host_stack.up_to_model));
         }
         let mut details = String::new();
         if let Some(kernel) = &finding.record.kernel {
             details += &format!("kernel:\n  {kernel}\n");
         }
         if !finding.record.device_stack.is_empty() {
-            details += &format!("device stack:\n{}", device(&finding.record.device_stack));
+            details += &format!(
+                "device stack:\n{}",
+                device_stack(&finding.record.device_stack)
+            );
         }
         if !host_stack.rest.is_empty() {
-            details += &format!("rest of the host stack:\n{}", in_short(host_stack.rest));
+            details += &format!(
+                "rest of the host stack:\n{}",
+                stack_in_short(host_stack.rest)
+            );
         }
         if !details.is_empty() {
             out += &folded("Full name and stacks", &fenced("text", &details));
@@ -273,10 +284,7 @@ fn how_many_fit<'a>(lines: impl Iterator<Item = &'a String>, room: usize) -> usi
     count
 }
 
-/// GitHub takes 256 characters.
-const LONGEST: usize = 200;
-
-pub fn of(report: &Report) -> String {
+pub fn title(report: &Report) -> String {
     let mut title = facts::title(report);
     if let Some(operator) = report.findings.first().and_then(operator_of)
         && !title.contains(&operator)
@@ -287,7 +295,7 @@ pub fn of(report: &Report) -> String {
     if let Some(place) = place_of_hang(report) {
         title = place;
     }
-    text::clip(&title, LONGEST).into_owned()
+    text::clip(&title, LONGEST_TITLE).into_owned()
 }
 
 fn operator_of(finding: &Finding) -> Option<String> {
@@ -310,16 +318,13 @@ fn place_of_hang(report: &Report) -> Option<String> {
     Some(format!("Hang in {function} ({file}:{})", source.line))
 }
 
-const MOST_OPEN_FRAMES: usize = 80;
-const MOST_FOLDED_LINES: usize = 30;
-
-pub struct SplitStack<'a> {
+struct SplitStack<'a> {
     /// From the launch up to the line of the model that made it.
-    pub up_to_model: &'a [Frame],
-    pub rest: &'a [Frame],
+    up_to_model: &'a [Frame],
+    rest: &'a [Frame],
 }
 
-pub fn split_host_stack(finding: &Finding) -> SplitStack<'_> {
+fn split_host_stack(finding: &Finding) -> SplitStack<'_> {
     let stack = finding.record.host_stack.as_slice();
     let callers_at = stack
         .iter()
@@ -331,7 +336,7 @@ pub fn split_host_stack(finding: &Finding) -> SplitStack<'_> {
 }
 
 /// A function keeps its namespace, since `at::_ops::embedding::call` says nothing without it.
-fn line(frame: &Frame) -> String {
+fn frame_line(frame: &Frame) -> String {
     let function = frame.function.as_deref().map_or("?", without_parameters);
     let function = text::clip(function, 140);
     match (&frame.source, &frame.module) {
@@ -366,8 +371,8 @@ fn without_parameters(function: &str) -> &str {
 }
 
 /// Every frame, unless there are so many that the middle must go.
-pub fn in_full(frames: &[Frame]) -> String {
-    let mut lines: Vec<String> = frames.iter().map(line).collect();
+fn stack_in_full(frames: &[Frame]) -> String {
+    let mut lines: Vec<String> = frames.iter().map(frame_line).collect();
     if lines.len() > MOST_OPEN_FRAMES {
         let middle = MOST_OPEN_FRAMES / 2..lines.len() - MOST_OPEN_FRAMES / 2;
         let note = format!("  ... {} ...\n", text::count(middle.len(), "frame"));
@@ -376,20 +381,28 @@ pub fn in_full(frames: &[Frame]) -> String {
     lines.concat()
 }
 
-pub fn device(frames: &[Frame]) -> String {
-    frames.iter().take(MOST_FOLDED_LINES).map(line).collect()
+fn device_stack(frames: &[Frame]) -> String {
+    frames
+        .iter()
+        .take(MOST_FOLDED_LINES)
+        .map(frame_line)
+        .collect()
 }
 
 /// With each long run of framework frames cut to its ends.
-pub fn in_short(frames: &[Frame]) -> String {
+fn stack_in_short(frames: &[Frame]) -> String {
     let mut lines = Vec::new();
     for run in frames.chunk_by(|a, b| is_framework(a) == is_framework(b)) {
         match run {
             [first, between @ .., last] if between.len() > 1 && is_framework(first) => {
                 let frames = text::count(between.len(), "framework frame");
-                lines.extend([line(first), format!("  ... {frames} ...\n"), line(last)]);
+                lines.extend([
+                    frame_line(first),
+                    format!("  ... {frames} ...\n"),
+                    frame_line(last),
+                ]);
             }
-            _ => lines.extend(run.iter().map(line)),
+            _ => lines.extend(run.iter().map(frame_line)),
         }
     }
     lines.truncate(MOST_FOLDED_LINES);
@@ -415,6 +428,6 @@ mod tests {
             "at::(anonymous namespace)::f(void (*)(int), long) const",
             None,
         );
-        assert_eq!(line(&frame), "  at::(anonymous namespace)::f\n");
+        assert_eq!(frame_line(&frame), "  at::(anonymous namespace)::f\n");
     }
 }

@@ -21,6 +21,10 @@ pub const MARKDOWN: &str = "ticket.md";
 pub const HTML: &str = "ticket.html";
 pub const BUNDLE: &str = "bundle.tar.gz";
 
+/// Of each text file, this much is searched for names. They show up early, and the files can be huge.
+const SEARCHED_BYTES: u64 = 32 << 20;
+const MOST_KERNELS: usize = 64;
+
 pub struct TicketRequest {
     pub paths: Vec<PathBuf>,
     pub out: Option<PathBuf>,
@@ -69,7 +73,7 @@ pub fn write(request: &TicketRequest, options: &ReadOptions) -> Result<Ticket> {
     let report = report.for_maintainer(|run| packages::settings_in_use(&report, run, &traceback));
     let package = packages::at_fault(&report);
 
-    let mut survey = of(&report, &files)?;
+    let mut survey = survey_of(&report, &files)?;
     survey.read(&attachments.text());
     survey.words = request.private_words.clone();
     let mut redactor = survey.into_redactor(Secrets::of_this_process::<&str>(&[], &[]))?;
@@ -94,7 +98,7 @@ pub fn write(request: &TicketRequest, options: &ReadOptions) -> Result<Ticket> {
     rundir::write(&folder.join(MARKDOWN), issue.render())?;
     Ok(Ticket {
         folder,
-        title: markdown::of(&report),
+        title: markdown::title(&report),
         repository: package.map(|package| package.repository.clone()),
         quoted_files: attachments
             .configs
@@ -124,7 +128,7 @@ fn gather_attachments(
         && !request.no_source
         && attachments::is_among(run, files, &request.paths)
     {
-        attachments.configs = attachments::named_by(run);
+        attachments.configs = attachments::configs_named_by(run);
     }
     attachments
 }
@@ -183,11 +187,7 @@ fn redacted(report: &Report, request: &TicketRequest, redactor: &mut Redactor) -
     tree.to_value()
 }
 
-/// Of each text file, this much is searched for names. They show up early, and the files can be huge.
-const SEARCHED_BYTES: u64 = 32 << 20;
-const MOST_KERNELS: usize = 64;
-
-pub fn of(report: &Report, files: &[TicketFile]) -> Result<Survey> {
+fn survey_of(report: &Report, files: &[TicketFile]) -> Result<Survey> {
     let mut survey = Survey::default();
     survey.kernels = kernel_spellings(report);
     // The people that a run recorded come first, so that they get the first placeholders.

@@ -1,7 +1,7 @@
 //! Recognising a launch command, and getting in front of each of its ranks.
 //!
 //! `walk` goes through a command from the outermost launcher inwards. For each launcher in `profiles/launchers.toml`
-//! it calls the file for that launcher's hook style, which says where the words of the ranks start.
+//! it calls the function for that launcher's hook style, which says where the words of the ranks start.
 
 mod container;
 mod hook_styles;

@@ -1,4 +1,4 @@
-//! Telling a launcher's options from its program.
+//! Telling a launcher's options from its program, and reading the job's size from them.
 
 use super::line::{MARK, TypedCommand, Word, WordSpan};
 use super::recognised::{LauncherSize, Recognised};

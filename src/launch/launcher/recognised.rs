@@ -1,4 +1,4 @@
-//! What a command says about its job.
+//! What a command says about its job, and what a launcher's variables say about one rank.
 
 use super::line::Word;
 use crate::knowledge::{HookStyle, LAUNCHERS, RankVariables};
@@ -6,6 +6,9 @@ use crate::model::Note;
 use crate::rundir::{Flag, Place};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+
+/// The Python hook sets this for each worker that a running cluster starts through cutriage.
+pub const WORKER_VARIABLE: &str = "CUTRIAGE_WORKER";
 
 /// What the options of one launcher, or of one of its `:` segments, ask for.
 #[derive(Clone, Copy, Debug)]
@@ -65,9 +68,6 @@ impl Recognised {
     }
 }
 
-/// The Python hook sets this for each worker that a running cluster starts through cutriage.
-pub const WORKER_VARIABLE: &str = "CUTRIAGE_WORKER";
-
 /// Only the sets of variables named in `sources` are believed: a shell inside a Slurm job has rank variables too.
 pub fn place(sources: &[String], variable: impl Fn(&str) -> Option<String>) -> Place {
     if variable(WORKER_VARIABLE).is_some() {
@@ -79,7 +79,7 @@ pub fn place(sources: &[String], variable: impl Fn(&str) -> Option<String>) -> P
     for source in sources {
         for names in &LAUNCHERS.rank_variables {
             if names.name == *source
-                && let Some(place) = read(names, &variable)
+                && let Some(place) = read_place(names, &variable)
             {
                 return place;
             }
@@ -88,7 +88,7 @@ pub fn place(sources: &[String], variable: impl Fn(&str) -> Option<String>) -> P
     Place::default()
 }
 
-fn read(names: &RankVariables, variable: &impl Fn(&str) -> Option<String>) -> Option<Place> {
+fn read_place(names: &RankVariables, variable: &impl Fn(&str) -> Option<String>) -> Option<Place> {
     for one_of in &names.needs {
         if !one_of.iter().any(|name| variable(name).is_some()) {
             return None;

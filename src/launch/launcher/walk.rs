@@ -15,6 +15,9 @@ use anyhow::{Context, Result, bail};
 use std::ffi::OsString;
 use std::path::Path;
 
+/// With another value of one of these, the ranks may find another sanitizer or driver than we do.
+const TOOL_VARIABLES: [&str; 4] = ["PATH", "LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH"];
+
 /// `ours` is how the user called cutriage, up to the command.
 pub fn recognise(command: &[OsString], ours: &[String]) -> Result<Recognised> {
     let mut walk = CommandWalk {
@@ -79,10 +82,10 @@ impl CommandWalk<'_> {
             HookStyle::BeforeProgram => hook_styles::before_program(&call, found),
             HookStyle::PythonExec => hook_styles::python_exec(&call, found),
             HookStyle::InsteadOfScript => hook_styles::instead_of_script(&call, found),
-            HookStyle::Sanitizer => take_over(&call, found),
+            HookStyle::Sanitizer => take_over_sanitizer(&call, found),
             HookStyle::OutOfReach => Err(refuse::out_of_reach(&call, started)),
             HookStyle::Queue => Err(refuse::queued(&call)),
-            HookStyle::Prefix => match look_behind(&call, found)? {
+            HookStyle::Prefix => match look_behind_prefix(&call, found)? {
                 Some(stretches) => Ok(stretches),
                 None => Ok(self.unknown_program(span)),
             },
@@ -115,11 +118,8 @@ impl CommandWalk<'_> {
     }
 }
 
-/// With another value of one of these, the ranks may find another sanitizer or driver than we do.
-const TOOL_VARIABLES: [&str; 4] = ["PATH", "LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH"];
-
 /// Returns nothing if no command can be made out behind the prefix.
-pub fn look_behind(call: &Invocation, found: &mut Recognised) -> Result<Option<Vec<Stretch>>> {
+fn look_behind_prefix(call: &Invocation, found: &mut Recognised) -> Result<Option<Vec<Stretch>>> {
     let command = call.command;
     let options = match call.options() {
         Ok(options) => options,
@@ -193,7 +193,7 @@ pub fn needs_python(file: &Path) -> bool {
 }
 
 /// Sanitizers do not nest, so one that is already in the command gives us its flags and goes.
-pub fn take_over(call: &Invocation, found: &mut Recognised) -> Result<Vec<Stretch>> {
+fn take_over_sanitizer(call: &Invocation, found: &mut Recognised) -> Result<Vec<Stretch>> {
     let words = call.command.words;
     let typed = read_sanitizer_flags(&words[call.first_option..call.span.end])?;
     found.sanitizer = Some(words[call.span.start].clone());
@@ -210,7 +210,7 @@ pub fn take_over(call: &Invocation, found: &mut Recognised) -> Result<Vec<Stretc
 }
 
 /// A warning about the first sanitizer flag that stands among the script's arguments.
-pub fn misplaced_flag(words: &[Word]) -> Option<Note> {
+fn misplaced_flag(words: &[Word]) -> Option<Note> {
     let plain = words.iter().filter_map(Word::as_plain);
     let words: Vec<&str> = plain.filter_map(|word| word.to_str()).collect();
     for (at, word) in words.iter().enumerate() {

@@ -1,4 +1,4 @@
-//! Running a notebook as a job.
+//! Reading a notebook, and running it as a job.
 
 use crate::base::exit::NotStarted;
 use crate::base::{os, text};
@@ -88,7 +88,7 @@ impl NotebookFile {
     }
 
     /// The language of its kernel, if it says.
-    pub fn language(&self) -> Option<&str> {
+    fn language(&self) -> Option<&str> {
         self.metadata["kernelspec"]["language"].as_str()
     }
 }

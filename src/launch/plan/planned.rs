@@ -15,6 +15,11 @@ use std::path::{Path, PathBuf};
 /// The dot keeps it out of reports and tickets.
 const START_SCRIPT: &str = ".start_rank.py";
 
+/// The hidden command that runs one rank: `cutriage __rank PART exec|python WORDS...`.
+pub const RANK_COMMAND: &str = "__rank";
+/// With this set to a part's folder, cutriage acts as torchrun's PYTHON_EXEC.
+pub const PART_VARIABLE: &str = "CUTRIAGE_PART";
+
 pub struct Planned {
     pub plan: Plan,
     pub description: String,
@@ -183,8 +188,3 @@ pub struct Request {
     /// Something outside us started this process as one of several ranks.
     pub is_a_rank: bool,
 }
-
-/// The hidden command that runs one rank: `cutriage __rank PART exec|python WORDS...`.
-pub const RANK_COMMAND: &str = "__rank";
-/// With this set to a part's folder, cutriage acts as torchrun's PYTHON_EXEC.
-pub const PART_VARIABLE: &str = "CUTRIAGE_PART";

@@ -117,7 +117,7 @@ fn is_trusted(file: &Path, working_folder: &Path) -> bool {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct WrittenRule {
+struct WrittenRule {
     reason: Option<String>,
     expires: Option<toml::Value>,
     id: Option<String>,
@@ -128,7 +128,7 @@ pub struct WrittenRule {
 }
 
 impl WrittenRule {
-    pub fn checked(self) -> Result<Suppression> {
+    fn checked(self) -> Result<Suppression> {
         if self
             .reason
             .as_ref()

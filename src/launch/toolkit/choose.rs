@@ -12,6 +12,9 @@ use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+/// The hidden command that the trial launch runs.
+pub const PROBE: &str = "__probe";
+
 /// A trial launch that worked. A change in one of the libraries that it loaded voids it.
 #[derive(Serialize, Deserialize)]
 struct Proof {
@@ -67,95 +70,7 @@ impl Sanitizer {
             ),
         }
     }
-}
 
-/// The sanitizer at `path`, if a trial launch works or has worked before.
-fn proven(path: &Path) -> Result<Sanitizer> {
-    let file = proof_file(path);
-    if let Some(file) = &file
-        && let Ok(proof) = rundir::read_json::<Proof>(file)
-        && proof
-            .libraries
-            .iter()
-            .all(|library| library.stamp == stamp(&library.path))
-    {
-        return Ok(proof.sanitizer);
-    }
-    let sanitizer = Sanitizer::read_help(path)?;
-    let mut libraries = Vec::new();
-    for path in sanitizer.try_out()? {
-        let stamp = stamp(&path);
-        libraries.push(StampedFile { path, stamp });
-    }
-    let proof = Proof {
-        sanitizer,
-        libraries,
-    };
-    if let Some(file) = &file {
-        // Without a cache, the next run only makes the trial again.
-        let _ = save(&proof, file);
-    }
-    Ok(proof.sanitizer)
-}
-
-/// Each host, binary and driver has its own.
-fn proof_file(sanitizer: &Path) -> Option<PathBuf> {
-    let key = text::digest([
-        env!("CARGO_PKG_VERSION"),
-        &os::host_name(),
-        &sanitizer.to_string_lossy(),
-        &stamp(sanitizer),
-        &version_behind_site_script(sanitizer).unwrap_or_default(),
-        &std::env::var("LD_LIBRARY_PATH").unwrap_or_default(),
-        &gpu::kernel_driver_version().unwrap_or_default(),
-    ]);
-    Some(os::cache_folder()?.join("probes").join(key + ".json"))
-}
-
-/// A site's script stays the same when the sanitizer that it loads changes, so only its answer tells.
-fn version_behind_site_script(path: &Path) -> Option<String> {
-    if !rundir::has_shebang(path) || Sanitizer::behind_toolkit_script(path).is_some() {
-        return None;
-    }
-    os::output_of(&duct::cmd(path, ["--version"]), PATIENCE)
-}
-
-fn save(proof: &Proof, file: &Path) -> Result<()> {
-    if let Some(folder) = file.parent() {
-        rundir::make_private(folder)?;
-    }
-    rundir::write_json(file, proof)
-}
-
-/// Changes when the file does.
-fn stamp(path: &Path) -> String {
-    match path.metadata() {
-        Ok(about) => format!("{} {:?}", about.len(), about.modified().ok()),
-        Err(_) => String::new(),
-    }
-}
-
-/// The hidden command that the trial launch runs.
-pub const PROBE: &str = "__probe";
-
-/// The libraries that tell whether the sanitizer got into a process.
-#[derive(Serialize, Deserialize)]
-struct LoadedLibraries {
-    sanitizer: Option<PathBuf>,
-    driver: Option<PathBuf>,
-}
-
-/// What `PROBE` does.
-pub fn report_probe(to: &Path) -> Result<()> {
-    let mapped = process::mapped_files(std::process::id()).unwrap_or_default();
-    let loaded = LoadedLibraries {
-        sanitizer: process::find_library(&mapped, "libsanitizer-collection").cloned(),
-        driver: process::find_library(&mapped, "libcuda.so").cloned(),
-    };
-    rundir::write_json(to, &loaded)
-}
-
-impl Sanitizer {
     /// Launches cutriage under this sanitizer, and returns the sanitizer's and the driver's libraries that it loaded.
     pub fn try_out(&self) -> Result<Vec<PathBuf>> {
         let folder = os::temporary_folder()?;
@@ -213,4 +128,87 @@ impl Sanitizer {
         );
         broken(&self.path, &what)
     }
+}
+
+/// The sanitizer at `path`, if a trial launch works or has worked before.
+fn proven(path: &Path) -> Result<Sanitizer> {
+    let file = proof_file(path);
+    if let Some(file) = &file
+        && let Ok(proof) = rundir::read_json::<Proof>(file)
+        && proof
+            .libraries
+            .iter()
+            .all(|library| library.stamp == stamp(&library.path))
+    {
+        return Ok(proof.sanitizer);
+    }
+    let sanitizer = Sanitizer::read_help(path)?;
+    let mut libraries = Vec::new();
+    for path in sanitizer.try_out()? {
+        let stamp = stamp(&path);
+        libraries.push(StampedFile { path, stamp });
+    }
+    let proof = Proof {
+        sanitizer,
+        libraries,
+    };
+    if let Some(file) = &file {
+        // Without a cache, the next run only makes the trial again.
+        let _ = save_proof(&proof, file);
+    }
+    Ok(proof.sanitizer)
+}
+
+/// Each host, binary and driver has its own.
+fn proof_file(sanitizer: &Path) -> Option<PathBuf> {
+    let key = text::digest([
+        env!("CARGO_PKG_VERSION"),
+        &os::host_name(),
+        &sanitizer.to_string_lossy(),
+        &stamp(sanitizer),
+        &version_behind_site_script(sanitizer).unwrap_or_default(),
+        &std::env::var("LD_LIBRARY_PATH").unwrap_or_default(),
+        &gpu::kernel_driver_version().unwrap_or_default(),
+    ]);
+    Some(os::cache_folder()?.join("probes").join(key + ".json"))
+}
+
+/// A site's script stays the same when the sanitizer that it loads changes, so only its answer tells.
+fn version_behind_site_script(path: &Path) -> Option<String> {
+    if !rundir::has_shebang(path) || Sanitizer::behind_toolkit_script(path).is_some() {
+        return None;
+    }
+    os::output_of(&duct::cmd(path, ["--version"]), PATIENCE)
+}
+
+fn save_proof(proof: &Proof, file: &Path) -> Result<()> {
+    if let Some(folder) = file.parent() {
+        rundir::make_private(folder)?;
+    }
+    rundir::write_json(file, proof)
+}
+
+/// Changes when the file does.
+fn stamp(path: &Path) -> String {
+    match path.metadata() {
+        Ok(about) => format!("{} {:?}", about.len(), about.modified().ok()),
+        Err(_) => String::new(),
+    }
+}
+
+/// The libraries that tell whether the sanitizer got into a process.
+#[derive(Serialize, Deserialize)]
+struct LoadedLibraries {
+    sanitizer: Option<PathBuf>,
+    driver: Option<PathBuf>,
+}
+
+/// What `PROBE` does.
+pub fn report_probe(to: &Path) -> Result<()> {
+    let mapped = process::mapped_files(std::process::id()).unwrap_or_default();
+    let loaded = LoadedLibraries {
+        sanitizer: process::find_library(&mapped, "libsanitizer-collection").cloned(),
+        driver: process::find_library(&mapped, "libcuda.so").cloned(),
+    };
+    rundir::write_json(to, &loaded)
 }

@@ -22,7 +22,7 @@ pub struct Sanitizer {
     /// Its own version, such as `2025.1.0.0`.
     pub version: String,
     /// Each option in its help, and whether it takes a value.
-    pub(super) options: BTreeMap<String, bool>,
+    options: BTreeMap<String, bool>,
 }
 
 impl Sanitizer {
@@ -43,7 +43,7 @@ impl Sanitizer {
         Ok(sanitizer)
     }
 
-    pub(super) fn from_help(path: &Path, help: &str) -> Sanitizer {
+    fn from_help(path: &Path, help: &str) -> Sanitizer {
         let mut sanitizer = Sanitizer {
             path: path.to_owned(),
             version: "unknown".into(),
@@ -102,17 +102,7 @@ impl Sanitizer {
             ),
         ]
     }
-}
 
-pub fn broken(path: &Path, what: &str) -> anyhow::Error {
-    anyhow!(
-        "the sanitizer at {} is broken: {what}.\n\
-         `cutriage doctor --install` fetches one that works, or name another with --sanitizer",
-        path.display()
-    )
-}
-
-impl Sanitizer {
     /// The words for all of `flags`.
     pub fn arguments(&self, flags: &[Flag]) -> Result<Vec<String>> {
         let mut arguments = Vec::new();
@@ -172,6 +162,14 @@ impl Sanitizer {
         }
         words
     }
+}
+
+pub fn broken(path: &Path, what: &str) -> anyhow::Error {
+    anyhow!(
+        "the sanitizer at {} is broken: {what}.\n\
+         `cutriage doctor --install` fetches one that works, or name another with --sanitizer",
+        path.display()
+    )
 }
 
 /// The kernel filters were called `--kernel-regex` up to CUDA 12.2.

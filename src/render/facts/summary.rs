@@ -255,7 +255,7 @@ fn snapshot_row(report: &Report, snapshot: &Snapshot) -> Row {
 }
 
 /// `most` is how many GPUs are shown, and how many events of each.
-pub fn add_timelines(rows: &mut Rows, timelines: &[GpuTimeline], most: usize) {
+fn add_timelines(rows: &mut Rows, timelines: &[GpuTimeline], most: usize) {
     for timeline in timelines.iter().take(most) {
         let mut heading = format!(
             "{} had {}",

@@ -161,7 +161,7 @@ impl TestsByName {
 
 /// Ties each command to those that it needs, and sorts them so that each comes after those.
 /// `commands` has one entry for each of `tests`.
-pub fn tie_and_sort(tests: &[CtestTest], mut commands: Vec<JobCommand>) -> Result<Vec<JobCommand>> {
+fn tie_and_sort(tests: &[CtestTest], mut commands: Vec<JobCommand>) -> Result<Vec<JobCommand>> {
     let named = TestsByName::new(tests, |test| vec![test.name.clone()]);
     let setups = TestsByName::new(tests, |test| test.list("FIXTURES_SETUP"));
     let cleanups = TestsByName::new(tests, |test| test.list("FIXTURES_CLEANUP"));

@@ -1,4 +1,4 @@
-//! Grouping tasks into job arrays, submitting one, and running one of its elements on a node.
+//! Grouping tasks into job arrays by what they ask of Slurm, submitting one, and running one of its elements on a node.
 
 use super::commands;
 use super::commands::SlurmId;
@@ -22,6 +22,8 @@ pub const COMMAND: &str = "__task";
 pub const FOLDER: &str = "slurm";
 /// Slurm's default MaxArraySize.
 const LARGEST_ARRAY: usize = 1000;
+/// Our own time-out must fire first, so that there is a report.
+const SPARE_MINUTES: u64 = 2;
 
 /// Elements that need the same allocation.
 pub struct JobArray {
@@ -117,11 +119,8 @@ pub fn run_task(file: &Path) -> Result<i32> {
     }
 }
 
-/// Our own time-out must fire first, so that there is a report.
-const SPARE_MINUTES: u64 = 2;
-
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct SlurmRequest {
+struct SlurmRequest {
     gpus_per_node: u32,
     minutes: Option<u64>,
     /// A pytest suite may need its time-out again for each restart, and once for its reruns.
@@ -134,7 +133,7 @@ pub struct SlurmRequest {
 
 impl SlurmRequest {
     /// For tasks that run one after another.
-    pub fn for_sequence(tasks: &[Task]) -> SlurmRequest {
+    fn for_sequence(tasks: &[Task]) -> SlurmRequest {
         let mut all = SlurmRequest::for_task(&tasks[0]);
         for task in &tasks[1..] {
             let next = SlurmRequest::for_task(task);
@@ -189,7 +188,7 @@ impl SlurmRequest {
         }
     }
 
-    pub fn sbatch_options(&self) -> Vec<String> {
+    fn sbatch_options(&self) -> Vec<String> {
         let mut options = Vec::new();
         // Lightning takes any SLURM_NTASKS, even 1, to mean that srun starts its ranks.
         if self.slots > 1 {
