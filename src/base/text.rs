@@ -175,7 +175,8 @@ pub fn exact_duration(seconds: f64) -> String {
     } else if seconds % 60.0 == 0.0 {
         format!("{}m", seconds / 60.0)
     } else {
-        format!("{seconds}s")
+        // A float may have more digits than a length of time can be read back with.
+        format!("{}s", (seconds * 1e9).round() / 1e9)
     }
 }
 
@@ -333,5 +334,13 @@ mod tests {
             let out = duct::cmd!("bash", "-c", script).stdout_capture().run().unwrap().stdout;
             prop_assert_eq!(String::from_utf8(out).unwrap(), words.iter().map(|w| format!("{w}\0")).collect::<String>());
         }
+    }
+
+    #[test]
+    fn a_time_out_with_a_fraction_is_printed_as_it_was_typed() {
+        assert_eq!(
+            exact_duration(parse_duration("1.14s").unwrap().as_secs_f64()),
+            "1.14s"
+        );
     }
 }

@@ -26,7 +26,7 @@ use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
 /// A job that sets one of these may bring its own sanitizer.
-const TOOL_VARIABLES: [&str; 3] = ["PATH", "LD_LIBRARY_PATH", "CUDA_HOME"];
+const TOOL_VARIABLES: [&str; 4] = ["PATH", "LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH"];
 
 #[derive(clap::Args)]
 pub struct BatchArgs {
