@@ -28,17 +28,16 @@ pub struct InputFolder {
 /// What one path on the command line turned out to hold.
 pub(super) struct Argument {
     pub name: String,
+    pub holdings: Holdings,
+}
+
+/// What a file or folder holds.
+#[derive(Clone, Default)]
+pub(super) struct Holdings {
     /// Its places in `Inputs::files`.
     pub files: Vec<usize>,
     /// It holds a run folder or a report, which speak for themselves.
     pub holds_results: bool,
-}
-
-/// What a path that was seen before held.
-#[derive(Clone, Default)]
-struct Holdings {
-    files: Vec<usize>,
-    holds_results: bool,
 }
 
 #[derive(Default)]
@@ -68,20 +67,13 @@ impl Inputs {
             } else {
                 name.clone()
             });
-            let Holdings {
-                files,
-                holds_results,
-            } = inputs.add(path, options)?;
+            let holdings = inputs.add(path, options)?;
             if !path.is_dir()
-                && let [only] = files[..]
+                && let [only] = holdings.files[..]
             {
                 inputs.files[only].naming = Naming::OnTheCommandLine;
             }
-            inputs.arguments.push(Argument {
-                name,
-                files,
-                holds_results,
-            });
+            inputs.arguments.push(Argument { name, holdings });
         }
         Ok(inputs)
     }

@@ -1,6 +1,6 @@
 //! The ways in: from paths to evidence, from there to the judge, and from there to the report.
 
-use super::inputs::Inputs;
+use super::inputs::{Argument, Inputs};
 use super::saved_report;
 use crate::diagnose::options::ReadOptions;
 use crate::diagnose::run::RunRequest;
@@ -25,7 +25,7 @@ impl Inputs {
         let has_loose_input = self
             .arguments
             .iter()
-            .any(|argument| !argument.holds_results);
+            .any(|argument| !argument.holdings.holds_results);
         if has_loose_input || !self.files.is_empty() || !self.unread.is_empty() {
             pieces.push(Piece::new(self.read_loose_files(options)?, Vec::new()));
         }
@@ -66,9 +66,9 @@ impl Inputs {
 
     fn read_loose_files(&mut self, options: &ReadOptions) -> Result<Evidence> {
         let mut reading = loose::LooseReading::of(&mut self.files, options)?;
-        for argument in &self.arguments {
-            if !argument.holds_results {
-                reading.require_evidence(&argument.name, &argument.files);
+        for Argument { name, holdings } in &self.arguments {
+            if !holdings.holds_results {
+                reading.require_evidence(name, &holdings.files);
             }
         }
         for gap in self.unread.drain(..) {

@@ -80,7 +80,7 @@ fn describe_job(
     folder: &Path,
 ) -> Job {
     let run = evidence.run.as_ref();
-    let checked = evidence.ranks.iter().any(|rank| rank.checked);
+    let checked = evidence.has_checked_rank();
     let lacks_only_cuda_calls = evidence.gaps().need_only(Excuse::GpuWasReached);
     let was_ended = run.is_some_and(|run| run.signal.is_some() || run.error.is_some());
     let has_failed = exit_code.is_some_and(|code| has_failed(&entry.expected, code, folder));

@@ -161,9 +161,7 @@ fn add_from_rerun(rerun: &Evidence, evidence: &mut Evidence) {
 
 fn not_confirmed(reruns: &[Evidence]) -> Note {
     let count = text::count(reruns.len(), "rerun");
-    let checked_any = reruns
-        .iter()
-        .any(|rerun| rerun.ranks.iter().any(|rank| rank.checked));
+    let checked_any = reruns.iter().any(|rerun| rerun.has_checked_rank());
     if !checked_any && let Some(gap) = reruns.iter().find_map(|rerun| rerun.gaps().open().first()) {
         let message = format!(
             "{count} under memcheck checked nothing ({}), and so did not confirm the fault",

@@ -7,11 +7,11 @@ use super::test_links::{link_tests, unchecked_tests};
 use super::triage::Evidence;
 use crate::model::{
     ContextAfterTest, Culprits, Excuse, Note, NoteCode, Run, TestEnding, TestResult,
-    discard_results_after,
+    discard_results_after, extend_unique,
 };
 use crate::rundir;
 use crate::rundir::{Expected, JobRetries, RosterEntry, SearchResult};
-use std::collections::HashMap;
+use indexmap::IndexMap;
 use std::path::Path;
 
 /// One process of the job named `job`, or one of its reruns.
@@ -103,31 +103,27 @@ pub fn tests_of_job(processes: &[Evidence], listed: &[String]) -> Vec<TestResult
         every_try.extend(run.tests.clone());
     }
     every_try.extend(listed.iter().map(|name| TestResult::not_run(name)));
-    let mut tests: Vec<TestResult> = Vec::new();
-    let mut index_of = HashMap::new();
+    let mut tests: IndexMap<String, TestResult> = IndexMap::new();
     for mut test in every_try {
-        let index = *index_of.entry(test.name.clone()).or_insert(tests.len());
-        if index == tests.len() {
-            tests.push(test);
-        } else if tests[index].ending.needs_another_try() && !test.ending.needs_another_try() {
-            crate::model::extend_unique(
-                &mut test.findings,
-                std::mem::take(&mut tests[index].findings),
-            );
-            tests[index] = test;
+        let Some(earlier) = tests.get_mut(&test.name) else {
+            tests.insert(test.name.clone(), test);
+            continue;
+        };
+        if earlier.ending.needs_another_try() && !test.ending.needs_another_try() {
+            extend_unique(&mut test.findings, std::mem::take(&mut earlier.findings));
+            *earlier = test;
         }
     }
-    tests
+    tests.into_values().collect()
 }
 
 /// The tests that were left for a restart may all be CPU tests. The other processes show that the GPU was there.
 fn consider_the_others(processes: &mut [Evidence]) {
-    let was_checked = |process: &Evidence| process.ranks.iter().any(|rank| rank.checked);
-    if !processes.iter().any(was_checked) {
+    if !processes.iter().any(|process| process.has_checked_rank()) {
         return;
     }
     for process in processes {
-        if !was_checked(process) && process.gaps().need_only(Excuse::GpuWasReached) {
+        if !process.has_checked_rank() && process.gaps().need_only(Excuse::GpuWasReached) {
             process.consider(Excuse::GpuWasReached);
             process.describe_run(|run| run.tests.iter_mut().for_each(|test| test.checked = true));
         }
@@ -154,7 +150,6 @@ fn add_restart(job: &mut Run, restart: Run) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::TestEnding;
     use crate::model::TestEnding::*;
 
     fn process(endings: &[(&str, TestEnding)]) -> Evidence {

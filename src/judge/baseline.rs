@@ -26,7 +26,7 @@ fn has_bare_name(finding: &Finding) -> bool {
 /// A generic kernel's bare name says too little to stand for one of its uses.
 fn bare_name_could_be(finding: &Finding) -> bool {
     let kernel = finding.record.kernel.as_deref();
-    finding.variant.is_some() && kernel.is_some_and(triage::is_only_namespaces)
+    finding.variant.is_some() && kernel.is_some_and(fingerprint::is_only_namespaces)
 }
 
 impl BugIndex {

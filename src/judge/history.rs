@@ -55,13 +55,7 @@ impl History {
         for finding in report.all_findings() {
             first_seen.push(self.first_seen_of(finding, report, tonight.as_ref()));
         }
-        for (finding, first_seen) in report
-            .observed
-            .findings
-            .iter_mut()
-            .chain(&mut report.observed.suppressed)
-            .zip(first_seen)
-        {
+        for (finding, first_seen) in report.observed.all_findings_mut().zip(first_seen) {
             finding.first_seen = first_seen;
         }
         for job in report.observed.jobs.iter_mut().flatten() {

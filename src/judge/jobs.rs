@@ -8,22 +8,45 @@ use crate::model::{
 };
 use std::collections::HashMap;
 
+struct FindingsByKey<'a>(HashMap<BugKey, Vec<&'a Finding>>);
+
+impl<'a> FindingsByKey<'a> {
+    fn of(findings: impl Iterator<Item = &'a Finding>) -> Self {
+        let mut by_key: HashMap<BugKey, Vec<&Finding>> = HashMap::new();
+        for finding in findings {
+            by_key.entry(finding.key()).or_default().push(finding);
+        }
+        FindingsByKey(by_key)
+    }
+
+    fn get(&self, keys: &[BugKey]) -> Vec<&'a Finding> {
+        let lists = keys.iter().filter_map(|key| self.0.get(key));
+        lists.flatten().copied().collect()
+    }
+}
+
+/// What a job's or a test's own findings add to its standing.
+fn standing_from(findings: &[&Finding]) -> Standing {
+    Standing {
+        new_fault: findings.iter().any(|finding| finding.is_new()),
+        cut_short: findings.iter().any(|finding| finding.cut_the_check_short()),
+        known_fault: findings
+            .iter()
+            .any(|finding| finding.suppressed_by.is_none()),
+        ..Standing::default()
+    }
+}
+
 /// Gives each job its state, and the report a gap for each job that was not fully checked.
 pub fn judge_jobs(report: &mut ReportData) {
     judge_tests(report);
     let Some(mut jobs) = report.observed.jobs.take() else {
         return;
     };
-    let mut by_key: HashMap<BugKey, Vec<&Finding>> = HashMap::new();
-    for finding in report.all_findings() {
-        by_key.entry(finding.key()).or_default().push(finding);
-    }
+    let by_key = FindingsByKey::of(report.all_findings());
     let mut gaps = Vec::new();
     for job in &mut jobs {
-        let mut own: Vec<&Finding> = Vec::new();
-        for key in &job.findings {
-            own.extend(by_key.get(key).into_iter().flatten());
-        }
+        let mut own = by_key.get(&job.findings);
         // One job's rules may suppress a bug that another job has on other lines.
         own.retain(|finding| finding.jobs.contains(&job.id));
         judge_job(job, &own);
@@ -42,18 +65,12 @@ pub fn judge_jobs(report: &mut ReportData) {
 }
 
 fn judge_job(job: &mut Job, findings: &[&Finding]) {
-    let has_fault = findings
-        .iter()
-        .any(|finding| finding.suppressed_by.is_none());
     // A suite's CPU tests need no check, but a machine with no GPU makes every test look like one.
     let is_skipped = job.no_gpu_work && job.gpu_was_reachable && findings.is_empty();
     let mut standing = Standing {
-        new_fault: findings.iter().any(|finding| finding.is_new()),
         timed_out: job.run.as_ref().is_some_and(|run| run.timed_out),
         unchecked: job.reason.is_some() && !is_skipped,
-        cut_short: findings.iter().any(|finding| finding.cut_the_check_short()),
-        known_fault: has_fault,
-        ..Standing::default()
+        ..standing_from(findings)
     };
     if is_skipped {
         skip_unchecked_tests(job);
@@ -74,7 +91,7 @@ fn judge_job(job: &mut Job, findings: &[&Finding]) {
         Outcome::Clean if is_skipped => JobState::Skipped,
         Outcome::Clean => JobState::Passed,
     };
-    job.verdict = if has_fault {
+    job.verdict = if standing.known_fault {
         Verdict::Fault
     } else if job.reason.is_some() || job.cut_short {
         Verdict::Inconclusive
@@ -109,45 +126,29 @@ enum RestOfTests {
 
 /// Gives each test its state. The findings must have been compared with the baseline.
 pub fn judge_tests(report: &mut ReportData) {
-    let mut findings: HashMap<BugKey, Vec<&Finding>> = HashMap::new();
+    let observed = &mut report.observed;
+    let findings = FindingsByKey::of(observed.findings.iter().chain(&observed.suppressed));
     let mut lone_rest = RestOfTests::Unchecked;
-    for finding in report
-        .observed
-        .findings
-        .iter()
-        .chain(&report.observed.suppressed)
-    {
-        findings.entry(finding.key()).or_default().push(finding);
-        if finding.cut_the_check_short() {
-            lone_rest = RestOfTests::CutShort;
-        }
+    if observed.all_findings().any(Finding::cut_the_check_short) {
+        lone_rest = RestOfTests::CutShort;
     }
-    for run in report
-        .observed
-        .run
-        .iter_mut()
-        .chain(&mut report.observed.other_runs)
-    {
+    for run in observed.run.iter_mut().chain(&mut observed.other_runs) {
         judge_tests_of(run, &findings, lone_rest);
     }
-    for job in report.observed.jobs.iter_mut().flatten() {
+    for job in observed.jobs.iter_mut().flatten() {
         if let Some(run) = &mut job.run {
             judge_tests_of(run, &findings, RestOfTests::Unchecked);
         }
     }
 }
 
-fn judge_tests_of(run: &mut Run, findings: &HashMap<BugKey, Vec<&Finding>>, rest: RestOfTests) {
+fn judge_tests_of(run: &mut Run, findings: &FindingsByKey, rest: RestOfTests) {
     let setting = TestSetting {
         command_failed: run.exit_code != Some(0),
         rest,
     };
     for test in &mut run.tests {
-        let mut own: Vec<&Finding> = Vec::new();
-        for key in &test.findings {
-            own.extend(findings.get(key).into_iter().flatten());
-        }
-        test.state = state_of(test, &own, setting);
+        test.state = state_of(test, &findings.get(&test.findings), setting);
     }
 }
 
@@ -156,16 +157,11 @@ fn state_of(test: &TestResult, findings: &[&Finding], setting: TestSetting) -> T
     let lacks_a_result = test.ending.needs_another_try() || passed_unseen;
     let is_past_a_known_fault = lacks_a_result && setting.rest == RestOfTests::CutShort;
     let mut standing = Standing {
-        new_fault: findings.iter().any(|finding| finding.is_new()),
         timed_out: test.ending == TestEnding::Hung,
         unchecked: lacks_a_result && !is_past_a_known_fault,
-        cut_short: is_past_a_known_fault
-            || findings.iter().any(|finding| finding.cut_the_check_short()),
-        known_fault: findings
-            .iter()
-            .any(|finding| finding.suppressed_by.is_none()),
-        ..Standing::default()
+        ..standing_from(findings)
     };
+    standing.cut_short |= is_past_a_known_fault;
     // Only the test's own dead context accounts for its failure.
     let is_accounted_for = findings
         .iter()

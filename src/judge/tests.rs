@@ -126,12 +126,7 @@ fn batch_of(happenings: &[Happening]) -> ReportData {
         run: Some(run),
         ..Job::default()
     };
-    for finding in report
-        .observed
-        .findings
-        .iter_mut()
-        .chain(&mut report.observed.suppressed)
-    {
+    for finding in report.observed.all_findings_mut() {
         finding.jobs.push(job.id.clone());
     }
     report.observed.jobs = Some(vec![job]);

@@ -5,6 +5,7 @@ use crate::model::{
     BugKey, Culprits, Finding, FirstSeen, Night, ReportData, Run, Sighting, Timeline, TimelineRow,
     Trend, extend_unique,
 };
+use indexmap::IndexMap;
 use std::collections::HashMap;
 
 /// The reports of one night: they have the same commit, and no two of them ran the same job.
@@ -147,22 +148,16 @@ fn repeat_a_job(nights: &[NightReports]) -> bool {
 }
 
 fn trails_of<'a>(nights: &[NightReports<'a>]) -> Vec<Trail<'a>> {
-    let mut trails = Vec::new();
-    let mut index_of = HashMap::new();
+    let mut trails = IndexMap::new();
     for (night, reports) in nights.iter().enumerate() {
         for report in &reports.reports {
             for finding in &report.findings {
-                let index = *index_of.entry(finding.key()).or_insert(trails.len());
-                if index == trails.len() {
-                    let culprits = Culprits::default();
-                    trails.push(Trail {
-                        first: finding,
-                        subjects: Vec::new(),
-                        culprits,
-                        seen_on: Vec::new(),
-                    });
-                }
-                let trail = &mut trails[index];
+                let trail = trails.entry(finding.key()).or_insert_with(|| Trail {
+                    first: finding,
+                    subjects: Vec::new(),
+                    culprits: Culprits::default(),
+                    seen_on: Vec::new(),
+                });
                 extend_unique(
                     &mut trail.subjects,
                     CheckSubject::of_finding(finding, report),
@@ -175,12 +170,12 @@ fn trails_of<'a>(nights: &[NightReports<'a>]) -> Vec<Trail<'a>> {
     // A rule that was added one night does not make its bug go away.
     for (night, reports) in nights.iter().enumerate() {
         for finding in reports.reports.iter().flat_map(|report| &report.suppressed) {
-            if let Some(index) = index_of.get(&finding.key()) {
-                trails[*index].seen_on.push(night);
+            if let Some(trail) = trails.get_mut(&finding.key()) {
+                trail.seen_on.push(night);
             }
         }
     }
-    trails
+    trails.into_values().collect()
 }
 
 impl Trail<'_> {

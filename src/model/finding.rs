@@ -120,9 +120,13 @@ impl Finding {
         title
     }
 
+    pub fn is_from_sanitizer(&self) -> bool {
+        self.evidence.iter().any(|origin| origin.is_sanitizer())
+    }
+
     /// The sanitizer saw it happen, rather than an error that it later caused.
     pub fn is_the_sanitizers_own(&self) -> bool {
-        self.evidence.iter().any(|origin| origin.is_sanitizer()) && !self.record.is_second_hand()
+        self.is_from_sanitizer() && !self.record.is_second_hand()
     }
 
     /// Neither the baseline nor a suppression has it.

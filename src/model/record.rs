@@ -149,6 +149,11 @@ impl Record {
         self.api.is_some() && self.kind != Kind::InvalidFree
     }
 
+    /// The number of the CUDA error that a call returned.
+    pub fn error_code(&self) -> Option<u32> {
+        self.api.as_ref()?.code
+    }
+
     /// Where the host was, as far as the evidence says.
     pub fn stack(&self) -> &[Frame] {
         if self.host_stack.is_empty() {
@@ -400,7 +405,7 @@ impl Kind {
     }
 
     /// The word in front of "read" or "write", for a kind that is a bad access.
-    pub(super) fn access_phrase(self) -> Option<&'static str> {
+    fn access_phrase(self) -> Option<&'static str> {
         Some(match self {
             Kind::OutOfBounds => "Out-of-bounds",
             Kind::Misaligned => "Misaligned",

@@ -146,6 +146,10 @@ impl Observed {
         self.warnings.iter().any(|note| note.code == code)
     }
 
+    pub fn has_checked_rank(&self) -> bool {
+        self.ranks.iter().any(|rank| rank.checked)
+    }
+
     pub fn jobs(&self) -> &[Job] {
         self.jobs.as_deref().unwrap_or_default()
     }
@@ -199,6 +203,10 @@ impl Observed {
     /// The findings, and then the suppressed ones.
     pub fn all_findings(&self) -> impl Iterator<Item = &Finding> {
         self.findings.iter().chain(&self.suppressed)
+    }
+
+    pub fn all_findings_mut(&mut self) -> impl Iterator<Item = &mut Finding> {
+        self.findings.iter_mut().chain(&mut self.suppressed)
     }
 
     /// Whether a fault would have been seen, wherever in the job it was.

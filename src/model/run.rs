@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 pub const LAUNCH_BLOCKING: &str = "CUDA_LAUNCH_BLOCKING";
 /// The variable that turns PyTorch's cache off.
 pub const NO_CACHE: &str = "PYTORCH_NO_CUDA_MEMORY_CACHING";
+/// A world size past this comes from a damaged file.
+pub const MOST_RANKS: u32 = 1 << 20;
 
 /// An environment variable or sanitizer flag that we set.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -90,11 +92,15 @@ impl Run {
             .any(|setting| setting.name == name && !setting.value.is_empty())
     }
 
+    /// Whether a time-out, or a signal to cutriage, ended it.
+    pub fn was_ended(&self) -> bool {
+        self.timed_out || self.signal.is_some()
+    }
+
     /// Whether the command failed by itself, with no fault to account for that.
     pub fn failed_unexplained(&self) -> bool {
-        let was_ended = self.timed_out || self.signal.is_some();
         let is_explained = self.failed_after_fault && !self.has_failed_test();
-        !was_ended && !is_explained && self.exit_code.is_some_and(|code| code != 0)
+        !self.was_ended() && !is_explained && self.exit_code.is_some_and(|code| code != 0)
     }
 
     /// Whether a test failed with no fault of its own, which no other test's fault accounts for.

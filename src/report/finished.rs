@@ -7,7 +7,7 @@ use crate::judge::Judged;
 use crate::launch::launcher;
 use crate::launch::toolkit::CudaTool;
 use crate::model::{
-    CheckOptions, CommandLine, Finding, Hang, JobState, Observed, ReportData, Run, Setting,
+    CommandLine, Coverage, Finding, Hang, JobState, Observed, ReportData, Run, Setting,
 };
 use serde::{Deserialize, Serialize};
 use std::collections::{HashMap, HashSet};
@@ -84,11 +84,7 @@ impl Report {
 }
 
 fn coverage_words(report: &ReportData) -> String {
-    let mut parts: Vec<String> = report
-        .covered
-        .iter()
-        .map(|coverage| coverage.words())
-        .collect();
+    let mut parts: Vec<String> = report.covered.iter().map(Coverage::words).collect();
     let is_cut_short = |finding: &Finding| finding.jobs.is_empty() && finding.cut_the_check_short();
     if let Some(last) = parts.last_mut()
         && report.all_findings().any(is_cut_short)
@@ -156,11 +152,8 @@ pub fn fill_in(report: &mut Observed) {
 fn fill_in_run(run: &mut Run, subcommand: Option<&str>) {
     let mut check = run.check.portable();
     if run.timed_out {
-        check = CheckOptions {
-            timeout: run.timeout,
-            silence_timeout: run.silence_timeout,
-            ..check
-        };
+        check.timeout = run.timeout;
+        check.silence_timeout = run.silence_timeout;
     }
     let own_words = Vec::from_iter(subcommand.map(String::from));
     run.repeat = CommandLine {
@@ -174,9 +167,6 @@ fn fill_in_run(run: &mut Run, subcommand: Option<&str>) {
         let mut sanitizer = vec![CudaTool::Sanitizer.program().to_owned()];
         sanitizer.extend(run.sanitizer_flags.iter().cloned());
         let words = launcher::with_prefix(&run.command, &sanitizer);
-        run.without_cutriage = words
-            .iter()
-            .map(|word| word.to_string_lossy().into_owned())
-            .collect();
+        run.without_cutriage = text::lossy_words(&words);
     }
 }

@@ -30,28 +30,24 @@ pub struct Placeholders {
 impl Placeholders {
     pub fn of(report: &ReportData, clues: &Clues, paths: &[String]) -> Placeholders {
         let typed = match &report.run {
-            Some(run) => UsersCommand {
+            Some(run) => CommandLine {
                 check: run.check.clone(),
                 command: run.command.clone(),
+                ..CommandLine::default()
             },
             None => {
                 typed_command(&clues.commands).unwrap_or_else(|| guessed_command(report, paths))
             }
         };
         let mut placeholders = Placeholders {
-            check: typed.check,
+            check: typed.check.clone(),
             command: without_misplaced_flags(&typed.command),
             ..Placeholders::default()
         };
         if let Some(run) = &report.run {
             // An `explain` is not the check that the same options give to `run`.
             if report.explain.is_none() {
-                let just_run = CommandLine {
-                    check: run.check.clone(),
-                    command: run.command.clone(),
-                    ..CommandLine::default()
-                };
-                placeholders.just_run = Some(sorted(just_run.words()));
+                placeholders.just_run = Some(sorted(typed.words()));
             }
             if hang::is_stalled(report) {
                 placeholders.add_time_limits(run);
@@ -139,7 +135,7 @@ impl Placeholders {
 }
 
 /// A notebook is its own command. For anything else the user must fill one in.
-fn guessed_command(report: &ReportData, paths: &[String]) -> UsersCommand {
+fn guessed_command(report: &ReportData, paths: &[String]) -> CommandLine {
     let cell = regex!(r"^Cell In|^<ipython-input|/ipykernel_");
     let stack = report
         .findings
@@ -152,9 +148,9 @@ fn guessed_command(report: &ReportData, paths: &[String]) -> UsersCommand {
         None if sources.any(|source| cell.is_match(&source.file)) => "YOUR_NOTEBOOK.ipynb",
         None => "YOUR_LAUNCH_COMMAND",
     };
-    UsersCommand {
-        check: CheckOptions::default(),
+    CommandLine {
         command: vec![command.into()],
+        ..CommandLine::default()
     }
 }
 
@@ -232,19 +228,13 @@ fn sorted(mut words: Vec<String>) -> Vec<String> {
 /// The sanitizer's tools that have a profile of the same name, besides the default.
 const OTHER_TOOLS: &[&str] = &["racecheck", "initcheck", "synccheck"];
 
-pub struct UsersCommand {
-    /// cutriage's options for the same check.
-    pub check: CheckOptions,
-    pub command: Vec<String>,
-}
-
 /// The fullest of `echoed` that is a command.
-pub fn typed_command(echoed: &[Vec<String>]) -> Option<UsersCommand> {
+pub fn typed_command(echoed: &[Vec<String>]) -> Option<CommandLine> {
     let commands = echoed.iter().rev().filter_map(|words| read_command(words));
     commands.max_by_key(|typed| typed.command.len())
 }
 
-fn read_command(words: &[String]) -> Option<UsersCommand> {
+fn read_command(words: &[String]) -> Option<CommandLine> {
     let typed: Vec<OsString> = words.iter().map(OsString::from).collect();
     let flags = read_sanitizer_flags(&typed).ok()?;
     let command = &words[flags.words_taken..];
@@ -260,9 +250,10 @@ fn read_command(words: &[String]) -> Option<UsersCommand> {
             check.profile = Some("leaks".into());
         }
     }
-    Some(UsersCommand {
+    Some(CommandLine {
         check,
         command: command.to_vec(),
+        ..CommandLine::default()
     })
 }
 

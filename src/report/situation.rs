@@ -31,7 +31,7 @@ pub fn of(report: &ReportData, clues: &Clues) -> Situation {
         situation.kind = Some(record.kind);
         situation.owner = finding.attribution.owner;
         situation.library.clone_from(&finding.attribution.library);
-        situation.error = record.api.as_ref().and_then(|api| api.code);
+        situation.error = record.error_code();
         situation.message = format!("{} {}", record.message, record.details.join(" "));
         if record.xid.is_some() {
             situation.xid = Some(Xid::of(record).suspect);
@@ -65,11 +65,7 @@ fn add_finding(situation: &mut Situation, finding: &Finding, report: &ReportData
     let is_about_gpu = is_suspect || matches!(record.kind, Kind::GpuHardware | Kind::GpuDriver);
     note(situation, C::Finding, true);
     note(situation, C::SecondHand, record.is_second_hand());
-    note(
-        situation,
-        C::FromSanitizer,
-        finding.evidence.iter().any(|tool| tool.is_sanitizer()),
-    );
+    note(situation, C::FromSanitizer, finding.is_from_sanitizer());
     note(
         situation,
         C::EndedContext,
@@ -149,8 +145,7 @@ fn lacks_host_line(finding: &Finding) -> bool {
         .caller
         .as_ref()
         .is_some_and(|caller| caller.source.is_some());
-    let is_from_sanitizer = finding.evidence.iter().any(|tool| tool.is_sanitizer());
-    is_from_sanitizer && is_at_a_host_call && !record.ended_context() && !has_line
+    finding.is_from_sanitizer() && is_at_a_host_call && !record.ended_context() && !has_line
 }
 
 fn add_run(situation: &mut Situation, run: &Run) {

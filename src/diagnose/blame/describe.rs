@@ -5,7 +5,6 @@ use crate::base::text;
 use crate::ingest::probe::{CallValue, NamedTensor, RecordedCall};
 use crate::model::{
     Direction, EarlierOperation, Operation, OperatorKind, OtherArgument, TensorArgument,
-    extend_unique,
 };
 
 const SHOWN_BEFORE: usize = 5;
@@ -142,7 +141,7 @@ fn mixed_devices(tensors: &[NamedTensor]) -> Option<String> {
         let is_scalar = layout.shape.is_empty() && layout.device == "cpu";
         if !is_scalar && !devices.contains(&&layout.device) {
             devices.push(&layout.device);
-            extend_unique(&mut examples, [format!("`{name}` on {}", layout.device)]);
+            examples.push(format!("`{name}` on {}", layout.device));
         }
     }
     if devices.len() < 2 {

@@ -97,12 +97,15 @@ impl SuspectCall {
         calls
     }
 
+    pub fn has_operator(&self, name: &str) -> bool {
+        self.calls().iter().any(|call| call.operator.name == name)
+    }
+
     pub fn has_operator_of(&self, other: &SuspectCall) -> bool {
-        let is_ours = |name: &String| self.calls().iter().any(|call| call.operator.name == *name);
         other
             .calls()
             .iter()
-            .any(|call| is_ours(&call.operator.name))
+            .any(|call| self.has_operator(&call.operator.name))
     }
 }
 

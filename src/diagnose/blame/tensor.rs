@@ -16,6 +16,18 @@ pub struct LocatedAddress {
     pub place: TensorPlace,
 }
 
+impl LocatedAddress {
+    /// For an address that is in or beside no live argument, so that there are no elements to count.
+    fn unmeasured(tensor: Option<String>, relation: TensorRelation, text: String) -> Self {
+        let place = TensorPlace {
+            relation,
+            elements_out: None,
+            text,
+        };
+        LocatedAddress { tensor, place }
+    }
+}
+
 /// `calls` are the operation and the function inside it. `earlier` are the calls before, oldest first.
 pub fn locate(
     record: &Record,
@@ -138,14 +150,7 @@ fn freed_argument(tensor: &NamedTensor) -> LocatedAddress {
         tensor.name,
         tensor_argument(tensor).layout_words()
     );
-    LocatedAddress {
-        tensor: Some(tensor.name.clone()),
-        place: TensorPlace {
-            relation: TensorRelation::Freed,
-            elements_out: None,
-            text,
-        },
-    }
+    LocatedAddress::unmeasured(Some(tensor.name.clone()), TensorRelation::Freed, text)
 }
 
 /// An address that a tensor once held, and that the tool found in no live allocation.
@@ -169,15 +174,11 @@ fn freed_earlier(
                     call.operator.name,
                     tensor_argument(&tensor).type_words()
                 );
-                let place = TensorPlace {
-                    relation: TensorRelation::Freed,
-                    elements_out: None,
+                return Some(LocatedAddress::unmeasured(
+                    None,
+                    TensorRelation::Freed,
                     text,
-                };
-                return Some(LocatedAddress {
-                    tensor: None,
-                    place,
-                });
+                ));
             }
         }
     }
@@ -186,14 +187,7 @@ fn freed_earlier(
 
 fn in_no_argument() -> LocatedAddress {
     let text = "in none of the arguments, and beside none: it may be an output, a workspace or a wild pointer".into();
-    LocatedAddress {
-        tensor: None,
-        place: TensorPlace {
-            relation: TensorRelation::NoArgument,
-            elements_out: None,
-            text,
-        },
-    }
+    LocatedAddress::unmeasured(None, TensorRelation::NoArgument, text)
 }
 
 #[cfg(test)]

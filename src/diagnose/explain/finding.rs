@@ -75,20 +75,15 @@ impl ExplainedFinding<'_> {
     }
 
     fn locate_in_script(&self, script: &ProbedRun, record: &Record) -> Option<LocatedAddress> {
-        let is_the_operator = |name: &str| {
-            self.suspect
-                .calls()
-                .iter()
-                .any(|call| call.operator.name == name)
-        };
         let mut suspect = script
             .suspect
             .clone()
             .filter(|suspect| suspect.has_operator_of(self.suspect));
         if suspect.is_none() {
             let mut ranks = script.ranks.iter();
-            suspect =
-                ranks.find_map(|rank| rank.last_call(|call| is_the_operator(&call.operator.name)));
+            suspect = ranks.find_map(|rank| {
+                rank.last_call(|call| self.suspect.has_operator(&call.operator.name))
+            });
         }
         let mut suspect = suspect?;
         // An extension's arguments are named after the caller's variables, and the job's names are the known ones.

@@ -5,7 +5,7 @@ use crate::diagnose::options::ReadOptions;
 use crate::diagnose::run;
 use crate::diagnose::run::{RunFolder, RunRequest};
 use crate::diagnose::triage::Evidence;
-use crate::model::{Finding, Kind, Observed, OperatorKind};
+use crate::model::{Finding, Kind, Observed, OperatorKind, Run};
 use std::path::Path;
 
 pub struct ProbedRun {
@@ -125,7 +125,7 @@ fn suspect_by_itself(evidence: &Observed, ranks: &[ProbedRank]) -> Option<Suspec
     let gpu_fault_is_reported = evidence
         .all_findings()
         .any(|finding| finding.record.kind.kills_context());
-    let was_ended = was_ended(evidence);
+    let was_ended = evidence.runs().any(Run::was_ended);
     let mut suspects = Vec::new();
     for rank in ranks {
         let Some(suspect) = rank.suspect() else {
@@ -145,7 +145,7 @@ fn suspect_by_itself(evidence: &Observed, ranks: &[ProbedRank]) -> Option<Suspec
 
 /// For a job that cutriage ended. A rank that waits in a collective is not the one to show.
 fn unfinished_call(evidence: &Observed, ranks: &[ProbedRank]) -> Option<SuspectCall> {
-    if !was_ended(evidence) || !evidence.findings.is_empty() {
+    if !evidence.runs().any(Run::was_ended) || !evidence.findings.is_empty() {
         return None;
     }
     let groups = evidence.hang.iter().flat_map(|hang| &hang.groups);
@@ -157,10 +157,4 @@ fn unfinished_call(evidence: &Observed, ranks: &[ProbedRank]) -> Option<SuspectC
         .iter()
         .filter(|rank| !waiting.contains(&&rank.rank))
         .find_map(ProbedRank::unfinished_call)
-}
-
-fn was_ended(evidence: &Observed) -> bool {
-    evidence
-        .runs()
-        .any(|run| run.timed_out || run.signal.is_some())
 }

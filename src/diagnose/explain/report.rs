@@ -103,9 +103,9 @@ fn add_notes(
     trials: &[JudgedTrial],
     summary: &ExplainSummary,
 ) {
-    let was_cut_short = evidence.runs().any(|run| {
-        run.timed_out || run.signal.is_some() || run.error.is_some() || run.not_started.is_some()
-    });
+    let was_cut_short = evidence
+        .runs()
+        .any(|run| run.was_ended() || run.error.is_some() || run.not_started.is_some());
     let mut notes = unexplained::missing_probes(job);
     let was_probed = job.ranks.iter().any(|rank| rank.notes.torch.is_some());
     let all_that_failed_were_probed = job

@@ -5,7 +5,7 @@ use crate::base::{os, text};
 use crate::diagnose::blame;
 use crate::diagnose::blame::{Likeness, OperationEnd};
 use crate::diagnose::options::ReadOptions;
-use crate::model::Reproducer;
+use crate::model::{Reproducer, Run};
 use crate::rundir;
 use crate::rundir::{ScriptValues, Trial};
 use anyhow::Result;
@@ -132,11 +132,7 @@ fn other_ending(run: &ProbedRun) -> String {
     if let Some(finding) = run.evidence.findings.first() {
         return format!("it had another fault: {}", finding.title());
     }
-    if run
-        .evidence
-        .runs()
-        .any(|run| run.timed_out || run.signal.is_some())
-    {
+    if run.evidence.runs().any(Run::was_ended) {
         return "it was ended before it finished".into();
     }
     if let Some(suspect) = &run.suspect {

@@ -7,14 +7,11 @@ use super::sample::{ProcessSample, RankSample, SamplePurpose};
 use super::seen::{SeenJob, SeenRank};
 use super::waits::calls_agree;
 use super::{recorder, wording};
-use crate::model::{Hang, HangGroup, Observed};
+use crate::model::{Hang, HangGroup, MOST_RANKS, Observed};
 use crate::rundir;
 use crate::rundir::Status;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-
-/// A world size past this comes from a damaged file.
-const MOST_RANKS: u32 = 1 << 20;
 
 /// What the rest of a report knows about the ranks.
 #[derive(Default)]

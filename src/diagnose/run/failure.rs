@@ -81,19 +81,15 @@ impl Failures {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::diagnose::triage::UnitResult;
     use crate::rundir::Status;
 
     fn start(exit_code: i32) -> Start {
         Start {
-            folder: Default::default(),
             status: Status {
                 exit_code: Some(exit_code),
                 ..Status::default()
             },
-            rank: 0,
-            gaps: Vec::new(),
-            result: UnitResult::default(),
+            ..Start::default()
         }
     }
 

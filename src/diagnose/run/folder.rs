@@ -2,7 +2,7 @@
 
 use super::inner_ranks::InnerRanks;
 use crate::diagnose::triage::UnitResult;
-use crate::model::{Note, NoteCode};
+use crate::model::{MOST_RANKS, Note, NoteCode};
 use crate::rundir;
 use crate::rundir::{CommandEnd, Place, Plan, Status, Stop};
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -17,6 +17,7 @@ pub struct SavedPart {
 }
 
 /// One start of one rank.
+#[derive(Default)]
 pub struct Start {
     pub folder: PathBuf,
     pub status: Status,
@@ -61,13 +62,10 @@ impl RunFolder {
                 if is_wanted
                     && seen_starts.insert((status.part.clone(), rundir::name_of(&rank_folder)))
                 {
-                    let result = UnitResult::default();
                     run.starts.push(Start {
                         folder: rank_folder,
                         status,
-                        rank: 0,
-                        gaps: Vec::new(),
-                        result,
+                        ..Start::default()
                     });
                 }
             }
@@ -187,9 +185,6 @@ impl RunFolder {
 
 // Telling the pieces of one launch from separate launches. Within a launch, no two cutriage
 // processes start the same rank, and all have the same profile and world size.
-
-/// A world size past this comes from a damaged file.
-pub const MOST_RANKS: u32 = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct RankAndRestart {

@@ -9,7 +9,7 @@ use crate::judge::Gaps;
 use crate::model::{Finding, Note, NoteCode, Rank, RankState, RanksSeen};
 use crate::python::notes;
 use crate::python::notes::HookEvent;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
 /// For each rank that the Python hook saw, whether every process of it had the sanitizer's library.
@@ -97,14 +97,10 @@ fn forget_guessed_ranks(evidence: &mut Evidence) {
         let record = &finding.record;
         record.origin.is_sanitizer() && record.ended_context() && !record.is_second_hand()
     };
-    let mut kernels = Vec::new();
-    for finding in evidence
-        .findings
-        .iter()
-        .filter(|finding| killed_a_process(finding))
-    {
-        if !kernels.contains(&finding.record.kernel) {
-            kernels.push(finding.record.kernel.clone());
+    let mut kernels = HashSet::new();
+    for finding in &evidence.findings {
+        if killed_a_process(finding) {
+            kernels.insert(finding.record.kernel.clone());
         }
     }
     evidence.describe_findings(|finding| {

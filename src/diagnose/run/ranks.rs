@@ -1,12 +1,14 @@
 //! Which ranks a run should have checked, and which it did.
 
 use super::failure::Failures;
-use super::folder::{MOST_RANKS, RunFolder, Start};
+use super::folder::{RunFolder, Start};
 use super::{failure, folder, workers};
 use crate::base::{os, text};
 use crate::judge::Gaps;
 use crate::knowledge::LAUNCHERS;
-use crate::model::{Coverage, CoverageUnit, Excuse, Note, NoteCode, Rank, RankState, Run};
+use crate::model::{
+    Coverage, CoverageUnit, Excuse, MOST_RANKS, Note, NoteCode, Rank, RankState, Run,
+};
 use crate::rundir;
 use crate::rundir::{Engine, Plan, Status};
 use std::collections::{BTreeMap, BTreeSet};

@@ -317,7 +317,7 @@ fn nothing_else_failed(run: &Run, facts: &Facts, read_statistics: bool) -> bool 
 }
 
 fn is_failed_capture(finding: &Finding) -> bool {
-    let code = finding.record.api.as_ref().and_then(|api| api.code);
+    let code = finding.record.error_code();
     finding.record.kind == Kind::LaunchFailure
         && code.is_some_and(|code| CAPTURE_ERRORS.contains(&code))
 }

@@ -4,7 +4,8 @@ use super::folder::RunFolder;
 use crate::diagnose::triage::Evidence;
 use crate::ingest::{AccountSource, TestAccount};
 use crate::model::{NoteCode, RankState, Run, TestEnding, TestLaunch, TestResult, TestRunner};
-use std::collections::{HashMap, HashSet};
+use indexmap::IndexMap;
+use std::collections::HashSet;
 
 /// pytest exits with these for an internal error and for bad usage, which no fault in a test accounts for.
 const PYTEST_OWN_ERRORS: [i32; 2] = [3, 4];
@@ -54,20 +55,17 @@ pub fn add_tests(folder: &RunFolder, evidence: &Evidence, run: &mut Run) {
 
 /// Each rank runs every test, and a test may be repeated.
 fn worst_of_each(accounts: &[&TestAccount]) -> Vec<TestResult> {
-    let mut tests: Vec<TestResult> = Vec::new();
-    let mut index_of = HashMap::new();
+    let mut tests = IndexMap::new();
     for test in accounts.iter().flat_map(|account| &account.tests) {
-        let index = *index_of.entry(&test.name).or_insert(tests.len());
-        if index == tests.len() {
-            tests.push(test.clone());
-        } else if test.ending < tests[index].ending {
-            tests[index] = TestResult {
-                process: tests[index].process,
+        let worst = tests.entry(&test.name).or_insert_with(|| test.clone());
+        if test.ending < worst.ending {
+            *worst = TestResult {
+                process: worst.process,
                 ..test.clone()
             };
         }
     }
-    tests
+    tests.into_values().collect()
 }
 
 /// Once a rank's context is dead, its peers fail or are stopped in the tests that it does not take part in.

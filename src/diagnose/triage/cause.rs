@@ -310,10 +310,6 @@ pub fn could_be_one_event(cause: Kind, effect: Kind) -> bool {
     }
 }
 
-fn error_code(record: &Record) -> Option<u32> {
-    record.api.as_ref()?.code
-}
-
 impl FindingPair<'_> {
     /// Whether nothing says that they are from different ranks.
     pub fn may_share_a_rank(&self) -> bool {
@@ -374,7 +370,7 @@ impl FindingPair<'_> {
     /// A program repeats, in its own words, the error that the sanitizer saw its launch return.
     fn relation_of_failed_launches(&self) -> Option<Relation> {
         let (cause, effect) = (&self.cause.record, &self.effect.record);
-        if effect.origin.is_sanitizer() || error_code(cause) != error_code(effect) {
+        if effect.origin.is_sanitizer() || cause.error_code() != effect.error_code() {
             None
         } else if cause.origin.is_sanitizer() {
             Some(Relation::Twin)

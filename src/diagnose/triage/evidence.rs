@@ -96,7 +96,7 @@ impl Evidence {
         let mut all = std::mem::take(&mut self.observed.findings);
         all.extend(findings);
         self.observed.findings = FindingSet::merged(all);
-        self.mark_faulted_ranks();
+        mark_faulted_ranks(&mut self.observed);
     }
 
     /// Puts this finding first, as the root cause.
@@ -108,12 +108,7 @@ impl Evidence {
 
     /// Lets `describe` say more of each finding, the root cause first and the suppressed ones last.
     pub fn describe_findings(&mut self, describe: impl FnMut(&mut Finding)) {
-        let Observed {
-            findings,
-            suppressed,
-            ..
-        } = &mut self.observed;
-        findings.iter_mut().chain(suppressed).for_each(describe);
+        self.observed.all_findings_mut().for_each(describe);
     }
 
     pub fn describe_root_cause(&mut self, describe: impl FnOnce(&mut Finding)) {
@@ -125,10 +120,6 @@ impl Evidence {
     pub fn add_ranks(&mut self, ranks: Vec<Rank>, coverage: Coverage) {
         self.observed.ranks.extend(ranks);
         self.observed.covered.push(coverage);
-        self.mark_faulted_ranks();
-    }
-
-    fn mark_faulted_ranks(&mut self) {
         mark_faulted_ranks(&mut self.observed);
     }
 

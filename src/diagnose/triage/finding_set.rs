@@ -1,7 +1,7 @@
 //! A list of findings in which one bug is one finding, however often it is added.
 
 use crate::model::{BugKey, Explained, Explanation, Finding, MOST_SITES, Site, extend_unique};
-use std::collections::HashMap;
+use indexmap::IndexMap;
 
 /// One bug may be suppressed on some of its lines, and for different reasons.
 #[derive(PartialEq, Eq, Hash)]
@@ -12,8 +12,7 @@ struct SetKey {
 
 #[derive(Default)]
 pub struct FindingSet {
-    findings: Vec<Finding>,
-    places: HashMap<SetKey, usize>,
+    findings: IndexMap<SetKey, Finding>,
 }
 
 impl FindingSet {
@@ -23,30 +22,27 @@ impl FindingSet {
         for finding in findings {
             set.add(finding);
         }
-        set.findings
+        set.into_list()
     }
 
     pub fn add(&mut self, finding: Finding) {
         let key = key_of(&finding);
-        match self.places.get(&key) {
-            Some(at) => merge(&mut self.findings[*at], finding),
-            None => {
-                self.places.insert(key, self.findings.len());
-                self.findings.push(finding);
-            }
+        match self.findings.get_mut(&key) {
+            Some(first) => merge(first, finding),
+            None => drop(self.findings.insert(key, finding)),
         }
     }
 
     pub fn contains(&self, finding: &Finding) -> bool {
-        self.places.contains_key(&key_of(finding))
+        self.findings.contains_key(&key_of(finding))
     }
 
-    pub fn as_slice(&self) -> &[Finding] {
-        &self.findings
+    pub fn count(&self) -> usize {
+        self.findings.len()
     }
 
     pub fn into_list(self) -> Vec<Finding> {
-        self.findings
+        self.findings.into_values().collect()
     }
 }
 

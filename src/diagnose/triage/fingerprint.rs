@@ -30,7 +30,7 @@ fn stable_function(name: &str) -> String {
 
 /// `cudaErrorContained`: a bad access over NVLink, or a hardware error.
 fn is_peer_error(record: &Record) -> bool {
-    record.api.as_ref().is_some_and(|api| api.code == Some(226))
+    record.error_code() == Some(226)
 }
 
 fn kind_name(record: &Record) -> String {
@@ -70,7 +70,7 @@ pub fn variant_of_record(record: &Record) -> Option<String> {
     }
     match record.kind {
         _ if is_peer_error(record) => Some("error 226".into()),
-        Kind::LaunchFailure => Some(format!("error {}", record.api.as_ref()?.code?)),
+        Kind::LaunchFailure => Some(format!("error {}", record.error_code()?)),
         // Generated code numbers its variables, and has sizes in its conditions.
         Kind::Assert if !record.is_second_hand() => {
             Some(record.message.replace(|c: char| c.is_ascii_digit(), ""))

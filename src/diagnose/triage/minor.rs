@@ -38,10 +38,7 @@ impl MinorErrors {
             example: record.message.clone(),
         };
         // No fault explains a lack of memory.
-        let lacks_memory = record
-            .api
-            .as_ref()
-            .is_some_and(|api| api.code == Some(OUT_OF_MEMORY));
+        let lacks_memory = record.error_code() == Some(OUT_OF_MEMORY);
         if record.xid.is_some() {
             add_within_limit(error, &mut self.xids);
         } else if !self.faulted.contains(&record.rank) {

@@ -20,7 +20,6 @@ pub use cause::release_from_excused;
 pub use describe::{add_caveats, attach_snippet, is_near_null, is_pool_block};
 pub use evidence::{Clues, Evidence, GivenAdvice, merge_observed};
 pub use finding_set::FindingSet;
-pub use fingerprint::is_only_namespaces;
 pub use suppress::apply_rules;
 pub use symptoms::{cause_of_death, died_of_its_own_error, explain_symptoms};
 pub use tally::{Tally, TallyResult, UnitResult};

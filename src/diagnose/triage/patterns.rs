@@ -12,24 +12,6 @@ pub struct Patterns {
     compiled: RefCell<HashMap<String, Option<Regex>>>,
 }
 
-impl Patterns {
-    /// Whether the regular expression `pattern` matches the whole of `text`.
-    pub fn matches_whole(&self, pattern: &str, text: &str) -> bool {
-        // A record that was copied unedited has brackets in its names.
-        if pattern == text {
-            return true;
-        }
-        let mut compiled = self.compiled.borrow_mut();
-        match compiled
-            .entry(pattern.to_owned())
-            .or_insert_with(|| compile(pattern))
-        {
-            Some(regex) => regex.is_match(text),
-            None => false,
-        }
-    }
-}
-
 fn compile(pattern: &str) -> Option<Regex> {
     // Some files start a pattern with a bare `*`.
     let start = if pattern.starts_with('*') { "." } else { "" };
@@ -45,17 +27,6 @@ pub fn holds_glob(glob: &str, text: &str) -> bool {
 pub fn holds_place(glob: &str, text: &str) -> bool {
     let line = regex!(r":[0-9]+$").find(glob);
     line.is_none_or(|line| text.ends_with(line.as_str())) && holds_glob(glob, text)
-}
-
-pub fn matches(rule: &NvidiaRule, record: &Record, patterns: &Patterns) -> bool {
-    let matcher = RuleMatcher { patterns };
-    record.origin.is_sanitizer()
-        && is_same_kind(&rule.kind, record)
-        && numbers_match(rule, record)
-        && matcher.words_match(rule, record)
-        && matcher.race_matches(rule, record)
-        && matcher.device_stack_matches(rule, &record.device_stack)
-        && matcher.host_stack_matches(&rule.host_stack, &record.host_stack)
 }
 
 fn is_same_kind(xml_kind: &str, record: &Record) -> bool {
@@ -86,8 +57,7 @@ fn xml_wording(xml_kind: &str) -> &'static str {
 
 fn numbers_match(rule: &NvidiaRule, record: &Record) -> bool {
     let agree = |wanted: Option<u64>, value: Option<u64>| wanted.is_none() || wanted == value;
-    let code = record.api.as_ref().and_then(|api| api.code);
-    agree(rule.result, code.map(u64::from))
+    agree(rule.result, record.error_code().map(u64::from))
         && agree(rule.size, record.size)
         && agree(rule.address, record.address.map(|address| address.0))
 }
@@ -105,17 +75,39 @@ fn is_cudas(function: Option<&str>, module: Option<&str>) -> bool {
         || module.is_some_and(names_library)
 }
 
-struct RuleMatcher<'a> {
-    patterns: &'a Patterns,
-}
+impl Patterns {
+    pub fn rule_matches(&self, rule: &NvidiaRule, record: &Record) -> bool {
+        record.origin.is_sanitizer()
+            && is_same_kind(&rule.kind, record)
+            && numbers_match(rule, record)
+            && self.words_match(rule, record)
+            && self.race_matches(rule, record)
+            && self.device_stack_matches(rule, &record.device_stack)
+            && self.host_stack_matches(&rule.host_stack, &record.host_stack)
+    }
 
-impl RuleMatcher<'_> {
+    /// Whether the regular expression `pattern` matches the whole of `text`.
+    fn matches_whole(&self, pattern: &str, text: &str) -> bool {
+        // A record that was copied unedited has brackets in its names.
+        if pattern == text {
+            return true;
+        }
+        let mut compiled = self.compiled.borrow_mut();
+        match compiled
+            .entry(pattern.to_owned())
+            .or_insert_with(|| compile(pattern))
+        {
+            Some(regex) => regex.is_match(text),
+            None => false,
+        }
+    }
+
     /// A pattern that is not given matches anything, and one that is given needs a value.
     fn field_matches(&self, pattern: Option<&str>, value: Option<&str>) -> bool {
         match (pattern, value) {
             (None, _) => true,
             (Some(_), None) => false,
-            (Some(pattern), Some(value)) => self.patterns.matches_whole(pattern, value),
+            (Some(pattern), Some(value)) => self.matches_whole(pattern, value),
         }
     }
 

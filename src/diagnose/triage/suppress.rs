@@ -1,7 +1,7 @@
 //! The user's suppressions: which one matches a record or a finding, and which went unused.
 
 use super::patterns::{Patterns, holds_glob, holds_place};
-use super::{cause, describe, fingerprint, patterns};
+use super::{cause, describe, fingerprint};
 use crate::knowledge::users_frame;
 use crate::model::{
     Finding, Frame, Kind, MOST_SITES, Observed, Record, Site, Suppression, extend_unique,
@@ -149,7 +149,7 @@ fn rule_matches(rule: &Suppression, record: &Record, patterns: &Patterns) -> boo
         return false;
     }
     match &rule.nvidia {
-        Some(nvidia) => patterns::matches(nvidia, record, patterns),
+        Some(nvidia) => patterns.rule_matches(nvidia, record),
         None => true,
     }
 }

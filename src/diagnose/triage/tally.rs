@@ -290,8 +290,7 @@ impl Tally {
                     only_in_xml: finding.evidence == [Origin::SanitizerXml],
                 });
             }
-            if self.findings.as_slice().len() < limits::FINDINGS || self.findings.contains(&finding)
-            {
+            if self.findings.count() < limits::FINDINGS || self.findings.contains(&finding) {
                 self.findings.add(finding);
             } else {
                 self.unlisted += finding.count;

@@ -3,27 +3,23 @@
 use crate::base::text::{and_list, regex};
 use crate::knowledge::{Suspect, Xid, XidRole};
 use crate::model::{GpuEvent, GpuTimeline, extend_unique};
+use indexmap::IndexMap;
+use std::collections::HashSet;
 
 /// One person's two programs may well share a bug, so it takes this many to cast doubt on a card.
 const DIFFERENT_PROGRAMS: usize = 3;
 
 pub fn timelines(events: &[GpuEvent]) -> Vec<GpuTimeline> {
-    let mut timelines: Vec<GpuTimeline> = Vec::new();
+    let mut by_gpu: IndexMap<&str, GpuTimeline> = IndexMap::new();
     for event in events {
-        match timelines
-            .iter_mut()
-            .find(|timeline| timeline.gpu == event.gpu)
-        {
-            // Each rank of a job saves the same hardware Xids.
-            Some(timeline) if event.time.is_some() && timeline.events.contains(event) => {}
-            Some(timeline) => timeline.events.push(event.clone()),
-            None => timelines.push(GpuTimeline {
-                gpu: event.gpu.clone(),
-                events: vec![event.clone()],
-                suspicion: None,
-            }),
+        let timeline = by_gpu.entry(&event.gpu).or_default();
+        timeline.gpu.clone_from(&event.gpu);
+        // Each rank of a job saves the same hardware Xids.
+        if event.time.is_none() || !timeline.events.contains(event) {
+            timeline.events.push(event.clone());
         }
     }
+    let mut timelines: Vec<GpuTimeline> = by_gpu.into_values().collect();
     let crashing_gpus = timelines
         .iter()
         .filter(|timeline| timeline.events.iter().any(is_crash))
@@ -66,17 +62,14 @@ fn hardware_errors(events: &[GpuEvent]) -> Option<String> {
 fn different_programs(events: &[GpuEvent]) -> Option<String> {
     // These are all names of one Python job's processes and threads.
     let python = regex!(r"^(?:python|pt_|ray::|VLLM::|sglang::|pytest|torchrun)");
-    let mut programs = Vec::new();
+    let mut programs = HashSet::new();
     for event in events.iter().filter(|event| is_crash(event)) {
         if let Some(name) = &event.process {
-            extend_unique(
-                &mut programs,
-                [if python.is_match(name) {
-                    "python"
-                } else {
-                    name
-                }],
-            );
+            programs.insert(if python.is_match(name) {
+                "python"
+            } else {
+                name
+            });
         }
     }
     if programs.len() < DIFFERENT_PROGRAMS {

@@ -61,15 +61,9 @@ struct GroupOwner {
     rank: Option<u32>,
 }
 
-struct RuledGroup {
-    group: Group,
-    variant: Option<String>,
-    rule: Option<RuleNumber>,
-}
-
 #[derive(Default)]
 pub struct UnitGroups {
-    groups: Vec<RuledGroup>,
+    groups: Vec<Group>,
     /// For each key, the group of each process.
     places: HashMap<GroupKey, HashMap<GroupOwner, usize>>,
     /// Records that there was no room for.
@@ -89,7 +83,7 @@ impl UnitGroups {
         };
         let by_owner = self.places.get(&key);
         if let Some(at) = by_owner.and_then(|by_owner| by_owner.get(&owner)) {
-            self.groups[*at].group.add(record, order);
+            self.groups[*at].add(record, order);
             return;
         }
         let has_room = by_owner.is_some() || self.places.len() < limits::FINDINGS;
@@ -97,11 +91,7 @@ impl UnitGroups {
             self.unlisted += 1;
             return;
         }
-        self.groups.push(RuledGroup {
-            group: Group::new(record, order),
-            variant: key.variant.clone(),
-            rule: key.rule,
-        });
+        self.groups.push(Group::new(&key, record, order));
         self.places
             .entry(key)
             .or_default()
@@ -114,22 +104,10 @@ impl UnitGroups {
 
     /// The groups as findings, in the order in which they happened.
     pub fn into_findings(mut self, unit: &Unit, rules: &RuleBook) -> Vec<Finding> {
-        self.groups.sort_by_key(|ruled| ruled.group.order);
+        self.groups.sort_by_key(|group| group.order);
         let mut findings = Vec::new();
-        for RuledGroup {
-            group,
-            variant,
-            rule,
-        } in self.groups
-        {
-            let mut finding = group.into_finding();
-            finding.id = fingerprint::id(&finding.record);
-            finding.variant = variant;
-            finding.host.clone_from(&unit.host);
-            finding.count_is_lower_bound =
-                unit.output_capped && finding.evidence.contains(&Origin::ProgramOutput);
-            rules.mark(&mut finding, rule);
-            findings.push(finding);
+        for group in self.groups {
+            findings.push(group.into_finding(unit, rules));
         }
         findings
     }
@@ -171,10 +149,12 @@ struct CountedAccess {
     count: EventCount,
 }
 
-pub struct Group {
+struct Group {
+    variant: Option<String>,
+    rule: Option<RuleNumber>,
     /// The record to show: the earliest.
     record: Record,
-    pub order: ReadOrder,
+    order: ReadOrder,
     count: EventCount,
     /// Where each rank first had it.
     ranks: BTreeMap<u32, ReadOrder>,
@@ -184,8 +164,10 @@ pub struct Group {
 }
 
 impl Group {
-    pub fn new(record: Record, order: ReadOrder) -> Group {
+    fn new(key: &GroupKey, record: Record, order: ReadOrder) -> Group {
         let mut group = Group {
+            variant: key.variant.clone(),
+            rule: key.rule,
             record: Record::default(),
             order,
             count: EventCount::default(),
@@ -199,7 +181,7 @@ impl Group {
         group
     }
 
-    pub fn add(&mut self, record: Record, order: ReadOrder) {
+    fn add(&mut self, record: Record, order: ReadOrder) {
         self.count_in(&record, order);
         // The XML and the text log spell one stack in two ways.
         if record.origin == self.record.origin && !record.has_same_stacks(&self.record) {
@@ -282,8 +264,8 @@ impl Group {
         }
     }
 
-    /// A finding that still lacks its id and its words.
-    pub fn into_finding(self) -> Finding {
+    /// A finding that still lacks its words.
+    fn into_finding(self, unit: &Unit, rules: &RuleBook) -> Finding {
         let mut ranks: Vec<u32> = self.ranks.keys().copied().collect();
         ranks.sort_by_key(|rank| self.ranks[rank]);
         let mut sites = Vec::new();
@@ -300,7 +282,10 @@ impl Group {
                 count: counted.count.total(),
             });
         }
-        Finding {
+        let mut finding = Finding {
+            id: fingerprint::id(&self.record),
+            variant: self.variant,
+            host: unit.host.clone(),
             accesses,
             count: self.count.total(),
             evidence: self.count.by_tool.into_keys().collect(),
@@ -309,6 +294,10 @@ impl Group {
             ranks,
             sites,
             ..Finding::default()
-        }
+        };
+        finding.count_is_lower_bound =
+            unit.output_capped && finding.evidence.contains(&Origin::ProgramOutput);
+        rules.mark(&mut finding, self.rule);
+        finding
     }
 }
