@@ -18,6 +18,9 @@ use std::path::{Component, Path, PathBuf};
 
 /// An archive may hold a copy of itself.
 const MOST_NESTED_ARCHIVES: usize = 3;
+const MOST_FILES: usize = 200_000;
+/// How every bundle starts: gzip's mark and method, with no file name, time or system.
+const BUNDLE_HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
 
 /// A folder that cutriage wrote.
 pub struct InputFolder {
@@ -203,17 +206,12 @@ fn unread_note(error: &anyhow::Error) -> Note {
         .with_fix("If it is no evidence, name the other files in place of their folder.")
 }
 
-const MOST_FILES: usize = 200_000;
-
-/// How every bundle starts: gzip's mark and method, with no file name, time or system.
-const BUNDLE_HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
-
 fn damaged(name: &str) -> String {
     format!("{name} is cut or damaged. Fetch it again")
 }
 
 /// Unpacks plain files into a temporary folder. Links and paths that lead out of it are refused.
-pub fn unpack(input: Input) -> Result<tempfile::TempDir> {
+fn unpack(input: Input) -> Result<tempfile::TempDir> {
     let name = input.name;
     let folder = os::temporary_folder()?;
     let mut archive = tar::Archive::new(input.reader);
@@ -256,7 +254,7 @@ fn unpack_entry(mut entry: tar::Entry<impl Read>, folder: &Path, name: &str) -> 
 }
 
 /// For a file that does not open as an archive. Damage near its start makes a bundle look like a log.
-pub fn refuse_if_damaged(path: &Path) -> Result<()> {
+fn refuse_if_damaged(path: &Path) -> Result<()> {
     // A pipe cannot be read twice.
     if path.is_file() && is_broken_bundle(path).unwrap_or(false) {
         bail!(damaged(&rundir::shown(path)));

@@ -52,7 +52,7 @@ pub fn parse(input: Input) -> Result<ReportData> {
     }
     let age: ReportAge = serde_json::from_str(&json).with_context(damaged)?;
     if age.outcome.is_none() {
-        from_first_release(&mut report);
+        upgrade_from_first_release(&mut report);
     }
     Ok(report)
 }
@@ -78,7 +78,7 @@ pub fn read_baseline(path: &Path) -> Result<Arc<Baseline>> {
 // Bringing a report of the first release up to date. It lacks the fields that the judge now relies on,
 // and its variants told fewer kernels apart, so both are worked out again from what it does hold.
 
-pub fn from_first_release(report: &mut ReportData) {
+fn upgrade_from_first_release(report: &mut ReportData) {
     for list in report.finding_lists() {
         *list = std::mem::take(list)
             .into_iter()

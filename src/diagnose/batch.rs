@@ -13,6 +13,9 @@ use regex::bytes::RegexBuilder;
 use std::ops::Range;
 use std::path::Path;
 
+/// The statuses of a program that could not be started, or that a signal killed.
+const CRASH_CODES: Range<i32> = 126..160;
+
 pub fn read(folder: &Path, options: &ReadOptions) -> Result<Evidence> {
     let roster: Roster = rundir::read_json(&folder.join(rundir::BATCH))?;
     let mut options = options.clone();
@@ -103,10 +106,7 @@ fn describe_job(
     }
 }
 
-/// The statuses of a program that could not be started, or that a signal killed.
-const CRASH_CODES: Range<i32> = 126..160;
-
-pub fn has_failed(expected: &Expected, exit_code: i32, folder: &Path) -> bool {
+fn has_failed(expected: &Expected, exit_code: i32, folder: &Path) -> bool {
     // Most jobs have no patterns, and their output is never read.
     let output = std::cell::LazyCell::new(|| output_of(folder));
     let printed = |patterns: &[String]| patterns.iter().any(|pattern| matches(pattern, &output));

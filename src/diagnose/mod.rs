@@ -3,16 +3,16 @@
 mod account;
 pub mod batch;
 pub mod blame;
-pub mod cells;
+mod cells;
 pub mod explain;
 pub mod hang;
 pub mod hunt;
 pub mod loose;
 pub mod options;
-pub mod restarts;
+mod restarts;
 pub mod run;
 mod series;
-pub mod test_links;
+mod test_links;
 pub mod triage;
 
 pub use explain::ProbedRun;

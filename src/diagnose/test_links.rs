@@ -80,7 +80,7 @@ pub fn unchecked_tests(tests: &[TestResult]) -> Option<Note> {
 }
 
 /// The check that shows `finding` again. `assignments` are the variables of its job.
-pub fn rerun_of(finding: &Finding, run: &Run, assignments: &[String]) -> Rerun {
+fn rerun_of(finding: &Finding, run: &Run, assignments: &[String]) -> Rerun {
     let mut rerun = Rerun {
         cwd: run.cwd.clone(),
         assignments: assignments.to_vec(),

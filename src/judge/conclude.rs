@@ -14,6 +14,8 @@ use crate::model::{
 };
 use std::collections::{BTreeMap, HashSet};
 
+const MOST_SHARDS_LISTED: usize = 20;
+
 /// The notes that the judge makes. In a saved report they are no evidence, and are worked out again.
 const CONCLUSIONS: [NoteCode; 4] = [
     NoteCode::JobUnchecked,
@@ -115,7 +117,7 @@ impl Piece {
 impl Judged {
     /// Counts each shard of a batch that was not among the pieces as unchecked.
     pub fn wanting_every_shard(mut self) -> Judged {
-        note_missing(&mut self.whole);
+        note_missing_shards(&mut self.whole);
         stamp(&mut self.whole);
         self
     }
@@ -152,7 +154,10 @@ pub fn conclude(mut pieces: Vec<Piece>, baseline: Option<&Baseline>) -> Judged {
         .unwrap_or_default();
     let mut reports: Vec<ReportData> = Vec::new();
     for Piece { report, .. } in pieces {
-        if !reports.iter().any(|earlier| repeats(&report, earlier)) {
+        if !reports
+            .iter()
+            .any(|earlier| repeats_a_shard(&report, earlier))
+        {
             reports.push(report);
         }
     }
@@ -288,10 +293,8 @@ fn note_wide_rules(report: &mut ReportData) {
     }
 }
 
-const MOST_LISTED: usize = 20;
-
 /// A shard that is given twice, as its folder and its report, counts once. Another try of it is other evidence.
-pub fn repeats(report: &ReportData, earlier: &ReportData) -> bool {
+fn repeats_a_shard(report: &ReportData, earlier: &ReportData) -> bool {
     let has_job = |job: &Job| earlier.jobs().iter().any(|known| is_same_try(known, job));
     !report.shards.is_empty()
         && report.covered.is_empty()
@@ -314,7 +317,7 @@ fn is_same_try(one: &Job, other: &Job) -> bool {
         && time_of(one) == time_of(other)
 }
 
-pub fn note_missing(report: &mut ReportData) {
+fn note_missing_shards(report: &mut ReportData) {
     let mut splits: Vec<&Shard> = Vec::new();
     for shard in &report.observed.shards {
         if !splits.iter().any(|known| known.is_of_same_split(shard)) {
@@ -328,7 +331,9 @@ pub fn note_missing(report: &mut ReportData) {
                 ..split.clone()
             })
         };
-        let missing = (1..=split.count).filter(is_missing).take(MOST_LISTED);
+        let missing = (1..=split.count)
+            .filter(is_missing)
+            .take(MOST_SHARDS_LISTED);
         let missing: Vec<String> = missing
             .map(|index| format!("{index}/{}", split.count))
             .collect();

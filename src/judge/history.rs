@@ -221,7 +221,7 @@ impl Checks {
     }
 
     /// Forgets the report's own checks, and keeps those that a baseline had told it of.
-    pub fn keep_only_handed_on(&mut self) {
+    fn keep_only_handed_on(&mut self) {
         for checks in self.0.values_mut() {
             checks.tests.retain(|_, check| !check.is_in_this_report);
             if checks.whole.is_in_this_report {
@@ -251,7 +251,7 @@ impl Checks {
     }
 
     /// The last commit at which `test`, or with none the whole subject, was checked to its end.
-    pub fn last_commit(&self, subject: &CheckSubject, test: Option<&String>) -> Option<String> {
+    fn last_commit(&self, subject: &CheckSubject, test: Option<&String>) -> Option<String> {
         let checks = self.0.get(subject)?;
         match test {
             // A test that is not among the others did not exist yet.

@@ -144,6 +144,7 @@ impl Standing {
     }
 }
 
+// The exit codes of `git bisect run`.
 const GOOD: i32 = 0;
 const BAD: i32 = 1;
 /// git tries a neighbouring commit instead.

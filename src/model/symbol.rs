@@ -4,6 +4,9 @@ use crate::base::text;
 use crate::base::text::regex;
 use std::borrow::Cow;
 
+/// Back-references let a short mangled name expand exponentially.
+const LONGEST_NAME: usize = 256 << 10;
+
 /// The bare name: no namespace, template arguments or parameters.
 pub fn base(name: &str) -> String {
     NameParts::of(&demangle(name)).base
@@ -207,9 +210,6 @@ impl Outline {
         outline
     }
 }
-
-/// Back-references let a short mangled name expand exponentially.
-const LONGEST_NAME: usize = 256 << 10;
 
 /// The readable form of a name. One that is not mangled comes back as it is.
 pub fn demangle(name: &str) -> Cow<'_, str> {

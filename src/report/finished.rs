@@ -35,7 +35,7 @@ impl Report {
         report.next = next_step.or(given.next);
         report.coverage = coverage_words(&report);
         mark_shared_ids(&mut report);
-        fill_in(&mut report.observed);
+        add_commands(&mut report.observed);
         Report(report)
     }
 
@@ -123,15 +123,15 @@ fn mark_shared_ids(report: &mut ReportData) {
     }
 }
 
-/// Gives them to every run that a finding may be shown with.
-pub fn fill_in(report: &mut Observed) {
+/// Gives every run that a finding may be shown with the commands that repeat it, and each finding its bisection.
+fn add_commands(report: &mut Observed) {
     for run in report.every_run_mut() {
         run.options = run.check.portable().words();
         run.timeout = run.check.timeout;
         run.silence_timeout = run.check.silence_timeout;
     }
     if let Some(run) = &mut report.run {
-        fill_in_run(run, report.explain.as_ref().map(|_| "explain"));
+        add_commands_to_run(run, report.explain.as_ref().map(|_| "explain"));
     }
     let jobs = report
         .jobs
@@ -142,14 +142,14 @@ pub fn fill_in(report: &mut Observed) {
         .flat_map(|job| &mut job.run)
         .chain(&mut report.other_runs)
     {
-        fill_in_run(run, None);
+        add_commands_to_run(run, None);
     }
     for index in 0..report.findings.len() {
         report.findings[index].bisect = diagnose::bisect_command(&report.findings[index], report);
     }
 }
 
-fn fill_in_run(run: &mut Run, subcommand: Option<&str>) {
+fn add_commands_to_run(run: &mut Run, subcommand: Option<&str>) {
     let mut check = run.check.portable();
     if run.timed_out {
         check.timeout = run.timeout;

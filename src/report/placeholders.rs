@@ -17,6 +17,8 @@ use std::path::Path;
 const SHORTEST_TIMEOUT: f64 = 60.0;
 /// How many times as long a job that was still making progress is given.
 const MORE_TIME: f64 = 4.0;
+/// The sanitizer's tools that have a profile of the same name, besides the default.
+const OTHER_TOOLS: &[&str] = &["racecheck", "initcheck", "synccheck"];
 
 #[derive(Default)]
 pub struct Placeholders {
@@ -225,11 +227,8 @@ fn sorted(mut words: Vec<String>) -> Vec<String> {
     words
 }
 
-/// The sanitizer's tools that have a profile of the same name, besides the default.
-const OTHER_TOOLS: &[&str] = &["racecheck", "initcheck", "synccheck"];
-
 /// The fullest of `echoed` that is a command.
-pub fn typed_command(echoed: &[Vec<String>]) -> Option<CommandLine> {
+fn typed_command(echoed: &[Vec<String>]) -> Option<CommandLine> {
     let commands = echoed.iter().rev().filter_map(|words| read_command(words));
     commands.max_by_key(|typed| typed.command.len())
 }
@@ -258,7 +257,7 @@ fn read_command(words: &[String]) -> Option<CommandLine> {
 }
 
 /// A sanitizer flag after the script reaches only the script, which usually refuses it.
-pub fn without_misplaced_flags(command: &[String]) -> Vec<String> {
+fn without_misplaced_flags(command: &[String]) -> Vec<String> {
     // The flags of a sanitizer in the command are where they belong.
     if command
         .iter()

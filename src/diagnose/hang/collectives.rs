@@ -1,4 +1,4 @@
-//! How far one rank has got in each of its process groups.
+//! How far one rank has got in each of its process groups, and what `hangs.toml` knows of collectives.
 
 use crate::knowledge::table;
 use crate::model::{Collective, Frame};

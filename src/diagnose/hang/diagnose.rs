@@ -1,4 +1,5 @@
 //! From what is known of each rank to the suspects. A rank is named only on evidence.
+//! Also, whether one of our own settings could be the cause.
 
 use super::seen::{SeenJob, SeenRank};
 use super::waits::{Blocker, HoldUp, Wait};
@@ -14,7 +15,7 @@ struct Culprit<'a> {
 
 pub fn diagnose(job: &SeenJob) -> Hang {
     let mut hang = Hang {
-        groups: seen::of(job),
+        groups: seen::groups_of(job),
         unknown: job.unknown_ranks(),
         ..Hang::default()
     };
@@ -27,7 +28,7 @@ pub fn diagnose(job: &SeenJob) -> Hang {
     } else {
         explain_by_collectives(job, &waits, &mut hang);
     }
-    seen::sort(&mut hang);
+    seen::sort_groups(&mut hang);
     hang
 }
 

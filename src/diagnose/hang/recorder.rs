@@ -58,7 +58,7 @@ enum RecordedState {
 }
 
 /// The default group has no name of ours.
-pub fn group_name(pytorchs_name: &str) -> Option<String> {
+fn group_name(pytorchs_name: &str) -> Option<String> {
     if pytorchs_name == DEFAULT_GROUP {
         None
     } else {
@@ -215,7 +215,7 @@ pub enum WatchdogGroup {
     },
 }
 
-/// One line. No line has every field.
+/// One line of the watchdog's. No line has every field.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WatchdogLine {
     pub rank: u32,
@@ -246,7 +246,7 @@ impl WatchdogLine {
     }
 }
 
-pub fn by_rank(lines: &[WatchdogLine]) -> Vec<SavedCollectives> {
+pub fn watchdog_histories(lines: &[WatchdogLine]) -> Vec<SavedCollectives> {
     let mut lines_of: BTreeMap<u32, Vec<&WatchdogLine>> = BTreeMap::new();
     for line in lines.iter().filter(|line| line.has_numbers()) {
         lines_of.entry(line.rank).or_default().push(line);
@@ -255,14 +255,14 @@ pub fn by_rank(lines: &[WatchdogLine]) -> Vec<SavedCollectives> {
     for (rank, lines) in lines_of {
         ranks.push(SavedCollectives {
             rank,
-            history: history_of(&lines),
+            history: watchdog_history(&lines),
             ..SavedCollectives::default()
         });
     }
     ranks
 }
 
-fn history_of(lines: &[&WatchdogLine]) -> CollectiveHistory {
+fn watchdog_history(lines: &[&WatchdogLine]) -> CollectiveHistory {
     let mut groups: BTreeMap<Option<String>, GroupHistory> = BTreeMap::new();
     for line in lines {
         // The line that names the collective does not name its group, but the next one does.

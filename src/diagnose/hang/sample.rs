@@ -8,6 +8,8 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::path::Path;
 
+const OUR_HOOK: &str = "/cutriage_hook/";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum SamplePurpose {
@@ -80,9 +82,8 @@ pub struct ProcessSample {
     pub holds_gil: bool,
 }
 
-const OUR_HOOK: &str = "/cutriage_hook/";
-
-/// The main thread's frames, innermost first. Threads are printed from the newest to the oldest.
+/// The main thread's frames in what faulthandler printed, innermost first.
+/// Threads are printed from the newest to the oldest.
 pub fn main_stack(printed: &str) -> Vec<Frame> {
     let frame_line = regex!(r#"^  File "(?<file>.*)", line (?<line>[0-9]+|\?+) in (?<name>.*)$"#);
     let mut stack = Vec::new();
@@ -102,7 +103,7 @@ pub fn main_stack(printed: &str) -> Vec<Frame> {
     stack
 }
 
-/// It writes only ASCII, and escapes the rest as a Python string would.
+/// faulthandler writes only ASCII, and escapes the rest as a Python string would.
 fn unescape(text: &str) -> String {
     let escape = regex!(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8})");
     let decoded = escape.replace_all(text, |found: &regex::Captures| {

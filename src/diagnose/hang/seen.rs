@@ -82,7 +82,7 @@ fn place_of(seen: &SeenRank) -> HangGroup {
     }
 }
 
-pub fn of(job: &SeenJob) -> Vec<HangGroup> {
+pub fn groups_of(job: &SeenJob) -> Vec<HangGroup> {
     let mut groups = IndexMap::new();
     for (rank, seen) in &job.ranks {
         let place = place_of(seen);
@@ -93,7 +93,7 @@ pub fn of(job: &SeenJob) -> Vec<HangGroup> {
 }
 
 /// The suspects come first, then the odd ones out, then the largest groups.
-pub fn sort(hang: &mut Hang) {
+pub fn sort_groups(hang: &mut Hang) {
     let has_any = |group: &HangGroup, sorted: &[u32]| {
         let mut ranks = group.ranks.iter();
         ranks.any(|rank| sorted.binary_search(rank).is_ok())

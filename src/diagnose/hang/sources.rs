@@ -171,7 +171,8 @@ pub fn from_watchdog(
     if context.has_fault {
         return None;
     }
-    from_saved(&recorder::by_rank(lines), world_size).or_else(|| from_time_outs(lines, world_size))
+    from_saved(&recorder::watchdog_histories(lines), world_size)
+        .or_else(|| from_time_outs(lines, world_size))
 }
 
 /// nccl2 says only that a rank timed out. The one that is missing says nothing, but neither does one that

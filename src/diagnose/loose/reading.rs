@@ -193,7 +193,7 @@ impl<'a> LooseReading<'a> {
         if !self.without_evidence.is_empty() {
             let message = format!(
                 "there is no sanitizer's work in {}",
-                some_of(&self.without_evidence)
+                some_files(&self.without_evidence)
             );
             let fix = "If that is only the job's own output, leave it out. Otherwise that part of the job was not checked.";
             self.gaps
@@ -202,7 +202,7 @@ impl<'a> LooseReading<'a> {
         if !unremarkable.is_empty() {
             let message = format!(
                 "there is no fault, and no sanitizer's work, in {}",
-                some_of(&unremarkable)
+                some_files(&unremarkable)
             );
             self.warnings.push(Note::new(NoteCode::NoEvidence, message));
         }
@@ -223,7 +223,7 @@ fn nothing_to_go_on(runs: &SanitizerRuns) -> Note {
     Note::new(NoteCode::NoEvidence, message)
 }
 
-fn some_of(names: &[String]) -> String {
+fn some_files(names: &[String]) -> String {
     let mut shown = names[..names.len().min(MOST_FILES_NAMED)].to_vec();
     if names.len() > MOST_FILES_NAMED {
         shown.push(text::count(names.len() - MOST_FILES_NAMED, "more file"));

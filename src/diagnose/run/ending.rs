@@ -1,4 +1,4 @@
-//! Notes about a job as a whole: how it ended, and what its plan left out.
+//! Notes about a job as a whole: how it ended, where it hung, and what its plan left out.
 
 use super::failure;
 use super::folder::RunFolder;
@@ -14,6 +14,8 @@ use crate::rundir::{Engine, Stop};
 use std::path::Path;
 
 const MOST_PROCESSES_NAMED: usize = 12;
+/// The banner is the last thing that torchrun prints, though it may hold a traceback for each rank.
+const BANNER_TAIL_BYTES: u64 = 1 << 20;
 
 pub fn add_notes(folder: &RunFolder, run: &Run, evidence: &mut Evidence) {
     note_stop(folder, run, evidence);
@@ -104,21 +106,21 @@ fn note_leftovers(folder: &RunFolder, evidence: &mut Evidence) {
     if !leftovers.is_empty() {
         let message = format!(
             "the job left {} running, which cutriage ended",
-            some_of(&leftovers)
+            first_few(&leftovers)
         );
         evidence.warn([Note::new(NoteCode::Leftovers, message)]);
     }
     if !cut_off.is_empty() {
         let message = format!(
             "the job left {} running, which cutriage ended, so any GPU work that was still to come there is not checked",
-            some_of(&cut_off)
+            first_few(&cut_off)
         );
         let fix = "Have the job wait for the processes that it starts, or end them itself.";
         evidence.add_gap(Note::new(NoteCode::CutOff, message).with_fix(fix));
     }
 }
 
-fn some_of(processes: &[String]) -> String {
+fn first_few(processes: &[String]) -> String {
     text::and_list(&processes[..processes.len().min(MOST_PROCESSES_NAMED)])
 }
 
@@ -168,7 +170,7 @@ fn note_narrowing(folder: &RunFolder, evidence: &mut Evidence) {
 
 /// From the stacks that were taken before the job was ended, or else from its watchdog's lines.
 /// `job` is its name in a batch.
-pub fn find(
+pub fn find_hang(
     folder: &RunFolder,
     paths: &[&Path],
     job: Option<&str>,
@@ -187,7 +189,7 @@ pub fn find(
 }
 
 /// What to say under a time-out.
-pub fn advice_on_timeout(folder: &RunFolder, run: &Run, stacks: Option<&Hang>) -> String {
+fn advice_on_timeout(folder: &RunFolder, run: &Run, stacks: Option<&Hang>) -> String {
     let mut words = diagnose::about_our_settings(run, stacks);
     let runs_python = folder.statuses().any(|status| status.python.is_some());
     if runs_python && stacks.is_none() {
@@ -196,11 +198,8 @@ pub fn advice_on_timeout(folder: &RunFolder, run: &Run, stacks: Option<&Hang>) -
     words
 }
 
-/// The banner is the last thing that torchrun prints, though it may hold a traceback for each rank.
-const TAIL_BYTES: u64 = 1 << 20;
-
-/// What the banner means, if the launcher printed it.
-pub fn explanation(run: &RunFolder) -> Option<Note> {
+/// What torchrun's banner of failure means, if it printed one.
+pub fn explain_banner(run: &RunFolder) -> Option<Note> {
     for part in &run.parts {
         let Some(program) = &part.plan.program else {
             continue;
@@ -211,7 +210,7 @@ pub fn explanation(run: &RunFolder) -> Option<Note> {
             .as_ref()
             .is_some_and(|end| end.exit_code != Some(0));
         let shows_it = |name: &&str| {
-            rundir::read_tail(&part.folder.join(name), TAIL_BYTES)
+            rundir::read_tail(&part.folder.join(name), BANNER_TAIL_BYTES)
                 .is_some_and(|tail| tail.contains(&banner))
         };
         if has_failed && rundir::OUTPUT.iter().any(shows_it) {

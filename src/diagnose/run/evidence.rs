@@ -99,7 +99,7 @@ impl<'a> EvidenceReading<'a> {
                 EvidenceReader::Sanitizer => sanitizers_account = self.read_sanitizer_files(&paths),
                 EvidenceReader::Log => self.read_logs(&paths),
                 EvidenceReader::TestJournal => self.read_test_journals(&paths),
-                // `hang::find` reads these, for all the ranks at once.
+                // `ending::find_hang` reads these, for all the ranks at once.
                 EvidenceReader::Stacks => {}
                 EvidenceReader::CoreDump => self.read_dumps(&paths),
                 EvidenceReader::None => {}

@@ -23,6 +23,11 @@ use crate::rundir;
 use crate::rundir::Stop;
 use std::path::Path;
 
+/// Ranks get the same settings, so a few of them show all that there are.
+const RANKS_SAMPLED: usize = 64;
+/// The CUDA errors of a stream capture that went wrong.
+const CAPTURE_ERRORS: std::ops::RangeInclusive<u32> = 900..=908;
+
 /// Which job to read.
 pub struct RunRequest<'a> {
     pub folders: &'a [&'a Path],
@@ -67,7 +72,7 @@ pub fn read(request: &RunRequest, options: &ReadOptions) -> Evidence {
 
     let mut run = run_of(&folder, request.folders[0]);
     run.error = request.own_error.clone().or(run.error);
-    evidence.add_stacks(ending::find(
+    evidence.add_stacks(ending::find_hang(
         &folder,
         request.folders,
         request.job,
@@ -79,7 +84,7 @@ pub fn read(request: &RunRequest, options: &ReadOptions) -> Evidence {
         evidence.add_exception(triage::cause_of_death(&evidence, &facts));
     }
     add_ranks(&folder, request, &run, &facts, &mut evidence);
-    evidence.warn(ending::explanation(&folder));
+    evidence.warn(ending::explain_banner(&folder));
     add_tests(&folder, &evidence, &mut run);
     // A batch goes on with such tests, and past a dead context a lone run is not checked anyway.
     let has_dead_context = evidence
@@ -96,7 +101,7 @@ pub fn read(request: &RunRequest, options: &ReadOptions) -> Evidence {
     evidence.add_environment(environment_of(&folder));
     triage::add_caveats(&mut evidence);
     triage::explain_symptoms(&mut evidence, &facts);
-    add_notes(&folder, request.folders[0], &facts, &mut evidence);
+    note_cache_effects(&folder, request.folders[0], &facts, &mut evidence);
     place_findings(&folder, &mut evidence);
     evidence
 }
@@ -152,10 +157,7 @@ fn how_it_was_checked(run: &Run) -> String {
     words.join(", ")
 }
 
-/// Ranks get the same settings, so a few of them show all that there are.
-const RANKS_SAMPLED: usize = 64;
-
-pub fn run_of(run: &RunFolder, folder: &Path) -> Run {
+fn run_of(run: &RunFolder, folder: &Path) -> Run {
     let plan = run.plan();
     let checker = run.statuses().find(|status| status.sanitizer.is_some());
     let mut settings = Vec::new();
@@ -170,7 +172,6 @@ pub fn run_of(run: &RunFolder, folder: &Path) -> Run {
     Run {
         folder: rundir::shown(folder),
         command: plan.command.clone(),
-
         cwd: plan.cwd.clone(),
         profile: plan.profile.clone(),
         started: if plan.started.is_empty() {
@@ -181,7 +182,6 @@ pub fn run_of(run: &RunFolder, folder: &Path) -> Run {
         seconds: run.ends().map(|end| end.seconds).reduce(f64::max),
         exit_code: exit_code(run),
         failed_after_fault: Failures::among(&run.starts).all_follow_from_a_fault(&run.starts),
-
         not_started: not_started.and_then(|status| status.exit_code),
         check: plan.check_options(),
         timed_out: run.stop().is_some_and(Stop::is_timeout),
@@ -217,7 +217,7 @@ fn recorded_in(folder: &Path) -> Option<Environment> {
     rundir::read_json(&folder.join(rundir::ENVIRONMENT)).ok()
 }
 
-pub fn environment_of(run: &RunFolder) -> Option<Environment> {
+fn environment_of(run: &RunFolder) -> Option<Environment> {
     let of_supervisor = run.parts.iter().find_map(|part| recorded_in(&part.folder));
     let of_a_rank = run
         .starts
@@ -234,11 +234,8 @@ pub fn environment_of(run: &RunFolder) -> Option<Environment> {
     environment
 }
 
-/// The CUDA errors of a stream capture that went wrong.
-const CAPTURE_ERRORS: std::ops::RangeInclusive<u32> = 900..=908;
-
 /// `evidence` must have its run and its exception.
-pub fn add_notes(folder: &RunFolder, path: &Path, facts: &Facts, evidence: &mut Evidence) {
+fn note_cache_effects(folder: &RunFolder, path: &Path, facts: &Facts, evidence: &mut Evidence) {
     let mut read_statistics = false;
     for start in &folder.starts {
         for note in notes::read(&start.folder) {

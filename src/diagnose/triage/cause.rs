@@ -287,10 +287,10 @@ impl Strength {
 }
 
 /// Two findings, of which `cause` may account for `effect`.
-pub struct FindingPair<'a> {
-    pub cause: &'a Finding,
-    pub effect: &'a Finding,
-    pub cause_came_first: bool,
+struct FindingPair<'a> {
+    cause: &'a Finding,
+    effect: &'a Finding,
+    cause_came_first: bool,
 }
 
 fn is_about_the_gpu(kind: Kind) -> bool {
@@ -298,7 +298,7 @@ fn is_about_the_gpu(kind: Kind) -> bool {
 }
 
 /// Whether the two could be one event. An assert's line is often printed after the error that it caused.
-pub fn could_be_one_event(cause: Kind, effect: Kind) -> bool {
+fn could_be_one_event(cause: Kind, effect: Kind) -> bool {
     match effect {
         Kind::GpuHardware | Kind::GpuDriver => is_about_the_gpu(cause),
         Kind::LaunchFailure => false,
@@ -312,12 +312,12 @@ pub fn could_be_one_event(cause: Kind, effect: Kind) -> bool {
 
 impl FindingPair<'_> {
     /// Whether nothing says that they are from different ranks.
-    pub fn may_share_a_rank(&self) -> bool {
+    fn may_share_a_rank(&self) -> bool {
         let (ours, theirs) = (&self.cause.ranks, &self.effect.ranks);
         ours.is_empty() || theirs.is_empty() || theirs.iter().any(|rank| ours.contains(rank))
     }
 
-    pub fn relation(&self) -> Option<Relation> {
+    fn relation(&self) -> Option<Relation> {
         let (cause, effect) = (&self.cause.record, &self.effect.record);
         if self.effect_is_a_vaguer_copy() {
             return Some(Relation::Twin);

@@ -1,4 +1,4 @@
-//! Putting a finding into words: what happened, where the address lies, and what that suggests.
+//! Putting a finding into words: what happened, where the address lies, what that suggests, and why it may be false.
 
 use super::evidence::Evidence;
 use super::kernel_owner;
@@ -163,7 +163,7 @@ fn overrun_hint(address: u64, allocation: Allocation, element: u64) -> String {
 
 /// Reads the source around the finding's line, if that file is on this machine.
 pub fn attach_snippet(finding: &mut Finding, cwd: &Path) {
-    kernel_owner::attach(finding, cwd);
+    kernel_owner::attach_generated_code(finding, cwd);
     if finding.snippet.is_none() {
         finding.snippet = finding.location().and_then(|source| snippet(source, cwd));
     }
@@ -212,80 +212,6 @@ fn snippet(source: &Source, cwd: &Path) -> Option<Snippet> {
     })
 }
 
-#[cfg(test)]
-#[test]
-fn only_an_access_within_an_element_of_the_end_is_an_off_by_one() {
-    let allocation = Allocation {
-        base: crate::model::Address(1 << 40),
-        size: 400,
-    };
-    let is_off_by_one =
-        |past: u64| overrun_hint((1 << 40) + 400 + past, allocation, 4).contains("off-by-one");
-    assert_eq!(
-        [0, 4, 8, 208].map(is_off_by_one),
-        [true, true, false, false]
-    );
-}
-
-#[cfg(test)]
-#[test]
-fn the_address_suggests_a_cause() {
-    use crate::model::Address;
-    let base = 0x7f00_0000_0000;
-    for (address, kind, position_says, hint_says) in [
-        (
-            base + 1024,
-            Kind::OutOfBounds,
-            "just past the end of a 1,024-byte",
-            "off-by-one",
-        ),
-        (
-            base + 1124,
-            Kind::OutOfBounds,
-            "100 bytes past the end",
-            "bounds check",
-        ),
-        (
-            base - 4,
-            Kind::OutOfBounds,
-            "4 bytes before",
-            "negative index",
-        ),
-        (
-            base - (1 << 33),
-            Kind::OutOfBounds,
-            "8,589,934,592 bytes before",
-            "index overflow",
-        ),
-        (8, Kind::OutOfBounds, "", "null pointer"),
-        (
-            base + 2,
-            Kind::Misaligned,
-            "2 bytes into",
-            "not a multiple of 4",
-        ),
-    ] {
-        let allocation = Some(Allocation {
-            base: Address(base),
-            size: 1024,
-        });
-        let record = Record {
-            kind,
-            address: Some(Address(address)),
-            size: Some(4),
-            allocation,
-            ..Record::default()
-        };
-        assert!(
-            position(&record)
-                .unwrap_or_default()
-                .contains(position_says)
-                && hint(&record).unwrap().contains(hint_says),
-            "{address:#x}"
-        );
-    }
-}
-
 /// Call it on the evidence of one run, or of one set of loose files, once its ranks and machine are filled in.
 pub fn add_caveats(evidence: &mut Evidence) {
     let circumstances = circumstances_of(evidence);
@@ -321,4 +247,81 @@ fn circumstances_of(observed: &Observed) -> Circumstances {
         }
     }
     known
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Address;
+
+    #[test]
+    fn only_an_access_within_an_element_of_the_end_is_an_off_by_one() {
+        let allocation = Allocation {
+            base: Address(1 << 40),
+            size: 400,
+        };
+        let is_off_by_one =
+            |past: u64| overrun_hint((1 << 40) + 400 + past, allocation, 4).contains("off-by-one");
+        assert_eq!(
+            [0, 4, 8, 208].map(is_off_by_one),
+            [true, true, false, false]
+        );
+    }
+
+    #[test]
+    fn the_address_suggests_a_cause() {
+        let base = 0x7f00_0000_0000;
+        for (address, kind, position_says, hint_says) in [
+            (
+                base + 1024,
+                Kind::OutOfBounds,
+                "just past the end of a 1,024-byte",
+                "off-by-one",
+            ),
+            (
+                base + 1124,
+                Kind::OutOfBounds,
+                "100 bytes past the end",
+                "bounds check",
+            ),
+            (
+                base - 4,
+                Kind::OutOfBounds,
+                "4 bytes before",
+                "negative index",
+            ),
+            (
+                base - (1 << 33),
+                Kind::OutOfBounds,
+                "8,589,934,592 bytes before",
+                "index overflow",
+            ),
+            (8, Kind::OutOfBounds, "", "null pointer"),
+            (
+                base + 2,
+                Kind::Misaligned,
+                "2 bytes into",
+                "not a multiple of 4",
+            ),
+        ] {
+            let allocation = Some(Allocation {
+                base: Address(base),
+                size: 1024,
+            });
+            let record = Record {
+                kind,
+                address: Some(Address(address)),
+                size: Some(4),
+                allocation,
+                ..Record::default()
+            };
+            assert!(
+                position(&record)
+                    .unwrap_or_default()
+                    .contains(position_says)
+                    && hint(&record).unwrap().contains(hint_says),
+                "{address:#x}"
+            );
+        }
+    }
 }

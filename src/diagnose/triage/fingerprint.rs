@@ -63,7 +63,7 @@ pub fn id(record: &Record) -> String {
 /// What the record itself has to tell it from others of its id.
 pub fn variant_of_record(record: &Record) -> Option<String> {
     if let Some(kernel) = &record.kernel {
-        return of_kernel(kernel);
+        return variant_of_kernel(kernel);
     }
     if record.xid.is_some() {
         return xid_exception(record);
@@ -200,7 +200,7 @@ static IGNORED: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// The variant of a kernel with this demangled name. It is the same from every demangler.
-pub fn of_kernel(kernel: &str) -> Option<String> {
+fn variant_of_kernel(kernel: &str) -> Option<String> {
     let parts = NameParts::of(kernel);
     let mut names = parts.scopes;
     if let Some(template) = &parts.template {
@@ -287,7 +287,7 @@ mod tests {
     use proptest::prelude::*;
 
     fn variant(name: &str) -> Option<String> {
-        of_kernel(&symbol::demangle(name))
+        variant_of_kernel(&symbol::demangle(name))
     }
 
     #[test]

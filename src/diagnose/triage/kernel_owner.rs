@@ -11,6 +11,9 @@ use crate::model::{
 };
 use std::path::Path;
 
+const LARGEST_FILE: u64 = 64 << 20;
+const MOST_OPERATORS: usize = 32;
+
 enum KernelSource {
     Known(&'static KernelLibrary),
     /// A folder of site-packages.
@@ -257,10 +260,8 @@ fn package_caller(stack: &[Frame]) -> Option<Frame> {
     }
 }
 
-const LARGEST_FILE: u64 = 64 << 20;
-const MOST_OPERATORS: usize = 32;
-
-pub fn attach(finding: &mut Finding, cwd: &Path) {
+/// For a kernel that Inductor wrote: its file and the operators fused into it, if that file is on this machine.
+pub fn attach_generated_code(finding: &mut Finding, cwd: &Path) {
     if finding.attribution.owner != Some(KernelOwner::Generated) {
         return;
     }
