@@ -187,19 +187,16 @@ fn state_of(test: &TestResult, findings: &[&Finding], setting: TestSetting) -> T
 mod tests {
     use super::*;
     use crate::judge::judge;
-    use crate::model::{Job, Kind, Observed};
+    use crate::model::Kind;
     use TestEnding::*;
 
     const FATAL: Kind = Kind::Assert;
 
     fn finding(kind: Kind, known: bool) -> Finding {
-        let mut finding = Finding {
-            id: kind.name(),
+        Finding {
             known,
-            ..Finding::default()
-        };
-        finding.record.kind = kind;
-        finding
+            ..Finding::sample(kind, None)
+        }
     }
 
     fn test(ending: TestEnding) -> TestResult {
@@ -278,22 +275,11 @@ mod tests {
                 failed_after_fault: true,
                 ..Job::default()
             };
-            let alone = ReportData {
-                observed: Observed {
-                    findings: vec![known.clone()],
-                    run,
-                    ..Observed::default()
-                },
-                ..ReportData::default()
-            };
-            let batch = ReportData {
-                observed: Observed {
-                    findings: vec![known],
-                    jobs: Some(vec![job]),
-                    ..Observed::default()
-                },
-                ..ReportData::default()
-            };
+            let mut alone = ReportData::default();
+            alone.observed.findings.push(known);
+            let mut batch = alone.clone();
+            alone.observed.run = run;
+            batch.observed.jobs = Some(vec![job]);
             for mut report in [alone, batch] {
                 judge_jobs(&mut report);
                 assert_eq!(judge(&report, None).exit_code, exit_code, "{other:?}");

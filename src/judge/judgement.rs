@@ -195,12 +195,10 @@ mod tests {
     }
 
     fn race(id: &str) -> Finding {
-        let mut finding = Finding {
+        Finding {
             id: id.into(),
-            ..Finding::default()
-        };
-        finding.record.kind = Kind::Race;
-        finding
+            ..Finding::sample(Kind::Race, None)
+        }
     }
 
     #[test]

@@ -1,7 +1,7 @@
 use super::jobs::judge_jobs;
 use super::judge;
 use crate::model::{
-    Finding, Job, JobState, Kind, Note, NoteCode, Outcome, Record, ReportData, Run, Verdict,
+    Finding, Job, JobState, Kind, Note, NoteCode, Outcome, ReportData, Run, Verdict,
 };
 use Happening::*;
 
@@ -23,16 +23,7 @@ enum Happening {
 }
 
 fn finding(kind: Kind) -> Finding {
-    let record = Record {
-        kind,
-        kernel: Some("scatter".into()),
-        ..Record::default()
-    };
-    Finding {
-        id: kind.name(),
-        record,
-        ..Finding::default()
-    }
+    Finding::sample(kind, Some("scatter"))
 }
 
 fn report_of(happenings: &[Happening]) -> ReportData {

@@ -157,6 +157,21 @@ impl Finding {
     }
 }
 
+#[cfg(test)]
+impl Finding {
+    /// One occurrence, whose id is the name of its kind.
+    pub fn sample(kind: super::record::Kind, kernel: Option<&str>) -> Finding {
+        let mut finding = Finding {
+            id: kind.name(),
+            count: 1,
+            ..Finding::default()
+        };
+        finding.record.kind = kind;
+        finding.record.kernel = kernel.map(String::from);
+        finding
+    }
+}
+
 /// An error that another finding stands for.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Explained {

@@ -12,6 +12,18 @@ fn fatal() -> MadeRank {
         .exiting(1)
 }
 
+/// A rank that has only the error of a later call.
+fn crashed_in(function: &str) -> MadeRank {
+    MadeRank::clean().printing(&crash_in(function)).exiting(1)
+}
+
+/// `text`, as a launcher prints one rank's.
+fn of_rank(rank: u32, text: &str) -> String {
+    text.lines()
+        .map(|line| format!("{rank}: {line}\n"))
+        .collect()
+}
+
 /// A scene in which `fatal` and `RACE` are known.
 fn scene() -> Scene {
     let mut scene = Scene::new();
@@ -47,19 +59,15 @@ fn a_suppressed_api_error_does_not_excuse_a_failed_command() {
 #[test]
 fn a_known_race_does_not_excuse_a_crash_in_a_log() {
     let scene = scene();
-    let crash = "========= Error: process didn't terminate successfully\n";
-    scene.write("log", sanitizer_log(&format!("{RACE}{crash}")));
+    scene.write_log("log", &format!("{RACE}{KILLED}"));
     assert!(scene.report("log").has_gap(NoteCode::Crashed));
 }
 
 #[test]
 fn a_known_fault_in_one_log_does_not_excuse_a_crash_in_another() {
     let scene = scene();
-    scene.write("a.log", sanitizer_log(&fatal().records));
-    scene.write(
-        "b.log",
-        sanitizer_log("========= Error: process didn't terminate successfully\n"),
-    );
+    scene.write_log("a.log", &fatal().records);
+    scene.write_log("b.log", KILLED);
     assert_eq!([scene.check("a.log"), scene.check("a.log b.log")], [0, 98]);
 }
 
@@ -125,7 +133,7 @@ fn a_job_that_a_known_fault_cut_short_is_skipped_in_junit() {
 #[test]
 fn a_known_fault_does_not_absorb_another_logs_crash() {
     let scene = scene();
-    scene.write("a.log", sanitizer_log(&fatal().records));
+    scene.write_log("a.log", &fatal().records);
     scene.write("b.log", crash_in("backward"));
     assert_eq!([scene.check("b.log"), scene.check("a.log b.log")], [99, 99]);
 }
@@ -134,40 +142,23 @@ fn a_known_fault_does_not_absorb_another_logs_crash() {
 fn a_suppressed_fault_does_not_absorb_another_ranks_crash() {
     let mut scene = Scene::new();
     scene.suppress(json!({ "kernel": "scatter" }));
-    scene.run(
-        "run",
-        &[
-            fatal(),
-            MadeRank::clean().printing(&crash_in("forward")).exiting(1),
-        ],
-    );
+    scene.run("run", &[fatal(), crashed_in("forward")]);
     assert_eq!(scene.report("run").findings[0].ranks, [1]);
 }
 
 #[test]
 fn a_known_fault_does_not_absorb_another_ranks_crash_in_the_same_log() {
     let scene = scene();
-    let with_rank = |rank: u32, text: &str| -> String {
-        text.lines()
-            .map(|line| format!("{rank}: {line}\n"))
-            .collect()
-    };
-    let own = with_rank(0, &sanitizer_log(&fatal().records)) + &with_rank(0, &crash_in("forward"));
+    let own = of_rank(0, &sanitizer_log(&fatal().records)) + &of_rank(0, &crash_in("forward"));
     scene.write("own.log", &own);
-    scene.write("both.log", own + &with_rank(1, &crash_in("backward")));
+    scene.write("both.log", own + &of_rank(1, &crash_in("backward")));
     assert_eq!([scene.check("own.log"), scene.check("both.log")], [0, 99]);
 }
 
 #[test]
 fn a_new_fault_still_has_other_ranks_errors_as_its_aftermath() {
     let scene = Scene::new();
-    scene.run(
-        "run",
-        &[
-            fatal(),
-            MadeRank::clean().printing(&crash_in("backward")).exiting(1),
-        ],
-    );
+    scene.run("run", &[fatal(), crashed_in("backward")]);
     let report = scene.report("run");
     assert_eq!(
         (report.findings.len(), &report.aftermath[0].ranks),
@@ -178,13 +169,7 @@ fn a_new_fault_still_has_other_ranks_errors_as_its_aftermath() {
 #[test]
 fn what_a_saved_report_put_down_to_a_fault_is_new_once_that_fault_is_known() {
     let mut scene = Scene::new();
-    scene.run(
-        "run",
-        &[
-            fatal(),
-            MadeRank::clean().printing(&crash_in("backward")).exiting(1),
-        ],
-    );
+    scene.run("run", &[fatal(), crashed_in("backward")]);
     scene.save("run", "saved.json");
     scene.run("old", &[fatal()]);
     scene.know("old");
@@ -194,13 +179,7 @@ fn what_a_saved_report_put_down_to_a_fault_is_new_once_that_fault_is_known() {
 #[test]
 fn a_run_passes_against_its_own_report_with_all_of_its_aftermath() {
     let mut scene = Scene::new();
-    scene.run(
-        "run",
-        &[
-            fatal(),
-            MadeRank::clean().printing(&crash_in("backward")).exiting(1),
-        ],
-    );
+    scene.run("run", &[fatal(), crashed_in("backward")]);
     scene.know("run");
     assert_eq!(scene.check("run"), 0);
 }
@@ -219,12 +198,7 @@ fn a_known_overrun_does_not_absorb_an_assert_of_the_same_process_tree() {
 fn a_known_fault_excuses_nothing_of_another_rank_or_run_in_its_log() {
     let scene = scene();
     let known = sanitizer_log(&fatal().records);
-    let of_rank = |rank: u32, text: &str| -> String {
-        text.lines()
-            .map(|line| format!("{rank}: {line}\n"))
-            .collect()
-    };
-    let killed = sanitizer_log("========= Error: process didn't terminate successfully\n");
+    let killed = sanitizer_log(KILLED);
     let unseen = sanitizer_log("").replace("0 errors", "7 errors");
     let crashed_later = sanitizer_log(&crash_in("backward"));
     for (other, code) in [(killed, 98), (unseen, 98), (crashed_later, 99)] {
@@ -242,11 +216,9 @@ fn a_known_fault_excuses_nothing_of_another_rank_or_run_in_its_log() {
 #[test]
 fn a_known_race_does_not_excuse_the_failed_program_of_a_log() {
     let scene = scene();
-    scene.write(
+    scene.write_log(
         "log",
-        sanitizer_log(&format!(
-            "{RACE}========= Target application returned an error\n"
-        )),
+        &format!("{RACE}========= Target application returned an error\n"),
     );
     assert_eq!(scene.check("log"), 98);
 }
@@ -257,7 +229,7 @@ fn a_known_fault_in_a_log_does_not_swallow_another_kernels_in_an_xml_file() {
     let xml = "<ComputeSanitizerOutput><record><kind>Precise</kind><what><text>Invalid __global__ write of size 4 bytes</text></what>\
         <where><func>gather</func><path>kernels.cu</path><line>3</line></where></record></ComputeSanitizerOutput>";
     scene.write("a.xml", xml);
-    scene.write("b.log", sanitizer_log(&fatal().records));
+    scene.write_log("b.log", &fatal().records);
     assert_eq!(scene.check("a.xml b.log"), 99);
 }
 
@@ -271,6 +243,6 @@ fn a_crash_before_a_restart_is_named() {
     second["exit_code"] = json!(0);
     second["signal"] = json!(null);
     scene.write("run/ranks/0-2/status.json", second.to_string());
-    scene.write("run/ranks/0-2/sanitizer.log", sanitizer_log(""));
+    scene.write_log("run/ranks/0-2/sanitizer.log", "");
     assert!(scene.report("run").has_warning(NoteCode::Restarted));
 }

@@ -44,8 +44,8 @@ fn know_as_first_release(scene: &mut Scene, names: &str) {
 fn a_baseline_knows_its_kernel_and_not_its_namesake() {
     for [old, new] in NAMESAKES {
         let mut scene = Scene::new();
-        scene.write("old", sanitizer_log(&overrun(old, 3)));
-        scene.write("new", sanitizer_log(&overrun(new, 3)));
+        scene.write_log("old", &overrun(old, 3));
+        scene.write_log("new", &overrun(new, 3));
         scene.know("old");
         assert_eq!([scene.check("old"), scene.check("new")], [0, 99], "{new}");
     }
@@ -55,8 +55,8 @@ fn a_baseline_knows_its_kernel_and_not_its_namesake() {
 fn a_released_baseline_knows_its_kernel_and_not_its_namesake() {
     for [old, new] in NAMESAKES {
         let mut scene = Scene::new();
-        scene.write("old", sanitizer_log(&overrun(old, 3)));
-        scene.write("new", sanitizer_log(&overrun(new, 3)));
+        scene.write_log("old", &overrun(old, 3));
+        scene.write_log("new", &overrun(new, 3));
         know_as_first_release(&mut scene, "old");
         assert_eq!([scene.check("old"), scene.check("new")], [0, 99], "{new}");
     }
@@ -65,10 +65,7 @@ fn a_released_baseline_knows_its_kernel_and_not_its_namesake() {
 #[test]
 fn a_released_id_is_still_that_kernels_id() {
     let scene = Scene::new();
-    scene.write(
-        "log",
-        sanitizer_log(&overrun("void scatter_rows<float>(T1 *, int)", 3)),
-    );
+    scene.write_log("log", &overrun("void scatter_rows<float>(T1 *, int)", 3));
     assert_eq!(scene.report("log").findings[0].id, "6c9f8b34d918");
 }
 
@@ -92,10 +89,7 @@ fn a_baseline_from_the_xml_knows_the_same_fault_from_the_text_log() {
 fn an_id_rule_covers_every_variant_and_says_so() {
     let [one, other] = NAMESAKES[2];
     let mut scene = Scene::new();
-    scene.write(
-        "log",
-        sanitizer_log(&(overrun(one, 3) + &overrun(other, 3))),
-    );
+    scene.write_log("log", &(overrun(one, 3) + &overrun(other, 3)));
     scene.suppress(json!({ "id": scene.report("log").findings[0].id }));
     let report = scene.report("log");
     assert_eq!(
@@ -166,10 +160,8 @@ fn two_exceptions_of_xid_13_are_two_findings() {
     let variants: Vec<_> = scene
         .report("log")
         .findings
-        .clone()
-        .clone()
-        .into_iter()
-        .filter_map(|finding| finding.variant)
+        .iter()
+        .filter_map(|finding| finding.variant.clone())
         .collect();
     assert_eq!(
         variants,

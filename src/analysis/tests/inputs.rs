@@ -7,7 +7,7 @@ use std::os::unix::fs::symlink;
 /// A folder of logs that is clean so far.
 fn scene() -> Scene {
     let scene = Scene::new();
-    scene.write("logs/clean.log", sanitizer_log(""));
+    scene.write_log("logs/clean.log", "");
     scene
 }
 
@@ -18,7 +18,7 @@ fn first_gap(scene: &Scene, names: &str) -> String {
 #[test]
 fn a_link_is_followed() {
     let scene = scene();
-    scene.write("elsewhere/a.log", sanitizer_log(RACE));
+    scene.write_log("elsewhere/a.log", RACE);
     symlink(scene.path("elsewhere"), scene.path("logs/link")).unwrap();
     assert_eq!(scene.check("logs"), 99);
 }
@@ -57,7 +57,7 @@ fn compression_that_we_cannot_read_is_named() {
 #[test]
 fn an_archive_in_a_folder_is_read() {
     let scene = scene();
-    scene.write("a.log", sanitizer_log(RACE));
+    scene.write_log("a.log", RACE);
     duct::cmd!("tar", "czf", "logs/more.tar.gz", "a.log")
         .dir(scene.path(""))
         .run()
@@ -69,7 +69,7 @@ fn an_archive_in_a_folder_is_read() {
 fn deep_and_hidden_folders_are_read() {
     for folder in ["1/2/3/4/5/6/7/8/9", ".hidden"] {
         let scene = scene();
-        scene.write(&format!("logs/{folder}/a.log"), sanitizer_log(RACE));
+        scene.write_log(&format!("logs/{folder}/a.log"), RACE);
         assert_eq!(scene.check("logs"), 99, "{folder}");
     }
 }
@@ -95,7 +95,7 @@ fn a_folder_with_no_sanitizers_work_is_unchecked_beside_a_clean_one() {
 #[test]
 fn a_rank_whose_only_log_in_a_folder_shows_nothing_is_unchecked() {
     let scene = Scene::new();
-    scene.write("logs/rank0.log", sanitizer_log(""));
+    scene.write_log("logs/rank0.log", "");
     scene.write("logs/rank1.log", "step 1\n");
     assert!(first_gap(&scene, "logs").contains("rank1.log"));
 }

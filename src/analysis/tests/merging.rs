@@ -45,22 +45,24 @@ fn the_folders_of_two_nodes_make_one_job() {
     assert_eq!([scene.check("first"), scene.check("second first")], [98, 0]);
 }
 
-#[test]
-fn a_saved_night_remembers_its_baseline() {
+fn night_that_knew_its_race() -> Scene {
     let mut scene = Scene::new();
     scene.batch("night", &[("a", MadeRank::with(RACE))]);
     scene.know("night");
     scene.save("night", "night/report.json");
+    scene
+}
+
+#[test]
+fn a_saved_night_remembers_its_baseline() {
+    let mut scene = night_that_knew_its_race();
     scene.options.baseline = None;
     assert_eq!(scene.check("night"), 0);
 }
 
 #[test]
 fn a_baseline_that_is_given_replaces_the_nights_own() {
-    let mut scene = Scene::new();
-    scene.batch("night", &[("a", MadeRank::with(RACE))]);
-    scene.know("night");
-    scene.save("night", "night/report.json");
+    let mut scene = night_that_knew_its_race();
     scene.batch("clean", &[("a", MadeRank::clean())]);
     scene.know("clean");
     assert_eq!(scene.check("night"), 99);

@@ -158,11 +158,7 @@ fn write_logs(scene: &Scene, name: &str, input: &MadeInput) -> String {
     for (at, rank) in input.ranks.iter().enumerate() {
         let mut text = format!("step 1\n{}", rank.output);
         if input.form == Form::Logs {
-            let crash = if rank.exit_code > 128 {
-                "========= Error: process didn't terminate successfully\n"
-            } else {
-                ""
-            };
+            let crash = if rank.exit_code > 128 { KILLED } else { "" };
             text = sanitizer_log(&format!("{}{crash}", rank.records)) + &text;
         }
         paths.push(format!("{name}-{at}.log"));

@@ -6,9 +6,9 @@ use serde_json::json;
 /// A log with one bug on lines 3 and 9, and its saved report.
 fn scene() -> Scene {
     let scene = Scene::new();
-    scene.write(
+    scene.write_log(
         "log",
-        sanitizer_log(&(overrun("scatter(int)", 3) + &overrun("scatter(int)", 9))),
+        &(overrun("scatter(int)", 3) + &overrun("scatter(int)", 9)),
     );
     scene.save("log", "saved.json");
     scene
@@ -65,9 +65,9 @@ fn the_rules_given_replace_a_saved_reports_own() {
 #[test]
 fn a_line_number_in_a_rule_is_matched_whole() {
     let mut scene = Scene::new();
-    scene.write(
+    scene.write_log(
         "log",
-        sanitizer_log(&(overrun("scatter(int)", 3) + &overrun("scatter(int)", 31))),
+        &(overrun("scatter(int)", 3) + &overrun("scatter(int)", 31)),
     );
     scene.suppress(json!({ "file": "kernels.cu:3" }));
     assert_eq!(lines_left(&scene, "log"), [31]);
@@ -82,10 +82,10 @@ fn a_rule_about_one_caller_does_not_cover_another_in_a_saved_report() {
         overrun("scatter(int)", 3).replace("=========\n", &stack)
     };
     let mut scene = Scene::new();
-    scene.write("one.log", sanitizer_log(&called_from("warm_up").repeat(2)));
-    scene.write(
+    scene.write_log("one.log", &called_from("warm_up").repeat(2));
+    scene.write_log(
         "two.log",
-        sanitizer_log(&(called_from("warm_up") + &called_from("train_step"))),
+        &(called_from("warm_up") + &called_from("train_step")),
     );
     scene.save("one.log", "one.json");
     scene.save("two.log", "two.json");

@@ -18,6 +18,9 @@ pub const RACE: &str = "\
 /// What a program prints when some kernel failed, and it cannot say which.
 pub const CRASH: &str = "RuntimeError: CUDA error: an illegal memory access was encountered\n";
 
+/// What the sanitizer prints when its program was killed.
+pub const KILLED: &str = "========= Error: process didn't terminate successfully\n";
+
 /// The sanitizer's record of an overrun.
 pub fn overrun(kernel: &str, line: u32) -> String {
     format!(
@@ -107,6 +110,11 @@ impl Scene {
         let path = self.path(name);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(path, content).unwrap();
+    }
+
+    /// Writes a whole sanitizer log with these records.
+    pub fn write_log(&self, name: &str, records: &str) {
+        self.write(name, sanitizer_log(records));
     }
 
     fn write_manifest(&self, folder: &str, kind: &str) {

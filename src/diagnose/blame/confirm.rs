@@ -91,7 +91,6 @@ mod tests {
     use super::*;
     use crate::ingest::probe::PythonError;
     use crate::ingest::probe::samples::call;
-    use crate::model::Record;
 
     fn suspect(operator: &str, end: OperationEnd) -> SuspectCall {
         SuspectCall {
@@ -104,18 +103,6 @@ mod tests {
             within: None,
             earlier: Vec::new(),
             had_company: false,
-        }
-    }
-
-    fn finding(kind: Kind, kernel: Option<&str>) -> Finding {
-        let record = Record {
-            kind,
-            kernel: kernel.map(String::from),
-            ..Record::default()
-        };
-        Finding {
-            record,
-            ..Finding::default()
         }
     }
 
@@ -136,15 +123,18 @@ mod tests {
     #[test]
     fn where_the_job_named_a_kernel_only_that_kernel_confirms() {
         let crash = suspect("f", OperationEnd::Signal(6));
-        let in_job = finding(Kind::IllegalAddress, Some("void scatter<float>(float*)"));
+        let in_job = Finding::sample(Kind::IllegalAddress, Some("void scatter<float>(float*)"));
         let with =
             |other: Option<&Finding>| compare(seen(&crash, Some(&in_job)), seen(&crash, other));
         assert_eq!(
-            with(Some(&finding(Kind::OutOfBounds, Some("scatter<float>")))),
+            with(Some(&Finding::sample(
+                Kind::OutOfBounds,
+                Some("scatter<float>")
+            ))),
             Likeness::SameKernel
         );
         assert_eq!(
-            with(Some(&finding(Kind::OutOfBounds, Some("gather")))),
+            with(Some(&Finding::sample(Kind::OutOfBounds, Some("gather")))),
             Likeness::Different
         );
         assert_eq!(with(None), Likeness::Different);
@@ -177,11 +167,11 @@ mod tests {
             "f",
             OperationEnd::DeviceError(error("unspecified launch failure")),
         );
-        let returned = finding(Kind::IllegalAddress, None);
+        let returned = Finding::sample(Kind::IllegalAddress, None);
         let with = |kind| {
             compare(
                 seen(&in_job, Some(&returned)),
-                seen(&in_script, Some(&finding(kind, Some("k")))),
+                seen(&in_script, Some(&Finding::sample(kind, Some("k")))),
             )
         };
         assert_eq!(with(Kind::OutOfBounds), Likeness::SameOperatorAndError);

@@ -8,11 +8,7 @@ use proptest::prelude::*;
 const C10D: &str = "/env/site-packages/torch/distributed/distributed_c10d.py";
 
 fn frame(function: &str, file: &str) -> Frame {
-    let source = Source {
-        file: file.into(),
-        line: 1,
-    };
-    Frame::new(function, Some(source))
+    Frame::new(function, Source::parse(&format!("{file}:1")))
 }
 
 /// A rank with a stack and no recorder.
@@ -85,6 +81,13 @@ fn in_subgroup(name: &str, members: &[u32]) -> SeenRank {
         },
         members,
     )
+}
+
+fn exited() -> SeenRank {
+    SeenRank {
+        exit_code: Some(0),
+        ..SeenRank::default()
+    }
 }
 
 fn job_of(ranks: Vec<SeenRank>) -> SeenJob {
@@ -230,20 +233,12 @@ fn a_rank_that_faulted_or_exited_is_the_suspect() {
         ..in_41()
     };
     assert_names(&hang_of(vec![in_41(), faulted]), &[1], "Rank 1 has faulted");
-    let exited = SeenRank {
-        exit_code: Some(0),
-        ..SeenRank::default()
-    };
-    assert_names(&hang_of(vec![in_41(), exited]), &[1], "Rank 1 has exited");
+    assert_names(&hang_of(vec![in_41(), exited()]), &[1], "Rank 1 has exited");
 }
 
 #[test]
 fn a_rank_that_finished_is_no_suspect_when_nobody_waits() {
-    let exited = SeenRank {
-        exit_code: Some(0),
-        ..SeenRank::default()
-    };
-    assert_eq!(hang_of(vec![after_40(), exited]).suspects, [0; 0]);
+    assert_eq!(hang_of(vec![after_40(), exited()]).suspects, [0; 0]);
 }
 
 #[test]

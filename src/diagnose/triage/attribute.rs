@@ -140,25 +140,12 @@ mod tests {
     }
 
     fn finding(kind: Kind, kernel: &str) -> Finding {
-        let mut finding = Finding {
-            count: 1,
-            ..Finding::default()
-        };
-        finding.record.kind = kind;
-        finding.record.kernel = Some(kernel.into());
-        finding
+        Finding::sample(kind, Some(kernel))
     }
 
     fn called_from(mut finding: Finding, function: &str) -> Finding {
-        let source = Some(Source {
-            file: "/p/t.py".into(),
-            line: 1,
-        });
-        finding.record.host_stack.push(Frame {
-            function: Some(function.into()),
-            source,
-            ..Frame::default()
-        });
+        let frame = Frame::new(function, Source::parse("/p/t.py:1"));
+        finding.record.host_stack.push(frame);
         finding
     }
 
