@@ -5,16 +5,13 @@ use crate::base::{console, os};
 use crate::launch::plan::Request;
 use crate::launch::profile::Config;
 use crate::launch::toolkit::CudaTool;
-use crate::model::{Blocking, CheckOptions, NamedFiles, PythonHook, Suppression};
+use crate::model::{Blocking, CheckOptions, MOST_RANKS, NamedFiles, PythonHook, Suppression};
 use crate::render::{Format, View};
 use crate::report::Report;
 use crate::{analysis, diagnose, render, rundir};
 use anyhow::{Context, Result};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-
-/// No job has this many ranks, and a list up to a larger number would only fill the memory.
-const MOST_RANKS: u32 = 1 << 20;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Tools")]

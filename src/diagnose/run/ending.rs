@@ -106,22 +106,18 @@ fn note_leftovers(folder: &RunFolder, evidence: &mut Evidence) {
     if !leftovers.is_empty() {
         let message = format!(
             "the job left {} running, which cutriage ended",
-            first_few(&leftovers)
+            text::some_of(&leftovers, MOST_PROCESSES_NAMED)
         );
         evidence.warn([Note::new(NoteCode::Leftovers, message)]);
     }
     if !cut_off.is_empty() {
         let message = format!(
             "the job left {} running, which cutriage ended, so any GPU work that was still to come there is not checked",
-            first_few(&cut_off)
+            text::some_of(&cut_off, MOST_PROCESSES_NAMED)
         );
         let fix = "Have the job wait for the processes that it starts, or end them itself.";
         evidence.add_gap(Note::new(NoteCode::CutOff, message).with_fix(fix));
     }
-}
-
-fn first_few(processes: &[String]) -> String {
-    text::and_list(&processes[..processes.len().min(MOST_PROCESSES_NAMED)])
 }
 
 /// The try that ran to the end is the check, but a crash before it is worth knowing of.
