@@ -10,6 +10,8 @@ mod notebook;
 mod pickle;
 pub mod probe;
 mod recorder_dump;
+#[allow(dead_code)]
+pub mod steps;
 mod test_journal;
 #[cfg(test)]
 mod tests;

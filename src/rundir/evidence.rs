@@ -196,6 +196,12 @@ pub const EVIDENCE_FILES: &[EvidenceFile] = &[
         reader: EvidenceReader::None,
         masking: Masking::AsItIsWritten,
     },
+    // `ingest::steps` reads these.
+    EvidenceFile {
+        name: FileName::Containing(STEPS_PREFIX),
+        reader: EvidenceReader::None,
+        masking: Masking::Impossible,
+    },
     // The probe's record can hold the job's arguments and source. `ingest::probe` reads it.
     EvidenceFile {
         name: FileName::Exactly(&[PROBE_PROCESS, PROBE_OPERATORS, PROBE_RING]),

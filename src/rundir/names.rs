@@ -24,6 +24,8 @@ pub const STACKS_REQUEST: &str = ".stacks-request";
 pub const STACKS: &str = "stacks.json";
 pub const STACKS_NOW: &str = ".stacks-now.json";
 pub const PYTHON_NOTES: &str = "python-notes.tsv";
+/// Followed by a pid: that process's optimizer steps and latest batches.
+pub const STEPS_PREFIX: &str = "steps-";
 /// cutriage's Jupyter kernel writes these: the name and number of each cell, and the traceback of each CUDA error.
 pub const CELLS: &str = "cells.jsonl";
 pub const CELL_ERRORS: &str = "cell-errors.log";

@@ -39,6 +39,7 @@ def start() -> None:
     attempt("stacks", answer_with_stacks)
     after_import("torch.distributed.distributed_c10d", _watch_process_groups)
     _after_torch("aborts", _watch_aborts)
+    after_import("torch", _watch_training)
     if os.environ.get("CUTRIAGE_TORCH_CACHE") == "off":
         _after_torch("pools", _watch_torchs_cache)
     if os.environ.get("CUTRIAGE_CUPY_POOL") == "off":
@@ -74,6 +75,13 @@ def _watch_aborts(torch: Any) -> None:
 
     # This waits until the process starts CUDA.
     torch.cuda._lazy_call(lambda: attempt("aborts", aborts.print_the_stack_at_an_abort))
+
+
+def _watch_training(_torch: object) -> None:
+    from cutriage_hook import steps
+
+    after_import("torch.optim.optimizer", steps.count_steps)
+    after_import("torch.utils.data.dataloader", steps.follow_samples)
 
 
 def _watch_torchs_cache(torch: object) -> None:
