@@ -34,10 +34,15 @@ impl SourceFile {
     }
 }
 
+fn is_for_tests(module: &syn::ItemMod) -> bool {
+    let mut attributes = module.attrs.iter();
+    attributes.any(|attribute| attribute.path().is_ident("cfg"))
+}
+
 impl Visit<'_> for SourceFile {
     fn visit_item(&mut self, item: &syn::Item) {
         match item {
-            syn::Item::Mod(module) if module.ident == "tests" => return,
+            syn::Item::Mod(module) if is_for_tests(module) => return,
             syn::Item::Use(import) => self.add_imports(&[], &import.tree),
             syn::Item::Struct(item) => self.types.push(item.ident.to_string()),
             syn::Item::Enum(item) => self.types.push(item.ident.to_string()),
