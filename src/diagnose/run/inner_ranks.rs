@@ -17,7 +17,7 @@ use std::path::Path;
 pub struct InnerRanks(BTreeMap<u32, bool>);
 
 impl InnerRanks {
-    /// One rank alone is no job of ranks, so it counts as none.
+    /// Rank 0 alone is no job of ranks, so it counts as none. Any other may have failed before its peers began.
     pub fn read(rank_folder: &Path) -> InnerRanks {
         let mut last_of_each_process = BTreeMap::new();
         for note in notes::read(rank_folder) {
@@ -33,7 +33,7 @@ impl InnerRanks {
                 *ranks.entry(rank).or_insert(true) &= library == "injected";
             }
         }
-        if ranks.len() < 2 {
+        if ranks.keys().all(|rank| *rank == 0) {
             ranks.clear();
         }
         InnerRanks(ranks)
@@ -173,5 +173,11 @@ mod tests {
                 .iter()
                 .all(|rank| rank.state != RankState::Clean)
         );
+    }
+
+    #[test]
+    fn a_rank_that_failed_before_its_peers_began_keeps_its_number() {
+        assert!(from_notes("7\trank\t1 injected\n").0.contains_key(&1));
+        assert!(from_notes("7\trank\t0 injected\n").is_empty());
     }
 }
