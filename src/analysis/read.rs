@@ -32,7 +32,7 @@ impl Inputs {
         for report in std::mem::take(&mut self.reports) {
             pieces.push(Piece::saved(report, options.suppressions.as_deref()));
         }
-        let judged = judge::conclude(pieces, options.baseline.as_deref()).wanting_every_shard();
+        let judged = judge::conclude(pieces, &options.earlier).wanting_every_shard();
         Ok(Report::of(judged, &self.shown, options.next_step.clone()))
     }
 
@@ -41,7 +41,7 @@ impl Inputs {
         let mut run_folders = Vec::new();
         for folder in &self.folders {
             let path = folder.path.as_path();
-            let piece = |evidence| piece_of(evidence, &[path], options);
+            let piece = |evidence| piece_of(evidence, &[path]);
             match folder.kind {
                 FolderKind::Run => run_folders.push(path),
                 FolderKind::Hunt => pieces.push(piece(hunt::read(path, options))),
@@ -58,7 +58,6 @@ impl Inputs {
             pieces.push(piece_of(
                 run::read(&RunRequest::whole(&folders), options),
                 &folders,
-                options,
             ));
         }
         Ok(pieces)
@@ -78,17 +77,15 @@ impl Inputs {
     }
 }
 
-/// Without a baseline from the user, the folders' own reports tell which one they had.
-fn piece_of(evidence: Evidence, folders: &[&Path], options: &ReadOptions) -> Piece {
-    let mut earlier = Vec::new();
-    if options.baseline.is_none() {
-        earlier.extend(folders.iter().map(|folder| saved_report::read(folder).ok()));
-    }
-    Piece::new(evidence, earlier)
+/// The folders' own reports tell what baseline and history they had. Each must have one, or one node's baseline
+/// would excuse another's fault.
+fn piece_of(evidence: Evidence, folders: &[&Path]) -> Piece {
+    let saved = folders.iter().map(|folder| saved_report::read(folder));
+    Piece::new(evidence, saved.collect::<Result<_>>().unwrap_or_default())
 }
 
 fn report_on(piece: Piece, folder: &Path, options: &ReadOptions) -> Report {
-    let judged = judge::conclude(vec![piece], options.baseline.as_deref());
+    let judged = judge::conclude(vec![piece], &options.earlier);
     Report::of(judged, &[rundir::shown(folder)], options.next_step.clone())
 }
 
@@ -115,7 +112,7 @@ pub fn read_part(
 /// A batch's folder by itself. Unlike `read`, one shard is judged on its own jobs.
 pub fn read_batch(folder: &Path, options: &ReadOptions) -> Result<Report> {
     Ok(report_on(
-        piece_of(batch::read(folder, options)?, &[folder], options),
+        piece_of(batch::read(folder, options)?, &[folder]),
         folder,
         options,
     ))
@@ -123,8 +120,5 @@ pub fn read_batch(folder: &Path, options: &ReadOptions) -> Result<Report> {
 
 /// How one job of a batch went, as far as can be told before the others end.
 pub fn job_state(folder: &Path, entry: &RosterEntry, options: &ReadOptions) -> JobState {
-    judge::job_state(
-        batch::read_job(folder, entry, options),
-        options.baseline.as_deref(),
-    )
+    judge::job_state(batch::read_job(folder, entry, options), &options.earlier)
 }

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 /// The field whose absence marks a report of the first release.
@@ -50,6 +50,11 @@ pub fn parse(input: Input) -> Result<ReportData> {
             ..CheckOptions::from_words(&run.options)
         };
     }
+    // Release 0.1 had a shard's commit only in the environment.
+    let commit = report.commit().map(String::from);
+    for shard in &mut report.observed.shards {
+        shard.commit = shard.commit.take().or(commit.clone());
+    }
     let age: ReportAge = serde_json::from_str(&json).with_context(damaged)?;
     if age.outcome.is_none() {
         upgrade_from_first_release(&mut report);
@@ -71,8 +76,9 @@ pub fn read(path: &Path) -> Result<ReportData> {
     parse(ReadOptions::default().open(&path)?)
 }
 
-pub fn read_baseline(path: &Path) -> Result<Arc<Baseline>> {
-    Ok(Arc::new(Baseline::of(read(path)?)))
+pub fn read_baseline(paths: &[PathBuf]) -> Result<Arc<Baseline>> {
+    let reports = paths.iter().map(|path| read(path));
+    Ok(Arc::new(Baseline::of(reports.collect::<Result<_>>()?)))
 }
 
 // Bringing a report of the first release up to date. It lacks the fields that the judge now relies on,

@@ -49,6 +49,9 @@ pub struct RunArgs {
     /// For `git bisect run`: exit 1 if this finding is there, 0 if a full check lacks it, and 125 if that cannot be told
     #[arg(long, value_name = "ID", value_parser = parse_finding_id)]
     bisect: Option<String>,
+    /// With --bisect: count only the finding that has this variant
+    #[arg(long, value_name = "TEXT", requires = "bisect")]
+    variant: Option<String>,
     /// Run quietly, and leave the report to the batch
     #[arg(long, hide = true)]
     batch_job: bool,
@@ -176,7 +179,7 @@ fn run(args: RunArgs) -> Result<i32> {
     let report = runner.run(&mut planned, &folder)?;
     shared::print_report(&report, args.all, &folder)?;
     match &args.bisect {
-        Some(id) => Ok(judge::bisect_code(&report, id)),
+        Some(id) => Ok(judge::bisect_code(&report, id, args.variant.as_deref())),
         None => Ok(judge(&report, None).exit_code),
     }
 }

@@ -33,9 +33,12 @@ pub struct Known {
     /// Apply one of NVIDIA's XML suppression files; may be repeated
     #[arg(long, value_name = "FILE")]
     pub suppressions: Vec<PathBuf>,
-    /// Findings in this earlier report are known, and do not fail the run
+    /// Findings in this earlier report are known, and do not fail the run; may be repeated
     #[arg(long, value_name = "REPORT.json")]
-    pub baseline: Option<PathBuf>,
+    pub baseline: Vec<PathBuf>,
+    /// Take each finding's first date and commit from this earlier report, and accept nothing from it
+    #[arg(long, value_name = "REPORT.json")]
+    pub previous: Option<PathBuf>,
 }
 
 impl Known {
@@ -63,9 +66,13 @@ impl Known {
             suppressions,
             ..diagnose::ReadOptions::default()
         };
-        if let Some(path) = &self.baseline {
-            options.baseline =
-                Some(analysis::read_baseline(path).context("--baseline cannot be used")?);
+        if !self.baseline.is_empty() {
+            let baseline = analysis::read_baseline(&self.baseline);
+            options.earlier.baseline = Some(baseline.context("--baseline cannot be used")?);
+        }
+        if self.previous.is_some() {
+            let previous = analysis::read_baseline(self.previous.as_slice());
+            options.earlier.previous = Some(previous.context("--previous cannot be used")?);
         }
         if let Some(path) = &tools.cuda_gdb {
             options.cuda_gdb = Some(CudaTool::Debugger.named(path)?);
@@ -85,7 +92,8 @@ fn named_files(known: &Known, tools: &Tools) -> NamedFiles {
     NamedFiles {
         config: known.config.as_ref().map(typed),
         suppressions: known.suppressions.iter().map(typed).collect(),
-        baseline: known.baseline.as_ref().map(typed),
+        baselines: known.baseline.iter().map(typed).collect(),
+        previous: known.previous.as_ref().map(typed),
         sanitizer: tool(&tools.sanitizer, "CUTRIAGE_SANITIZER"),
         cuda_gdb: tool(&tools.cuda_gdb, "CUTRIAGE_CUDA_GDB"),
     }

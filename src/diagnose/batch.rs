@@ -1,8 +1,8 @@
 //! A batch's folder: each job is read by itself, and then they are joined.
 
 use super::options::ReadOptions;
-use super::restarts;
 use super::triage::Evidence;
+use super::{other_attempts, restarts};
 use crate::base::text;
 use crate::base::text::regex;
 use crate::model::{Environment, Excuse, Finding, Job, Note, NoteCode, Shard};
@@ -17,7 +17,7 @@ use std::path::Path;
 const CRASH_CODES: Range<i32> = 126..160;
 
 pub fn read(folder: &Path, options: &ReadOptions) -> Result<Evidence> {
-    let roster: Roster = rundir::read_json(&folder.join(rundir::BATCH))?;
+    let roster = Roster::read(folder)?;
     let mut options = options.clone();
     options.suppressions.get_or_insert(roster.suppressions);
     let mut jobs = Vec::new();
@@ -28,7 +28,14 @@ pub fn read(folder: &Path, options: &ReadOptions) -> Result<Evidence> {
         jobs.push(read_job(&job_folder, entry, &options));
     }
     let file = Some(text::base_name(&roster.file).to_owned());
-    let mut evidence = Evidence::of_batch(jobs, roster.shard.map(|shard| Shard { file, ..shard }));
+    let mut evidence = Evidence::of_batch(
+        jobs,
+        roster.shard.map(|shard| Shard {
+            file,
+            commit: roster.commit,
+            ..shard
+        }),
+    );
     // The batch records the machine once, and each job its own Python.
     if let Ok(machine) = rundir::read_json::<Environment>(&folder.join(rundir::ENVIRONMENT)) {
         let python = evidence
@@ -47,6 +54,7 @@ pub fn read_job(folder: &Path, entry: &RosterEntry, options: &ReadOptions) -> Ev
     if was_started {
         evidence = restarts::read_with_restarts(folder, entry, options);
     }
+    other_attempts::add_findings(&mut evidence, folder, entry, options);
     let result = result_of(folder, entry);
     let unfinished = match &result {
         Some(JobResult {

@@ -9,6 +9,7 @@ pub mod hang;
 pub mod hunt;
 pub mod loose;
 pub mod options;
+mod other_attempts;
 mod restarts;
 pub mod run;
 mod series;

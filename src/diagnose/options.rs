@@ -2,7 +2,7 @@
 
 use super::triage::Tally;
 use crate::ingest::Input;
-use crate::judge::Baseline;
+use crate::judge::Earlier;
 use crate::launch::toolkit;
 use crate::model::Suppression;
 use crate::{ingest, rundir};
@@ -10,7 +10,6 @@ use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 /// cuda-gdb adds only to a finding's first record, and a job may have a thousand dumps.
 const DUMPS_FOR_CUDA_GDB: u64 = 4;
@@ -19,8 +18,7 @@ const DUMPS_FOR_CUDA_GDB: u64 = 4;
 pub struct ReadOptions {
     /// Without any, each input's own are used.
     pub suppressions: Option<Vec<Suppression>>,
-    /// Without one, each input's own is used.
-    pub baseline: Option<Arc<Baseline>>,
+    pub earlier: Earlier,
     /// The cuda-gdb that the user named.
     pub cuda_gdb: Option<PathBuf>,
     /// The job is still running, so its core dumps may be half written.
@@ -35,7 +33,7 @@ impl Default for ReadOptions {
     fn default() -> Self {
         ReadOptions {
             suppressions: None,
-            baseline: None,
+            earlier: Earlier::default(),
             cuda_gdb: None,
             live: false,
             next_step: None,

@@ -3,12 +3,9 @@
 use super::options::ReadOptions;
 use super::run;
 use super::run::RunRequest;
-use super::test_links::{link_tests, unchecked_tests};
+use super::test_links::{discard_results_after_culprits, link_tests, unchecked_tests};
 use super::triage::Evidence;
-use crate::model::{
-    ContextAfterTest, Culprits, Excuse, Note, NoteCode, Run, TestEnding, TestResult,
-    discard_results_after, extend_unique,
-};
+use crate::model::{Culprits, Excuse, Note, NoteCode, Run, TestEnding, TestResult, extend_unique};
 use crate::rundir;
 use crate::rundir::{Expected, JobRetries, RosterEntry, SearchResult};
 use indexmap::IndexMap;
@@ -82,18 +79,11 @@ fn doubt_later_tests(run: &mut Run, culprits: &Culprits) {
         // The tests that met its error may be innocent, so they get a fresh context.
         for test in &mut run.tests {
             if test.left_a_dead_context() {
-                test.ending = TestEnding::AfterDeadContext;
-                test.message = None;
+                test.discard_result();
             }
         }
     }
-    for index in 0..run.tests.len() {
-        let test = &run.tests[index];
-        // The tests after it had a dead context, even if none of them said so.
-        if test.context != ContextAfterTest::Alive && culprits.tests.contains(&test.name) {
-            discard_results_after(index, &mut run.tests);
-        }
-    }
+    discard_results_after_culprits(&mut run.tests, culprits);
 }
 
 /// Each test's first result that means something. `listed` are tests that the processes may not have come to.

@@ -1,10 +1,10 @@
 //! Tying one run's tests and findings to each other, and the commands that show a finding again.
 
-use super::triage::Evidence;
+use super::triage::{Evidence, fingerprint};
 use crate::base::text;
 use crate::model::{
-    BUILD_STEP, CommandLine, ContextAfterTest, Finding, Note, NoteCode, Observed, Rerun, Run,
-    TestEnding, TestResult, TestRunner,
+    BUILD_STEP, CommandLine, ContextAfterTest, Culprits, Finding, Note, NoteCode, Observed, Rerun,
+    Run, TestEnding, TestResult, TestRunner, discard_results_after,
 };
 use crate::rundir;
 use std::collections::HashSet;
@@ -17,6 +17,11 @@ pub fn link_tests(evidence: &mut Evidence, assignments: &[String]) {
     let Some(mut run) = evidence.run.clone() else {
         return;
     };
+    for finding in evidence.all_findings() {
+        if finding.record.ended_context() {
+            discard_results_after_culprits(&mut run.tests, &finding.culprits);
+        }
+    }
     let is_unplaced =
         |finding: &Finding| finding.record.ended_context() && finding.culprits.tests.is_empty();
     doubt_tests_after_unnoticed_fault(&mut run.tests, evidence.all_findings().any(is_unplaced));
@@ -38,6 +43,16 @@ pub fn link_tests(evidence: &mut Evidence, assignments: &[String]) {
         }
     });
     evidence.describe_run(|described| described.tests = run.tests);
+}
+
+/// The tests after a fault had a dead context, even if they swallowed its errors.
+pub fn discard_results_after_culprits(tests: &mut [TestResult], culprits: &Culprits) {
+    for index in 0..tests.len() {
+        let test = &tests[index];
+        if test.context != ContextAfterTest::Alive && culprits.tests.contains(&test.name) {
+            discard_results_after(index, tests);
+        }
+    }
 }
 
 /// If the context died and no test is known to have noticed, any but the first may have run without it.
@@ -152,7 +167,8 @@ pub fn bisect_command(finding: &Finding, report: &Observed) -> Option<String> {
     let first_seen = finding.first_seen.as_ref()?;
     let bad = first_seen.commit.as_ref()?;
     let good = first_seen.last_good_commit.as_ref()?;
-    if bad == good {
+    // The commits are those of the bug, and not of what it has gained since.
+    if bad == good || finding.new_because.is_some() {
         return None;
     }
     let rerun = match &finding.rerun {
@@ -166,11 +182,22 @@ pub fn bisect_command(finding: &Finding, report: &Observed) -> Option<String> {
         script += &format!(" && cd {}", text::quote(folder));
     }
     script += " || exit 125; \"$@\"";
+    let mut options = vec!["--bisect", &finding.id];
+    let variant = format!(
+        "--variant={}",
+        finding.variant.as_deref().unwrap_or_default()
+    );
+    // A variant that is only a job's name would not come back in a run by itself.
+    if (finding.variant.is_some() || finding.shares_id)
+        && !fingerprint::is_known_only_by_job(finding)
+    {
+        options.push(&variant);
+    }
     Some(format!(
         "git bisect start {} && git bisect run sh -c {} sh {}; git bisect reset",
         text::shell_line([bad, good]),
         text::quote(script),
-        text::shell_line(words_of(&rerun, &["--bisect", &finding.id])),
+        text::shell_line(words_of(&rerun, &options)),
     ))
 }
 

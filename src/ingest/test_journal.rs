@@ -2,7 +2,7 @@
 //!
 //! That is the journal which the plugin in `src/python/cutriage_pytest/journal.py` writes: an event on each line.
 
-use crate::knowledge::CudaError;
+use crate::knowledge::{CudaError, Symptom};
 use crate::model::{ContextAfterTest, TestEnding, TestResult, TestRunner, discard_results_after};
 use serde::Deserialize;
 use std::collections::{HashMap, HashSet};
@@ -37,6 +37,8 @@ struct JournalEnd {
     outcome: PytestOutcome,
     #[serde(default)]
     message: String,
+    /// The first exception of each of its phases that failed. Release 0.1 did not note them.
+    causes: Option<Vec<String>>,
     /// What waiting for the GPU gave: nothing if it could not be asked, and an empty text if all was well.
     gpu_error: Option<String>,
     seconds: Option<f64>,
@@ -150,9 +152,16 @@ fn result_of(end: JournalEnd, pid: u32) -> TestResult {
         PytestOutcome::Failed => TestEnding::Failed,
         PytestOutcome::Interrupted => TestEnding::NotRun,
     };
+    let is_its_own = |error: &String| {
+        !tells_of_dead_context(error) && !error.lines().any(Symptom::follows_a_dead_context)
+    };
+    let causes = end.causes.unwrap_or_else(|| vec![end.message.clone()]);
+    let has_own_error =
+        matches!(end.outcome, PytestOutcome::Failed) && causes.iter().any(is_its_own);
     let mut result = TestResult {
         name: end.test,
         ending,
+        has_own_error,
         seconds: end.seconds,
         process: pid,
         context,

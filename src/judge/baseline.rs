@@ -1,19 +1,38 @@
-//! Comparing a report with an earlier one: each finding is new, known or gone.
+//! Comparing a report with earlier ones: each finding is new, known or gone.
 
 use super::history::{CheckSubject, Checks, History};
+use super::left_out::CheckedTests;
+use super::{crashes, growth};
 use crate::diagnose::triage;
 use crate::diagnose::triage::fingerprint;
-use crate::model::{BugKey, Finding, Origin, ReportData};
-use std::collections::HashSet;
+use crate::model::{BugKey, CrashStanding, Finding, Note, NoteCode, Origin, ReportData};
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
-/// A set of bugs, to look findings up in.
+/// The earlier reports that the user gave.
+#[derive(Clone, Default)]
+pub struct Earlier {
+    /// Without one, each input's own is used.
+    pub baseline: Option<Arc<Baseline>>,
+    /// It gives only history. Nothing is accepted from it.
+    pub previous: Option<Arc<Baseline>>,
+}
+
+/// Where a finding is in a list: the index of the one that leads its family, and its own in that family.
+#[derive(Clone, Copy)]
+struct FamilyMember {
+    family: usize,
+    member: usize,
+}
+
+/// The bugs of a list, to look findings up in.
 #[derive(Clone, Default)]
 struct BugIndex {
-    keys: HashSet<BugKey>,
-    /// The ids of findings that only the XML showed, with a bare name.
-    bare_ids: HashSet<String>,
-    /// The ids of the other findings that a bare name could stand for.
-    namespaced_ids: HashSet<String>,
+    by_key: HashMap<BugKey, Vec<FamilyMember>>,
+    /// By id, the findings that only the XML showed, with a bare name.
+    bare: HashMap<String, Vec<FamilyMember>>,
+    /// By id, the other findings that a bare name could stand for.
+    namespaced: HashMap<String, Vec<FamilyMember>>,
 }
 
 /// The XML gives a kernel without its namespace, so it cannot be told from its namesakes.
@@ -30,84 +49,117 @@ fn bare_name_could_be(finding: &Finding) -> bool {
 }
 
 impl BugIndex {
-    fn add(&mut self, finding: &Finding) {
-        self.keys.insert(finding.key());
+    fn of<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> BugIndex {
+        let mut index = BugIndex::default();
+        for (family, leader) in findings.into_iter().enumerate() {
+            for (member, finding) in leader.family().into_iter().enumerate() {
+                index.add(finding, FamilyMember { family, member });
+            }
+        }
+        index
+    }
+
+    fn add(&mut self, finding: &Finding, at: FamilyMember) {
+        self.by_key.entry(finding.key()).or_default().push(at);
+        let id = finding.id.clone();
         if has_bare_name(finding) {
-            self.bare_ids.insert(finding.id.clone());
+            self.bare.entry(id).or_default().push(at);
         } else if bare_name_could_be(finding) {
-            self.namespaced_ids.insert(finding.id.clone());
+            self.namespaced.entry(id).or_default().push(at);
         }
     }
 
-    fn has(&self, finding: &Finding) -> bool {
-        if self.keys.contains(&finding.key()) {
-            true
+    fn find(&self, finding: &Finding) -> &[FamilyMember] {
+        let found = if let Some(same) = self.by_key.get(&finding.key()) {
+            Some(same)
         } else if fingerprint::id_names_only_inductor(&finding.record) {
             // Release 0.1 gave these no variant.
-            self.keys.contains(&BugKey {
+            self.by_key.get(&BugKey {
                 id: finding.id.clone(),
                 variant: None,
             })
         } else if has_bare_name(finding) {
-            self.namespaced_ids.contains(&finding.id)
+            self.namespaced.get(&finding.id)
+        } else if bare_name_could_be(finding) {
+            self.bare.get(&finding.id)
         } else {
-            self.bare_ids.contains(&finding.id) && bare_name_could_be(finding)
-        }
+            None
+        };
+        found.map_or(&[], Vec::as_slice)
     }
 }
 
-/// The findings of an earlier report.
+/// What one or several earlier reports found and checked.
 #[derive(Clone, Default)]
 pub struct Baseline {
     findings: Vec<Finding>,
     index: BugIndex,
+    /// Findings that those reports only carried along for their dates, and never accepted.
+    unaccepted: Vec<Finding>,
     /// The profiles of the runs that it was made from.
     profiles: Vec<String>,
+    checked_all_kernels: bool,
+    jobs: HashSet<String>,
+    jobs_that_used_the_gpu: HashSet<String>,
+    pub checked: CheckedTests,
     pub history: History,
 }
 
 impl Baseline {
-    /// What `earlier` found. What it could not recheck is still known too.
-    pub fn of(mut earlier: ReportData) -> Baseline {
-        let history = History::of(&earlier);
-        let mut findings = std::mem::take(&mut earlier.observed.findings);
-        findings.append(&mut earlier.not_rechecked);
-        Baseline {
-            history,
-            ..Baseline::new(findings, &earlier)
-        }
-    }
-
-    /// The baseline that `saved` was made with, put together again from what it says of each finding.
-    pub fn remembered_by(mut saved: ReportData) -> Option<Baseline> {
-        let mut findings = Vec::new();
-        for member in saved.findings.iter().flat_map(Finding::family) {
-            if member.known {
-                findings.push(Finding {
-                    explains: Vec::new(),
-                    ..member.clone()
-                });
+    /// What they found. What they could not recheck is still known too.
+    pub fn of(reports: Vec<ReportData>) -> Baseline {
+        let mut baseline = Baseline::default();
+        for mut report in reports {
+            crashes::list(&mut report);
+            baseline.history.fill_in(History::of(&report));
+            baseline.checked.add(&report);
+            for job in report.jobs() {
+                baseline.jobs.insert(job.id.name.clone());
+                if job.checked {
+                    baseline.jobs_that_used_the_gpu.insert(job.id.name.clone());
+                }
             }
+            baseline.findings.append(&mut report.observed.findings);
+            baseline.add_unseen(report);
         }
-        findings.append(&mut saved.gone);
-        findings.append(&mut saved.not_rechecked);
-        if findings.is_empty() {
-            return None;
-        }
-        Some(Baseline::new(findings, &saved))
+        baseline.index = BugIndex::of(&baseline.findings);
+        baseline
     }
 
-    fn new(findings: Vec<Finding>, report: &ReportData) -> Baseline {
-        let mut index = BugIndex::default();
-        for member in findings.iter().flat_map(Finding::family) {
-            index.add(member);
+    /// The baseline that `saved` were made with, put together again from what they say of each finding.
+    pub fn remembered_by(saved: &[ReportData]) -> Baseline {
+        let mut baseline = Baseline::default();
+        for report in saved {
+            let members = report.findings.iter().flat_map(Finding::family);
+            for member in members.filter(|member| member.known) {
+                let mut finding = member.clone();
+                finding.explains.clear();
+                finding
+                    .crashes
+                    .retain(|crash| crash.standing == Some(CrashStanding::Expected));
+                baseline.findings.push(finding);
+            }
+            for job in report.jobs().iter().filter(|job| job.used_gpu_before) {
+                baseline.jobs_that_used_the_gpu.insert(job.id.name.clone());
+            }
+            baseline.findings.extend(report.gone.iter().cloned());
+            baseline.add_unseen(report.clone());
         }
-        let profiles = report.runs().map(|run| run.profile.clone()).collect();
-        Baseline {
-            findings,
-            index,
-            profiles,
-            history: History::default(),
+        baseline.index = BugIndex::of(&baseline.findings);
+        baseline
+    }
+
+    fn add_unseen(&mut self, report: ReportData) {
+        for run in report.runs() {
+            self.profiles.push(run.profile.clone());
+            self.checked_all_kernels |= run.check.all_kernels;
+        }
+        for finding in report.not_rechecked {
+            if finding.known {
+                self.findings.push(finding);
+            } else {
+                self.unaccepted.push(finding);
+            }
         }
     }
 
@@ -115,65 +167,133 @@ impl Baseline {
         &self.findings
     }
 
-    /// Marks the report's known findings, and puts the new ones first.
-    pub fn mark_known(&self, report: &mut ReportData) {
+    fn same_bug_as(&self, finding: &Finding) -> Vec<&Finding> {
+        let found = self.index.find(finding).iter();
+        found
+            .map(|at| self.findings[at.family].family()[at.member])
+            .collect()
+    }
+
+    fn mark(&self, finding: &mut Finding) {
+        let earlier = self.same_bug_as(finding);
+        finding.new_because = None;
+        if !earlier.is_empty() {
+            finding.new_because = growth::why_new(finding, &earlier);
+        }
+        finding.known = !earlier.is_empty() && finding.new_because.is_none();
+        for at in 0..finding.crashes.len() {
+            let standing = crashes::standing(&finding.crashes[at], finding, &earlier, &self.jobs);
+            finding.crashes[at].standing = finding.known.then_some(standing);
+        }
+    }
+
+    /// Marks the report's known findings, and puts the new ones first. `amend` has the last word on each.
+    pub fn mark_known(&self, report: &mut ReportData, amend: impl Fn(&mut Finding)) {
         let mut mark = |finding: &mut Finding| {
-            finding.known = fingerprint::has_identity(finding) && self.index.has(finding);
+            self.mark(finding);
+            amend(finding);
         };
-        for finding in &mut report.observed.findings {
+        let observed = &mut report.observed;
+        for finding in &mut observed.findings {
             finding.change_family(&mut mark);
         }
-        for explained in report
-            .observed
-            .suppressed
-            .iter_mut()
-            .flat_map(|finding| &mut finding.explains)
-        {
-            explained.finding.change_family(&mut mark);
+        for finding in &mut observed.suppressed {
+            for explained in &mut finding.explains {
+                explained.finding.change_family(&mut mark);
+            }
         }
-        triage::release_from_excused(&mut report.observed);
-        report
-            .observed
-            .findings
-            .sort_by_key(|finding| finding.known);
+        triage::release_from_excused(observed);
+        observed.findings.sort_by_key(|finding| finding.known);
+        for job in observed.jobs.iter_mut().flatten() {
+            job.used_gpu_before =
+                job.no_gpu_work && self.jobs_that_used_the_gpu.contains(&job.id.name);
+        }
+    }
+
+    /// Says to renew the baseline, if a finding is known only by a report that lacks its extent.
+    pub fn note_on_its_age(&self, report: &ReportData) -> Option<Note> {
+        let is_known_by_old_report = |finding: &Finding| {
+            let earlier = self.same_bug_as(finding);
+            finding.known && earlier.iter().all(|old| old.extent.is_none())
+        };
+        if !report.findings.iter().any(is_known_by_old_report) {
+            return None;
+        }
+        let message = "the baseline is from cutriage 0.1, which did not keep every site and caller of a finding";
+        let fix =
+            "To renew it, check these findings, and use this report as the baseline from now on.";
+        Some(Note::new(NoteCode::OldBaseline, message).with_fix(fix))
     }
 
     /// Sorts the findings that the report lacks into gone and not rechecked.
     pub fn list_missing(&self, report: &mut ReportData) {
-        let mut present = BugIndex::default();
-        for member in report.all_findings().flat_map(Finding::family) {
-            present.add(member);
+        report.gone.clear();
+        report.not_rechecked.retain(|old| !old.known);
+        for MissingFinding { finding, is_gone } in self.missing(&self.findings, report) {
+            let finding = Finding {
+                known: true,
+                new_because: None,
+                ..finding.clone()
+            };
+            report
+                .not_rechecked
+                .retain(|old| old.known || old.key() != finding.key());
+            if is_gone {
+                report.gone.push(finding);
+            } else {
+                report.not_rechecked.push(finding);
+            }
         }
+    }
+
+    /// Keeps the findings that the report could not look for, so that their dates reach the next one.
+    pub fn carry_dates(&self, report: &mut ReportData) {
+        let listed = report.gone.iter().chain(&report.not_rechecked);
+        let mut listed: HashSet<BugKey> = listed.map(Finding::key).collect();
+        for findings in [&self.findings, &self.unaccepted] {
+            for MissingFinding { finding, is_gone } in self.missing(findings, report) {
+                if !is_gone && listed.insert(finding.key()) {
+                    report.not_rechecked.push(Finding {
+                        known: false,
+                        ..finding.clone()
+                    });
+                }
+            }
+        }
+    }
+
+    fn missing<'a>(&self, findings: &'a [Finding], report: &ReportData) -> Vec<MissingFinding<'a>> {
+        let present = BugIndex::of(report.all_findings());
         let checks = Checks::of(report);
         let runs_were_repeated = self.runs_were_repeated_by(report);
-        report.gone.clear();
-        report.not_rechecked.clear();
-        for old in &self.findings {
-            if present.has(old) {
+        let mut listed = HashSet::new();
+        let mut missing = Vec::new();
+        for finding in findings {
+            if !present.find(finding).is_empty() || !listed.insert(finding.key()) {
                 continue;
             }
-            let was_rechecked = if old.jobs.is_empty() {
-                runs_were_repeated
-            } else {
-                let subjects = CheckSubject::of_finding(old, report);
-                subjects.iter().all(|job| checks.covers(job, &old.culprits))
-            };
-            let old = Finding {
-                known: true,
-                ..old.clone()
-            };
-            if was_rechecked && !report.could_hide(&old) {
-                report.gone.push(old);
-            } else {
-                report.not_rechecked.push(old);
-            }
+            let subjects = CheckSubject::of_finding(finding, report);
+            let is_gone = (runs_were_repeated || !finding.jobs.is_empty())
+                && (subjects.is_empty() || checks.cover(&subjects, &finding.culprits))
+                && !report.could_hide(finding);
+            missing.push(MissingFinding { finding, is_gone });
         }
+        missing
     }
 
     /// Whether the report checks what the baseline's runs did, to its end and with the same tools.
     fn runs_were_repeated_by(&self, report: &ReportData) -> bool {
         let was_used = |profile: &String| report.runs().any(|run| run.profile == *profile);
-        let same_tools = report.run.is_none() || self.profiles.iter().all(was_used);
+        let has_its_kernels =
+            !self.checked_all_kernels || report.runs().any(|run| run.check.all_kernels);
+        let same_tools =
+            report.run.is_none() || (has_its_kernels && self.profiles.iter().all(was_used));
         report.jobs.is_none() && report.is_complete(&report.gaps) && same_tools
     }
+}
+
+struct MissingFinding<'a> {
+    finding: &'a Finding,
+    /// It would have been seen.
+    is_gone: bool,
 }

@@ -1,35 +1,37 @@
 //! From evidence to a judgement: each piece is judged by itself, and then they are joined.
 
-use super::baseline::Baseline;
+use super::baseline::{Baseline, Earlier};
 use super::history::History;
 use super::jobs::{judge_jobs, judge_tests};
 use super::judgement::stamp;
 use super::timeline::SeveralNights;
-use crate::base::text;
+use super::{crashes, shards};
 use crate::diagnose::triage;
 use crate::diagnose::triage::{Clues, Evidence, FindingSet, GivenAdvice};
 use crate::model::{
-    BugKey, Finding, Job, JobState, Note, NoteCode, ReportData, SCHEMA, Shard, Suppression,
-    extend_unique,
+    BugKey, Finding, JobState, Note, NoteCode, ReportData, SCHEMA, Suppression, extend_unique,
 };
-use std::collections::{BTreeMap, HashSet};
-
-const MOST_SHARDS_LISTED: usize = 20;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 /// The notes that the judge makes. In a saved report they are no evidence, and are worked out again.
-const CONCLUSIONS: [NoteCode; 4] = [
+const CONCLUSIONS: [NoteCode; 6] = [
     NoteCode::JobUnchecked,
     NoteCode::MissingShard,
+    NoteCode::NoJobChecked,
     NoteCode::ProgramFailed,
     NoteCode::RuleMatchedSeveral,
+    NoteCode::Unexcused,
 ];
+
+/// The notes that take a baseline to make. A saved report keeps its own, unless it gets another baseline.
+const FROM_A_BASELINE: [NoteCode; 2] = [NoteCode::LeftOut, NoteCode::OldBaseline];
 
 /// One run, hunt, batch or saved report, or the loose files, before it is judged.
 pub struct Piece {
     report: ReportData,
     clues: Clues,
-    /// For each folder of the piece, the report that was saved there. It tells what baseline the run had.
-    earlier: Vec<Option<ReportData>>,
+    /// The report that was saved in each folder of the piece. It tells what baseline the run had.
+    saved: Vec<ReportData>,
 }
 
 /// Only the judge can make one, and only `Report` opens it.
@@ -42,23 +44,17 @@ pub struct Judged {
 }
 
 impl Piece {
-    pub fn new(evidence: Evidence, earlier: Vec<Option<ReportData>>) -> Piece {
+    pub fn new(evidence: Evidence, mut saved: Vec<ReportData>) -> Piece {
         let (observed, gaps, clues) = evidence.into_parts();
         let (gaps, excused_gaps) = gaps.into_lists();
-        let mut report = ReportData {
+        let report = ReportData {
             observed,
             gaps,
             excused_gaps,
             ..ReportData::default()
         };
-        if report.jobs().iter().any(|job| job.checked) {
-            note_that_the_gpu_was_reachable(&mut report);
-        }
-        Piece {
-            report,
-            clues,
-            earlier,
-        }
+        saved.iter_mut().for_each(crashes::list);
+        Piece::of(report, clues, saved)
     }
 
     /// `rules` take the place of the suppressions that the report was made with.
@@ -71,6 +67,10 @@ impl Piece {
         if let Some(rules) = rules {
             triage::apply_rules(&mut report.observed, rules);
         }
+        // Release 0.1 let a baseline know these.
+        for finding in &mut report.observed.findings {
+            finding.known &= !finding.record.is_the_machines_fault();
+        }
         let advice = GivenAdvice {
             advice: std::mem::take(&mut report.advice),
             next: report.next.take(),
@@ -79,45 +79,80 @@ impl Piece {
             saved_advice: Some(advice),
             ..Clues::default()
         };
+        Piece::of(report, clues, Vec::new())
+    }
+
+    fn of(mut report: ReportData, clues: Clues, saved: Vec<ReportData>) -> Piece {
+        crashes::list(&mut report);
+        shards::excuse_cpu_tests(&mut report);
         Piece {
             report,
             clues,
-            earlier: Vec::new(),
+            saved,
         }
     }
 
-    /// Marks the known findings, by the user's baseline or else by the piece's own.
-    fn compare(&mut self, baseline: Option<&Baseline>) {
-        let own_history = match self.earlier.first() {
-            Some(Some(saved)) => History::remembered_by(saved),
-            _ => History::default(),
-        };
-        if let Some(baseline) = baseline {
-            baseline.mark_known(&mut self.report);
-        } else if let Some(own) = self.own_baseline() {
-            own.mark_known(&mut self.report);
-            own.list_missing(&mut self.report);
+    /// Marks the known findings, by the user's baseline or else by the piece's own, and gives them their past.
+    fn compare(&mut self, earlier: &Earlier) {
+        if let Some(baseline) = &earlier.baseline {
+            baseline.mark_known(&mut self.report, |_| {});
+            let warnings = &mut self.report.observed.warnings;
+            warnings.retain(|note| !FROM_A_BASELINE.contains(&note.code));
+        } else if !self.saved.is_empty() {
+            self.recall_baseline();
         }
         judge_tests(&mut self.report);
-        baseline
-            .map_or(&own_history, |baseline| &baseline.history)
-            .hand_on(&mut self.report);
+        let mut history = History::default();
+        for given in [&earlier.previous, &earlier.baseline].into_iter().flatten() {
+            history.fill_in(given.history.clone());
+        }
+        if let Some(saved) = self.saved.first() {
+            history.fill_in(History::remembered_by(saved));
+        }
+        history.hand_on(&mut self.report);
     }
 
-    /// Of a job's several folders, each must have had a baseline, or one node's would excuse another's fault.
-    fn own_baseline(&mut self) -> Option<Baseline> {
-        let mut baseline = None;
-        for saved in std::mem::take(&mut self.earlier) {
-            baseline = Some(Baseline::remembered_by(saved?)?);
+    /// What a saved report did not excuse stays so, and for the same reason.
+    fn recall_baseline(&mut self) {
+        let mut saved_findings: HashMap<BugKey, Vec<&Finding>> = HashMap::new();
+        let findings = self.saved.iter().flat_map(|saved| &saved.findings);
+        for finding in findings.flat_map(Finding::family) {
+            saved_findings
+                .entry(finding.key())
+                .or_default()
+                .push(finding);
         }
-        baseline
+        let own = Baseline::remembered_by(&self.saved);
+        own.mark_known(&mut self.report, |finding| {
+            for saved in saved_findings.get(&finding.key()).into_iter().flatten() {
+                recall_objections(finding, saved);
+            }
+        });
+        own.list_missing(&mut self.report);
+        own.carry_dates(&mut self.report);
+        let notes = self.saved.iter().flat_map(|saved| &saved.warnings);
+        let notes = notes.filter(|note| FROM_A_BASELINE.contains(&note.code));
+        extend_unique(&mut self.report.observed.warnings, notes.cloned());
+    }
+}
+
+fn recall_objections(finding: &mut Finding, saved: &Finding) {
+    if !saved.known {
+        finding.known = false;
+        finding.new_because.clone_from(&saved.new_because);
+    }
+    for crash in &mut finding.crashes {
+        if let Some(old) = saved.crashes.iter().find(|old| old.is_the_same_as(crash)) {
+            crash.standing = old.standing;
+        }
     }
 }
 
 impl Judged {
     /// Counts each shard of a batch that was not among the pieces as unchecked.
     pub fn wanting_every_shard(mut self) -> Judged {
-        note_missing_shards(&mut self.whole);
+        let mut missing = shards::missing(&self.whole);
+        self.whole.gaps.append(&mut missing);
         stamp(&mut self.whole);
         self
     }
@@ -132,12 +167,13 @@ impl Judged {
     }
 }
 
-pub fn conclude(mut pieces: Vec<Piece>, baseline: Option<&Baseline>) -> Judged {
-    for piece in &mut pieces {
-        piece.compare(baseline);
+pub fn conclude(mut pieces: Vec<Piece>, earlier: &Earlier) -> Judged {
+    if earlier.baseline.is_some() {
+        let reports = pieces.iter_mut().map(|piece| &mut piece.report);
+        shards::share_extents(&mut reports.collect::<Vec<_>>());
     }
-    share_gpu_between_shards(&mut pieces);
     for piece in &mut pieces {
+        piece.compare(earlier);
         judge_jobs(&mut piece.report);
         stamp(&mut piece.report);
     }
@@ -154,22 +190,27 @@ pub fn conclude(mut pieces: Vec<Piece>, baseline: Option<&Baseline>) -> Judged {
         .unwrap_or_default();
     let mut reports: Vec<ReportData> = Vec::new();
     for Piece { report, .. } in pieces {
-        if !reports
-            .iter()
-            .any(|earlier| repeats_a_shard(&report, earlier))
-        {
+        if !reports.iter().any(|kept| shards::repeats(&report, kept)) {
             reports.push(report);
         }
     }
     let worst = (reports.len() > 1).then(|| reports[0].clone());
     let nights = SeveralNights::among(&reports);
+    let mut unchecked_splits = shards::without_a_checked_job(&reports);
 
     let mut whole = merge(reports);
+    whole.gaps.append(&mut unchecked_splits);
     if let Some(nights) = nights {
         nights.add_to(&mut whole);
     }
-    if let Some(baseline) = baseline {
+    if let Some(baseline) = &earlier.baseline {
         baseline.list_missing(&mut whole);
+        let mut notes = baseline.checked.left_out_of(&whole);
+        notes.extend(baseline.note_on_its_age(&whole));
+        whole.observed.warnings.append(&mut notes);
+    }
+    if let Some(previous) = &earlier.previous {
+        previous.carry_dates(&mut whole);
     }
     stamp(&mut whole);
     note_failed_commands(&mut whole);
@@ -182,41 +223,20 @@ pub fn conclude(mut pieces: Vec<Piece>, baseline: Option<&Baseline>) -> Judged {
 }
 
 /// How one job of a batch went, as far as can be told before the others end.
-pub fn job_state(job: Evidence, baseline: Option<&Baseline>) -> JobState {
+pub fn job_state(job: Evidence, earlier: &Earlier) -> JobState {
     let mut report = Piece::new(job, Vec::new()).report;
-    if let Some(baseline) = baseline {
-        baseline.mark_known(&mut report);
+    if let Some(baseline) = &earlier.baseline {
+        baseline.mark_known(&mut report, |_| {});
     }
-    note_that_the_gpu_was_reachable(&mut report);
+    for job in report.observed.jobs.iter_mut().flatten() {
+        job.gpu_was_reachable = true;
+    }
     judge_jobs(&mut report);
     report
         .jobs()
         .first()
         .map(|job| job.state)
         .unwrap_or_default()
-}
-
-fn note_that_the_gpu_was_reachable(report: &mut ReportData) {
-    for job in report.observed.jobs.iter_mut().flatten() {
-        job.gpu_was_reachable = true;
-    }
-}
-
-/// A shard may have got only a suite's CPU tests, so its fellow shards vouch for the machine.
-fn share_gpu_between_shards(pieces: &mut [Piece]) {
-    let mut reached = Vec::new();
-    for Piece { report, .. } in pieces.iter() {
-        if report.jobs().iter().any(|job| job.checked) {
-            reached.extend(report.shards.iter().cloned());
-        }
-    }
-    for Piece { report, .. } in pieces {
-        if let [shard] = &report.shards[..]
-            && reached.iter().any(|other| other.is_of_same_split(shard))
-        {
-            note_that_the_gpu_was_reachable(report);
-        }
-    }
 }
 
 fn merge(reports: Vec<ReportData>) -> ReportData {
@@ -290,68 +310,5 @@ fn note_wide_rules(report: &mut ReportData) {
                 .warnings
                 .push(Note::new(NoteCode::RuleMatchedSeveral, message).with_fix(fix));
         }
-    }
-}
-
-/// A shard that is given twice, as its folder and its report, counts once. Another try of it is other evidence.
-fn repeats_a_shard(report: &ReportData, earlier: &ReportData) -> bool {
-    let has_job = |job: &Job| earlier.jobs().iter().any(|known| is_same_try(known, job));
-    !report.shards.is_empty()
-        && report.covered.is_empty()
-        && report
-            .shards
-            .iter()
-            .all(|shard| earlier.shards.contains(shard))
-        && report.jobs().iter().all(has_job)
-}
-
-fn is_same_try(one: &Job, other: &Job) -> bool {
-    let time_of = |job: &Job| {
-        job.run
-            .as_ref()
-            .map(|run| (run.started.clone(), run.seconds))
-    };
-    one.id == other.id
-        && one.state == other.state
-        && one.findings == other.findings
-        && time_of(one) == time_of(other)
-}
-
-fn note_missing_shards(report: &mut ReportData) {
-    let mut splits: Vec<&Shard> = Vec::new();
-    for shard in &report.observed.shards {
-        if !splits.iter().any(|known| known.is_of_same_split(shard)) {
-            splits.push(shard);
-        }
-    }
-    for split in splits {
-        let is_missing = |index: &u32| {
-            !report.observed.shards.contains(&Shard {
-                index: *index,
-                ..split.clone()
-            })
-        };
-        let missing = (1..=split.count)
-            .filter(is_missing)
-            .take(MOST_SHARDS_LISTED);
-        let missing: Vec<String> = missing
-            .map(|index| format!("{index}/{}", split.count))
-            .collect();
-        if missing.is_empty() {
-            continue;
-        }
-        let of_file = split
-            .file
-            .as_ref()
-            .map(|file| format!(" of {file}"))
-            .unwrap_or_default();
-        let message = format!(
-            "missing shard {}{of_file}: those jobs are not checked",
-            text::and_list(&missing)
-        );
-        let fix = "Give `cutriage report` the folder of every shard.";
-        report
-            .gaps
-            .push(Note::new(NoteCode::MissingShard, message).with_fix(fix));
     }
 }

@@ -3,7 +3,7 @@
 use crate::model::{
     BugKey, Culprits, Finding, FirstSeen, JobRef, NoteCode, ReportData, Run, date_of,
 };
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 #[derive(Clone, Default)]
 pub struct History {
@@ -32,20 +32,24 @@ impl History {
         history
     }
 
-    /// What a baseline had handed on to `saved`, for reading the same folder again.
+    /// What earlier reports had handed on to `saved`, for reading the same folder again.
     pub fn remembered_by(saved: &ReportData) -> History {
         let mut history = History::of(saved);
-        for finding in &saved.findings {
-            let last_good = finding
-                .first_seen
-                .as_ref()
-                .and_then(|seen| seen.last_good_commit.as_ref());
-            if !finding.known && last_good.is_none() {
-                history.first_seen.remove(&finding.key());
-            }
-        }
+        // What the folder says of itself is worked out again, since the report may have been an early one.
+        let own = first_seen_in(saved);
+        history
+            .first_seen
+            .retain(|_, first_seen| *first_seen != own);
         history.checks.keep_only_handed_on();
         history
+    }
+
+    /// Adds what only `other` knows.
+    pub fn fill_in(&mut self, other: History) {
+        for (key, first_seen) in other.first_seen {
+            self.first_seen.entry(key).or_insert(first_seen);
+        }
+        self.checks.fill_in(other.checks);
     }
 
     /// Gives the findings of the next report their past. Its tests must have been judged.
@@ -230,24 +234,40 @@ impl Checks {
         }
     }
 
-    /// Whether a finding with these culprits would have been seen in `subject`.
-    pub fn covers(&self, subject: &CheckSubject, culprits: &Culprits) -> bool {
-        let Some(checks) = self.0.get(subject) else {
-            return false;
-        };
-        let mut has_its_test = false;
-        for name in culprits.tests.iter().chain(&culprits.candidate_tests) {
-            match checks.tests.get(name) {
-                // A job may be complete with a test skipped.
-                Some(check) if !check.is_in_this_report && culprits.tests.contains(name) => {
-                    return false;
-                }
-                Some(check) if !check.is_in_this_report => return checks.whole.is_in_this_report,
-                Some(_) => has_its_test = true,
-                None => {}
-            }
+    /// Adds the subjects that only `other` has.
+    pub fn fill_in(&mut self, other: Checks) {
+        for (subject, checks) in other.0 {
+            self.0.entry(subject).or_insert(checks);
         }
-        has_its_test || checks.whole.is_in_this_report
+    }
+
+    /// Whether a finding that `subjects` had, with these culprits, would have been seen again.
+    pub fn cover(&self, subjects: &[CheckSubject], culprits: &Culprits) -> bool {
+        let suspects: Vec<&String> = culprits
+            .tests
+            .iter()
+            .chain(&culprits.candidate_tests)
+            .collect();
+        let mut rechecked = HashSet::new();
+        for subject in subjects {
+            let Some(checks) = self.0.get(subject) else {
+                return false;
+            };
+            let mut own = suspects.clone();
+            own.retain(|name| checks.tests.contains_key(*name));
+            // With no test of its own to go by, it may have been any test's.
+            let is_covered = if own.is_empty() {
+                let mut tests = checks.tests.values();
+                checks.whole.is_in_this_report && tests.all(|check| check.is_in_this_report)
+            } else {
+                own.iter().all(|name| checks.tests[*name].is_in_this_report)
+            };
+            if !is_covered {
+                return false;
+            }
+            rechecked.extend(own);
+        }
+        suspects.iter().all(|name| rechecked.contains(name))
     }
 
     /// The last commit at which `test`, or with none the whole subject, was checked to its end.

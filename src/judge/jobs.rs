@@ -1,10 +1,11 @@
 //! Judging each job of a batch and each test, by the same table as a whole report.
 
+use super::crashes;
 use super::judgement::Standing;
 use crate::base::exit;
 use crate::model::{
-    BugKey, Finding, Job, JobState, Note, NoteCode, Outcome, ReportData, Run, TestEnding,
-    TestResult, TestState, Verdict,
+    BugKey, Crash, CrashStanding, Finding, Job, JobState, Note, NoteCode, Outcome, ReportData, Run,
+    TestEnding, TestResult, TestState, Verdict, extend_unique,
 };
 use std::collections::HashMap;
 
@@ -37,9 +38,10 @@ fn standing_from(findings: &[&Finding]) -> Standing {
     }
 }
 
-/// Gives each job its state, and the report a gap for each job that was not fully checked.
+/// Gives each job its state, and the report a gap for each job or run that was not fully checked.
 pub fn judge_jobs(report: &mut ReportData) {
     judge_tests(report);
+    judge_lone_runs(report);
     let Some(mut jobs) = report.observed.jobs.take() else {
         return;
     };
@@ -49,10 +51,7 @@ pub fn judge_jobs(report: &mut ReportData) {
         let mut own = by_key.get(&job.findings);
         // One job's rules may suppress a bug that another job has on other lines.
         own.retain(|finding| finding.jobs.contains(&job.id));
-        judge_job(job, &own);
-        if job.state != JobState::Skipped
-            && let Some(reason) = &job.reason
-        {
+        if let Some(reason) = judge_job(job, &own) {
             gaps.push(Note::new(
                 NoteCode::JobUnchecked,
                 format!("{}: {reason}", job.id),
@@ -64,19 +63,78 @@ pub fn judge_jobs(report: &mut ReportData) {
     report.observed.jobs = Some(jobs);
 }
 
-fn judge_job(job: &mut Job, findings: &[&Finding]) {
-    // A suite's CPU tests need no check, but a machine with no GPU makes every test look like one.
-    let is_skipped = job.no_gpu_work && job.gpu_was_reachable && findings.is_empty();
+const UNEXPECTED_CRASH: &str = "a known fault ended a CUDA context, but nothing shows that it did so only where the baseline saw it";
+const ONLY_AN_ERROR: &str = "a call failed as it did in the baseline, but no sanitizer's summary says that the job was checked";
+
+/// Whether the command's failure is its own, whatever fault came before it.
+fn is_new_failure(crash: CrashStanding, has_failed: bool) -> bool {
+    has_failed && crash >= CrashStanding::OtherEnding
+}
+
+/// Judges the crashes of the runs that are no jobs, and those in logs.
+fn judge_lone_runs(report: &mut ReportData) {
+    let observed = &mut report.observed;
+    let findings = observed.findings.iter().chain(&observed.suppressed);
+    let findings: Vec<&Finding> = findings.collect();
+    let mut reasons = Vec::new();
+    for run in observed.run.iter_mut().chain(&mut observed.other_runs) {
+        let crash = crashes::worst_standing(&findings, |crash| {
+            crash.job.is_none() && crash.exit_code.is_some() && crash.exit_code == run.exit_code
+        });
+        run.failure_is_new = is_new_failure(crash, run.exit_code != Some(0));
+        if crash != CrashStanding::Expected && !run.failure_is_new {
+            reasons.push(UNEXPECTED_CRASH);
+        }
+    }
+    let is_in_a_log = |crash: &Crash| crash.job.is_none() && crash.command.is_none();
+    if crashes::worst_standing(&findings, is_in_a_log) == CrashStanding::Elsewhere {
+        reasons.push(UNEXPECTED_CRASH);
+    }
+    let is_only_an_error = |finding: &Finding| {
+        let record = &finding.record;
+        !finding.is_new() && record.is_second_hand() && !record.ended_context()
+    };
+    let was_checked = observed.jobs.is_some() || observed.has_any_check();
+    if !was_checked && observed.all_findings().any(is_only_an_error) {
+        reasons.push(ONLY_AN_ERROR);
+    }
+    let gaps = reasons
+        .iter()
+        .map(|why| Note::new(NoteCode::Unexcused, *why));
+    extend_unique(&mut report.gaps, gaps);
+}
+
+/// Returns why the job is not fully checked, if it is not.
+fn judge_job(job: &mut Job, findings: &[&Finding]) -> Option<String> {
+    let crash = crashes::worst_standing(findings, |crash| {
+        crash.job.as_ref() == Some(&job.id.name) && crash.exit_code == job.exit_code
+    });
+    let failure_is_new = is_new_failure(crash, job.failed);
+    if let Some(run) = &mut job.run {
+        run.failure_is_new = failure_is_new;
+    }
+    let is_skipped =
+        job.no_gpu_work && job.gpu_was_reachable && !job.used_gpu_before && findings.is_empty();
+    let unchecked_because = match &job.reason {
+        _ if is_skipped => None,
+        Some(reason) if job.used_gpu_before => {
+            Some(format!("it used the GPU in the baseline, but now {reason}"))
+        }
+        None if crash != CrashStanding::Expected && !failure_is_new => {
+            Some(UNEXPECTED_CRASH.into())
+        }
+        reason => reason.clone(),
+    };
     let mut standing = Standing {
         timed_out: job.run.as_ref().is_some_and(|run| run.timed_out),
-        unchecked: job.reason.is_some() && !is_skipped,
+        unchecked: unchecked_because.is_some(),
         ..standing_from(findings)
     };
     if is_skipped {
         skip_unchecked_tests(job);
     }
     let has_failed_test = job.run.as_ref().is_some_and(Run::has_failed_test);
-    if has_failed_test || (job.failed && !job.failed_after_fault) {
+    if has_failed_test || failure_is_new || (job.failed && !job.failed_after_fault) {
         standing.failure = Some(exit::FAILED);
     }
     job.cut_short = standing.cut_short;
@@ -98,6 +156,7 @@ fn judge_job(job: &mut Job, findings: &[&Finding]) {
     } else {
         Verdict::Clean
     };
+    unchecked_because
 }
 
 fn skip_unchecked_tests(job: &mut Job) {
@@ -110,7 +169,8 @@ fn skip_unchecked_tests(job: &mut Job) {
 
 /// What a test's surroundings add to its own result.
 #[derive(Clone, Copy)]
-struct TestSetting {
+struct TestSetting<'a> {
+    job: Option<&'a str>,
     /// The command did not exit with 0, so it did not choose to ignore a failed test.
     command_failed: bool,
     /// What becomes of the tests that had no healthy context.
@@ -126,6 +186,7 @@ enum RestOfTests {
 
 /// Gives each test its state. The findings must have been compared with the baseline.
 pub fn judge_tests(report: &mut ReportData) {
+    crashes::judge_suppressed(report);
     let observed = &mut report.observed;
     let findings = FindingsByKey::of(observed.findings.iter().chain(&observed.suppressed));
     let mut lone_rest = RestOfTests::Unchecked;
@@ -133,17 +194,18 @@ pub fn judge_tests(report: &mut ReportData) {
         lone_rest = RestOfTests::CutShort;
     }
     for run in observed.run.iter_mut().chain(&mut observed.other_runs) {
-        judge_tests_of(run, &findings, lone_rest);
+        judge_tests_of(run, None, &findings, lone_rest);
     }
     for job in observed.jobs.iter_mut().flatten() {
         if let Some(run) = &mut job.run {
-            judge_tests_of(run, &findings, RestOfTests::Unchecked);
+            judge_tests_of(run, Some(&job.id.name), &findings, RestOfTests::Unchecked);
         }
     }
 }
 
-fn judge_tests_of(run: &mut Run, findings: &FindingsByKey, rest: RestOfTests) {
+fn judge_tests_of(run: &mut Run, job: Option<&str>, findings: &FindingsByKey, rest: RestOfTests) {
     let setting = TestSetting {
+        job,
         command_failed: run.exit_code != Some(0),
         rest,
     };
@@ -162,13 +224,19 @@ fn state_of(test: &TestResult, findings: &[&Finding], setting: TestSetting) -> T
         ..standing_from(findings)
     };
     standing.cut_short |= is_past_a_known_fault;
-    // Only the test's own dead context accounts for its failure.
-    let is_accounted_for = findings
+    // Only the test's own dead context accounts for its failure, and only if that is expected of this test.
+    let ended_context = findings
         .iter()
         .any(|finding| finding.record.ended_context());
-    if test.ending.is_failure() && !is_accounted_for && setting.command_failed {
+    let crash = crashes::worst_standing(findings, |crash| {
+        crash.job.as_deref() == setting.job && crash.test.as_ref() == Some(&test.name)
+    });
+    let has_failed = test.ending.is_failure() || test.has_own_error;
+    let is_accounted_for = ended_context && crash != CrashStanding::Elsewhere;
+    if has_failed && !is_accounted_for && setting.command_failed {
         standing.failure = Some(exit::FAILED);
     }
+    standing.unchecked |= matches!(crash, CrashStanding::Unclear | CrashStanding::Elsewhere);
     match standing.outcome() {
         Outcome::NewFault => TestState::NewFault,
         Outcome::TimedOut => TestState::TimedOut,
@@ -228,6 +296,7 @@ mod tests {
             (NotRun, None, S::Unchecked),
         ];
         let setting = TestSetting {
+            job: None,
             command_failed: true,
             rest: RestOfTests::Unchecked,
         };
@@ -248,6 +317,7 @@ mod tests {
             ..test(Passed)
         };
         let setting = TestSetting {
+            job: None,
             command_failed: false,
             rest: RestOfTests::Unchecked,
         };

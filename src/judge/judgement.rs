@@ -150,10 +150,13 @@ const BAD: i32 = 1;
 /// git tries a neighbouring commit instead.
 pub const CANNOT_TELL: i32 = 125;
 
-/// `id` is a finding's id, or its start.
-pub fn bisect_code(report: &ReportData, id: &str) -> i32 {
+/// `id` is a finding's id, or its start. With no `variant`, any counts, and an empty one stands for none.
+pub fn bisect_code(report: &ReportData, id: &str, variant: Option<&str>) -> i32 {
+    let has_variant = |finding: &Finding| {
+        variant.is_none_or(|variant| variant == finding.variant.as_deref().unwrap_or_default())
+    };
     let mut findings = report.all_findings().flat_map(Finding::family);
-    if findings.any(|finding| finding.id.starts_with(id)) {
+    if findings.any(|finding| finding.id.starts_with(id) && has_variant(finding)) {
         return BAD;
     }
     for run in report.runs() {
@@ -204,7 +207,7 @@ mod tests {
     #[test]
     fn a_commit_at_which_the_test_was_skipped_is_not_good() {
         assert_eq!(
-            bisect_code(&report(TestEnding::Skipped), "abc123"),
+            bisect_code(&report(TestEnding::Skipped), "abc123", None),
             CANNOT_TELL
         );
     }
@@ -213,13 +216,13 @@ mod tests {
     fn another_race_does_not_make_a_commit_bad() {
         let mut report = report(TestEnding::Passed);
         report.observed.findings.push(race("def456"));
-        assert_eq!(bisect_code(&report, "abc123"), GOOD);
+        assert_eq!(bisect_code(&report, "abc123", None), GOOD);
     }
 
     #[test]
     fn a_commit_that_suppresses_the_finding_still_has_it() {
         let mut report = report(TestEnding::Passed);
         report.observed.suppressed.push(race("abc123def456"));
-        assert_eq!(bisect_code(&report, "abc123"), BAD);
+        assert_eq!(bisect_code(&report, "abc123", None), BAD);
     }
 }

@@ -2,8 +2,8 @@
 
 use super::history::{CheckSubject, Checks};
 use crate::model::{
-    BugKey, Culprits, Finding, FirstSeen, Night, ReportData, Run, Sighting, Timeline, TimelineRow,
-    Trend, extend_unique,
+    BugKey, Culprits, Extent, Finding, FirstSeen, Night, ReportData, Run, Sighting, Timeline,
+    TimelineRow, Trend, extend_unique,
 };
 use indexmap::IndexMap;
 use std::collections::HashMap;
@@ -13,12 +13,14 @@ struct NightReports<'a> {
     night: Night,
     reports: Vec<&'a ReportData>,
     runs: HashMap<CheckSubject, &'a Run>,
-    checks: Vec<Checks>,
+    checks: Checks,
 }
 
 /// One bug, over all nights.
 struct Trail<'a> {
     first: &'a Finding,
+    /// That of the last night that had it. Lines that moved from night to night must not add up.
+    extent: Option<Extent>,
     subjects: Vec<CheckSubject>,
     culprits: Culprits,
     /// The indices of the nights that had it.
@@ -28,6 +30,7 @@ struct Trail<'a> {
 pub struct SeveralNights {
     timeline: Timeline,
     first_seen: HashMap<BugKey, FirstSeen>,
+    extents: HashMap<BugKey, Option<Extent>>,
 }
 
 impl SeveralNights {
@@ -42,11 +45,13 @@ impl SeveralNights {
         }
         let mut rows = Vec::new();
         let mut first_seen = HashMap::new();
+        let mut extents = HashMap::new();
         for trail in trails_of(&nights) {
             let sightings = trail.sightings(&nights);
             if let Some(since) = trail.first_seen(&nights, &sightings) {
                 first_seen.insert(trail.first.key(), since);
             }
+            extents.insert(trail.first.key(), trail.extent.clone());
             let trend = Trend::of(&sightings);
             rows.push(TimelineRow {
                 key: trail.first.key(),
@@ -60,6 +65,7 @@ impl SeveralNights {
         Some(SeveralNights {
             timeline: Timeline { nights, rows },
             first_seen,
+            extents,
         })
     }
 
@@ -67,6 +73,9 @@ impl SeveralNights {
         for finding in &mut merged.observed.findings {
             if let Some(first_seen) = self.first_seen.remove(&finding.key()) {
                 finding.first_seen = Some(first_seen);
+            }
+            if let Some(extent) = self.extents.remove(&finding.key()) {
+                finding.extent = extent;
             }
         }
         merged.timeline = Some(self.timeline);
@@ -101,7 +110,7 @@ fn nights_of(reports: &[ReportData]) -> Vec<NightReports<'_>> {
             Some(last) if last.has_room_for(report, &runs) => {
                 last.reports.push(report);
                 last.runs.extend(runs);
-                last.checks.push(Checks::of(report));
+                last.checks.fill_in(Checks::of(report));
             }
             _ => nights.push(NightReports {
                 night: Night {
@@ -110,7 +119,7 @@ fn nights_of(reports: &[ReportData]) -> Vec<NightReports<'_>> {
                 },
                 reports: vec![report],
                 runs,
-                checks: vec![Checks::of(report)],
+                checks: Checks::of(report),
             }),
         }
     }
@@ -128,12 +137,6 @@ impl NightReports<'_> {
             }
         }
         self.night.commit.as_deref() == report.commit()
-    }
-
-    fn covers(&self, subject: &CheckSubject, culprits: &Culprits) -> bool {
-        self.checks
-            .iter()
-            .any(|checks| checks.covers(subject, culprits))
     }
 }
 
@@ -154,6 +157,7 @@ fn trails_of<'a>(nights: &[NightReports<'a>]) -> Vec<Trail<'a>> {
             for finding in &report.findings {
                 let trail = trails.entry(finding.key()).or_insert_with(|| Trail {
                     first: finding,
+                    extent: None,
                     subjects: Vec::new(),
                     culprits: Culprits::default(),
                     seen_on: Vec::new(),
@@ -163,11 +167,16 @@ fn trails_of<'a>(nights: &[NightReports<'a>]) -> Vec<Trail<'a>> {
                     CheckSubject::of_finding(finding, report),
                 );
                 trail.culprits.add(finding.culprits.clone());
+                match &mut trail.extent {
+                    Some(extent) if trail.seen_on.last() == Some(&night) => {
+                        extent.add(finding.extent.clone().unwrap_or_default());
+                    }
+                    _ => trail.extent.clone_from(&finding.extent),
+                }
                 trail.seen_on.push(night);
             }
         }
-    }
-    // A rule that was added one night does not make its bug go away.
+    } // A rule that was added one night does not make its bug go away.
     for (night, reports) in nights.iter().enumerate() {
         for finding in reports.reports.iter().flat_map(|report| &report.suppressed) {
             if let Some(trail) = trails.get_mut(&finding.key()) {
@@ -184,10 +193,7 @@ impl Trail<'_> {
         for (index, night) in nights.iter().enumerate() {
             sightings.push(if self.seen_on.contains(&index) {
                 Sighting::Seen
-            } else if self
-                .subjects
-                .iter()
-                .all(|subject| night.covers(subject, &self.culprits))
+            } else if night.checks.cover(&self.subjects, &self.culprits)
                 && !night
                     .reports
                     .iter()

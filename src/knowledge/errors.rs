@@ -177,6 +177,17 @@ impl Symptom {
         self.near.is_empty() || mentions(line, &self.near)
     }
 
+    /// Whether this is how a library or a peer fails once a CUDA context has died.
+    pub fn follows_a_dead_context(line: &str) -> bool {
+        use NoteCode::{CleanUp, CollectiveTimeout, Cublas, Cudnn, Nccl, PeerLost};
+        Symptom::in_line(line).is_some_and(|symptom| {
+            matches!(
+                symptom.code,
+                CleanUp | CollectiveTimeout | Cublas | Cudnn | Nccl | PeerLost
+            )
+        })
+    }
+
     pub fn in_line(line: &str) -> Option<&'static Self> {
         let mut symptoms = SYMPTOMS.symptom.iter();
         symptoms

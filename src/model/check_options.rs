@@ -51,7 +51,8 @@ pub struct CheckOptions {
 pub struct NamedFiles {
     pub config: Option<String>,
     pub suppressions: Vec<String>,
-    pub baseline: Option<String>,
+    pub baselines: Vec<String>,
+    pub previous: Option<String>,
     pub sanitizer: Option<String>,
     pub cuda_gdb: Option<String>,
 }
@@ -93,7 +94,8 @@ impl CheckOptions {
         let NamedFiles {
             config,
             suppressions,
-            baseline,
+            baselines,
+            previous,
             sanitizer,
             cuda_gdb,
         } = files;
@@ -125,7 +127,8 @@ impl CheckOptions {
         }
         list.values("--config", config);
         list.values("--suppressions", suppressions);
-        list.values("--baseline", baseline);
+        list.values("--baseline", baselines);
+        list.values("--previous", previous);
         list.values("--sanitizer", sanitizer);
         list.values("--cuda-gdb", cuda_gdb);
         list.switch("--fail-fast", *fail_fast);
@@ -166,7 +169,7 @@ impl CheckOptions {
                 KEEP_CACHE => check.keep_cache = true,
                 "--config" => check.files.config = words.next(),
                 "--suppressions" => check.files.suppressions.extend(words.next()),
-                "--baseline" => check.files.baseline = words.next(),
+                "--baseline" => check.files.baselines.extend(words.next()),
                 "--sanitizer" => check.files.sanitizer = words.next(),
                 "--cuda-gdb" => check.files.cuda_gdb = words.next(),
                 "--fail-fast" => check.fail_fast = true,

@@ -5,6 +5,7 @@ use super::frame::{Frame, Source};
 use super::job::JobRef;
 use super::json_strings::marks;
 use super::operation::Explanation;
+use super::reach::{Crash, Extent};
 use super::record::{Access, Origin, Record};
 use super::symbol;
 use super::test_result::{Culprits, Rerun};
@@ -29,6 +30,9 @@ pub struct Finding {
     pub shares_id: bool,
     /// Whether the baseline has it.
     pub known: bool,
+    /// Why it is new, although the baseline has the same id and variant.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub new_because: Option<String>,
     /// It was seen although a memory pool was on.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub pooled: bool,
@@ -67,6 +71,11 @@ pub struct Finding {
     pub stacks_differ: bool,
     /// The distinct lines that it happened on.
     pub sites: Vec<Site>,
+    /// What a baseline compares, to tell whether it has grown. Null in a report of release 0.1.
+    pub extent: Option<Extent>,
+    /// The tests, jobs or runs whose CUDA context it ended.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub crashes: Vec<Crash>,
     #[serde(serialize_with = "marks::source_code")]
     pub snippet: Option<Snippet>,
     /// The tools that reported it.
@@ -137,6 +146,13 @@ impl Finding {
     /// It does not fail the run, but the GPU ran nothing more for its process.
     pub fn cut_the_check_short(&self) -> bool {
         !self.is_new() && self.record.ended_context()
+    }
+
+    /// Adds where more of its records were. A finding of release 0.1 stays without an extent.
+    pub fn widen(&mut self, more: Extent) {
+        if let Some(extent) = &mut self.extent {
+            extent.add(more);
+        }
     }
 
     /// This finding, and all that it explains.

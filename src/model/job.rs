@@ -1,6 +1,7 @@
 //! The jobs and shards of a batch.
 
 use super::bug_key::BugKey;
+use super::json_strings::marks;
 use super::outcome::Verdict;
 use super::run::Run;
 use super::test_result::TestResult;
@@ -62,8 +63,12 @@ pub struct Job {
     pub checked: bool,
     /// It is a collected test that made no CUDA call.
     pub no_gpu_work: bool,
-    /// Another job of its batch was checked, so the lack of a CUDA call here is not the machine's fault.
+    /// Another job of its shard or batch was checked, or no test of its shard skipped, so the lack of a CUDA call
+    /// here is not the machine's fault.
     pub gpu_was_reachable: bool,
+    /// It made no CUDA call, but did in the baseline.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub used_gpu_before: bool,
     /// It ended with a status that is not the expected one.
     pub failed: bool,
     /// A fault ended a rank's CUDA context, and every failure in the job follows from that.
@@ -112,11 +117,16 @@ pub struct Shard {
     /// Tells the batch from others whose file has the same name. All of its shards have the same one.
     #[serde(default)]
     pub batch: Option<String>,
+    #[serde(default, serialize_with = "marks::verbatim")]
+    pub commit: Option<String>,
 }
 
 impl Shard {
-    /// Whether the two are parts of one batch, split the same way.
+    /// Whether the two are parts of one batch, split the same way, at one commit.
     pub fn is_of_same_split(&self, other: &Shard) -> bool {
-        self.count == other.count && self.file == other.file && self.batch == other.batch
+        self.count == other.count
+            && self.file == other.file
+            && self.batch == other.batch
+            && self.commit == other.commit
     }
 }

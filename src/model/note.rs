@@ -191,6 +191,8 @@ note_codes! {
     KernelsLeftOut = "kernels-left-out",
     /// The launcher says that a rank failed.
     Launcher = "launcher",
+    /// The baseline checked jobs or tests that this report did not.
+    LeftOut = "left-out",
     /// cutriage ended processes that the job left running.
     Leftovers = "leftovers",
     /// A line was too long to be read whole.
@@ -217,6 +219,8 @@ note_codes! {
     NoEvidence = "no-evidence",
     /// No GPU was visible, so the sanitizer had nothing to attach to.
     NoGpu = "no-gpu",
+    /// No job was checked in any shard of a batch.
+    NoJobChecked = "no-job-checked",
     /// The profile checks no memory.
     NoMemoryCheck = "no-memory-check",
     /// `explain` saw the job fail, but in no operation.
@@ -235,6 +239,10 @@ note_codes! {
     NotInjected = "not-injected",
     /// The program could not be started.
     NotStarted = "not-started",
+    /// The baseline is from release 0.1, and should be renewed.
+    OldBaseline = "old-baseline",
+    /// Only a rerun, or an earlier try of the job, met a finding.
+    OtherAttempt = "other-attempt",
     /// The report covers only the ranks of this node.
     OtherNodes = "other-nodes",
     /// The GPU ran out of memory.
@@ -271,6 +279,8 @@ note_codes! {
     ToolError = "tool-error",
     /// The sanitizer said something that cutriage does not know.
     ToolMessage = "tool-message",
+    /// A known fault may not be all that went wrong, or stopped a check that the baseline finished.
+    Unexcused = "unexcused",
     /// A job of a batch never ran, or did not finish.
     Unfinished = "unfinished",
     /// An input could not be read.

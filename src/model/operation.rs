@@ -55,6 +55,12 @@ pub struct Operation {
     pub direction: Direction,
     /// The innermost line outside PyTorch itself.
     pub source: Option<Source>,
+    /// The function that this line is in.
+    #[serde(
+        serialize_with = "marks::identifier",
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub caller: Option<String>,
     /// In backward: the line that ran the matching forward operation.
     pub forward_source: Option<Source>,
     /// In backward: the autograd node, such as `AddmmBackward0`.

@@ -169,6 +169,10 @@ impl Record {
         self.kind.kills_context() && !is_bad_host_free
     }
 
+    pub fn is_the_machines_fault(&self) -> bool {
+        matches!(self.kind, Kind::GpuHardware | Kind::GpuDriver)
+    }
+
     pub fn has_same_stacks(&self, other: &Record) -> bool {
         self.device_stack == other.device_stack && self.host_stack == other.host_stack
     }
@@ -256,7 +260,9 @@ impl Record {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Access {
     Read,

@@ -150,6 +150,11 @@ impl Observed {
         self.ranks.iter().any(|rank| rank.checked)
     }
 
+    /// Whether a sanitizer finished any run. A log need not say which rank that was.
+    pub fn has_any_check(&self) -> bool {
+        self.covered.iter().any(|coverage| coverage.checked > 0)
+    }
+
     pub fn jobs(&self) -> &[Job] {
         self.jobs.as_deref().unwrap_or_default()
     }

@@ -44,6 +44,12 @@ pub struct Run {
     pub exit_code: Option<i32>,
     /// A fault ended a rank's CUDA context, and every failure in the job follows from that.
     pub failed_after_fault: bool,
+    /// The class of an exception that a process died of after such a fault, if it was no error of the GPU's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exception_after_fault: Option<String>,
+    /// The fault is known or suppressed, but was not expected to end the job here, or in this way.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub failure_is_new: bool,
     /// It failed in a way that comes of cutriage's turning PyTorch's cache off, and in no other way.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub needs_cache: bool,
@@ -99,7 +105,8 @@ impl Run {
 
     /// Whether the command failed by itself, with no fault to account for that.
     pub fn failed_unexplained(&self) -> bool {
-        let is_explained = self.failed_after_fault && !self.has_failed_test();
+        let is_explained =
+            self.failed_after_fault && !self.failure_is_new && !self.has_failed_test();
         !self.was_ended() && !is_explained && self.exit_code.is_some_and(|code| code != 0)
     }
 

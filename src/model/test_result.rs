@@ -93,6 +93,9 @@ pub struct TestResult {
     /// The first line of its failure.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
+    /// It failed with something other than the error of a dead context or of a lost peer.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_own_error: bool,
     /// The findings that it caused.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub findings: Vec<BugKey>,
@@ -120,6 +123,14 @@ impl TestResult {
         self.checked && has_ended_well
     }
 
+    /// Says that it had no working GPU. An error of its own still counts against it.
+    pub fn discard_result(&mut self) {
+        self.ending = TestEnding::AfterDeadContext;
+        if !self.has_own_error {
+            self.message = None;
+        }
+    }
+
     /// Whether the tests after it in its process may have had no working GPU.
     pub fn left_a_dead_context(&self) -> bool {
         self.ending == TestEnding::CudaError && self.context != ContextAfterTest::Alive
@@ -131,8 +142,7 @@ pub fn discard_results_after(dead: usize, tests: &mut [TestResult]) {
     let process = tests[dead].process;
     for test in &mut tests[dead + 1..] {
         if test.process == process && test.ending != TestEnding::NotRun {
-            test.ending = TestEnding::AfterDeadContext;
-            test.message = None;
+            test.discard_result();
         }
     }
 }

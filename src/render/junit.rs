@@ -158,7 +158,7 @@ fn new_fault(report: &Report, findings: &[&Finding]) -> TestCaseStatus {
 
 fn job_case(report: &Report, job: &Job) -> TestCase {
     let findings = findings_of(report, job);
-    let reason = job.reason.as_deref().unwrap_or_default();
+    let reason = job.reason.as_deref().unwrap_or(CUT_SHORT);
     let status = match job.state {
         JobState::NewFault => new_fault(report, &findings),
         // With nothing checked, the failure says nothing about the GPU code.

@@ -30,7 +30,7 @@ pub fn render(report: &Report) -> Value {
     }
     let had_baseline = report.findings.iter().any(|finding| finding.known)
         || !report.gone.is_empty()
-        || !report.not_rechecked.is_empty();
+        || report.not_rechecked.iter().any(|finding| finding.known);
     let mut results = Vec::new();
     for finding in &report.findings {
         let mut result = result(report, finding);

@@ -1,6 +1,8 @@
 //! A batch's own files. Every field has a default, so that older folders keep opening.
 
-use crate::model::{BugKey, Culprits, JobRef, Shard, Suppression, marks};
+use super::disk::read_json;
+use super::names::{BATCH, ENVIRONMENT};
+use crate::model::{BugKey, Culprits, Environment, JobRef, Shard, Suppression, marks};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
@@ -22,9 +24,24 @@ pub fn restart_folder(job_folder: &Path, number: usize) -> PathBuf {
 #[serde(default)]
 pub struct Roster {
     pub file: String,
+    #[serde(serialize_with = "marks::verbatim")]
+    pub commit: Option<String>,
     pub shard: Option<Shard>,
     pub jobs: Vec<RosterEntry>,
     pub suppressions: Vec<Suppression>,
+}
+
+impl Roster {
+    pub fn read(folder: &Path) -> anyhow::Result<Roster> {
+        let mut roster: Roster = read_json(&folder.join(BATCH))?;
+        // Release 0.1 had the commit only in the environment.
+        if roster.commit.is_none()
+            && let Ok(machine) = read_json::<Environment>(&folder.join(ENVIRONMENT))
+        {
+            roster.commit = machine.git_commit;
+        }
+        Ok(roster)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -34,6 +51,8 @@ pub struct RosterEntry {
     pub id: JobRef,
     /// Its folder under `jobs/`.
     pub folder: String,
+    /// The folders of its earlier tries at the same commit.
+    pub earlier_tries: Vec<String>,
     /// A hash of the command and settings, so that `--resume` reruns a job that was edited.
     #[serde(serialize_with = "marks::verbatim")]
     pub digest: String,

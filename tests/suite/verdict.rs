@@ -75,7 +75,7 @@ dist.barrier()
 ";
     sandbox
         .write("job.py", job)
-        .sh("cutriage --out old gpu fault")
+        .sh("cutriage --out old sh -c 'gpu fault; exit 1'")
         .exits(99);
     let done = sandbox.sh(&format!("cutriage --baseline old {} job.py", torchrun(2)));
     done.exits(0).says("not checked past that point");

@@ -56,7 +56,7 @@ fn night_that_knew_its_race() -> Scene {
 #[test]
 fn a_saved_night_remembers_its_baseline() {
     let mut scene = night_that_knew_its_race();
-    scene.options.baseline = None;
+    scene.options.earlier.baseline = None;
     assert_eq!(scene.check("night"), 0);
 }
 

@@ -1,9 +1,13 @@
 //! The verdict, from evidence on disk. No tool runs here: `scene` writes what the tools would have.
 
+mod crashes;
 mod excuses;
+mod growth;
 mod identity;
 mod inputs;
 mod merging;
+mod nights;
 mod properties;
+mod rechecks;
 mod rules;
 mod scene;

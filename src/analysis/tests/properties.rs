@@ -74,6 +74,7 @@ fn any_rank() -> impl Strategy<Value = MadeRank> {
         output,
         exit_code,
         lacks_summary,
+        ..MadeRank::default()
     })
 }
 

@@ -46,6 +46,27 @@ pub fn sanitizer_log(records: &str) -> String {
     format!("========= COMPUTE-SANITIZER\n{records}========= ERROR SUMMARY: {errors} errors\n")
 }
 
+const NO_CUDA_CALL: &str =
+    "========= Error: Target application terminated before first instrumented API call\n";
+
+/// A sanitizer's record with the host backtrace of these `(function, line)` in `train.py`, innermost first.
+pub fn called_from(record: &str, frames: &[(&str, u32)]) -> String {
+    let mut text = record.strip_suffix("=========\n").unwrap().to_owned();
+    text += "=========     Saved host backtrace up to driver entry point at kernel launch time\n";
+    for (function, line) in frames {
+        text += &format!("=========         Host Frame: {function} in train.py:{line}\n");
+    }
+    text + "=========\n"
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum MadeResult {
+    Passes,
+    Skips,
+    Fails,
+    MeetsCudaError,
+}
+
 /// What one rank left.
 #[derive(Clone, Debug, Default)]
 pub struct MadeRank {
@@ -53,6 +74,8 @@ pub struct MadeRank {
     pub output: String,
     pub exit_code: i32,
     pub lacks_summary: bool,
+    /// What the pytest plugin noted.
+    pub journal: String,
 }
 
 impl MadeRank {
@@ -74,6 +97,36 @@ impl MadeRank {
         }
     }
 
+    /// A collected test file that never calls CUDA.
+    pub fn on_the_cpu() -> MadeRank {
+        MadeRank {
+            lacks_summary: true,
+            ..MadeRank::with(NO_CUDA_CALL)
+        }
+    }
+
+    /// Adds a test of its only process.
+    pub fn test(self, name: &str, result: MadeResult) -> MadeRank {
+        self.test_in(1, name, result)
+    }
+
+    pub fn test_in(mut self, process: u32, name: &str, result: MadeResult) -> MadeRank {
+        let (outcome, message) = match result {
+            MadeResult::Passes => ("passed", ""),
+            MadeResult::Skips => ("skipped", ""),
+            MadeResult::Fails => ("failed", "AssertionError: assert 1 == 2"),
+            MadeResult::MeetsCudaError => ("failed", CRASH),
+        };
+        let test = format!("test_k.py::{name}");
+        let start = json!({ "event": "start", "pid": process, "test": test });
+        let end = json!({ "event": "end", "pid": process, "test": test, "outcome": outcome, "message": message });
+        self.journal += &format!("{start}\n{end}\n");
+        if outcome == "failed" {
+            self.exit_code = 1;
+        }
+        self
+    }
+
     /// As a shell gives it: 128+N for signal N.
     pub fn exiting(self, exit_code: i32) -> MadeRank {
         MadeRank { exit_code, ..self }
@@ -85,6 +138,9 @@ pub struct Scene {
     pub options: ReadOptions,
     /// The rules that runs and batches are made with.
     pub own_rules: Vec<Suppression>,
+    /// The commit that batches are made at.
+    pub commit: Option<&'static str>,
+    pub command: &'static str,
 }
 
 /// A rule with these fields, given as JSON.
@@ -99,6 +155,8 @@ impl Scene {
             folder: tempfile::tempdir().unwrap(),
             options: ReadOptions::default(),
             own_rules: Vec::new(),
+            commit: None,
+            command: "torchrun",
         }
     }
 
@@ -132,7 +190,7 @@ impl Scene {
         self.write_manifest(name, "run");
         let part = crate::base::text::digest([name]);
         let plan = json!({
-            "command": ["torchrun", "train.py"], "profile": "memcheck", "launchers": ["torchrun"],
+            "command": [self.command, "train.py"], "profile": "memcheck", "launchers": ["torchrun"],
             "started": "2030-01-01T00:00:00Z", "suppressions": self.own_rules,
             "supervisor": { "pid": 1, "started": 1, "machine": "elsewhere" },
         });
@@ -164,6 +222,9 @@ impl Scene {
             };
             self.write(&format!("{folder}/sanitizer.log"), log);
             self.write(&format!("{folder}/output.log"), &rank.output);
+            if !rank.journal.is_empty() {
+                self.write(&format!("{folder}/tests.jsonl"), &rank.journal);
+            }
         }
     }
 
@@ -176,11 +237,13 @@ impl Scene {
         self.write_manifest(name, "batch");
         let mut entries = Vec::new();
         for (job, rank) in jobs {
-            entries.push(json!({ "name": job, "profile": "memcheck", "folder": job }));
+            entries.push(
+                json!({ "name": job, "profile": "memcheck", "folder": job, "collected": true }),
+            );
             self.run(&format!("{name}/jobs/{job}"), std::slice::from_ref(rank));
             self.write(&format!("{name}/jobs/{job}/result.json"), "{}");
         }
-        let roster = json!({ "file": "nightly.toml", "shard": shard, "jobs": entries, "suppressions": self.own_rules });
+        let roster = json!({ "file": "nightly.toml", "shard": shard, "jobs": entries, "suppressions": self.own_rules, "commit": self.commit });
         self.write(&format!("{name}/batch.json"), roster.to_string());
     }
 
@@ -204,13 +267,13 @@ impl Scene {
 
     /// From now on, what these inputs show is known.
     pub fn know(&mut self, names: &str) {
-        self.options.baseline = None;
+        self.options.earlier.baseline = None;
         self.save(names, "baseline.json");
         self.use_baseline(&self.path("baseline.json"));
     }
 
     pub fn use_baseline(&mut self, path: &Path) {
-        self.options.baseline = Some(saved_report::read_baseline(path).unwrap());
+        self.options.earlier.baseline = Some(saved_report::read_baseline(&[path.into()]).unwrap());
     }
 
     pub fn suppress(&mut self, fields: Value) {

@@ -14,7 +14,7 @@ use crate::diagnose::ReadOptions;
 use crate::judge::judge;
 use crate::launch::plan::{Planned, Request};
 use crate::launch::profile::Config;
-use crate::launch::toolkit::environment::Recorder;
+use crate::launch::toolkit::environment::{Recorder, git_commit};
 use crate::model::{PythonHook, Shard};
 use crate::privacy::Secrets;
 use crate::rundir;
@@ -81,6 +81,7 @@ fn parse_shard(text: &str) -> Result<Shard, String> {
             count,
             file: None,
             batch: None,
+            commit: None,
         });
     }
     Err("write it like 2/4, where the first number counts from 1".into())
@@ -154,6 +155,12 @@ impl BatchArgs {
         Some(folder)
     }
 
+    /// That of the working folder's repository, or else of the batch file's.
+    fn commit(&self) -> Option<String> {
+        let of_file = || git_commit(std::path::absolute(&self.file).ok()?.parent()?);
+        git_commit(".".as_ref()).or_else(of_file)
+    }
+
     /// Still without its jobs.
     fn roster(&self, list: &TaskList, config: &Config) -> Result<Roster> {
         let mut shard = self.shard.clone();
@@ -162,6 +169,7 @@ impl BatchArgs {
         }
         Ok(Roster {
             file: rundir::shown(&self.file),
+            commit: self.commit(),
             shard,
             suppressions: self.known.rules(config)?.unwrap_or_default(),
             jobs: Vec::new(),
@@ -299,6 +307,7 @@ pub fn main(args: BatchArgs) -> Result<i32> {
 fn known_culprits(options: &ReadOptions) -> Vec<KnownCulprits> {
     let mut known = Vec::new();
     for finding in options
+        .earlier
         .baseline
         .iter()
         .flat_map(|baseline| baseline.findings())

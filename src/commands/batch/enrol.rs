@@ -2,6 +2,7 @@
 
 use super::expand::add_fixtures;
 use super::task::Task;
+use crate::base::console;
 use crate::model::{JobRef, Shard};
 use crate::rundir;
 use crate::rundir::{JobResult, Roster, RosterEntry};
@@ -38,9 +39,14 @@ impl Enrolment<'_> {
             if let Some(entry) = finished.remove(&index) {
                 task.entry.folder = entry.folder;
                 task.entry.digest = entry.digest;
+                task.entry.earlier_tries = entry.earlier_tries;
                 roster.jobs.push(task.entry);
             } else {
                 // An earlier try keeps its folder: it is evidence, and may still be being written.
+                if let Some(old) = earlier.jobs.iter().find(|old| old.id == task.entry.id) {
+                    task.entry.earlier_tries.clone_from(&old.earlier_tries);
+                    task.entry.earlier_tries.push(old.folder.clone());
+                }
                 let fresh = rundir::make_fresh(&jobs_folder, &task.entry.folder)?;
                 task.entry.folder = rundir::name_of(&fresh);
                 roster.jobs.push(task.entry.clone());
@@ -68,7 +74,7 @@ impl Enrolment<'_> {
         if !path.exists() {
             return Ok(Roster::default());
         }
-        let earlier: Roster = rundir::read_json(&path)?;
+        let earlier = Roster::read(self.folder)?;
         let is_same_shard = match (&earlier.shard, &now.shard) {
             (Some(one), Some(other)) => is_same_part(one, other),
             (one, other) => one.is_none() && other.is_none(),
@@ -78,6 +84,10 @@ impl Enrolment<'_> {
             "{} holds another shard. Give the same --shard as before, or another --out",
             self.folder.display()
         );
+        if earlier.commit != now.commit {
+            console::say("the earlier try was at another commit, so none of its results count");
+            return Ok(Roster::default());
+        }
         Ok(earlier)
     }
 

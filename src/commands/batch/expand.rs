@@ -82,6 +82,7 @@ fn task_for(job: &JobSpec, command: &JobCommand, profile: &str) -> Task {
                 profile: profile.into(),
             },
             folder: rundir::file_name(&format!("{}.{profile}", command.name)),
+            earlier_tries: Vec::new(),
             digest: String::new(),
             collected: job.suite.is_some(),
             expected: command.expected.clone(),

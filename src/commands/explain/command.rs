@@ -194,12 +194,13 @@ impl ExplainArgs {
         let paths = [
             &mut self.out,
             &mut self.known.config,
-            &mut self.known.baseline,
+            &mut self.known.previous,
         ];
         for path in paths
             .into_iter()
             .flatten()
             .chain(&mut self.known.suppressions)
+            .chain(&mut self.known.baseline)
         {
             *path = std::path::absolute(&path)?;
         }

@@ -19,6 +19,7 @@ pub fn operation(suspect: &SuspectCall) -> Operation {
         kind: call.operator.kind,
         module: call.entry.place.module.clone(),
         source: call.entry.place.source(),
+        caller: call.entry.place.function.clone(),
         within: suspect.within.clone(),
         function: suspect
             .function

@@ -4,7 +4,10 @@ use super::probed_run::ProbedRun;
 use crate::base::{os, text};
 use crate::diagnose::blame;
 use crate::diagnose::blame::{LocatedAddress, OperationEnd, SuspectCall, Suspicion};
-use crate::model::{Finding, Frame, Kind, Origin, Record, Reproducer, extend_unique, symbol};
+use crate::diagnose::triage::extent;
+use crate::model::{
+    Extent, Finding, Frame, Kind, Origin, Record, Reproducer, extend_unique, symbol,
+};
 
 pub struct ExplainedFinding<'a> {
     pub job: &'a ProbedRun,
@@ -53,6 +56,9 @@ impl ExplainedFinding<'_> {
             finding.snippet = None;
         }
         extend_unique(&mut finding.evidence, [Origin::Probe]);
+        if !operation.only_running && extent::is_told_by_caller(&finding.record) {
+            finding.widen(extent::of_operation(&operation));
+        }
         let explanation = &mut finding.explanation;
         explanation.operation = Some(operation);
         explanation
@@ -132,6 +138,7 @@ impl ExplainedFinding<'_> {
             id: text::digest([record.kind.name(), symbol::without_counters(name)]),
             count: ranks.len() as u64,
             summary: record.headline(),
+            extent: Some(Extent::default()),
             record,
             ranks,
             host: self
@@ -171,6 +178,8 @@ fn with_record_of(seen: &Finding, job: Finding) -> Finding {
         ..seen.clone()
     };
     finding.record.host_stack = job.record.host_stack;
+    let with_caller = extent::is_told_by_caller(&finding.record);
+    finding.extent = Some(extent::of_record(&finding.record, with_caller));
     finding.record.launch = finding.record.launch.or(job.record.launch);
     extend_unique(&mut finding.evidence, job.evidence);
     finding

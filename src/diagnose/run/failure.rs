@@ -3,6 +3,8 @@
 
 use super::folder::Start;
 use super::inner_ranks;
+use crate::diagnose::triage::mentions_the_gpu;
+use crate::knowledge::Symptom;
 use crate::model::NoteCode;
 use std::collections::BTreeSet;
 
@@ -36,6 +38,20 @@ fn host_code_crashed(start: &Start) -> bool {
         start.status.signal,
         Some(libc::SIGSEGV | libc::SIGBUS | libc::SIGILL | libc::SIGFPE)
     )
+}
+
+/// The class of an exception that came after a rank's fault, and is not one that a dead context raises.
+pub fn exception_after_fault(starts: &[Start]) -> Option<String> {
+    // Tests answer for their own exceptions.
+    let mut dead = starts.iter().filter(|start| {
+        start.result.ended_context && has_failed(start) && start.result.tests.is_none()
+    });
+    dead.find_map(|start| {
+        let message = start.result.exception.as_deref()?;
+        let (class, _) = message.split_once(':').unwrap_or((message, ""));
+        let is_its_own = !mentions_the_gpu(message) && !Symptom::follows_a_dead_context(message);
+        (is_its_own && !class.contains(' ')).then(|| class.to_owned())
+    })
 }
 
 /// The failures of one job's ranks, against its faults. A launcher's restart is a fresh try, so each stands by itself.

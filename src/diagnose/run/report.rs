@@ -4,7 +4,7 @@ use super::evidence::EvidenceReading;
 use super::failure::Failures;
 use super::folder::RunFolder;
 use super::ranks::RankScope;
-use super::test_results::add_tests;
+use super::test_results::{add_tests, unnamed_tests};
 use super::{ending, ranks, workers};
 use crate::base::text;
 use crate::diagnose::cells::KnownCells;
@@ -95,6 +95,9 @@ pub fn read(request: &RunRequest, options: &ReadOptions) -> Evidence {
     {
         evidence.add_gap(gap);
     }
+    if has_dead_context {
+        evidence.add_gaps(Gaps::of(Vec::from_iter(unnamed_tests(&folder, &run))));
+    }
     evidence.add_run(run);
     link_tests(&mut evidence, &[]);
     evidence.add_environment(environment_of(&folder));
@@ -181,6 +184,7 @@ fn run_of(run: &RunFolder, folder: &Path) -> Run {
         seconds: run.ends().map(|end| end.seconds).reduce(f64::max),
         exit_code: exit_code(run),
         failed_after_fault: Failures::among(&run.starts).all_follow_from_a_fault(&run.starts),
+        exception_after_fault: super::failure::exception_after_fault(&run.starts),
         not_started: not_started.and_then(|status| status.exit_code),
         check: plan.check_options(),
         timed_out: run.stop().is_some_and(Stop::is_timeout),

@@ -1,9 +1,11 @@
 //! The tests of a run, from its ranks' accounts of them.
 
-use super::folder::RunFolder;
+use super::folder::{RunFolder, Start};
 use crate::diagnose::triage::Evidence;
 use crate::ingest::{AccountSource, TestAccount};
-use crate::model::{NoteCode, RankState, Run, TestEnding, TestLaunch, TestResult, TestRunner};
+use crate::model::{
+    Note, NoteCode, RankState, Run, TestEnding, TestLaunch, TestResult, TestRunner,
+};
 use indexmap::IndexMap;
 use std::collections::HashSet;
 
@@ -53,12 +55,26 @@ pub fn add_tests(folder: &RunFolder, evidence: &Evidence, run: &mut Run) {
     }
 }
 
+/// The gap of a pytest that failed after a fault and kept no journal, so that any of its tests may have failed too.
+pub fn unnamed_tests(folder: &RunFolder, run: &Run) -> Option<Note> {
+    let printed_tests = |start: &Start| start.result.tests.is_some();
+    let ran_pytest =
+        folder.starts.iter().any(printed_tests) || run.command.iter().any(|word| is_pytest(word));
+    if !ran_pytest || !run.tests.is_empty() || run.exit_code == Some(0) {
+        return None;
+    }
+    let message = "pytest failed, and cutriage cannot tell in which tests";
+    let fix =
+        "That takes its Python hook, which --python-hook off and Python's -I, -E and -S leave out.";
+    Some(Note::new(NoteCode::TestsUnchecked, message).with_fix(fix))
+}
+
 /// Each rank runs every test, and a test may be repeated.
 fn worst_of_each(accounts: &[&TestAccount]) -> Vec<TestResult> {
     let mut tests = IndexMap::new();
     for test in accounts.iter().flat_map(|account| &account.tests) {
         let worst = tests.entry(&test.name).or_insert_with(|| test.clone());
-        if test.ending < worst.ending {
+        if (test.ending, !test.has_own_error) < (worst.ending, !worst.has_own_error) {
             *worst = TestResult {
                 process: worst.process,
                 ..test.clone()
@@ -84,8 +100,7 @@ fn discard_results_without_peer(accounts: &[&TestAccount], tests: &mut [TestResu
         if missed.contains(&test.name)
             && matches!(test.ending, TestEnding::Failed | TestEnding::Crashed)
         {
-            test.ending = TestEnding::AfterDeadContext;
-            test.message = None;
+            test.discard_result();
         }
     }
 }

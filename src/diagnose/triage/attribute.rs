@@ -81,7 +81,11 @@ fn by_elimination(finding: &Finding, ran: &[&TestResult]) -> Culprits {
         ([], [only]) if only.ending != TestEnding::CudaError => {
             Culprits::named(vec![only.name.clone()], TestEvidence::OnlyTest)
         }
-        ([], _) => Culprits::among(names(ran)),
+        ([], _) => {
+            let mut candidates = ran.to_vec();
+            candidates.retain(|test| test.ending != TestEnding::Skipped);
+            Culprits::among(names(&candidates))
+        }
     }
 }
 

@@ -5,7 +5,7 @@
 
 use super::evidence::mark_faulted_ranks;
 use super::finding_set::FindingSet;
-use super::fingerprint;
+use super::{extent, fingerprint};
 use crate::knowledge::{Xid, XidRole};
 use crate::model::{
     CountedError, Explained, Finding, Kind, Observed, Origin, Record, Relation, extend_unique,
@@ -140,6 +140,14 @@ fn absorb(
             .record
             .nearby_stack
             .clone_from(&effect.record.nearby_stack);
+    }
+    // An assert's line has no stack, so each rank's traceback gives its caller.
+    if link.is_certain
+        && !is_same_rank
+        && !cause.record.stack_is_of_launch
+        && extent::is_told_by_caller(&cause.record)
+    {
+        cause.widen(effect.extent.clone().unwrap_or_default());
     }
     if cause.ranks.is_empty() {
         cause.ranks.extend(effect.ranks.first());

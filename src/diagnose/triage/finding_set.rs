@@ -57,6 +57,9 @@ fn key_of(finding: &Finding) -> SetKey {
 fn merge(first: &mut Finding, later: Finding) {
     let Finding {
         known,
+        new_because,
+        extent,
+        crashes,
         pooled,
         count,
         count_is_lower_bound,
@@ -94,6 +97,12 @@ fn merge(first: &mut Finding, later: Finding) {
         bisect: _,
     } = later;
     first.known &= known;
+    first.new_because = first.new_because.take().or(new_because);
+    match extent {
+        Some(extent) => first.widen(extent),
+        None => first.extent = None,
+    }
+    extend_unique(&mut first.crashes, crashes);
     first.pooled |= pooled;
     first.stacks_differ |= stacks_differ || !record.has_same_stacks(&first.record);
     first.count = first.count.saturating_add(count);

@@ -28,6 +28,16 @@ fn stable_function(name: &str) -> String {
     symbol::without_counters(&symbol::base(name))
 }
 
+/// Such as `forward (model.py)`.
+pub fn frame_name(frame: &Frame) -> String {
+    let function = frame.function.as_deref().map(stable_function);
+    let function = function.unwrap_or_default();
+    match &frame.source {
+        Some(source) => format!("{function} ({})", stable_file(&source.file)),
+        None => function,
+    }
+}
+
 /// `cudaErrorContained`: a bad access over NVLink, or a hardware error.
 fn is_peer_error(record: &Record) -> bool {
     record.error_code() == Some(226)
@@ -114,9 +124,7 @@ fn xid_exception(record: &Record) -> Option<String> {
 fn id_says_only_the_kind(finding: &Finding) -> bool {
     let record = &finding.record;
     let has_condition = record.kind == Kind::Assert && !record.is_second_hand();
-    record.kind.kills_context()
-        && !has_condition
-        && finding.id == text::digest([kind_name(record).as_str(), "", ""])
+    record.kind.kills_context() && !has_condition && has_bare_id(finding)
 }
 
 /// Whether the frame in the id is generated code, which every compiled model has.
@@ -127,18 +135,8 @@ pub fn id_names_only_inductor(record: &Record) -> bool {
 
 /// The innermost Python or source-level frames, whoever wrote them.
 fn frames_to_know_it_by(stack: &[Frame]) -> Option<String> {
-    let mut names = Vec::new();
-    for frame in stack {
-        if let Some(source) = &frame.source {
-            let function = frame
-                .function
-                .as_deref()
-                .map(stable_function)
-                .unwrap_or_default();
-            names.push(format!("{function} ({})", stable_file(&source.file)));
-        }
-    }
-    names.truncate(3);
+    let with_source = stack.iter().filter(|frame| frame.source.is_some());
+    let names: Vec<String> = with_source.take(3).map(frame_name).collect();
     if names.is_empty() {
         return None;
     }
@@ -170,6 +168,16 @@ pub fn variant(finding: &Finding, job: Option<&str>) -> Option<String> {
 /// Whether a baseline or a rule can know this finding again. A crash with no kernel, frame or job could be any other.
 pub fn has_identity(finding: &Finding) -> bool {
     !id_says_only_the_kind(finding) || finding.variant != variant_of_record(&finding.record)
+}
+
+/// Whether its job's name is all that tells it from other crashes.
+pub fn is_known_only_by_job(finding: &Finding) -> bool {
+    finding.variant != variant(finding, None)
+}
+
+/// Whether the id holds nothing but the kind.
+pub fn has_bare_id(finding: &Finding) -> bool {
+    finding.id == text::digest([kind_name(&finding.record).as_str(), "", ""])
 }
 
 // What tells two kernels of one bare name apart: their namespaces, and the algorithms and

@@ -1,7 +1,7 @@
 //! The user's suppressions: which one matches a record or a finding, and which went unused.
 
 use super::patterns::{Patterns, holds_glob, holds_place};
-use super::{cause, describe, fingerprint};
+use super::{cause, describe, extent, fingerprint};
 use crate::knowledge::users_frame;
 use crate::model::{
     Finding, Frame, Kind, MOST_SITES, Observed, Record, Site, Suppression, extend_unique,
@@ -304,5 +304,12 @@ fn narrow_to(finding: &mut Finding, sites: Vec<Site>) {
         .iter()
         .map(|site| site.count)
         .fold(0, u64::saturating_add);
+    if let Some(extent) = &mut finding.extent {
+        for site in &finding.sites {
+            if !sites.iter().any(|kept| kept.source == site.source) {
+                extent.lines.remove(&extent::line_name(&site.source));
+            }
+        }
+    }
     finding.sites = sites;
 }

@@ -34,7 +34,13 @@ pub fn explain_symptoms(evidence: &mut Evidence, facts: &Facts) {
         } else if let Some(fix) = fix_for(seen.symptom, evidence.run.as_ref()) {
             let mut note = Note::new(seen.symptom.code.clone(), &seen.lines.summary).with_fix(fix);
             note.ranks.clone_from(&seen.lines.ranks);
-            evidence.warn([note]);
+            // Nothing that a lost GPU was to run has been checked.
+            let was_a_check = evidence.run.is_some() || evidence.has_any_check();
+            if note.code == NoteCode::GpuLost && was_a_check {
+                evidence.add_gap(note);
+            } else {
+                evidence.warn([note]);
+            }
         }
     }
 }
@@ -71,8 +77,11 @@ pub fn died_of_its_own_error(observed: &Observed, facts: &Facts) -> bool {
     let Some(exception) = &observed.exception else {
         return false;
     };
-    !regex!(r"(?i-u)cuda|gpu|nvidia|nccl|device").is_match(&exception.message)
-        || lack_of_memory(facts).is_some()
+    !mentions_the_gpu(&exception.message) || lack_of_memory(facts).is_some()
+}
+
+pub fn mentions_the_gpu(message: &str) -> bool {
+    regex!(r"(?i-u)cuda|gpu|nvidia|nccl|device").is_match(message)
 }
 
 /// A program that is not Python, or one that was killed, gives a line and no exception.

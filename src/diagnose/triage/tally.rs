@@ -7,7 +7,7 @@ use super::finding_set::FindingSet;
 use super::minor::MinorErrors;
 use super::suppress::RuleBook;
 use super::unit::{GroupKey, ReadOrder, Unit, UnitGroups, UnitSource};
-use super::{cause, describe, fingerprint, timeline};
+use super::{cause, describe, extent, fingerprint, timeline};
 use crate::base::text;
 use crate::ingest::{Facts, Records, SeenSymptom, TestAccount, limits};
 use crate::judge::Gaps;
@@ -52,6 +52,8 @@ pub struct UnitResult {
     pub dead_contexts: Vec<DeadContext>,
     /// The kinds of symptom that it printed.
     pub symptoms: Vec<NoteCode>,
+    /// The last exception that it printed, unless that was a CUDA error.
+    pub exception: Option<String>,
     pub tests: Option<TestAccount>,
 }
 
@@ -64,6 +66,7 @@ pub struct Tally {
     unit: Unit,
     groups: UnitGroups,
     unit_symptoms: Vec<NoteCode>,
+    unit_exception: Option<String>,
     unit_tests: Option<TestAccount>,
     unit_abort_stacks: Vec<Vec<Frame>>,
     /// What the ranks have shown, so that the launcher's copy of it is not counted again.
@@ -154,6 +157,7 @@ impl Tally {
         let mut exception = facts.exception.take();
         if let Some(exception) = &mut exception {
             exception.rank = self.unit.rank.or(exception.rank);
+            self.unit_exception = Some(exception.message.clone());
         }
         self.facts.absorb(Facts {
             warnings: std::mem::take(&mut facts.warnings),
@@ -271,6 +275,7 @@ impl Tally {
         let findings = groups.into_findings(&self.unit, &self.rules);
         let mut result = UnitResult {
             symptoms: std::mem::take(&mut self.unit_symptoms),
+            exception: self.unit_exception.take(),
             ..UnitResult::default()
         };
         let mut findings = cause::fold(findings, FoldScope::OneUnit, &mut self.aftermath);
@@ -299,9 +304,11 @@ impl Tally {
         result
     }
 
-    /// Gives a finding its final variant, and with that any rule that names its id.
+    /// Gives a finding its final variant and caller, and with those any rule that names its id.
     fn settle_identity(&mut self, finding: &mut Finding) {
         finding.variant = fingerprint::variant(finding, self.job.as_deref());
+        let with_caller = extent::is_told_by_caller(&finding.record);
+        finding.widen(extent::of_record(&finding.record, with_caller));
         if finding.suppressed_by.is_none()
             && finding.sites.len() < 2
             && finding.record.kernel.is_none()

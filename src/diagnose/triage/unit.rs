@@ -1,11 +1,13 @@
 //! One unit of evidence, such as one start of a rank or one log, and the groups that its records fold into.
 
 use super::cause::Strength;
-use super::fingerprint;
 use super::suppress::{RuleBook, RuleNumber};
+use super::{extent, fingerprint};
 use crate::ingest::limits;
 use crate::knowledge::users_frame;
-use crate::model::{Access, AccessCount, Finding, Kind, MOST_SITES, Origin, Record, Site, Source};
+use crate::model::{
+    Access, AccessCount, Extent, Finding, Kind, MOST_SITES, Origin, Record, Site, Source,
+};
 use std::collections::{BTreeMap, HashMap};
 
 /// One log may hold the returned errors of this many ranks.
@@ -161,6 +163,8 @@ struct Group {
     lines: Vec<CountedLine>,
     stacks_differ: bool,
     accesses: Vec<CountedAccess>,
+    extent: Extent,
+    is_told_by_caller: bool,
 }
 
 impl Group {
@@ -175,14 +179,23 @@ impl Group {
             lines: Vec::new(),
             stacks_differ: false,
             accesses: Vec::new(),
+            extent: Extent::default(),
+            is_told_by_caller: extent::is_told_by_caller(&record),
         };
         group.count_in(&record, order);
+        group.extent = extent::of_record(&record, group.is_told_by_caller);
         group.record = record;
         group
     }
 
     fn add(&mut self, record: Record, order: ReadOrder) {
         self.count_in(&record, order);
+        // A dead context fails every later call too, and those callers are innocent.
+        if !(record.is_second_hand() && record.ended_context()) {
+            let has_other_caller = self.is_told_by_caller && record.stack() != self.record.stack();
+            self.extent
+                .add(extent::of_record(&record, has_other_caller));
+        }
         // The XML and the text log spell one stack in two ways.
         if record.origin == self.record.origin && !record.has_same_stacks(&self.record) {
             self.stacks_differ = true;
@@ -291,6 +304,7 @@ impl Group {
             evidence: self.count.by_tool.into_keys().collect(),
             record: self.record,
             stacks_differ: self.stacks_differ,
+            extent: Some(self.extent),
             ranks,
             sites,
             ..Finding::default()

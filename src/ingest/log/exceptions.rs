@@ -60,7 +60,11 @@ impl ExceptionParser {
     fn keep(&mut self, line: &Line, above: LinesAbove) {
         let text = line.text().trim();
         let is_full = self.last.len() >= limits::WRITERS && !self.last.contains_key(&line.writer);
-        if is_full || is_secondary_exception(text) || error_wording::cuda_error(text).is_some() {
+        if error_wording::cuda_error(text).is_some() {
+            self.last.remove(&line.writer);
+            return;
+        }
+        if is_full || is_secondary_exception(text) {
             return;
         }
         let mut frames = Vec::new();

@@ -34,6 +34,7 @@ impl GoogleTestParser {
         let process = self.banners.saturating_sub(1);
         self.tests.push(TestResult {
             ending,
+            has_own_error: ending == TestEnding::Failed,
             process,
             ..TestResult::not_run(name)
         });
@@ -61,6 +62,7 @@ impl GoogleTestParser {
             if !met_error {
                 test.message = None;
             }
+            test.has_own_error = test.ending == TestEnding::Failed;
             test.seconds = milliseconds.map(|milliseconds| milliseconds / 1000.0);
             self.is_in_test = false;
         } else if !self.is_in_test && !self.names.contains(name) {

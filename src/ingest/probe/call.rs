@@ -58,6 +58,7 @@ pub struct CallPlace {
     pub module: Option<String>,
     pub file: Option<String>,
     pub line: Option<u32>,
+    pub function: Option<String>,
 }
 
 impl CallPlace {

@@ -40,7 +40,7 @@ fn record(secrets: &Secrets, path: &Path) {
     };
     let mut environment = quick(secrets);
     environment.libc = answer_of("getconf", &["GNU_LIBC_VERSION"]);
-    environment.git_commit = answer_of("git", &["rev-parse", "HEAD"]);
+    environment.git_commit = git_commit(".".as_ref());
     save(&environment);
 
     let listing = gpu::list();
@@ -58,6 +58,10 @@ fn record(secrets: &Secrets, path: &Path) {
         environment.git_dirty = answer_of("git", &status).map(|changes| !changes.is_empty());
         save(&environment);
     }
+}
+
+pub fn git_commit(folder: &Path) -> Option<String> {
+    answer_of("git", &["-C", folder.to_str()?, "rev-parse", "HEAD"])
 }
 
 fn answer_of(program: &str, arguments: &[&str]) -> Option<String> {

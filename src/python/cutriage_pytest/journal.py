@@ -78,15 +78,19 @@ def _options_of(config: pytest.Config) -> list[str]:
     return options
 
 
-def _message_of(report: Any) -> str:
-    """The text of the exception and of those that led to it, without any traceback."""
+def _errors_of(report: Any) -> list[str]:
+    """The text of the exception and then of those that led to it, without any traceback."""
     messages = []
     for _, crash, _ in reversed(getattr(report.longrepr, "chain", [])):
         if crash is not None:
             messages.append(crash.message[:LONGEST_MESSAGE])
     if not messages and report.failed:
-        return str(report.longrepr)[-LONGEST_MESSAGE:]
-    return "\n".join(messages)
+        return [str(report.longrepr)[-LONGEST_MESSAGE:]]
+    return messages
+
+
+def _message_of(report: Any) -> str:
+    return "\n".join(_errors_of(report))
 
 
 def _wait_for_gpu() -> str | None:
@@ -152,9 +156,9 @@ class Journal:
     @hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
         outcome = yield
-        if outcome.excinfo is None and outcome.get_result().failed:
-            message = _message_of(outcome.get_result())
-            self._write("end", test=self._id_of(collector), outcome="failed", message=message)
+        if outcome.excinfo is None and not outcome.get_result().passed:
+            report = outcome.get_result()
+            self._write("end", test=self._id_of(collector), outcome=report.outcome, message=_message_of(report))
 
     @hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, Any, None]:
@@ -199,7 +203,10 @@ class Journal:
         gpu_error = _wait_for_gpu()
         seconds = round(self._clock() - since, 3)
         test = self._id_of(item)
-        self._write("end", test=test, outcome=outcome, message=message, gpu_error=gpu_error, seconds=seconds)
+        causes = [_errors_of(report)[-1] for report in self._reports if report.failed]
+        self._write(
+            "end", test=test, outcome=outcome, message=message, causes=causes, gpu_error=gpu_error, seconds=seconds
+        )
 
         # Where the GPU could be asked, its answer counts, since the error may have been a child process's.
         evidence = message if gpu_error is None else gpu_error

@@ -2,11 +2,12 @@
 
 use super::context::{has_ranks, shown_frame, shown_source};
 use super::operation;
-use super::row::{Row, Rows};
+use super::row::{Row, RowStyle, Rows};
 use super::test_rows::{add_culprits, add_past_and_commands};
 use crate::base::text::{and_list, count, rank_list, some_of, thousands};
-use crate::model::{Access, Finding, KernelOwner, Kind, RaceSide, Record, symbol};
+use crate::model::{Access, Crash, Finding, KernelOwner, Kind, RaceSide, Record, symbol};
 use crate::report::Report;
+use indexmap::IndexSet;
 
 const MOST_CALLERS: usize = 3;
 const MOST_RACE_SIDES: usize = 4;
@@ -60,8 +61,20 @@ pub fn finding_rows(report: &Report, finding: &Finding) -> Vec<Row> {
     for caveat in &finding.caveats {
         rows.add("caution", caveat);
     }
+    rows.add_some("new", finding.new_because.clone());
+    if !finding.is_new() {
+        let objections: IndexSet<String> = finding
+            .crashes
+            .iter()
+            .filter_map(Crash::objection)
+            .collect();
+        for objection in objections.iter().take(MOST_LISTED) {
+            rows.add_styled(RowStyle::Doubt, "but", objection);
+        }
+        rows.add_left_out(RowStyle::Doubt, "but", objections.len(), MOST_LISTED);
+    }
     rows.add_some("because", finding.suppressed_by.clone());
-    add_past_and_commands(&mut rows, finding);
+    add_past_and_commands(&mut rows, report, finding);
     rows.list
 }
 

@@ -2,7 +2,9 @@
 
 use super::row::{RowStyle, Rows};
 use crate::base::text::{count, some_of, thousands};
-use crate::model::{BUILD_STEP, Finding, TestResult, TestState, short_commit};
+use crate::model::{
+    BUILD_STEP, Finding, FirstSeen, TestEnding, TestResult, TestState, date_of, short_commit,
+};
 use crate::report::Report;
 
 const MOST_TESTS: usize = 4;
@@ -46,10 +48,14 @@ pub fn add_culprits(rows: &mut Rows, finding: &Finding) {
     }
 }
 
-pub fn add_past_and_commands(rows: &mut Rows, finding: &Finding) {
-    // Without a baseline, every finding is first seen today.
+pub fn add_past_and_commands(rows: &mut Rows, report: &Report, finding: &Finding) {
+    // Without an earlier report, every finding is first seen today.
+    let is_older = |seen: &FirstSeen| {
+        seen.date.as_deref() != report.started().map(date_of)
+            || seen.commit.as_deref() != report.commit()
+    };
     if let Some(first_seen) = &finding.first_seen
-        && (finding.known || first_seen.last_good_commit.is_some())
+        && (finding.known || first_seen.last_good_commit.is_some() || is_older(first_seen))
     {
         let mut words = first_seen.date.clone().unwrap_or_default();
         if let Some(commit) = &first_seen.commit {
@@ -79,9 +85,13 @@ pub fn add_past_and_commands(rows: &mut Rows, finding: &Finding) {
 
 /// Such as `tests/a.py::test_b failed: assert 1 == 2`.
 pub fn test_sentence(test: &TestResult) -> String {
+    let mut phrase = test.ending.phrase();
+    if test.ending == TestEnding::AfterDeadContext && test.has_own_error {
+        phrase = "failed after the CUDA context had died, but not with its error";
+    }
     match &test.message {
-        Some(message) => format!("{} {}: {message}", test.name, test.ending.phrase()),
-        None => format!("{} {}", test.name, test.ending.phrase()),
+        Some(message) => format!("{} {phrase}: {message}", test.name),
+        None => format!("{} {phrase}", test.name),
     }
 }
 

@@ -98,3 +98,44 @@ fn exactly_the_edited_jobs_run_again() {
         "timeout\ngpus\nblocking\nprofile\nsecret\nhidden\n"
     );
 }
+
+#[test]
+fn a_fault_of_a_try_that_timed_out_stays_when_the_job_gets_longer() {
+    let sandbox = Sandbox::with_stand_in();
+    sandbox.program(
+        "job",
+        "gpu ok; if mkdir first; then gpu race tile_sum; sleep 99; fi",
+    );
+    let file = |timeout: &str| job("a", "job") + &format!("timeout = '{timeout}'");
+    sandbox
+        .write("n.toml", file("2s"))
+        .sh("cutriage batch n.toml --out o")
+        .exits(99);
+    sandbox
+        .write("n.toml", file("1h"))
+        .sh("cutriage batch n.toml --resume")
+        .exits(99)
+        .says("seen only in another attempt");
+}
+
+#[test]
+fn no_result_of_another_commit_is_resumed() {
+    let sandbox = Sandbox::with_stand_in();
+    let commit = "git -c user.name=test -c user.email=test@example.com commit -q --allow-empty -m";
+    sandbox
+        .write("n.toml", job("a", "sh -c 'gpu $WHAT'"))
+        .sh(&format!(
+            "git init -q; {commit} one; WHAT=ok cutriage batch n.toml --out o"
+        ))
+        .exits(0);
+    sandbox
+        .sh(&format!(
+            "{commit} two; WHAT=fault cutriage batch n.toml --resume"
+        ))
+        .exits(99);
+    sandbox
+        .sh(&format!(
+            "{commit} three; WHAT=ok cutriage batch n.toml --resume"
+        ))
+        .exits(0);
+}

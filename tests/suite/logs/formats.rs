@@ -353,10 +353,12 @@ fn different_functors_are_different_findings_under_one_id() {
         )
     };
     let sandbox = Sandbox::new();
-    sandbox.write("old", record("MulFunctor", 5)).write(
-        "new",
-        record("FillFunctor", 5) + &record("MulFunctor", 9) + &record("MulFunctor", 11),
-    );
+    sandbox
+        .write("old", record("MulFunctor", 5) + &record("MulFunctor", 7))
+        .write(
+            "new",
+            record("FillFunctor", 5) + &record("MulFunctor", 9) + &record("MulFunctor", 11),
+        );
     sandbox
         .sh("cutriage report --format json old >old.json")
         .exits(0);

@@ -170,7 +170,12 @@ fn a_baseline_does_not_know_another_error_that_merely_lacks_a_kernel_too() {
             "Index.cu:9: operator(): block: [0,0,0], thread: [0,0,0] Assertion `{condition}` failed.\n"
         )
     };
-    let launch = |text| format!("CUDA error: {text}\n");
+    let launch = |text| {
+        format!(
+            "========= COMPUTE-SANITIZER\nTraceback (most recent call last):\n  File \"a.py\", line 1, in f\n\
+            RuntimeError: CUDA error: {text}\n========= ERROR SUMMARY: 0 errors\n"
+        )
+    };
     for (old, new) in [
         (assert("i < n"), assert("p >= q")),
         (

@@ -24,7 +24,7 @@ done"#;
 
 #[test]
 #[ignore = "needs the real tools"]
-fn the_command_that_a_baseline_hands_on_finds_the_planted_commit_among_16() {
+fn the_command_that_the_previous_night_hands_on_finds_the_planted_commit_among_16() {
     let sandbox = late_sandbox();
     sandbox.sh(MAKE_REPOSITORY).exits(0);
     let night = |tag: &str, options: &str| {
@@ -33,8 +33,8 @@ fn the_command_that_a_baseline_hands_on_finds_the_planted_commit_among_16() {
         ))
     };
     night("c1", "--out one").exits(0);
-    night("c15", "--out two --baseline one/report.json").exits(99);
-    let third = night("c16", "--out three --baseline two/report.json").exits(0);
+    night("c15", "--out two --previous one").exits(99);
+    let third = night("c16", "--out three --baseline one --previous two").exits(99);
 
     let first_seen = &sandbox.json("three/report.json")["findings"][0]["first_seen"];
     let commits = format!(
@@ -82,6 +82,21 @@ fn bisect_answers_for_its_own_finding_only() {
             .sh(&format!("cutriage --bisect {id} {command}"))
             .exits(code);
     }
+}
+
+#[test]
+fn the_bisect_command_passes_over_another_variant_of_the_finding() {
+    let sandbox = Sandbox::with_stand_in();
+    sandbox.program("job", "gpu ok; for ns in $(cat bugs); do STAND_IN_SIGNATURE=\"$ns::tile(int)\" gpu race tile; done");
+    let make_commits = "git init -q && git config user.name test && git config user.email test@example.com
+        for bugs in '' old 'old ' 'old new' 'old new '; do echo \"$bugs\" >bugs; git add bugs; git commit -qm \"has [$bugs]\"; done";
+    sandbox.sh(make_commits).exits(0);
+    sandbox.sh("git checkout -q HEAD~4; cutriage --out one job; git checkout -q -; cutriage --out two --previous one job").exits(99);
+    let report = sandbox.json("two/report.json");
+    assert_eq!(report["findings"][1]["variant"], "new");
+    sandbox
+        .sh(report["findings"][1]["bisect"].as_str().unwrap())
+        .says("    has [old new]\n");
 }
 
 #[test]

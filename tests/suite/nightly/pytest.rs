@@ -196,6 +196,57 @@ fn behind_the_prefix_a_known_fault_excuses_no_earlier_failure() {
 
 #[test]
 #[ignore = "needs the real tools"]
+fn behind_the_prefix_a_known_fault_excuses_no_later_failure_but_its_victims() {
+    let sandbox = with_tests(3, "1: 'fault scatter'", "");
+    let later = "import os, gpu, pytest
+@pytest.fixture
+def waits():
+    yield
+    gpu.launch()
+def test_cpu(waits):
+    assert 'BREAK' not in os.environ
+";
+    sandbox
+        .write("test_later.py", later)
+        .write(
+            "test_skips.py",
+            "import pytest\npytest.importorskip('absent')",
+        )
+        .sh("cutriage --out one pytest")
+        .exits(99)
+        .says("1 skipped");
+    let again = "cutriage --baseline one";
+    sandbox.sh(&format!("{again} pytest")).exits(0);
+    sandbox
+        .sh(&format!("BREAK=1 {again} pytest"))
+        .exits(1)
+        .says("test_later.py::test_cpu failed after");
+    sandbox
+        .sh(&format!("{again} sh -c 'pytest; exit 7'"))
+        .exits(7);
+    sandbox
+        .sh(&format!("{again} --python-hook off pytest"))
+        .exits(98);
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_known_fault_does_not_excuse_another_workers_crash() {
+    let sandbox = with_tests(1, "0: 'fault scatter'", "");
+    let other = "import os\ndef test_other():\n    'BREAK' in os.environ and os.abort()";
+    let command = format!("pytest {XDIST} --dist loadfile");
+    sandbox
+        .write("test_other.py", other)
+        .sh(&format!("cutriage --out one {command}"))
+        .exits(99);
+    sandbox
+        .sh(&format!("BREAK=1 cutriage --baseline one {command}"))
+        .exits(1)
+        .says("test_other crashed");
+}
+
+#[test]
+#[ignore = "needs the real tools"]
 fn a_saved_log_names_the_first_test_that_hit_the_error() {
     let sandbox = with_tests(5, "2: 'fault scatter'", "assert n");
     sandbox

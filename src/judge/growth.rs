@@ -1,0 +1,162 @@
+//! Whether a bug that the baseline has is still all that it was.
+
+use crate::base::text;
+use crate::diagnose::triage::{extent, fingerprint};
+use crate::model::{Access, Extent, Finding, HostCall, Kind, LARGEST_EXTENT, MOST_SITES};
+use std::collections::{BTreeMap, BTreeSet};
+
+const MOST_NAMED: usize = 4;
+
+type Calls = BTreeSet<HostCall>;
+
+/// Why `now` is new, although each of `earlier` is the same bug in one of the baselines.
+pub fn why_new(now: &Finding, earlier: &[&Finding]) -> Option<String> {
+    if now.record.is_the_machines_fault() {
+        return Some("a fault of the machine is never known".into());
+    }
+    let is_bare_call = is_a_bare_failed_call(now);
+    if !fingerprint::has_identity(now) || (is_bare_call && now.jobs.is_empty()) {
+        return Some("with no kernel, frame or job, it could be any fault of its kind".into());
+    }
+    if is_bare_call {
+        return outside_the_jobs_of(earlier, now);
+    }
+    let mut extents = Vec::new();
+    let mut objection = None;
+    for old in earlier {
+        match (&now.extent, &old.extent) {
+            (Some(_), Some(extent)) => extents.push(extent),
+            _ => objection = Some(growth_since_release_0_1(now, old)?),
+        }
+    }
+    match &now.extent {
+        Some(extent) if !extents.is_empty() => growth(extent, &extents),
+        _ => objection,
+    }
+}
+
+/// Whether it is a call that failed, of which nothing is known but the error.
+fn is_a_bare_failed_call(finding: &Finding) -> bool {
+    let record = &finding.record;
+    record.is_second_hand()
+        && !record.kind.kills_context()
+        && fingerprint::has_bare_id(finding)
+        && extent::call_of(record).is_none()
+}
+
+fn growth(now: &Extent, earlier: &[&Extent]) -> Option<String> {
+    if now.is_full() {
+        return Some(format!(
+            "it has too many sites to compare: {LARGEST_EXTENT} or more"
+        ));
+    }
+    let accesses = earlier.iter().flat_map(|old| old.accesses.iter().copied());
+    if let Some(why) = new_access(&now.accesses, &accesses.collect()) {
+        return Some(why);
+    }
+    let old_lines: Vec<&BTreeSet<String>> = earlier.iter().map(|old| &old.lines).collect();
+    if has_more(&now.lines, &old_lines) {
+        let is_new = |line: &&String| !old_lines.iter().any(|old| old.contains(*line));
+        return Some(format!(
+            "it has more sites than in the baseline, which lacks {}",
+            text::some_of(now.lines.iter().filter(is_new), MOST_NAMED)
+        ));
+    }
+    let calls: Vec<&Calls> = earlier.iter().map(|old| &old.calls).collect();
+    let mut operations: Vec<&Calls> = earlier.iter().map(|old| &old.operations).collect();
+    // Only `explain` sees operations, so they count only if it made both reports.
+    operations.retain(|old| !old.is_empty());
+    if now.operations.is_empty() || operations.is_empty() {
+        return new_call(&now.calls, &calls);
+    }
+    new_call(&now.calls, &calls).or_else(|| new_call(&now.operations, &operations))
+}
+
+/// Lines that only moved are as many as before. Several baselines may each have seen some of the lines.
+fn has_more<T: Ord>(now: &BTreeSet<T>, earlier: &[&BTreeSet<T>]) -> bool {
+    let most = earlier.iter().map(|old| old.len()).max().unwrap_or(0);
+    let was_seen = |site| earlier.iter().any(|old| old.contains(site));
+    now.len() > most.max(1) && !now.iter().all(was_seen)
+}
+
+/// A core dump or an error's own line does not say what the access was.
+fn new_access(now: &BTreeSet<Access>, earlier: &BTreeSet<Access>) -> Option<String> {
+    if earlier.is_empty() {
+        return None;
+    }
+    let access = now.difference(earlier).next()?;
+    Some(format!(
+        "in the baseline it has no {}",
+        Access::word(Some(*access))
+    ))
+}
+
+fn lines_by_caller(calls: &Calls) -> BTreeMap<&str, BTreeSet<&[u32]>> {
+    let mut by_caller: BTreeMap<&str, BTreeSet<&[u32]>> = BTreeMap::new();
+    for call in calls {
+        let lines = by_caller.entry(&call.caller).or_default();
+        lines.insert(&call.lines);
+    }
+    by_caller
+}
+
+fn new_call(now: &Calls, earlier: &[&Calls]) -> Option<String> {
+    if now.is_empty() && earlier.iter().all(|old| !old.is_empty()) {
+        return Some("the baseline knows it only from certain callers, and none is shown".into());
+    }
+    let earlier: Vec<_> = earlier.iter().copied().map(lines_by_caller).collect();
+    for (caller, lines) in lines_by_caller(now) {
+        let old_lines: Vec<_> = earlier.iter().filter_map(|old| old.get(caller)).collect();
+        if old_lines.is_empty() {
+            return Some(format!("the baseline does not have it from {caller}"));
+        }
+        if has_more(&lines, &old_lines) {
+            return Some(format!(
+                "it comes from more lines of {caller} than in the baseline"
+            ));
+        }
+    }
+    None
+}
+
+fn outside_the_jobs_of(earlier: &[&Finding], now: &Finding) -> Option<String> {
+    if earlier.iter().any(|old| old.jobs.is_empty()) {
+        return None;
+    }
+    let jobs = earlier.iter().flat_map(|old| &old.jobs);
+    let names: BTreeSet<&String> = jobs.map(|job| &job.name).collect();
+    now.jobs.iter().find(|job| !names.contains(&job.name))?;
+    Some(format!(
+        "the baseline knows it only in {}",
+        text::some_of(names, MOST_NAMED)
+    ))
+}
+
+/// A finding of that release has no extent. It has its first record whole, and only counts of the others.
+fn growth_since_release_0_1(now: &Finding, old: &Finding) -> Option<String> {
+    let accesses_of = |finding: &Finding| finding.accesses.iter().map(|seen| seen.access).collect();
+    // A race was counted by whichever side came first.
+    if now.record.kind != Kind::Race
+        && let Some(why) = new_access(&accesses_of(now), &accesses_of(old))
+    {
+        return Some(why);
+    }
+    let is_told_by_caller = extent::is_told_by_caller(&now.record);
+    // With no device line, its sites are those of its callers.
+    let has_own_sites = is_told_by_caller || now.record.source.is_some();
+    if has_own_sites
+        && (1..MOST_SITES).contains(&old.sites.len())
+        && now.sites.len() > old.sites.len()
+    {
+        return Some("it has more sites than in the baseline".into());
+    }
+    if !is_told_by_caller {
+        return None;
+    }
+    match (&now.extent, extent::call_of(&old.record)) {
+        (Some(extent), Some(only)) if !old.stacks_differ && !extent.calls.is_empty() => {
+            new_call(&extent.calls, &[&[only].into()])
+        }
+        _ => outside_the_jobs_of(&[old], now),
+    }
+}
