@@ -1,7 +1,9 @@
 //! Sorting the paths that the user gave by what they hold. What cannot be read is named, never passed over.
 
-use super::saved_report;
-use crate::base::os;
+use super::archive::Unpacker;
+use super::{archive, saved_report};
+use crate::base::os::TemporaryFolder;
+use crate::base::text::regex;
 use crate::diagnose::loose::{LooseFile, Naming};
 use crate::diagnose::options::ReadOptions;
 use crate::ingest::{Content, Input};
@@ -9,18 +11,11 @@ use crate::model::{Note, NoteCode, ReportData};
 use crate::rundir;
 use crate::rundir::{FolderKind, Manifest};
 use anyhow::{Context, Result, bail};
-use flate2::read::MultiGzDecoder;
 use std::collections::HashMap;
-use std::fs::File;
-use std::io;
-use std::io::{Read, Seek};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 /// An archive may hold a copy of itself.
 const MOST_NESTED_ARCHIVES: usize = 3;
-const MOST_FILES: usize = 200_000;
-/// How every bundle starts: gzip's mark and method, with no file name, time or system.
-const BUNDLE_HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
 
 /// A folder that cutriage wrote.
 pub struct InputFolder {
@@ -56,8 +51,15 @@ pub struct Inputs {
     /// By real path, since links and overlapping arguments lead to one file twice.
     seen: HashMap<PathBuf, Holdings>,
     /// Holds what was unpacked, for as long as it is needed.
-    unpacked: Vec<tempfile::TempDir>,
+    unpacked: Vec<UnpackedArchive>,
     open_archives: usize,
+    /// That of the outermost open archive, whose limits also cover those inside it.
+    unpacker: Unpacker,
+}
+
+struct UnpackedArchive {
+    name: String,
+    folder: TemporaryFolder,
 }
 
 impl Inputs {
@@ -82,8 +84,18 @@ impl Inputs {
     }
 
     /// The plain files among the inputs.
-    pub fn files(&self) -> impl Iterator<Item = &Path> {
-        self.files.iter().map(|file| file.path.as_path())
+    pub fn files(&mut self) -> &mut [LooseFile] {
+        &mut self.files
+    }
+
+    /// A file from an archive is called after that, since the temporary folder means nothing to the user.
+    fn name_of(&self, path: &Path) -> String {
+        for archive in &self.unpacked {
+            if let Ok(inside) = path.strip_prefix(archive.folder.path()) {
+                return format!("{}/{}", archive.name, inside.display());
+            }
+        }
+        rundir::shown(path)
     }
 
     fn add(&mut self, path: &Path, options: &ReadOptions) -> Result<Holdings> {
@@ -143,12 +155,13 @@ impl Inputs {
     }
 
     fn add_file(&mut self, path: &Path, options: &ReadOptions) -> Result<Holdings> {
-        let input = options.open(path);
+        let name = self.name_of(path);
+        let input = options.open_as(path, &name);
         if !input
             .as_ref()
-            .is_ok_and(|input| input.content == Content::Archive)
+            .is_ok_and(|input| input.content == Content::Tar)
         {
-            refuse_if_damaged(path)?;
+            archive::refuse_damaged_bundle(path, &name)?;
         }
         let input = input?;
         match input.content {
@@ -159,20 +172,7 @@ impl Inputs {
                     holds_results: true,
                 })
             }
-            Content::Archive => {
-                if self.open_archives == MOST_NESTED_ARCHIVES {
-                    bail!(
-                        "{} lies inside {MOST_NESTED_ARCHIVES} other archives. Unpack it yourself",
-                        input.name
-                    );
-                }
-                let folder = unpack(input)?;
-                self.open_archives += 1;
-                let added = self.add(folder.path(), options);
-                self.open_archives -= 1;
-                self.unpacked.push(folder);
-                added
-            }
+            Content::Tar | Content::Zip => self.add_archive(input, options),
             _ => {
                 self.files.push(LooseFile::new(path, input, options));
                 Ok(Holdings {
@@ -182,9 +182,41 @@ impl Inputs {
             }
         }
     }
+
+    fn add_archive(&mut self, input: Input, options: &ReadOptions) -> Result<Holdings> {
+        let name = input.name.clone();
+        match self.open_archives {
+            0 => self.unpacker = Unpacker::within(input.expansion.clone()),
+            MOST_NESTED_ARCHIVES => {
+                bail!(
+                    "{name} lies inside {MOST_NESTED_ARCHIVES} other archives. Unpack it yourself"
+                )
+            }
+            _ => {}
+        }
+        let contents = self.unpacker.unpack(input)?;
+        for link in contents.links_to_nothing {
+            let message = format!(
+                "{name}/{} is a link to a file that the archive lacks",
+                link.display()
+            );
+            let fix = "If that is evidence, pack the file itself, as `tar -h` does. If not, leave the link out.";
+            self.unread
+                .push(Note::new(NoteCode::Unreadable, message).with_fix(fix));
+        }
+        let path = contents.folder.path().to_owned();
+        self.unpacked.push(UnpackedArchive {
+            name,
+            folder: contents.folder,
+        });
+        self.open_archives += 1;
+        let added = self.add(&path, options);
+        self.open_archives -= 1;
+        added
+    }
 }
 
-/// All that a folder holds, hidden files too, but not git's own folder.
+/// All that a folder holds, hidden files too, but not what git or a Mac keeps there, nor a second copy of a log.
 fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
     let cannot_read = || format!("cannot read {}", rundir::shown(folder));
     let mut paths = rundir::list(folder);
@@ -192,89 +224,54 @@ fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
     for entry in std::fs::read_dir(folder).with_context(cannot_read)? {
         let path = entry.with_context(cannot_read)?.path();
         let name = rundir::name_of(&path);
-        if name.starts_with('.') && name != ".git" && name != ".gitignore" {
+        let is_bookkeeping =
+            name.starts_with("._") || matches!(name.as_str(), ".git" | ".gitignore" | ".DS_Store");
+        if name.starts_with('.') && !is_bookkeeping {
             hidden.push(path);
         }
     }
     hidden.sort();
     paths.append(&mut hidden);
+    let repeated = steps_of_whole_jobs(&paths);
+    paths.retain(|path| !repeated.contains(path));
     Ok(paths)
+}
+
+/// The logs of a GitHub Actions run have each job twice: whole in `0_NAME.txt`, and step by step in the folder `NAME`.
+fn steps_of_whole_jobs(paths: &[PathBuf]) -> Vec<PathBuf> {
+    let numbered = |path: &Path| {
+        let name = path.file_name()?.to_str()?;
+        Some(regex!(r"^-?[0-9]+_(.+)\.txt$").captures(name)?[1].to_owned())
+    };
+    let size = |path: &PathBuf| path.metadata().map_or(0, |about| about.len());
+    let mut folders = Vec::new();
+    for whole in paths
+        .iter()
+        .filter(|path| path.extension() == Some("txt".as_ref()) && path.is_file())
+    {
+        let Some(job) = numbered(whole) else { continue };
+        let folder = whole.with_file_name(job);
+        let steps = rundir::list(&folder);
+        let is_part_of_whole = |step: &PathBuf| {
+            step.ends_with("system.txt") || (numbered(step).is_some() && size(step) <= size(whole))
+        };
+        if !steps.is_empty() && steps.iter().all(is_part_of_whole) && is_from_github(whole) {
+            folders.push(folder);
+        }
+    }
+    folders
+}
+
+/// Its runners start each line with a time that has seven decimals.
+fn is_from_github(log: &Path) -> bool {
+    let Ok(mut input) = ReadOptions::default().open(log) else {
+        return false;
+    };
+    let start = input.start(32);
+    regex!(r"^[0-9-]{10}T[0-9:]{8}\.[0-9]{7}Z ").is_match(&String::from_utf8_lossy(&start))
 }
 
 fn unread_note(error: &anyhow::Error) -> Note {
     Note::new(NoteCode::Unreadable, format!("{error:#}"))
         .with_fix("If it is no evidence, name the other files in place of their folder.")
-}
-
-fn damaged(name: &str) -> String {
-    format!("{name} is cut or damaged. Fetch it again")
-}
-
-/// Unpacks plain files into a temporary folder. Links and paths that lead out of it are refused.
-fn unpack(input: Input) -> Result<tempfile::TempDir> {
-    let name = input.name;
-    let folder = os::temporary_folder()?;
-    let mut archive = tar::Archive::new(input.reader);
-    let entries = archive.entries().with_context(|| damaged(&name))?;
-    for (count, entry) in entries.enumerate() {
-        if count == MOST_FILES {
-            bail!(
-                "{name} holds more than the limit of {MOST_FILES} files. Unpack it yourself, and give the folder"
-            );
-        }
-        unpack_entry(entry.with_context(|| damaged(&name))?, folder.path(), &name)?;
-    }
-    // gzip's checksum comes after the last file, and is checked only if it is read.
-    io::copy(&mut archive.into_inner(), &mut io::sink()).with_context(|| damaged(&name))?;
-    Ok(folder)
-}
-
-fn unpack_entry(mut entry: tar::Entry<impl Read>, folder: &Path, name: &str) -> Result<()> {
-    let path = entry.path().with_context(|| damaged(name))?.into_owned();
-    let kind = entry.header().entry_type();
-    let is_plain = |part| matches!(part, Component::Normal(_) | Component::CurDir);
-    if !path.components().all(is_plain) || kind.is_symlink() || kind.is_hard_link() {
-        bail!(
-            "{name} holds {}, which is a link or leads outside the archive. cutriage does not unpack such a file",
-            path.display()
-        );
-    }
-    if !kind.is_file() {
-        return Ok(());
-    }
-    let target = folder.join(&path);
-    rundir::make_private(target.parent().unwrap_or(folder))?;
-    let mut file =
-        File::create(&target).with_context(|| format!("cannot unpack {}", path.display()))?;
-    let copied = io::copy(&mut entry, &mut file).with_context(|| damaged(name))?;
-    if copied != entry.size() {
-        bail!(damaged(name));
-    }
-    Ok(())
-}
-
-/// For a file that does not open as an archive. Damage near its start makes a bundle look like a log.
-fn refuse_if_damaged(path: &Path) -> Result<()> {
-    // A pipe cannot be read twice.
-    if path.is_file() && is_broken_bundle(path).unwrap_or(false) {
-        bail!(damaged(&rundir::shown(path)));
-    }
-    Ok(())
-}
-
-fn is_broken_bundle(path: &Path) -> io::Result<bool> {
-    let mut file = File::open(path)?;
-    let mut header = [0; BUNDLE_HEADER.len()];
-    file.read_exact(&mut header)?;
-    let differences = header.iter().zip(BUNDLE_HEADER).filter(|(a, b)| **a != *b);
-    if differences.count() > 1 {
-        return Ok(false);
-    }
-    file.rewind()?;
-    let mut decoder = MultiGzDecoder::new(file);
-    let mut start = Vec::new();
-    let read = decoder.by_ref().take(4096).read_to_end(&mut start);
-    // Other programs write the same header, and a log of theirs that was cut is still worth reading.
-    let is_text = start.contains(&b'\n') && !start.contains(&0);
-    Ok(!is_text && (read.is_err() || io::copy(&mut decoder, &mut io::sink()).is_err()))
 }

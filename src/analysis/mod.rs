@@ -2,6 +2,7 @@
 //!
 //! Each input becomes `Evidence`. The judge takes all of those, and the report is made of what it decides.
 
+mod archive;
 mod inputs;
 mod read;
 mod saved_report;

@@ -2,7 +2,7 @@
 
 use super::shared;
 use super::shared::{Known, Tools};
-use crate::base::{console, exit};
+use crate::base::{console, exit, os};
 use crate::render::{Format, View};
 use crate::{analysis, diagnose, judge, render, rundir};
 use anyhow::Result;
@@ -12,7 +12,7 @@ use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct ReportArgs {
-    /// Run folders, sanitizer XML, logs, notebooks, core dumps or bundles; - is standard input [default: the last run]
+    /// Run folders, sanitizer XML, logs, notebooks, core dumps, bundles or archives; - is standard input [default: the last run]
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
     #[arg(long, value_enum, default_value_t)]
@@ -30,6 +30,7 @@ pub struct ReportArgs {
 }
 
 pub fn main(args: ReportArgs) -> Result<i32> {
+    os::remove_temporary_folders_at_a_signal()?;
     let rules = args.known.rules(&args.known.config()?)?;
     let options = args.known.analysis(&args.tools, rules)?;
     let paths = if args.paths.is_empty() && is_redirected() {

@@ -53,13 +53,18 @@ impl ReadOptions {
 
     /// Opens a file, or standard input for `-`, and tells what it holds.
     pub fn open(&self, path: &Path) -> Result<Input> {
+        self.open_as(path, &rundir::shown(path))
+    }
+
+    /// The same, for a file that messages call by another name.
+    pub fn open_as(&self, path: &Path, name: &str) -> Result<Input> {
         if path == "-" {
             return Input::new(
                 "standard input",
                 Box::new(self.progress.wrap_read(std::io::stdin())),
             );
         }
-        Input::new(&rundir::shown(path), self.reader(path)?)
+        Input::new(name, self.reader(path)?)
     }
 
     pub(super) fn read_dump(&self, path: &Path, name: &str, tally: &mut Tally) -> Result<()> {

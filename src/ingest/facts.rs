@@ -1,6 +1,7 @@
 //! What every reader gives: a stream of records, and then the other facts that its file holds.
 
 use super::limits;
+use super::limits::InputLimit;
 use super::test_journal::TestAccount;
 use crate::diagnose::hang::collectives::SavedCollectives;
 use crate::diagnose::hang::recorder::WatchdogLine;
@@ -213,6 +214,36 @@ impl Facts {
         if self.blamed.is_none_or(|best| blamed.trust > best.trust) {
             self.blamed = Some(blamed);
         }
+    }
+
+    /// For a limit that only a parser can see.
+    pub(super) fn note_if_reached(&mut self, limit: InputLimit, count: usize) {
+        if let Some(note) = limit.reached_by(count) {
+            self.warning(note);
+        }
+    }
+
+    /// A note on each of its lists that is full.
+    pub fn limits_reached(&self) -> Vec<Note> {
+        let tests = self.tests.as_ref().map_or(0, |account| account.tests.len());
+        let mut lengths = vec![
+            (InputLimit::Notes, self.problems.len()),
+            (InputLimit::Notes, self.warnings.len()),
+            (InputLimit::Notes, self.snapshots.len()),
+            (InputLimit::Notes, self.abort_stacks.len()),
+            (InputLimit::Notes, self.commands.len()),
+            (InputLimit::Writers, self.accounts.len()),
+            (InputLimit::WatchdogLines, self.watchdog_lines.len()),
+            (InputLimit::GpuEvents, self.gpu_events.len()),
+            (InputLimit::Tests, tests),
+        ];
+        for seen in &self.symptoms {
+            lengths.push((InputLimit::Writers, seen.lines.ranks.len()));
+        }
+        let reached = lengths.into_iter();
+        reached
+            .filter_map(|(limit, length)| limit.reached_by(length))
+            .collect()
     }
 
     pub fn has_sanitizer_output(&self) -> bool {

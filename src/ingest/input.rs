@@ -1,24 +1,28 @@
 //! Opening an input: unpacking it, decoding it, and telling by its content what it is.
 
+use super::compression::{Compression, ExpansionLimit};
+use super::decorations::{with_plain_spaces, without_decorations};
+use super::export::ExportFormat;
 use super::facts::Records;
 use super::join::XmlThenLog;
 use super::log::LogReader;
+use super::peeked::Peeked;
 use super::recorder_dump::RecorderDump;
-use super::{limits, log, notebook, recorder_dump, unreadable};
+use super::{decorations, export, limits, log, notebook, recorder_dump, unreadable};
+use crate::base::text::regex;
 use crate::rundir;
 use anyhow::{Context, Result, bail};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::read::MultiGzDecoder;
 use memchr::memmem;
-use std::io;
-use std::io::{BufRead, BufReader, Cursor, Read};
+use serde::de::IgnoredAny;
+use std::io::{Cursor, Read};
 
 /// How much of a file shows what it is.
 const HEAD: u64 = 64 << 10;
 /// A program may print binary data before its error, so this much of such a file is searched before it is refused.
 const BINARY_HEAD: u64 = 8 << 20;
-
-const NO_BREAK_SPACE: &str = "\u{a0}";
+/// A download may be compressed again on its way.
+const MOST_COMPRESSIONS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Content {
@@ -31,7 +35,8 @@ pub enum Content {
     CoreDump,
     /// What PyTorch's flight recorder held.
     RecorderDump,
-    Archive,
+    Tar,
+    Zip,
 }
 
 pub struct Input {
@@ -39,34 +44,46 @@ pub struct Input {
     pub name: String,
     /// It was compressed, so `reader` differs from the file.
     pub unpacked: bool,
+    /// How much may come out of it, if it is an archive.
+    pub expansion: ExpansionLimit,
     pub reader: Box<dyn Read + Send>,
 }
 
 impl Input {
     /// `name` is for messages. A format that cannot be read is an error that says what to do.
     pub fn new(name: &str, reader: Box<dyn Read + Send>) -> Result<Input> {
-        let mut file = Peeked::new(by_byte_order_mark(reader), HEAD);
-        let unpacked = infer::archive::is_gz(&file.head);
-        if unpacked {
-            file = Peeked::new(by_byte_order_mark(gunzip(file.reader)), HEAD);
+        let expansion = ExpansionLimit::default();
+        let mut file = Peeked::new(by_byte_order_mark(expansion.measuring(reader)), HEAD);
+        let mut compressions = 0;
+        while let Some(compression) = Compression::of(&file.head) {
+            if compressions == MOST_COMPRESSIONS {
+                bail!(
+                    "{name} is compressed more than the limit of {compressions} times. Unpack it first"
+                );
+            }
+            compressions += 1;
+            let unpacked = compression.unpack(file.reader, &expansion);
+            file = Peeked::new(by_byte_order_mark(unpacked), HEAD);
         }
-        let content =
-            if file.head.starts_with(&object::elf::ELFMAG) || name.ends_with(rundir::DUMP_ENDING) {
-                Content::CoreDump
-            } else if infer::archive::is_tar(&file.head) {
-                Content::Archive
-            } else if recorder_dump::is_recorder_dump(&file.head) {
-                Content::RecorderDump
-            } else {
-                file = as_text(name, file)?;
-                text_content(&file.head)
-            };
+        let (content, reader) = match binary_content(name, &file.head) {
+            Some(content) => (content, file.reader),
+            None => open_text(name, file)?,
+        };
         Ok(Input {
             content,
             name: name.into(),
-            unpacked,
-            reader: file.reader,
+            unpacked: compressions > 0,
+            expansion,
+            reader,
         })
+    }
+
+    /// The first `length` bytes, which are still there to be read.
+    pub fn start(&mut self, length: u64) -> Vec<u8> {
+        let reader = std::mem::replace(&mut self.reader, Box::new(std::io::empty()));
+        let peeked = Peeked::new(reader, length);
+        self.reader = peeked.reader;
+        peeked.head
     }
 
     /// The whole of a JSON input.
@@ -82,7 +99,7 @@ impl Input {
                 self.name
             );
         }
-        Ok(String::from_utf8_lossy(&bytes).into_owned())
+        Ok(bare_json(&with_plain_spaces(&bytes)).to_owned())
     }
 
     /// The records of a file in a run folder, which is XML or a log whatever the job printed into it.
@@ -90,7 +107,7 @@ impl Input {
         if name.ends_with(".xml") {
             Box::new(XmlThenLog::new(name, reader))
         } else {
-            Box::new(LogReader::new(name, reader))
+            Box::new(LogReader::new(name, without_decorations(reader)))
         }
     }
 
@@ -107,7 +124,7 @@ impl Input {
             self.name
         );
         let printed = notebook::outputs(&self.json()?).context(damaged)?;
-        Ok(Box::new(Cursor::new(printed)))
+        Ok(without_decorations(Box::new(Cursor::new(printed))))
     }
 
     /// The records of an input that is XML, a notebook or any other text.
@@ -123,8 +140,35 @@ impl Input {
     }
 }
 
-/// The file as UTF-8 with plain spaces, unless it is not text at all.
-fn as_text(name: &str, mut file: Peeked) -> Result<Peeked> {
+fn binary_content(name: &str, head: &[u8]) -> Option<Content> {
+    if head.starts_with(&object::elf::ELFMAG) || name.ends_with(rundir::DUMP_ENDING) {
+        Some(Content::CoreDump)
+    } else if infer::archive::is_tar(head) && head.contains(&0) {
+        Some(Content::Tar)
+    } else if infer::archive::is_zip(head) && unreadable::refusal(name, head).is_none() {
+        Some(Content::Zip)
+    } else if recorder_dump::is_recorder_dump(head) {
+        Some(Content::RecorderDump)
+    } else {
+        None
+    }
+}
+
+/// A notebook or a report stays as it is. Anything else comes out as the lines that were printed.
+fn open_text(name: &str, file: Peeked) -> Result<(Content, Box<dyn Read + Send>)> {
+    let head = with_plain_spaces(&file.head);
+    let mut file = if_it_is_text(name, file)?;
+    if let Some(content) = json_content(&head) {
+        return Ok((content, file.reader));
+    }
+    if let Some(format) = ExportFormat::of(name, &head) {
+        file = Peeked::new(export::text_of(name, format, file.reader)?, HEAD);
+    }
+    let content = text_content(&decorations::plain(&file.head));
+    Ok((content, without_decorations(file.reader)))
+}
+
+fn if_it_is_text(name: &str, mut file: Peeked) -> Result<Peeked> {
     if let Some(refusal) = unreadable::refusal(name, &file.head) {
         bail!(refusal);
     }
@@ -133,9 +177,6 @@ fn as_text(name: &str, mut file: Peeked) -> Result<Peeked> {
         if !log::is_error_line(&file.head) {
             bail!(refusal);
         }
-    }
-    if holds(&file.head, NO_BREAK_SPACE) {
-        file = Peeked::new(with_plain_spaces(file.reader), HEAD);
     }
     Ok(file)
 }
@@ -149,10 +190,6 @@ fn text_content(head: &[u8]) -> Content {
     let text = &head[first_visible..];
     if is_sanitizer_xml(text) {
         Content::Xml
-    } else if is_notebook(text) {
-        Content::Notebook
-    } else if is_report(text) {
-        Content::Report
     } else if holds(text, "========= ") {
         Content::SanitizerLog
     } else {
@@ -165,111 +202,46 @@ fn is_sanitizer_xml(text: &[u8]) -> bool {
     text.starts_with(b"<Compute") || (has_prologue && holds(text, "<ComputeSanitizerOutput"))
 }
 
-fn is_notebook(text: &[u8]) -> bool {
-    let Some(fields) = text.strip_prefix(b"{") else {
-        return false;
-    };
-    fields.trim_ascii_start().starts_with(b"\"cells\"")
-        || holds(fields, "\"nbformat\"")
-        || holds(fields, "\"cell_type\"")
+/// JSON that was pasted into a message or an editor may have a Markdown fence around it, or a comment above.
+fn bare_json(text: &str) -> &str {
+    let above = regex!(r"^(?:[^!-~]|(?:```|//)[^\n]*)*").find(text);
+    let json = text[above.map_or(0, |above| above.end())..].trim_end();
+    json.strip_suffix("```").unwrap_or(json)
 }
 
-fn is_report(text: &[u8]) -> bool {
-    text.starts_with(b"{")
-        && holds(text, "\"findings\"")
-        && (holds(text, "\"schema\"") || holds(text, "\"verdict\""))
-}
-
-/// A reader whose first bytes have been looked at. They are still there to be read.
-struct Peeked {
-    head: Vec<u8>,
-    reader: Box<dyn Read + Send>,
-}
-
-impl Peeked {
-    fn new(mut reader: Box<dyn Read + Send>, length: u64) -> Peeked {
-        let mut head = Vec::new();
-        let rest: Box<dyn Read + Send> = match reader.by_ref().take(length).read_to_end(&mut head) {
-            Ok(_) => reader,
-            Err(error) => Box::new(DelayedError(Some(error))),
-        };
-        Peeked {
-            reader: Box::new(Cursor::new(head.clone()).chain(rest)),
-            head,
-        }
+fn json_content(head: &str) -> Option<Content> {
+    let json = bare_json(head);
+    if !json.starts_with('{') || !is_one_value(json) {
+        return None;
+    }
+    let has_key = |key: &str| json.contains(&format!("\"{key}\""));
+    let opens_with_cells = regex!(r#"^\{\s*"cells"\s*:\s*\[\s*[\]{]"#).is_match(json);
+    if opens_with_cells || has_key("nbformat") || has_key("cell_type") {
+        Some(Content::Notebook)
+    } else if has_key("findings") && (has_key("schema") || has_key("verdict")) {
+        Some(Content::Report)
+    } else {
+        None
     }
 }
 
-/// Replays an error that was met while looking at the head, so that what came before it is still read.
-struct DelayedError(Option<io::Error>);
-
-impl Read for DelayedError {
-    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
-        match self.0.take() {
-            Some(error) => Err(error),
-            None => Ok(0),
-        }
+/// Whether a file's start is that of one JSON value, whole or damaged, and not a log's first line.
+fn is_one_value(head: &str) -> bool {
+    let mut values = serde_json::Deserializer::from_str(head).into_iter::<IgnoredAny>();
+    match values.next() {
+        Some(Ok(_)) => head[values.byte_offset()..].trim().is_empty(),
+        Some(Err(error)) if error.is_eof() => true,
+        _ => match head.trim_end().split_once('\n') {
+            Some((first_line, _)) => first_line.trim() == "{",
+            None => true,
+        },
     }
-}
-
-/// Refuses a file that expands far more than any log does.
-struct BoundedGunzip {
-    /// Its input has a limit only so that the bytes read from it are counted.
-    decoder: MultiGzDecoder<io::Take<Box<dyn Read + Send>>>,
-    unpacked: u64,
-}
-
-impl Read for BoundedGunzip {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.decoder.read(buffer)?;
-        self.unpacked += length as u64;
-        let packed = u64::MAX - self.decoder.get_ref().limit();
-        if self.unpacked > limits::UNPACKED + packed * limits::EXPANSION {
-            return Err(io::Error::other(
-                "it expands past the limit of 1 GiB plus 100 times its size; unpack it first",
-            ));
-        }
-        Ok(length)
-    }
-}
-
-fn gunzip(input: Box<dyn Read + Send>) -> Box<dyn Read + Send> {
-    Box::new(BoundedGunzip {
-        decoder: MultiGzDecoder::new(input.take(u64::MAX)),
-        unpacked: 0,
-    })
 }
 
 /// Text that starts with a byte-order mark comes out as UTF-8 without it. Anything else passes unchanged.
 fn by_byte_order_mark(input: impl Read + Send + 'static) -> Box<dyn Read + Send> {
     let mut builder = DecodeReaderBytesBuilder::new();
     Box::new(builder.utf8_passthru(true).strip_bom(true).build(input))
-}
-
-struct PlainSpaces {
-    input: BufReader<Box<dyn Read + Send>>,
-    line: Cursor<Vec<u8>>,
-}
-
-impl Read for PlainSpaces {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.line.fill_buf()?.is_empty() {
-            let mut line = Vec::new();
-            let mut piece = self.input.by_ref().take(limits::LINE as u64);
-            piece.read_until(b'\n', &mut line)?;
-            let plain = String::from_utf8_lossy(&line).replace(NO_BREAK_SPACE, " ");
-            self.line = Cursor::new(plain.into_bytes());
-        }
-        self.line.read(buffer)
-    }
-}
-
-/// Text copied from a web page has no-break spaces where the tools wrote plain ones.
-fn with_plain_spaces(input: Box<dyn Read + Send>) -> Box<dyn Read + Send> {
-    Box::new(PlainSpaces {
-        input: BufReader::new(input),
-        line: Cursor::default(),
-    })
 }
 
 #[cfg(test)]
@@ -291,12 +263,9 @@ mod tests {
 
     #[test]
     fn a_format_that_cannot_be_read_is_refused_with_its_fix() {
-        let formats: [(&[u8], &str); 8] = [
-            (b"\xfd7zXZ\0", "`xz -dc job.log | cutriage report -`"),
-            (b"\x28\xb5\x2f\xfd", "`zstd -dc job.log"),
-            (b"BZh11AY&SY\xc1\xc0", "`bzip2 -dc job.log"),
-            (b"\x04\x22\x4d\x18", "`lz4 -dc job.log"),
-            (b"PK\x03\x04", "zip archive"),
+        let formats: [(&[u8], &str); 5] = [
+            (b"\x04\x22\x4d\x18", "`lz4 -dc job.log | cutriage report -`"),
+            (b"PK\x03\x04\0\0model/data.pkl", "a PyTorch checkpoint"),
             (b"7z\xbc\xaf\x27\x1c", "Unpack it first"),
             (b"\xff\xd8\xff\xe1", "as text"),
             (b"%PDF-1.7\n%\xb5\xb5", "as text"),
@@ -326,8 +295,46 @@ mod tests {
 
     #[test]
     fn a_log_that_starts_like_another_format_is_still_a_log() {
-        for start in ["BMM test 1", "GIF saved", "writing %PDF-1.7"] {
+        for start in ["BMM test 1", "GIF saved", "writing %PDF-1.7", "BZh9 read"] {
             assert_eq!(open(start.as_bytes()), Ok(Content::Log));
+        }
+    }
+
+    #[test]
+    fn a_log_whose_first_line_looks_like_a_notebook_or_a_report_is_a_log() {
+        for first_line in [
+            r#"{"cells": 128, "lr": 0.1}"#,
+            r#"{"cells": [], "nbformat": 4}"#,
+            r#"{"cell_type": "lstm", "loss": NaN}"#,
+            r#"{"schema": 1, "verdict": "clean", "findings": []}"#,
+            r#"{"schema": 1, "findings": ["#,
+            "{\n \"cell_type\": \"gru\"\n}",
+        ] {
+            let log = format!("{first_line}\nCUDA error: misaligned address\n");
+            assert_eq!(open(log.as_bytes()), Ok(Content::Log), "{first_line}");
+        }
+    }
+
+    #[test]
+    fn a_notebook_in_a_fence_or_under_a_comment_is_still_a_notebook() {
+        let notebook = r#"{"cells": [{"outputs": [{"text": "printed"}]}]}"#;
+        for file in [
+            format!("```json\n{notebook}\n```\n"),
+            format!("// mine\n{notebook}"),
+        ] {
+            let input = Input::new("a.ipynb", Box::new(Cursor::new(file))).unwrap();
+            assert_eq!(
+                std::io::read_to_string(input.text().unwrap()).unwrap(),
+                "printed\n"
+            );
+        }
+    }
+
+    #[test]
+    fn a_damaged_report_is_not_taken_for_a_log() {
+        for damage in ["[", "[],\n}", "[\n<<<<<<< HEAD\n]}"] {
+            let report = format!("{{\n \"schema\": 1,\n \"findings\": {damage}");
+            assert_eq!(open(report.as_bytes()), Ok(Content::Report), "{damage}");
         }
     }
 

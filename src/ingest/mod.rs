@@ -1,12 +1,16 @@
 //! Readers that turn a file of any supported kind into a stream of records.
 
+mod compression;
 pub mod core;
+mod decorations;
+mod export;
 mod facts;
 mod input;
 mod join;
 pub mod limits;
 mod log;
 mod notebook;
+mod peeked;
 mod pickle;
 pub mod probe;
 mod recorder_dump;
@@ -19,6 +23,7 @@ mod unreadable;
 mod wording;
 pub mod xml;
 
+pub use compression::ExpansionLimit;
 pub use facts::{Facts, MentionedMachine, Records, SeenSymptom};
 pub use input::{Content, Input};
 pub use join::Joined;

@@ -2,14 +2,13 @@
 //!
 //! That is the journal which the plugin in `src/python/cutriage_pytest/journal.py` writes: an event on each line.
 
+use super::limits;
 use crate::knowledge::{CudaError, Symptom};
 use crate::model::{ContextAfterTest, TestEnding, TestResult, TestRunner, discard_results_after};
 use serde::Deserialize;
 use std::collections::{HashMap, HashSet};
 use std::io::{BufRead, BufReader, Read};
 
-/// More tests than any suite runs in one process. A longer log is not a suite's.
-pub const MOST_TESTS: usize = 500_000;
 const LONGEST_MESSAGE: usize = 300;
 
 #[derive(Deserialize)]
@@ -72,7 +71,7 @@ struct JournalReading {
 pub fn read_test_journal(input: impl Read) -> TestAccount {
     let mut reading = JournalReading::default();
     for line in BufReader::new(input).split(b'\n').map_while(Result::ok) {
-        if reading.tests.len() < MOST_TESTS
+        if reading.tests.len() < limits::TESTS
             && let Ok(line) = serde_json::from_slice(&line)
         {
             reading.add(line);

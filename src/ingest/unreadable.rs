@@ -13,18 +13,22 @@ pub fn refusal(name: &str, head: &[u8]) -> Option<String> {
     }
     let compressed_with = |program: &str| {
         format!(
-            "{name} is compressed with {program}, and cutriage reads only gzip. Unpack it first, or pipe it in: {}",
+            "{name} is compressed with {program}, which cutriage does not read. Unpack it first, or pipe it in: {}",
             piped(&format!("{program} -dc"), name)
         )
     };
     let format = infer::get(head)?;
     Some(match format.extension() {
-        program @ ("xz" | "lz4") => compressed_with(program),
-        "zst" => compressed_with("zstd"),
-        "bz2" => compressed_with("bzip2"),
+        "lz4" => compressed_with("lz4"),
         "lz" => compressed_with("lzip"),
         "Z" => compressed_with("compress"),
-        archive @ ("zip" | "7z" | "rar") => format!(
+        // It is a zip archive too, and can be larger than the temporary folder.
+        "zip" if memchr::memmem::find(&head[..head.len().min(512)], b"/data.pkl").is_some() => {
+            format!("{name} is a PyTorch checkpoint, not a log. Leave it out")
+        }
+        "xlsx" | "ods" => format!("{name} is a spreadsheet. Save it as CSV"),
+        "docx" | "odt" => format!("{name} is a word processor's file. Save it as plain text"),
+        archive @ ("7z" | "rar") => format!(
             "{name} is a {archive} archive, which cutriage does not open. Unpack it first, if it holds logs"
         ),
         "pdf" => format!("{name} is a PDF. cutriage needs the log as text"),

@@ -187,6 +187,8 @@ note_codes! {
     Interrupted = "interrupted",
     /// A job of a batch was not fully checked.
     JobUnchecked = "job-unchecked",
+    /// The input reached a limit, past which something is left out.
+    InputLimit = "input-limit",
     /// The profile leaves a library's kernels out of the check.
     KernelsLeftOut = "kernels-left-out",
     /// The launcher says that a rank failed.

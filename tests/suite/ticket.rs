@@ -211,13 +211,16 @@ fn a_report_from_elsewhere_cannot_have_a_local_file_quoted() {
 #[test]
 fn a_bundle_cannot_write_outside_its_temporary_folder() {
     let sandbox = Sandbox::new();
-    sandbox.sh("mkdir tmp; echo x >f; ln -s $PWD link; tar -czPf up.tgz --transform 's,^f,../escaped,' f; tar -czPf absolute.tgz --transform \"s,^f,$PWD/escaped,\" f; tar -czf link.tgz link").exits(0);
-    for bundle in ["up", "absolute", "link"] {
+    sandbox.sh("mkdir tmp; echo x >f; tar -czPf up.tgz --transform 's,^f,../escaped,' f; tar -czPf absolute.tgz --transform \"s,^f,$PWD/escaped,\" f").exits(0);
+    for bundle in ["up", "absolute"] {
         sandbox
             .sh(&format!("TMPDIR=$PWD/tmp cutriage report {bundle}.tgz"))
             .exits(125)
             .says("leads outside");
     }
+    sandbox
+        .sh("ln -s $PWD link; tar -czf link.tgz link --transform 's,^f,link/escaped,' f; TMPDIR=$PWD/tmp cutriage report link.tgz")
+        .says("link.tgz/link is a link");
     sandbox.sh("! ls escaped && rmdir tmp").exits(0);
 }
 

@@ -47,11 +47,8 @@ fn a_pipe_in_a_folder_is_named_and_not_waited_for() {
 #[test]
 fn compression_that_we_cannot_read_is_named() {
     let scene = scene();
-    scene.write(
-        "logs/a.log.xz",
-        b"\xfd7zXZ\0\0\x04\xe6\xd6\xb4\x46\x02\0\x21\x01",
-    );
-    assert!(first_gap(&scene, "logs").contains("a.log.xz"));
+    scene.write("logs/a.log.lz4", b"\x04\x22\x4d\x18\x64\x40\xa7");
+    assert!(first_gap(&scene, "logs").contains("a.log.lz4"));
 }
 
 #[test]

@@ -4,7 +4,13 @@ pub mod cuda;
 pub mod opens;
 pub mod process;
 pub mod raw;
+mod temporary;
 pub mod terminal;
+
+pub use temporary::{
+    TemporaryCopy, TemporaryFolder, remove_temporary_folders_at_a_signal, temporary_copy,
+    temporary_folder,
+};
 
 use anyhow::{Context, Result};
 use std::io::{Read, Seek};
@@ -110,21 +116,6 @@ pub fn output_of(command: &duct::Expression, limit: Duration) -> Option<String> 
         return None;
     }
     Some(String::from_utf8_lossy(&output.stdout).into_owned())
-}
-
-const NO_TEMPORARY_FOLDER: &str =
-    "cannot make a temporary folder or file. Point TMPDIR at a writable folder";
-
-/// A private folder, which goes when it is dropped.
-pub fn temporary_folder() -> Result<tempfile::TempDir> {
-    tempfile::tempdir().context(NO_TEMPORARY_FOLDER)
-}
-
-/// A private copy of what can be read only once, which goes when it is dropped. `name` is for messages.
-pub fn temporary_copy(name: &str, mut reader: impl Read) -> Result<tempfile::NamedTempFile> {
-    let mut copy = tempfile::NamedTempFile::new().context(NO_TEMPORARY_FOLDER)?;
-    std::io::copy(&mut reader, &mut copy).with_context(|| format!("cannot read {name}"))?;
-    Ok(copy)
 }
 
 /// A file in memory, which needs no temporary folder.

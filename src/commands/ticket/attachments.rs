@@ -101,7 +101,7 @@ fn outputs<'a>(report: &Report, run: Option<&Run>, files: &'a [TicketFile]) -> V
 }
 
 fn is_output_of(file: &TicketFile, rank: Option<u32>) -> bool {
-    if file.is_loose {
+    if file.loose_name.is_some() {
         return file.name.extension() == Some("log".as_ref());
     }
     // The launcher's output has no status beside it.

@@ -8,7 +8,6 @@ use crate::commands::shared::{Known, Tools};
 use crate::rundir;
 use anyhow::Result;
 use std::path::{Path, PathBuf};
-use tempfile::NamedTempFile;
 
 #[derive(clap::Args)]
 pub struct TicketArgs {
@@ -34,6 +33,7 @@ pub struct TicketArgs {
 }
 
 pub fn main(args: TicketArgs) -> Result<i32> {
+    os::remove_temporary_folders_at_a_signal()?;
     let config = args.known.config()?;
     let options = args
         .known
@@ -44,7 +44,7 @@ pub fn main(args: TicketArgs) -> Result<i32> {
     for path in &mut paths {
         if is_pipe(path) {
             let copy = copy_of_pipe(path)?;
-            *path = copy.path().to_owned();
+            path.clone_from(&copy.path);
             copies.push(copy);
         }
     }
@@ -65,7 +65,7 @@ fn is_pipe(path: &Path) -> bool {
     path == "-" || (path.exists() && !path.is_file() && !path.is_dir())
 }
 
-fn copy_of_pipe(path: &Path) -> Result<NamedTempFile> {
+fn copy_of_pipe(path: &Path) -> Result<os::TemporaryCopy> {
     if path == "-" {
         return os::temporary_copy("standard input", std::io::stdin());
     }

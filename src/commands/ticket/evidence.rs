@@ -1,6 +1,7 @@
 //! Which files of the inputs belong in a ticket's bundle, and what each is called there.
 
 use crate::analysis::Inputs;
+use crate::diagnose::loose::LooseFile;
 use crate::ingest::{Content, Input};
 use crate::model::StringTree;
 use crate::rundir;
@@ -15,8 +16,8 @@ pub struct TicketFile {
     /// Its place in the bundle's folder for evidence.
     pub name: PathBuf,
     pub contents: FileContents,
-    /// The user named it, so it may be compressed, UTF-16 or a notebook.
-    pub is_loose: bool,
+    /// What messages call a file that the user gave, which may be compressed, UTF-16, an export or a notebook.
+    pub loose_name: Option<String>,
 }
 
 impl TicketFile {
@@ -30,10 +31,10 @@ impl TicketFile {
 
     /// As plain text, since compressed or UTF-16 text would hide a secret from the redaction.
     pub fn open(&self) -> Result<Box<dyn Read + Send>> {
-        if self.is_loose {
-            open_loose(&self.path)?.text()
-        } else {
-            Ok(Box::new(File::open(&self.path)?))
+        let file = Box::new(File::open(&self.path)?);
+        match &self.loose_name {
+            Some(name) => Input::new(name, file)?.text(),
+            None => Ok(file),
         }
     }
 
@@ -46,11 +47,7 @@ impl TicketFile {
     }
 }
 
-fn open_loose(path: &Path) -> Result<Input> {
-    Input::new(&rundir::shown(path), Box::new(File::open(path)?))
-}
-
-pub fn files_of(inputs: &Inputs) -> Vec<TicketFile> {
+pub fn files_of(inputs: &mut Inputs) -> Vec<TicketFile> {
     let mut files = Vec::new();
     for (at, folder) in inputs.folders.iter().enumerate() {
         add_folder(
@@ -59,27 +56,26 @@ pub fn files_of(inputs: &Inputs) -> Vec<TicketFile> {
             &mut files,
         );
     }
-    for (at, path) in inputs.files().enumerate() {
-        files.push(loose_file(path, at + 1));
+    for (at, file) in inputs.files().iter().enumerate() {
+        files.push(loose_file(file, at + 1));
     }
     files
 }
 
-fn loose_file(path: &Path, number: usize) -> TicketFile {
-    let content = open_loose(path).map_or(Content::Log, |input| input.content);
-    let ending = match content {
+fn loose_file(file: &LooseFile, number: usize) -> TicketFile {
+    let ending = match file.content {
         Content::Xml => ".xml",
         Content::CoreDump => rundir::DUMP_ENDING,
         _ => ".log",
     };
     TicketFile {
-        path: path.to_owned(),
+        path: file.path.clone(),
         name: format!("{}{number}{ending}", rundir::LOOSE_PREFIX).into(),
-        contents: match content {
+        contents: match file.content {
             Content::CoreDump => FileContents::CoreDump,
             _ => FileContents::Text,
         },
-        is_loose: true,
+        loose_name: Some(file.name.clone()),
     }
 }
 
@@ -90,7 +86,7 @@ fn add_folder(folder: &Path, name: &Path, files: &mut Vec<TicketFile>) {
             name: name.join(inside),
             path: stored.path,
             contents: stored.contents,
-            is_loose: false,
+            loose_name: None,
         });
     }
 }

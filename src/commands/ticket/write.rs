@@ -59,7 +59,7 @@ pub fn write(request: &TicketRequest, options: &ReadOptions) -> Result<Ticket> {
     if let Some(out) = &request.out {
         check_out_folder(out, &request.paths)?;
     }
-    let mut files = evidence::files_of(&inputs);
+    let mut files = evidence::files_of(&mut inputs);
     if request.no_source {
         files.retain(|file| {
             !rundir::SOURCE_FILES

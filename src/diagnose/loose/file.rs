@@ -49,8 +49,20 @@ impl LooseFile {
     pub fn open(&mut self, options: &ReadOptions) -> Result<Input> {
         match self.piped.take() {
             Some(input) => Ok(input),
-            None => options.open(&self.path),
+            None => options.open_as(&self.path, &self.name),
         }
+    }
+
+    /// The first `length` bytes of a log. Nothing for a file of another kind, or one that cannot be read.
+    pub fn start_of_log(&mut self, length: u64) -> Vec<u8> {
+        if !matches!(self.content, Content::Log | Content::SanitizerLog) {
+            return Vec::new();
+        }
+        if let Some(input) = &mut self.piped {
+            return input.start(length);
+        }
+        let opened = ReadOptions::default().open_as(&self.path, &self.name);
+        opened.map_or(Vec::new(), |mut input| input.start(length))
     }
 
     /// The rank of a file that was taken from a rank's folder.
@@ -78,7 +90,7 @@ impl LooseFile {
             return options.read_dump(&self.path, &input.name, tally);
         }
         let copy = os::temporary_copy(&input.name, input.reader)?;
-        options.read_dump(copy.path(), &input.name, tally)
+        options.read_dump(&copy.path, &input.name, tally)
     }
 }
 

@@ -9,6 +9,7 @@ use super::suppress::RuleBook;
 use super::unit::{GroupKey, ReadOrder, Unit, UnitGroups, UnitSource};
 use super::{cause, describe, extent, fingerprint, timeline};
 use crate::base::text;
+use crate::ingest::limits::InputLimit;
 use crate::ingest::{Facts, Records, SeenSymptom, TestAccount, limits};
 use crate::judge::Gaps;
 use crate::knowledge::{Harmless, caller_in};
@@ -80,6 +81,7 @@ pub struct Tally {
     harmless: Vec<CountedError>,
     minor: MinorErrors,
     unlisted: u64,
+    limits_reached: Vec<Note>,
     /// What the files say, all together. The sanitizer's own account is kept per unit, by the caller.
     facts: Facts,
 }
@@ -140,6 +142,7 @@ impl Tally {
 
     /// Takes what concerns the whole job out of one file's facts, and returns the rest.
     fn keep(&mut self, mut facts: Facts) -> Facts {
+        self.limits_reached.extend(facts.limits_reached());
         for seen in std::mem::take(&mut facts.symptoms) {
             self.keep_symptom(seen);
         }
@@ -353,7 +356,12 @@ impl Tally {
         observed.harmless = self.harmless;
         observed.total_errors = self.facts.total;
         observed.unprinted_errors = self.facts.unprinted;
+        self.limits_reached.extend(self.facts.limits_reached());
+        self.limits_reached.extend(limits_reached_in(&observed));
         observed.warnings.append(&mut self.facts.warnings);
+        for note in self.limits_reached {
+            note.add_to(&mut observed.warnings, None);
+        }
         observed.snapshots = std::mem::take(&mut self.facts.snapshots);
         let clues = Clues {
             symptoms: self
@@ -392,6 +400,22 @@ pub struct TallyResult {
     pub evidence: Evidence,
     /// What else the files said.
     pub facts: Facts,
+}
+
+fn limits_reached_in(observed: &Observed) -> Vec<Note> {
+    let mut notes = Vec::new();
+    for Finding { record, sites, .. } in observed.all_findings() {
+        for stack in [
+            &record.device_stack,
+            &record.host_stack,
+            &record.nearby_stack,
+        ] {
+            notes.extend(InputLimit::Frames.reached_by(stack.len()));
+        }
+        notes.extend(InputLimit::Details.reached_by(record.details.len()));
+        notes.extend(InputLimit::Sites.reached_by(sites.len()));
+    }
+    notes
 }
 
 fn too_many_findings(unlisted: u64) -> Note {

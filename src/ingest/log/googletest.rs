@@ -3,9 +3,8 @@
 use super::line::{Line, LinesAbove};
 use super::parser::{LineClaim, LineParser, ParsedLog};
 use crate::base::text::regex;
-use crate::ingest::test_journal::{
-    AccountSource, MOST_TESTS, TestAccount, first_line, tells_of_dead_context,
-};
+use crate::ingest::limits;
+use crate::ingest::test_journal::{AccountSource, TestAccount, first_line, tells_of_dead_context};
 use crate::knowledge::ERRORS;
 use crate::model::{TestEnding, TestResult};
 use std::collections::HashSet;
@@ -92,7 +91,7 @@ impl LineParser for GoogleTestParser {
             self.banners += 1;
             self.is_in_test = false;
         } else if text.contains("] ")
-            && self.tests.len() < MOST_TESTS
+            && self.tests.len() < limits::TESTS
             && let Some(found) = marked.captures(text)
         {
             let name = &found[2];

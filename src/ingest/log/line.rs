@@ -1,6 +1,7 @@
 //! Seeing through what surrounds a line: colours, progress bars, timestamps, quotes and rank prefixes.
 
 use crate::base::text::{printable, regex};
+use crate::ingest::export::entry::LogEntry;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::str::FromStr;
 
@@ -75,6 +76,8 @@ fn prefix_length(line: &str) -> usize {
         r"^(?:",
         // A Markdown quote; docker build; `gh run view --log`; docker compose; kubectl.
         r" ?> ?|#[0-9]+ [0-9]+\.[0-9]+ |[^\t]{1,80}\t[^\t]{1,80}\t[0-9]{4}-[-0-9T:.]+Z ?|[A-Za-z][A-Za-z0-9_.-]* +\| |\[pod/[^\] ]+\] ",
+        // What GitHub Actions and Azure Pipelines put before a line that they highlight.
+        r"|##\[(?:error|warning|notice|debug|group|section|command)\]",
         // Timestamps, with a container runtime's or GitLab's stream marks.
         r"|(?:[A-Z]+ - )?\[?[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}[T _][0-9:.,]{8,}(?:Z|[+-][0-9:]{4,5})?(?: [A-Z]{2}[0-9]+)*\]?:?(?: std(?:out|err) [FP]| [0-9]{2}[OE]\+?| /[^ :]+: )? ?",
         r"|\[?[0-9]{2}:[0-9]{2}:[0-9]{2}[.0-9]*\]? |(?:[A-Z][a-z]{2} ){2}[ 0-9]{2} [0-9:]{8} [0-9]{4} ?",
@@ -129,10 +132,8 @@ fn marks_in(prefix: &str) -> Option<u64> {
 /// The lines in one line of the file: a carriage return starts another, and so does a rank's tag in mid-line.
 pub fn split(bytes: &[u8], offset: u64) -> Vec<Line> {
     let mut text = String::from_utf8_lossy(bytes);
-    if text.starts_with("{\"")
-        && let Some(message) = from_json(&text)
-    {
-        text = message.into();
+    if let Some(entry) = json_entry(&text) {
+        text = entry.text.into();
     }
     let mut lines: Vec<Line> = Vec::new();
     for update in text.trim_end_matches(['\r', '\n']).split(['\r', '\n']) {
@@ -194,24 +195,22 @@ impl LinesAbove<'_> {
     }
 }
 
-/// The message in a line of a JSON log, such as Docker's.
-fn from_json(line: &str) -> Option<String> {
-    const KEYS: &[&str] = &[
-        "log",
-        "textPayload",
-        "message",
-        "msg",
-        "exception",
-        "exc_info",
-        "error",
-    ];
-    let entry: serde_json::Value = serde_json::from_str(line).ok()?;
-    let parts: Vec<&str> = KEYS
-        .iter()
-        .filter_map(|key| entry.get(key)?.as_str())
-        .collect();
-    if parts.is_empty() {
+/// The entry in a line of a JSON log, such as Docker's. Each of its lines gets the prefixes that stand before it.
+pub fn json_entry(line: &str) -> Option<LogEntry> {
+    if !line.trim_end().ends_with('}') {
         return None;
     }
-    Some(parts.join("\n"))
+    let (before, json) = line.split_at(line.find('{')?);
+    let (prefix, between) = before.split_at(prefix_length(before));
+    // A time may also stand there as a count of seconds.
+    let is_part_of_time = |c: char| c.is_ascii_digit() || c == '.' || c.is_whitespace();
+    if !between.chars().all(is_part_of_time) {
+        return None;
+    }
+    let mut entry = LogEntry::of(&serde_json::from_str(json).ok()?)?;
+    if !prefix.is_empty() {
+        // Without its space, a prefix would take the first of an indented line.
+        entry.text = entry.lines_behind(&format!("{} ", prefix.trim_end()));
+    }
+    Some(entry)
 }

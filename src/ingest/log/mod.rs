@@ -23,6 +23,6 @@ mod traceback;
 mod watchdog_lines;
 mod xid;
 
-pub use line::{Line, LineWriter, split as split_line};
+pub use line::{Line, LineWriter, json_entry, split as split_line};
 pub use reader::{LogReader, is_error_line, starts_fault};
 pub use xid::parse_xid;

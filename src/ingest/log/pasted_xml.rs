@@ -3,6 +3,7 @@
 use super::line::{Line, LinesAbove};
 use super::parser::{LineClaim, LineParser, ParsedLog};
 use crate::ingest::limits;
+use crate::ingest::limits::InputLimit;
 
 const ROOT: &str = "<ComputeSanitizerOutput";
 /// The end of the root, or a sign that the paste stopped short of it.
@@ -43,7 +44,10 @@ impl LineParser for PastedXmlParser {
         let pasted = self.pasted.get_or_insert_default();
         pasted.push_str(text);
         pasted.push('\n');
-        if pasted.len() > limits::EMBEDDED_XML || ENDS.iter().any(|end| text.contains(end)) {
+        parsed
+            .facts
+            .note_if_reached(InputLimit::EmbeddedXml, pasted.len());
+        if pasted.len() >= limits::EMBEDDED_XML || ENDS.iter().any(|end| text.contains(end)) {
             self.end(parsed);
         }
         LineClaim::Taken

@@ -88,6 +88,9 @@ pub struct SanitizerParser {
 impl SanitizerParser {
     /// Closes the writer's record or, when too many are open, someone's.
     fn close_record(&mut self, writer: LineWriter, parsed: &mut ParsedLog) {
+        parsed
+            .facts
+            .note_if_reached(limits::InputLimit::Writers, self.open.len());
         if let Some(open) = self.open.remove(&writer) {
             open.close(parsed);
         } else if self.open.len() >= limits::WRITERS

@@ -72,7 +72,10 @@ fn decoded(path: &Path) -> std::io::Result<Vec<u8>> {
         .strip_bom(true)
         .build(std::fs::File::open(path)?);
     let mut bytes = Vec::new();
-    reader.take(MOST_BYTES).read_to_end(&mut bytes)?;
+    reader.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MOST_BYTES {
+        return Err(std::io::Error::other("it is past the limit of 64 MiB"));
+    }
     Ok(bytes)
 }
 

@@ -40,7 +40,7 @@ fn input_past_a_limit_is_skipped_or_refused_and_says_so() {
     sandbox
         .sh("printf 'PK\\3\\4' | cutriage report -")
         .exits(125)
-        .says("Unpack it first");
+        .says("cut or damaged");
     sandbox
         .sh("cutriage report nothing.log")
         .exits(125)

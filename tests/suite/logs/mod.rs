@@ -1,6 +1,7 @@
 //! `cutriage report` on what the user already has.
 
 mod advice;
+mod arrival;
 mod files;
 mod formats;
 mod verdict;
