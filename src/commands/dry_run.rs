@@ -8,7 +8,7 @@ use crate::launch::plan::Planned;
 use crate::launch::toolkit::{CudaTool, Sanitizer, gpu};
 use crate::launch::{plan, toolkit};
 use crate::model::{LAUNCH_BLOCKING, Setting};
-use crate::privacy::{MASK, PRIVACY};
+use crate::privacy::{MASK, PRIVACY, Secrets, Survey};
 use crate::rundir::{Change, Engine, Place, Plan, Variable};
 use crate::supervise::debugger::DebuggerMode;
 use crate::supervise::{debugger, dumps};
@@ -34,9 +34,9 @@ fn line(what: impl Into<String>, why: impl Into<String>) -> ExplainedLine {
 
 fn assignment(name: &str, value: &str) -> String {
     let value = if PRIVACY.looks_secret(name) {
-        MASK
+        MASK.to_owned()
     } else {
-        value
+        Secrets::default().mask_word(value)
     };
     format!("{}={}", printable(name), quote(value))
 }
@@ -114,7 +114,10 @@ pub fn describe(
         text += &printable(&format!("Warning: {}. {fix}", note.message));
         text += "\n";
     }
-    Ok(text)
+    // People paste this into a chat or a CI log.
+    let variables = [extra, &planned.private_variables].concat();
+    let secrets = Secrets::of_this_process::<&str>(&[], &variables);
+    Survey::of_only_secrets().redact(&text, secrets)
 }
 
 impl DryRun<'_> {

@@ -2,9 +2,13 @@
 
 use super::shared;
 use super::shared::{Known, Tools};
+use crate::analysis::Inputs;
 use crate::base::{console, exit, os};
+use crate::diagnose::ReadOptions;
+use crate::privacy::Survey;
 use crate::render::{Format, View};
-use crate::{analysis, diagnose, judge, render, rundir};
+use crate::report::Report;
+use crate::{analysis, judge, render, rundir};
 use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::FileType;
@@ -39,13 +43,15 @@ pub fn main(args: ReportArgs) -> Result<i32> {
         shared::or_last_run(args.paths)?
     };
     let report = console::with_reading_bar(|progress| {
-        analysis::read(
-            &paths,
-            &diagnose::ReadOptions {
-                progress,
-                ..options
-            },
-        )
+        let options = ReadOptions {
+            progress,
+            ..options
+        };
+        if args.format.is_for_publishing() {
+            read_without_secrets(&paths, &options)
+        } else {
+            analysis::read(&paths, &options)
+        }
     })?;
     let view = View {
         all: args.all,
@@ -56,6 +62,17 @@ pub fn main(args: ReportArgs) -> Result<i32> {
         return Ok(judge::judge(&report, None).check_code);
     }
     Ok(exit::CLEAN)
+}
+
+/// A secret that the start of a log names, as in a job's settings, may stand with no name in its error.
+fn read_without_secrets(paths: &[PathBuf], options: &ReadOptions) -> Result<Report> {
+    const SEARCHED_BYTES: u64 = 2 << 20;
+    let mut inputs = Inputs::gather(paths, options)?;
+    let mut survey = Survey::of_only_secrets();
+    for file in inputs.files() {
+        survey.read(&String::from_utf8_lossy(&file.start_of_log(SEARCHED_BYTES)));
+    }
+    render::without_secrets(&inputs.analyse(options)?, survey)
 }
 
 /// Whether standard input is a file, or a pipe that has something for us.

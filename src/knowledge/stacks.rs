@@ -15,6 +15,12 @@ struct Stacks {
     files: Vec<String>,
     pytorch: Vec<String>,
     runtimes: Vec<String>,
+    ours: Vec<String>,
+}
+
+/// Whether a path, or a line with one, is that of the Python that cutriage loads into a job.
+pub fn is_cutriages_own(path: &str) -> bool {
+    mentions(path, &STACKS.ours)
 }
 
 pub fn is_framework(frame: &Frame) -> bool {

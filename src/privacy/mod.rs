@@ -3,6 +3,7 @@
 //! `profiles/privacy.toml` says what they look like. `Secrets` masks the values that a job was
 //! given, as its output is saved. `Redactor` goes further for a ticket, and searches the text itself.
 
+mod name_finder;
 mod names;
 mod people;
 mod redactor;

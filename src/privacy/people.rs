@@ -1,17 +1,12 @@
-//! The users, machines and home folders that a ticket's files name, and their placeholders.
+//! The users, machines and home folders that a ticket's files name.
 
 use super::rules::{PRIVACY, compile};
-use super::secrets::is_evidence_line;
 use super::shapes::{first_groups, mail_addresses_in};
 use crate::base::text::regex;
-use aho_corasick::AhoCorasick;
 use regex::Regex;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::LazyLock;
-
-/// Of each kind. A log with more names than this is not about people.
-const MOST_NAMES: usize = 8192;
 
 /// What the words NAME, FOLDER and HOST stand for in the table's patterns.
 const NAME: &str = r"([\p{L}_][\p{L}\p{M}0-9_.-]*)";
@@ -28,9 +23,9 @@ pub(super) enum NameKind {
     Host,
 }
 
-struct KnownName {
-    text: String,
-    kind: NameKind,
+pub(super) struct KnownName {
+    pub text: String,
+    pub kind: NameKind,
 }
 
 /// Names, in the order in which they were met.
@@ -38,9 +33,10 @@ struct KnownName {
 pub struct People {
     names: Vec<KnownName>,
     seen: HashSet<String>,
-    counts: HashMap<NameKind, usize>,
     /// The folders of site-packages. A checkout of one of them names no person.
     packages: HashSet<String>,
+    /// The words that some text uses as code.
+    code_words: HashSet<String>,
 }
 
 struct NamePattern {
@@ -85,13 +81,22 @@ impl People {
     fn add(&mut self, name: &str, kind: NameKind) {
         let name = name.trim_end_matches(['.', '-']);
         let is_common = PRIVACY.people.common.contains(&name.to_lowercase());
-        let count = self.counts.entry(kind).or_default();
-        let has_room = *count < MOST_NAMES;
-        if name.len() > 1 && !is_common && has_room && self.seen.insert(name.to_owned()) {
-            *count += 1;
+        if name.len() > 1 && !is_common && self.seen.insert(name.to_owned()) {
             let text = name.to_owned();
             self.names.push(KnownName { text, kind });
         }
+    }
+
+    /// Without those that have turned out to be a package's.
+    pub(super) fn names(&self) -> impl Iterator<Item = &KnownName> {
+        let is_package = |name: &KnownName| {
+            name.kind == NameKind::LikelyUser && self.packages.contains(&name.text)
+        };
+        self.names.iter().filter(move |name| !is_package(name))
+    }
+
+    pub(super) fn is_ordinary_word(&self, name: &str) -> bool {
+        self.code_words.contains(name) || PRIVACY.people.ordinary.contains(&name.to_lowercase())
     }
 
     /// Adds the names that a text gives away by where they stand.
@@ -104,8 +109,11 @@ impl People {
             }
         }
         for place in first_groups(regex!(r"-packages/([A-Za-z0-9_]+)/"), text) {
-            if self.packages.len() < MOST_NAMES {
-                self.packages.insert(text[place].to_owned());
+            self.packages.insert(text[place].to_owned());
+        }
+        for word in regex!(r"(?-u:\b)[A-Za-z]{2,20}(?-u:\b)").find_iter(text) {
+            if is_used_as_code(&text[..word.start()], &text[word.end()..]) {
+                self.code_words.insert(word.as_str().to_owned());
             }
         }
         for place in mail_addresses_in(text) {
@@ -120,7 +128,7 @@ impl People {
 
 impl KnownName {
     /// The other ways in which a log writes this name.
-    fn variants(&self) -> Vec<String> {
+    pub fn variants(&self) -> Vec<String> {
         let mut variants = Vec::new();
         match self.kind {
             NameKind::Home => {}
@@ -160,138 +168,54 @@ fn json_escaped(name: &str) -> String {
     escaped
 }
 
-#[derive(Clone)]
-pub(super) struct Placeholder {
-    pub text: String,
-    pub kind: NameKind,
+pub(super) fn has_file_ending(name: &str) -> bool {
+    has_ending(name, &PRIVACY.people.file_endings)
 }
 
-pub(super) struct FoundName<'a> {
-    pub place: Range<usize>,
-    pub placeholder: &'a Placeholder,
-}
-
-/// Finds the known names in a text.
-pub(super) struct NameFinder {
-    finder: AhoCorasick,
-    /// One for each of the finder's patterns.
-    placeholders: Vec<Placeholder>,
-    /// The kernels' full names, which stay as they are.
-    kernels: Vec<String>,
-}
-
-impl NameFinder {
-    pub fn new(people: People, kernels: Vec<String>) -> anyhow::Result<NameFinder> {
-        let mut by_name = BTreeMap::<String, Placeholder>::new();
-        let mut users = 0;
-        let mut hosts = 0;
-        for name in people.names {
-            if name.kind == NameKind::LikelyUser && people.packages.contains(&name.text) {
-                continue;
-            }
-            let mut spellings = name.variants();
-            spellings.push(name.text);
-            // `node7` and `node7.example.com` are one machine.
-            let earlier = spellings.iter().find_map(|spelling| by_name.get(spelling));
-            let text = match (earlier, name.kind) {
-                (Some(placeholder), _) => placeholder.text.clone(),
-                (None, NameKind::Home) => "/HOME".to_owned(),
-                (None, NameKind::Host) => {
-                    hosts += 1;
-                    format!("HOST{hosts}")
-                }
-                (None, NameKind::User | NameKind::LikelyUser) => {
-                    users += 1;
-                    format!("USER{users}")
-                }
-            };
-            let placeholder = Placeholder {
-                text,
-                kind: name.kind,
-            };
-            for spelling in spellings {
-                by_name.entry(spelling).or_insert(placeholder.clone());
-            }
-        }
-        Ok(NameFinder {
-            finder: AhoCorasick::new(by_name.keys())?,
-            placeholders: by_name.into_values().collect(),
-            kernels,
-        })
-    }
-
-    /// The places may overlap, as `/home/ann` and `ann` do.
-    pub fn names_in(&self, line: &str) -> Vec<FoundName<'_>> {
-        let mut found = Vec::new();
-        for candidate in self.finder.find_overlapping_iter(line) {
-            let place = candidate.range();
-            let placeholder = &self.placeholders[candidate.pattern()];
-            if self.is_name_here(line, &place, placeholder.kind) {
-                found.push(FoundName { place, placeholder });
-            }
-        }
-        found
-    }
-
-    fn is_name_here(&self, line: &str, place: &Range<usize>, kind: NameKind) -> bool {
-        let before = &line[..place.start];
-        let after = &line[place.end..];
-        let follows_escape = before.ends_with("\\n") || before.ends_with("\\t");
-        let continues_a_word = before.ends_with(char::is_alphanumeric) && !follows_escape;
-        if continues_a_word || after.starts_with(char::is_alphanumeric) {
-            return false;
-        }
-        // `torchinductor_ann/` is Ann's folder, but `scatter_rows.cu` is not the file of a user called scatter.
-        let rest_of_word =
-            after.trim_start_matches(|c: char| c.is_alphanumeric() || "_-.".contains(c));
-        let is_in_folder_name = rest_of_word.starts_with('/');
-        if before.ends_with('_') || after.starts_with('_') {
-            return is_in_folder_name
-                || has_digit(&line[place.clone()]) && !self.is_in_kernel(line, place);
-        }
-        if kind == NameKind::LikelyUser
-            && has_file_ending(&after[..after.len() - rest_of_word.len()])
-        {
-            return false;
-        }
-        if kind == NameKind::Home || is_in_folder_name || before.ends_with(['/', '\\']) {
-            return true;
-        }
-        let is_code =
-            before.ends_with("::") || after.starts_with("::") || self.is_in_kernel(line, place);
-        let could_be_a_word = kind == NameKind::LikelyUser && !has_digit(&line[place.clone()]);
-        !is_code && !(could_be_a_word && (after.starts_with('(') || is_evidence_line(line)))
-    }
-
-    fn is_in_kernel(&self, line: &str, place: &Range<usize>) -> bool {
-        for kernel in &self.kernels {
-            for (start, _) in line.match_indices(kernel.as_str()) {
-                if (start..start + kernel.len()).contains(&place.start) {
-                    return true;
-                }
-            }
-        }
-        false
-    }
-}
-
-fn has_file_ending(name: &str) -> bool {
-    let endings = &PRIVACY.people.file_endings;
+fn has_ending(name: &str, endings: &[String]) -> bool {
     name.rsplit_once('.')
         .is_some_and(|(_, ending)| endings.iter().any(|listed| listed == ending))
 }
 
-fn has_digit(name: &str) -> bool {
-    name.contains(|c: char| c.is_ascii_digit())
+/// The places in a line where a pattern of the table finds a name.
+pub(super) fn given_away_in(line: &str) -> Vec<Range<usize>> {
+    let patterns = PATTERNS.iter();
+    patterns
+        .flat_map(|known| first_groups(&known.pattern, line))
+        .collect()
 }
 
-#[cfg(test)]
-#[test]
-fn many_users_leave_room_for_a_host() {
-    let mut people = People::default();
-    for number in 0..=MOST_NAMES {
-        people.add_user(&format!("user{number}"));
+/// Whether the word between these two is that of a function, an object, a module or a source file.
+pub(super) fn is_used_as_code(before: &str, after: &str) -> bool {
+    // scontrol writes a user as `ann(1001)`.
+    let is_called = after.starts_with('(') && !regex!(r"^\([0-9]+\)").is_match(after);
+    if is_called || before.ends_with("::") || after.starts_with("::") {
+        return true;
     }
-    people.add_host("gpu-17");
-    assert_eq!(people.names.last().unwrap().text, "gpu-17");
+    if after.starts_with('.') {
+        let rest =
+            after.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || "_.".contains(c));
+        let parts = after[..after.len() - rest.len()].trim_end_matches('.');
+        let is_source_file =
+            parts.rfind('.') == Some(0) && has_ending(parts, &PRIVACY.people.source_endings);
+        let calls_method =
+            rest.starts_with('(') && !parts.is_empty() && !regex!(r"^\([0-9]").is_match(rest);
+        if is_source_file || calls_method {
+            return true;
+        }
+    }
+    if before.ends_with('/') {
+        return path_at_end_of(before).contains("-packages/");
+    }
+    let is_in_traceback = before
+        .strip_suffix(", in ")
+        .is_some_and(|front| front.ends_with(|c: char| c.is_ascii_digit()));
+    is_in_traceback || before.ends_with("import ") || after.starts_with(" import ")
+}
+
+pub(super) fn path_at_end_of(text: &str) -> &str {
+    const LONGEST_PATH: usize = 300;
+    let end = &text[text.ceil_char_boundary(text.len().saturating_sub(LONGEST_PATH))..];
+    let mut words = end.rsplit(|c: char| c.is_whitespace() || "\"'=:,([".contains(c));
+    words.next().unwrap_or_default()
 }

@@ -3,7 +3,8 @@
 //! It takes two passes. A `Survey` reads all of the text first, because a name or a secret that
 //! one line gives away must also go from the lines that do not.
 
-use super::people::{NameFinder, NameKind, People};
+use super::name_finder::NameFinder;
+use super::people::{NameKind, People};
 use super::rules::MASK;
 use super::secrets::{Secrets, without_secret_arguments};
 use super::settings::SettingScanner;
@@ -15,11 +16,10 @@ use crate::model::{StringRole, StringTree};
 use anyhow::Result;
 use indexmap::IndexSet;
 use regex::{Regex, RegexBuilder};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use std::collections::BTreeSet;
 use std::ops::Range;
-
-/// A text with more secrets than this still loses each where it is named.
-const MOST_LEARNED_SECRETS: usize = 1000;
 
 /// The kinds of things that are taken out, in the order in which they are listed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -127,9 +127,19 @@ pub struct Survey {
     /// The user's own words to take out, from `cutriage.toml`.
     pub words: Vec<String>,
     secrets: BTreeSet<String>,
+    /// Names and addresses stay.
+    only_secrets: bool,
 }
 
 impl Survey {
+    /// For what stays among colleagues, such as a CI job's summary.
+    pub fn of_only_secrets() -> Survey {
+        Survey {
+            only_secrets: true,
+            ..Survey::default()
+        }
+    }
+
     pub fn read(&mut self, text: &str) {
         let mut scanner = SecretScanner::default();
         let mut plain = String::with_capacity(text.len());
@@ -137,14 +147,16 @@ impl Survey {
             let line = printable(line);
             for secret in scanner.secrets_in(&line, below) {
                 let value = &line[secret.place];
-                if looks_generated(value) && self.secrets.len() < MOST_LEARNED_SECRETS {
+                if looks_generated(value) {
                     self.secrets.insert(value.to_owned());
                 }
             }
             plain += &line;
             plain.push('\n');
         }
-        self.people.learn(&plain);
+        if !self.only_secrets {
+            self.people.learn(&plain);
+        }
     }
 
     /// A report, or one of our own JSON files. It is not changed.
@@ -166,16 +178,32 @@ impl Survey {
 
     /// `secrets` are those that no text needs to give away, such as our own environment's.
     pub fn into_redactor(self, secrets: Secrets) -> Result<Redactor> {
-        let learned: Vec<String> = self.secrets.into_iter().collect();
         Ok(Redactor {
             given_secrets: secrets,
-            learned_secrets: Secrets::with_values(&learned),
+            learned_secrets: self.learned_secrets(),
             own_words: pattern_for(&self.words)?,
-            names: NameFinder::new(self.people, self.kernels)?,
+            names: NameFinder::new(&self.people, &self.kernels)?,
             mail_numbers: IndexSet::new(),
             ip_numbers: IndexSet::new(),
             taken: BTreeSet::new(),
+            survey: self,
         })
+    }
+
+    /// Both passes over one value, such as a report.
+    pub fn redact<T: Serialize + DeserializeOwned>(
+        mut self,
+        value: &T,
+        secrets: Secrets,
+    ) -> Result<T> {
+        let mut tree = StringTree::of(value)?;
+        self.read_tree(&mut tree);
+        self.into_redactor(secrets)?.tree(&mut tree);
+        tree.to_value()
+    }
+
+    fn learned_secrets(&self) -> Secrets {
+        Secrets::with_values(&Vec::from_iter(self.secrets.iter().cloned()))
     }
 }
 
@@ -196,6 +224,7 @@ fn pattern_for(words: &[String]) -> Result<Option<Regex>> {
 }
 
 pub struct Redactor {
+    survey: Survey,
     given_secrets: Secrets,
     learned_secrets: Secrets,
     own_words: Option<Regex>,
@@ -206,6 +235,14 @@ pub struct Redactor {
 }
 
 impl Redactor {
+    /// Takes in a text that the survey did not read. Earlier names keep their placeholders.
+    pub fn learn(&mut self, text: &str) -> Result<()> {
+        self.survey.read(text);
+        self.learned_secrets = self.survey.learned_secrets();
+        self.names = NameFinder::new(&self.survey.people, &self.survey.kernels)?;
+        Ok(())
+    }
+
     /// A log or a file, with its line ends as they were.
     pub fn text(&mut self, text: &str) -> String {
         let mut scanner = SecretScanner::default();
@@ -213,7 +250,7 @@ impl Redactor {
         for TextLine { line, end, below } in lines_of(text) {
             // Colour codes in the middle of a secret would hide it.
             let without_secrets = self.without_secrets(&printable(line), below, &mut scanner);
-            redacted += &self.without_people(&without_secrets);
+            redacted += &self.without_people("", &without_secrets);
             redacted += end;
         }
         redacted
@@ -229,22 +266,33 @@ impl Redactor {
             }
             // The strings of one list, such as a snippet's lines, are read as one text.
             let mut scanner = SecretScanner::default();
+            let mut lead = String::new();
             for (text, plain) in texts.iter_mut().zip(plain) {
-                **text = self.string(role, &plain, &mut scanner);
+                **text = self.string(role, &lead, &plain, &mut scanner);
+                if role == StringRole::Command {
+                    lead = format!("{text} ");
+                }
             }
         });
     }
 
-    fn string(&mut self, role: StringRole, text: &str, scanner: &mut SecretScanner) -> String {
+    /// `lead` is the word before a command's word. It says whether that is a name, as in `--master-addr trainer`.
+    fn string(
+        &mut self,
+        role: StringRole,
+        lead: &str,
+        text: &str,
+        scanner: &mut SecretScanner,
+    ) -> String {
         let mut lines = Vec::new();
         let mut unread = text.split('\n').peekable();
         while let Some(line) = unread.next() {
             let below = unread.peek().copied().unwrap_or_default();
             let line = self.without_secrets(line, below, scanner);
-            if role == StringRole::Identifier {
+            if role == StringRole::Identifier || self.survey.only_secrets {
                 lines.push(line);
             } else {
-                lines.push(self.without_people(&line));
+                lines.push(self.without_people(lead, &line));
             }
         }
         lines.join("\n")
@@ -283,7 +331,7 @@ impl Redactor {
         found
     }
 
-    fn without_people(&mut self, line: &str) -> String {
+    fn without_people(&mut self, lead: &str, line: &str) -> String {
         let mut found = Vec::new();
         for place in mail_addresses_in(line) {
             let with = numbered("EMAIL", &line[place.clone()], &mut self.mail_numbers);
@@ -295,9 +343,12 @@ impl Redactor {
             let kind = Redacted::IpAddresses;
             found.push(Replacement { place, with, kind });
         }
-        for name in self.names.names_in(line) {
+        for name in self.names.names_in(&format!("{lead}{line}")) {
+            let Some(start) = name.place.start.checked_sub(lead.len()) else {
+                continue;
+            };
             found.push(Replacement {
-                place: name.place,
+                place: start..start + name.place.len(),
                 with: name.placeholder.text.clone(),
                 kind: match name.placeholder.kind {
                     NameKind::Home => Redacted::HomeFolders,

@@ -36,6 +36,7 @@ pub(super) struct ShapeRules {
     pub tokens: Vec<String>,
     pub in_urls: Vec<String>,
     pub unnamed: Vec<String>,
+    pub logins: String,
     pub key_starts: String,
     pub key_ends: String,
 }
@@ -47,6 +48,10 @@ pub(super) struct PeopleRules {
     pub likely_users: Vec<String>,
     pub hosts: Vec<String>,
     pub common: Vec<String>,
+    pub ordinary: Vec<String>,
+    pub user_labels: Vec<String>,
+    pub host_labels: Vec<String>,
+    pub source_endings: Vec<String>,
     pub file_endings: Vec<String>,
     pub mail_endings: Vec<String>,
     pub version_words: Vec<String>,

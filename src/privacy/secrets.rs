@@ -6,7 +6,7 @@
 
 use super::names::{Secrecy, is_name_character};
 use super::rules::{MASK, PRIVACY, any_of};
-use super::values::{Threshold, could_be_evidence};
+use super::values::{Threshold, could_be_evidence, looks_generated};
 use crate::base::text::{lossy_words, url_encoded};
 use crate::ingest;
 use aho_corasick::{AhoCorasick, MatchKind};
@@ -26,6 +26,7 @@ pub struct Secrets {
     finder: Option<AhoCorasick>,
     /// For each of the finder's patterns, whether evidence could hold it by chance.
     could_be_evidence: Vec<bool>,
+    values: BTreeSet<String>,
 }
 
 impl Secrets {
@@ -50,14 +51,15 @@ impl Secrets {
     }
 
     pub(super) fn with_values(values: &[String]) -> Self {
-        let mut patterns = BTreeSet::new();
+        let mut lines = BTreeSet::new();
         // Output is masked line by line.
         for line in values.iter().flat_map(|value| value.lines()) {
             let line = line.trim();
             if line.len() >= PRIVACY.values.shortest && Threshold::AnyValue.is_met_by(line) {
-                patterns.extend(spellings(line));
+                lines.insert(line.to_owned());
             }
         }
+        let patterns: BTreeSet<String> = lines.iter().flat_map(|line| spellings(line)).collect();
         if patterns.is_empty() {
             return Secrets::default();
         }
@@ -69,7 +71,13 @@ impl Secrets {
                 .iter()
                 .map(|text| could_be_evidence(text))
                 .collect(),
+            values: lines,
         }
+    }
+
+    /// Each on a line, for the probe, which must mask what it writes by itself.
+    pub fn as_lines(&self) -> String {
+        Vec::from_iter(self.values.iter().map(String::as_str)).join("\n")
     }
 
     pub fn is_empty(&self) -> bool {
@@ -127,6 +135,11 @@ impl Secrets {
         let words = without_secret_arguments(lossy_words(command));
         words.iter().map(|word| self.mask_text(word)).collect()
     }
+
+    /// The same for one option or value.
+    pub fn mask_word(&self, word: &str) -> String {
+        self.mask_command(&[word]).concat()
+    }
 }
 
 fn lossy(text: &OsStr) -> String {
@@ -135,7 +148,10 @@ fn lossy(text: &OsStr) -> String {
 
 fn secrets_in_variable(name: &str, value: &str) -> Vec<String> {
     let mut secrets = Vec::new();
-    secrets.extend(url_password(value).map(String::from));
+    // An exported shell function is code, in which `key=...` is no secret.
+    if !name.starts_with("BASH_FUNC_") {
+        secrets.extend(secrets_in_word(&[value.to_owned()], 0));
+    }
     let threshold = Threshold::for_argument(PRIVACY.names.secrecy(name));
     if threshold.is_some_and(|threshold| threshold.is_met_by(value)) {
         secrets.push(value.to_owned());
@@ -267,14 +283,29 @@ fn secret_arguments(words: &[String]) -> Vec<SecretArgument> {
 
 /// The command with each secret argument masked, however short it is.
 pub(super) fn without_secret_arguments(mut words: Vec<String>) -> Vec<String> {
-    // From the end, so that a script that gives one value twice loses both.
-    for secret in secret_arguments(&words).iter().rev() {
-        let word = &mut words[secret.word];
-        if let Some(start) = word.rfind(&secret.value) {
-            word.replace_range(start..start + secret.value.len(), MASK);
-        }
+    for secret in secret_arguments(&words) {
+        words[secret.word] = without_value(&words[secret.word], &secret.value);
     }
     words
+}
+
+/// Masks it wherever it stands by itself, since in `pg://app:app@db/app` nothing else tells which is the password.
+fn without_value(word: &str, value: &str) -> String {
+    let mut masked = String::new();
+    let mut copied = 0;
+    for (start, _) in word.match_indices(value) {
+        let (before, after) = (&word[..start], &word[start + value.len()..]);
+        let is_a_name = after.starts_with('=');
+        if !before.ends_with(char::is_alphanumeric)
+            && !after.starts_with(char::is_alphanumeric)
+            && !is_a_name
+        {
+            masked += &word[copied..start];
+            masked += MASK;
+            copied = start + value.len();
+        }
+    }
+    masked + &word[copied..]
 }
 
 fn secrets_in_word(words: &[String], at: usize) -> Vec<String> {
@@ -293,7 +324,12 @@ fn secrets_in_word(words: &[String], at: usize) -> Vec<String> {
         let secrets = secret_arguments(&script).into_iter();
         return secrets.map(|secret| secret.value).collect();
     }
-    url_password(word).map(String::from).into_iter().collect()
+    let mut secrets = url_credentials(word);
+    // A list of settings, a URL's query or a connection string.
+    for setting in word.split([',', ';', '&', '?']).skip(1) {
+        secrets.extend(assigned_secret(setting).map(String::from));
+    }
+    secrets
 }
 
 fn is_secret(name: &str, value: &str) -> bool {
@@ -339,14 +375,35 @@ fn assigned_secret(word: &str) -> Option<&str> {
     None
 }
 
-fn url_password(text: &str) -> Option<&str> {
-    let (_, address) = text.split_once("://")?;
-    let authority = address.split(['/', ' ']).next()?;
-    let (credentials, _) = authority.rsplit_once('@')?;
-    let (_, password) = credentials.split_once(':')?;
-    if password.is_empty() {
-        None
-    } else {
-        Some(password)
+/// The password of each URL in `text`, and a token that stands in the user's place.
+fn url_credentials(text: &str) -> Vec<String> {
+    let mut found = Vec::new();
+    for address in text.split("://").skip(1) {
+        let Some(credentials) = credentials_of(address) else {
+            continue;
+        };
+        let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
+        if looks_generated(user) {
+            found.push(user.to_owned());
+        }
+        if !password.is_empty() {
+            found.push(password.to_owned());
+        }
     }
+    found
+}
+
+/// What stands before the `@`, in a URL without its scheme.
+fn credentials_of(address: &str) -> Option<&str> {
+    // `docker://image:tag@sha256:...` has none.
+    let address = address.split(' ').next()?.split("@sha256:").next()?;
+    let authority = address.split('/').next()?;
+    if let Some((credentials, _)) = authority.rsplit_once('@') {
+        return Some(credentials);
+    }
+    // What follows a colon and is no port is a password with a slash in it.
+    let (_, after_colon) = authority.rsplit_once(':')?;
+    let is_port = after_colon.bytes().all(|byte| byte.is_ascii_digit());
+    let (credentials, _) = address.split_once('@').filter(|_| !is_port)?;
+    Some(credentials)
 }

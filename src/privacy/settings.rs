@@ -4,7 +4,7 @@
 //! the joiner together decide how odd a value must be to count, since `key = index` is only code.
 
 use super::names::Secrecy;
-use super::rules::PRIVACY;
+use super::rules::{PRIVACY, compile};
 use super::secrets::is_further_value;
 use super::setting_parts;
 use super::setting_parts::{
@@ -12,7 +12,9 @@ use super::setting_parts::{
 };
 use super::values::{Threshold, is_made_of_words, mixes_letters_and_digits};
 use crate::base::text::regex;
+use regex::Regex;
 use std::ops::Range;
+use std::sync::LazyLock;
 
 /// What the lines so far say about the next one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -61,6 +63,7 @@ impl SettingScanner {
             }
         }
         scan.read_values_before_their_names(below);
+        scan.read_logins();
         self.awaited = scan.awaited;
         scan.found
     }
@@ -238,6 +241,19 @@ impl LineScan<'_> {
                 Secrecy::Ordinary => continue,
             };
             self.read_values(label.end(), threshold, Joiner::Assignment);
+        }
+    }
+
+    /// Every string that a function such as `login` is given with no name.
+    fn read_logins(&mut self) {
+        static CALL: LazyLock<Regex> = LazyLock::new(|| compile(&PRIVACY.shapes.logins));
+        for call in CALL.find_iter(self.line) {
+            let start = call.end();
+            if start == self.line.len() {
+                self.awaited = Awaited::Items(Threshold::AnyValue);
+            } else {
+                self.read_list(start, Threshold::AnyValue, Joiner::Assignment);
+            }
         }
     }
 

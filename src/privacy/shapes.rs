@@ -2,8 +2,9 @@
 
 use super::names::words_of;
 use super::rules::{PRIVACY, any_of, compile};
-use super::values::Threshold;
+use super::values::{Threshold, looks_generated};
 use crate::base::text::regex;
+use crate::ingest;
 use regex::Regex;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::ops::Range;
@@ -41,41 +42,59 @@ pub(super) fn first_groups(patterns: &Regex, text: &str) -> Vec<Range<usize>> {
     found
 }
 
-/// Reads the lines of one text in order, since a private key spans many.
+/// A key that was cut short is taken to have ended after this many lines with none of it.
+const MOST_LINES_BETWEEN: usize = 1000;
+
+/// Reads the lines of one text in order, since a private key spans many. Other ranks' lines may come between them.
 #[derive(Default)]
 pub(super) struct PrivateKeyScanner {
-    is_inside: bool,
+    /// Every rank may be printing one.
+    open_keys: usize,
+    lines_between: usize,
 }
 
 impl PrivateKeyScanner {
     pub fn secrets_in(&mut self, line: &str) -> Vec<Range<usize>> {
         static START: LazyLock<Regex> = LazyLock::new(|| compile(&PRIVACY.shapes.key_starts));
-        let mut start = 0;
-        if let Some(header) = START.find(line) {
-            self.is_inside = true;
-            start = header.end();
-        } else if !self.is_inside {
+        self.open_keys += START.find_iter(line).count();
+        if self.open_keys == 0 {
             return Vec::new();
         }
-        let mut end = line.len();
-        if let Some(length) = line[start..].find(&PRIVACY.shapes.key_ends) {
-            self.is_inside = false;
-            end = start + length;
-        }
-        // The last line of a key can be short.
-        let base64 = regex!(r"[A-Za-z0-9+/=]{16,}(?:\\n[A-Za-z0-9+/=]+)*|^\s*[A-Za-z0-9+/]+=*$");
         let mut found = Vec::new();
-        for run in base64.find_iter(&line[start..end]) {
-            found.push(start + run.start()..start + run.end());
+        for run in regex!(r"[A-Za-z0-9+/=]+(?:(?:\\r)?\\n[A-Za-z0-9+/=]+)*").find_iter(line) {
+            if is_part_of_key(line, run.range()) {
+                found.push(run.range());
+            }
         }
-        // A key that was cut short must not take the rest of the log with it.
-        let is_header =
-            start > 0 || regex!(r"^\s*$|(?:Proc-Type|DEK-Info|Version|Comment):").is_match(line);
-        if found.is_empty() && !is_header {
-            self.is_inside = false;
+        let ends = line.matches(&PRIVACY.shapes.key_ends).count();
+        self.open_keys = self.open_keys.saturating_sub(ends);
+        self.lines_between = if found.is_empty() {
+            self.lines_between + 1
+        } else {
+            0
+        };
+        if self.open_keys == 0 || self.lines_between > MOST_LINES_BETWEEN {
+            *self = PrivateKeyScanner::default();
         }
         found
     }
+}
+
+fn is_part_of_key(line: &str, place: Range<usize>) -> bool {
+    // Keys are written in lines of 64 or more, and only the last is shorter.
+    const CERTAIN_LENGTH: usize = 60;
+    let run = &line[place.clone()];
+    if run.len() >= CERTAIN_LENGTH || (run.len() >= 16 && looks_generated(run)) {
+        return true;
+    }
+    let after = line[place.end..].trim_start_matches([' ', '"', '\'', ',']);
+    let stands_alone = || {
+        let before = ingest::split_line(&line.as_bytes()[..place.start], 0);
+        before.iter().all(|piece| piece.text().trim().is_empty())
+    };
+    let ends_key = after.starts_with(&PRIVACY.shapes.key_ends)
+        || (after.is_empty() && (run.ends_with('=') || stands_alone()));
+    ends_key && run.len().is_multiple_of(4) && !run.starts_with("==")
 }
 
 pub(super) fn mail_addresses_in(line: &str) -> Vec<Range<usize>> {

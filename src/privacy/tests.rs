@@ -105,10 +105,39 @@ fn secret_arguments_go_from_a_command_however_short() {
 }
 
 #[test]
+fn a_secret_goes_from_inside_a_longer_argument() {
+    let token = generated();
+    assert_eq!(
+        masked_command(&format!(
+            "t --opt=a=1,token=zz,b=2 https://x/y?a=1&api_key=q pg://a:b@db,pg://d:e9/f@g https://{token}@x/y"
+        )),
+        "t --opt=a=1,token=[redacted],b=2 https://x/y?a=1&api_key=[redacted] pg://a:[redacted]@db,pg://d:[redacted]@g https://[redacted]@x/y"
+    );
+}
+
+#[test]
+fn a_secret_inside_an_ordinary_variable_is_masked() {
+    let variables = [
+        ("EXTRA_ARGS", "--lr 3 --api-key letmein"),
+        ("DB", "Server=x;Password=swordfish;Pooling=true"),
+        ("BASH_FUNC_f%%", "() { local key=something; }"),
+    ];
+    let secrets = Secrets::find(
+        variables.map(|(name, value)| (name.into(), value.into())),
+        &[],
+    );
+    assert_eq!(
+        secrets.mask_text("letmein swordfish something;"),
+        "[redacted] [redacted] something;"
+    );
+}
+
+#[test]
 fn ordinary_arguments_stay_in_a_command() {
     let command = "t --tokenizer gpt2-large --max-tokens 100000 --token-budget 200000 --pass backward \
                    --pad-token <|endoftext|> --key-file /a/b.pem --sort-key length --use-auth-token true \
-                   --class_token dog --caption_key text --model_key gpt2-large --sk 102400";
+                   --class_token dog --caption_key text --model_key gpt2-large --sk 102400 \
+                   docker://img:v1@sha256:ab http://x:80/a@b ssh://git@x/y";
     assert_eq!(masked_command(command), command);
 }
 
@@ -191,6 +220,12 @@ const CERTAIN_FORMS: &[&str] = &[
     "<text>api_key=&quot;§&quot;</text>",
     "curl -u root:§ -H 'Authorization: Basic §' https://x/y?api_key=§&page=2",
     "docker login -u root -p §",
+    "huggingface_hub.login(\"§\")",
+    "wandb.login('§', relogin=True)",
+    "smtp.login(user, '§')",
+    "login(os.getenv('MINE') or '§')",
+    "login(\n    \"§\",\n)",
+    r#"{"source": "login(\"§\")"}"#,
     "https://§@example.com/x?sv=1&sig=§",
 ];
 
@@ -297,6 +332,65 @@ fn a_private_key_goes_to_its_last_line() {
 }
 
 #[test]
+fn a_private_key_goes_though_other_ranks_print_inside_it() {
+    let [begin, end] = ["BEGIN", "END"].map(|word| format!("-----{word} PRIVATE KEY-----"));
+    let log = format!(
+        "[rank0]: {begin}\n[rank0]: §\n[rank1]: step 3 of AcceleratorConfiguration in /opt/conda/envs/lib\n[rank1]: {begin}\n\
+         [rank0]: §[rank2]: step 3\n[rank0]: ¶\n[rank0]: {end}\n[rank1]: §\n[rank1]: ¶\n[rank1]: {end}\ndone"
+    );
+    let body = "A".repeat(4) + &generated().repeat(3);
+    assert_eq!(
+        redacted(&log.replace('§', &body).replace('¶', "Ab9x")),
+        log.replace(['§', '¶'], "[redacted]")
+    );
+}
+
+#[test]
+fn every_host_goes_however_many_there_are() {
+    let log: String = (0..9000)
+        .map(|number| format!("[box-{number}:12345] up\n"))
+        .collect();
+    assert!(!redacted(&log).contains("box-"));
+}
+
+/// In `text`, § is the name where it stands as one, and ¶ is the same word in its own right.
+#[track_caller]
+fn assert_goes_only_as_a_name(text: &str, name: &str, placeholder: &str) {
+    let text = text.replace('¶', name);
+    assert_replaced(&text, name, placeholder);
+}
+
+#[test]
+fn a_user_who_is_also_a_word_goes_only_as_a_name() {
+    let text = "File \"/home/§/t.py\", line 3, in ¶\n  y = torch.¶(x) + ¶(a, b) + x.¶ + ¶_length\n¶ = 3\nthe ¶ of min/¶ is 9\n\
+                /env/site-packages/¶/a.py\nsaved in /data/§/run by §, as §@login\nuser: §\nUSER=§";
+    // The second is in no list, and is known for a word only by its use.
+    for name in ["max", "argmax"] {
+        assert_goes_only_as_a_name(text, name, "USER1");
+    }
+}
+
+#[test]
+fn a_host_that_is_also_a_word_goes_only_as_a_name() {
+    let text = "§:12:34 [0] NCCL INFO\nFile \"/src/transformers/¶.py\", line 3\n  ¶.train(¶.args)\nfrom lib import ¶\n/src/¶/a.cu\n\
+                the ¶ has started on §\nroot@§ § :29500\nhttp://§/x\n§";
+    for name in ["trainer", "tuner"] {
+        assert_goes_only_as_a_name(&text.replace("§ :", "§:"), name, "HOST1");
+    }
+}
+
+#[test]
+fn an_option_says_whether_a_commands_word_is_a_name() {
+    #[derive(serde::Serialize, serde::Deserialize)]
+    struct Saved(#[serde(serialize_with = "marks::command")] Vec<String>);
+    let mut survey = Survey::default();
+    survey.people.add_host("trainer");
+    let words = shlex::split("t --master-addr trainer --role trainer").unwrap();
+    let Saved(words) = survey.redact(&Saved(words), Secrets::default()).unwrap();
+    assert_eq!(words.join(" "), "t --master-addr HOST1 --role trainer");
+}
+
+#[test]
 fn ordinary_code_and_settings_stay() {
     let text = "\
     int token = blockIdx.x;
@@ -318,6 +412,7 @@ value: bf16
 key: token
 Basic transformer_block_with_attention, at Basic 1024x1024-resolution, with sk-learn-compatible-estimator-wrapper
 the key to a pass: keep this
+login(token), login(os.environ[\"HF_TOKEN\"]), login(new_session=False)
 the API key is missing, so set one
 scores = query@key.transpose(-1, -2) + x@self.wq + user@item.mT + y[2048::2]
 nvidia-curand-cu12 10.3.5.147, cudnn==9.1.0.70, libcublas.so.12.4.5.8, blocks.0.1.2.3.weight

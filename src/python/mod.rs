@@ -19,6 +19,10 @@ use std::path::{Path, PathBuf};
 pub const SEARCH_PATH: &str = "PYTHONPATH";
 /// Tells the hook that it was cutriage that turned PyTorch's cache off.
 pub const TORCH_CACHE: &str = "CUTRIAGE_TORCH_CACHE";
+/// Names the probe's settings, and so loads it.
+pub const PROBE_VARIABLE: &str = "CUTRIAGE_PROBE";
+/// The values that the probe must not write down, each on a line.
+pub const SECRETS: &str = "CUTRIAGE_SECRETS";
 const TIMEOUT_FACTOR: &str = "CUTRIAGE_TIMEOUT_FACTOR";
 
 /// The dot keeps it out of reports and tickets, and the version lets two releases share a run folder.

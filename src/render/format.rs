@@ -4,6 +4,7 @@ use super::view::View;
 use super::{html, junit, markdown, sarif, terminal};
 use crate::base::text::printable;
 use crate::model::{Hang, Observed, StringRole, StringTree};
+use crate::privacy::{Secrets, Survey};
 use crate::report::Report;
 use anyhow::Result;
 
@@ -16,6 +17,18 @@ pub enum Format {
     Html,
     Junit,
     Sarif,
+}
+
+impl Format {
+    /// These are for a CI page or a pull request, which more people read than may know the job's secrets.
+    pub fn is_for_publishing(self) -> bool {
+        !matches!(self, Format::Text | Format::Json)
+    }
+}
+
+/// `survey` may have read the logs that the report is about.
+pub fn without_secrets(report: &Report, survey: Survey) -> Result<Report> {
+    survey.redact(report, Secrets::of_this_process::<&str>(&[], &[]))
 }
 
 /// The report without control characters. Paths and earlier reports reach us without passing a reader that removes them.
@@ -42,12 +55,13 @@ pub fn hang_as_text(observed: &Observed, hang: &Hang, view: View) -> Result<Stri
 
 /// Text comes with colours, which `console` takes out where they are not wanted.
 pub fn render(report: &Report, format: Format, view: View) -> Result<String> {
+    let published = || without_secrets(&cleaned(report)?, Survey::of_only_secrets());
     Ok(match format {
         Format::Json => serde_json::to_string_pretty(report)? + "\n",
         Format::Text => terminal::render(&cleaned(report)?, view),
-        Format::Markdown => markdown::render(&cleaned(report)?),
-        Format::Html => html::render(&cleaned(report)?)?,
-        Format::Junit => junit::render(&cleaned(report)?)?,
-        Format::Sarif => serde_json::to_string_pretty(&sarif::render(&cleaned(report)?))? + "\n",
+        Format::Markdown => markdown::render(&published()?),
+        Format::Html => html::render(&published()?)?,
+        Format::Junit => junit::render(&published()?)?,
+        Format::Sarif => serde_json::to_string_pretty(&sarif::render(&published()?))? + "\n",
     })
 }

@@ -49,6 +49,7 @@ struct HtmlPage<'a> {
 pub struct Quotation {
     pub title: String,
     pub text: String,
+    pub is_folded: bool,
 }
 
 struct Card<'a> {

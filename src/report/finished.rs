@@ -4,10 +4,11 @@ use super::advise;
 use crate::base::text;
 use crate::diagnose;
 use crate::judge::Judged;
+use crate::knowledge::is_cutriages_own;
 use crate::launch::launcher;
 use crate::launch::toolkit::CudaTool;
 use crate::model::{
-    CommandLine, Coverage, Finding, Hang, JobState, Observed, ReportData, Run, Setting,
+    CommandLine, Coverage, Finding, Frame, Hang, JobState, Observed, ReportData, Run, Setting,
 };
 use serde::{Deserialize, Serialize};
 use std::collections::{HashMap, HashSet};
@@ -70,7 +71,7 @@ impl Report {
         Report(excerpt)
     }
 
-    /// An excerpt for a maintainer. It has no next step, and each run has only the settings that `settings_of` gives.
+    /// An excerpt for a maintainer. It has no next step and none of cutriage's frames, and each run has only the settings that `settings_of` gives.
     pub fn for_maintainer(&self, settings_of: impl Fn(&Run) -> Vec<Setting>) -> Report {
         let mut excerpt = ReportData {
             next: None,
@@ -79,8 +80,26 @@ impl Report {
         for run in excerpt.observed.every_run_mut() {
             run.settings = settings_of(run);
         }
+        let observed = &mut excerpt.observed;
+        for finding in observed.all_findings_mut() {
+            remove_our_frames(&mut finding.record.host_stack);
+            remove_our_frames(&mut finding.record.nearby_stack);
+        }
+        let hangs = observed.hang.iter_mut().chain(&mut observed.progress);
+        for group in hangs.flat_map(|hang| &mut hang.groups) {
+            remove_our_frames(&mut group.stack);
+        }
         Report(excerpt)
     }
+}
+
+fn remove_our_frames(stack: &mut Vec<Frame>) {
+    stack.retain(|frame| {
+        !frame
+            .source
+            .as_ref()
+            .is_some_and(|source| is_cutriages_own(&source.file))
+    });
 }
 
 fn coverage_words(report: &ReportData) -> String {

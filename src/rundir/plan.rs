@@ -137,6 +137,9 @@ pub struct Plan {
     pub supervisor: Option<Identity>,
     pub warnings: Vec<Note>,
     pub suppressions: Vec<Suppression>,
+    /// The user's own words to keep out of a ticket, wherever that is made.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub private_words: Vec<String>,
 }
 
 /// How release 0.1 stored the user's options.

@@ -1,7 +1,9 @@
 //! `cutriage ticket`.
 
 mod environment;
+mod leaks;
 mod redaction;
+mod shape;
 mod trainer;
 mod walkthrough;
 
@@ -87,7 +89,14 @@ fn a_ticket_from_a_huge_log_fits_githubs_limits_and_says_what_it_trimmed() {
         )
     });
     sandbox.write("kernels", kernels.collect::<String>());
-    sandbox.sh("(cat kernels; head -c 50000000 /dev/urandom | base64; cat $FIXTURES/logs/xid-79.log) >log; cutriage ticket log --out t").exits(0).says("Trimmed   evidence/input-1.log");
+    sandbox.sh("(cat kernels; head -c 50000000 /dev/urandom | base64; cat $FIXTURES/logs/xid-79.log; echo HOSTNAME=late-box) >log; cutriage ticket log --out t").exits(0).says("Trimmed   evidence/input-1.log");
+    // That name is far past what is searched before the bundle is written.
+    assert_eq!(
+        sandbox
+            .sh("tar -xzOf t/bundle.tar.gz | grep -ac '^HOSTNAME=HOST'")
+            .stdout,
+        "1\n"
+    );
     assert!(
         sandbox.read("t/ticket.md").chars().count() < 65_536
             && sandbox.read("t/ticket.md").contains("did not fit")

@@ -224,7 +224,8 @@ impl BatchArgs {
         }
         if self.slurm {
             for array in slurm::plan_arrays(tasks, &self.sbatch_options()) {
-                let options = text::shell_line(&array.sbatch_options);
+                let options =
+                    text::shell_line(Secrets::default().mask_command(&array.sbatch_options));
                 let jobs = text::count(array.task_count(), "job");
                 description += &format!("sbatch {options}  # {jobs}\n");
             }

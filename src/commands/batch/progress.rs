@@ -197,7 +197,7 @@ pub fn write_job_result(task: &Task, batch: &Path, outcome: Result<(), JobError>
         ..JobResult::default()
     };
     if let Err(error) = outcome {
-        let secrets = Secrets::of_this_process(&task.command, &task.variables());
+        let secrets = Secrets::of_this_process(&task.request().words(), &task.variables());
         result.error = Some(secrets.mask_text(&error.message));
         result.exit_code = error.exit_code;
     }

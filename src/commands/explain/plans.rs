@@ -7,6 +7,7 @@ use crate::knowledge::{ERRORS, INDEX_RULES, IndexRule};
 use crate::launch::plan::{Planned, Request};
 use crate::launch::profile::Config;
 use crate::model::{CheckOptions, LAUNCH_BLOCKING};
+use crate::python::PROBE_VARIABLE;
 use crate::rundir;
 use crate::rundir::{Change, Engine, Plan, Variable};
 use anyhow::{Result, bail};
@@ -16,8 +17,6 @@ use std::path::{Path, PathBuf};
 
 const NO_SANITIZER: &str = "coredump";
 const PROBE_SETTINGS: &str = "probe.json";
-/// Names that file.
-const PROBE_VARIABLE: &str = "CUTRIAGE_PROBE";
 
 /// When the job itself is given to the sanitizer.
 #[derive(Clone, Copy, PartialEq, Eq)]

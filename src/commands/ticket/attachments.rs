@@ -35,10 +35,12 @@ impl Attachments {
             Quotation {
                 title: self.excerpt.title_of_output().into(),
                 text: self.excerpt.output.join("\n"),
+                is_folded: false,
             },
             Quotation {
                 title: "The traceback".into(),
                 text: self.excerpt.traceback.join("\n"),
+                is_folded: true,
             },
         ];
         quotations.retain(|quotation| !quotation.text.is_empty());
@@ -46,6 +48,7 @@ impl Attachments {
             quotations.push(Quotation {
                 title: config.title(),
                 text: config.text.clone(),
+                is_folded: false,
             });
         }
         quotations
@@ -63,7 +66,7 @@ impl Attachments {
     }
 }
 
-/// From the output of the process that had the first finding. `run` is the run that showed it.
+/// From the output of the process that had the first finding, or that the others wait for. `run` is the run that showed it.
 pub fn excerpt_for(report: &Report, run: Option<&Run>, files: &[TicketFile]) -> Excerpt {
     let mut fallback = None;
     for file in outputs(report, run, files) {
@@ -84,10 +87,12 @@ pub fn excerpt_for(report: &Report, run: Option<&Run>, files: &[TicketFile]) -> 
 
 /// The outputs that can be that process's, such as those of each start of its rank.
 fn outputs<'a>(report: &Report, run: Option<&Run>, files: &'a [TicketFile]) -> Vec<&'a TicketFile> {
-    let rank = report
-        .findings
-        .first()
-        .and_then(|finding| finding.ranks.first().copied());
+    let rank = match report.findings.first() {
+        Some(finding) => finding.ranks.first().copied(),
+        None => report
+            .stacks()
+            .and_then(|hang| hang.suspects.first().copied()),
+    };
     let mut outputs: Vec<&TicketFile> = files
         .iter()
         .filter(|file| is_output_of(file, rank))

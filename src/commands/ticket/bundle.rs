@@ -1,6 +1,6 @@
 //! `bundle.tar.gz`: the report and its evidence, redacted and small enough to attach.
 
-use super::evidence::TicketFile;
+use super::evidence::{SEARCHED_BYTES, TicketFile};
 use crate::base::{os, text};
 use crate::ingest::limits;
 use crate::privacy::Redactor;
@@ -207,6 +207,10 @@ impl<'a> Packer<'a> {
             let note = format!("{}: {bytes} of repeats or middle", name.display());
             self.omissions.trimmed.push(note);
         }
+        if trimmed.kept.len() + trimmed.dropped_bytes as usize > SEARCHED_BYTES {
+            let unsearched = &trimmed.kept[trimmed.searched..];
+            self.redactor.learn(&String::from_utf8_lossy(unsearched))?;
+        }
         let redacted = self.redactor.text(&String::from_utf8_lossy(&trimmed.kept));
         self.add_bytes(&name, redacted.as_bytes())
     }
@@ -275,6 +279,8 @@ struct Allowance {
 
 struct Trimmed {
     kept: Vec<u8>,
+    /// How much of that is from the part of the file that was searched for names.
+    searched: usize,
     dropped_bytes: u64,
     /// Why the file could not be read to its end.
     failure: Option<io::Error>,
@@ -287,12 +293,17 @@ fn trim(input: impl Read, allowance: Allowance) -> Trimmed {
     let mut block = Vec::new();
     let mut line = Vec::new();
     let mut in_xml_record = false;
+    let mut read = 0;
+    let mut searched = 0;
     let failure = loop {
         let mut limited = input.by_ref().take(limits::XML_RECORD as u64);
         match limited.read_until(b'\n', &mut line) {
             Ok(0) => break None,
-            Ok(_) => {}
+            Ok(length) => read += length,
             Err(error) => break Some(error),
+        }
+        if read <= SEARCHED_BYTES {
+            searched = trimmer.head.len();
         }
         let continues_block = in_xml_record || continues_text_record(&line);
         if !block.is_empty() && (!continues_block || block.len() > limits::XML_RECORD) {
@@ -310,6 +321,7 @@ fn trim(input: impl Read, allowance: Allowance) -> Trimmed {
     kept.extend(trimmer.tail.into_iter().flatten());
     Trimmed {
         kept,
+        searched,
         dropped_bytes: trimmer.dropped_bytes,
         failure,
     }

@@ -55,6 +55,7 @@ pub fn main(args: TicketArgs) -> Result<i32> {
         no_source: args.no_source,
         include_cores: args.include_cores,
         private_words: config.private_words,
+        has_named_config: args.known.config.is_some(),
     };
     let ticket = write(&request, &options)?;
     console::to_stdout(&summary(&ticket, request.include_cores))?;
@@ -108,6 +109,12 @@ fn summary(ticket: &Ticket, include_cores: bool) -> String {
             "Careful",
             "core dumps are not redacted, and can hold model data",
         );
+    }
+    if let Some(command) = &ticket.environment_command {
+        let advice = format!(
+            "the output of `{command}` into ticket.md, as the project asks. That is not redacted."
+        );
+        rows += &row("Paste", &advice);
     }
     let to_add = if ticket.has_reproducer {
         ""

@@ -11,6 +11,9 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+/// Of each text file, this much is searched for names before anything is written. They show up early, and the files can be huge.
+pub const SEARCHED_BYTES: usize = 32 << 20;
+
 pub struct TicketFile {
     pub path: PathBuf,
     /// Its place in the bundle's folder for evidence.

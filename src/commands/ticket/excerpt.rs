@@ -4,6 +4,7 @@ use super::bundle::shape_of;
 use crate::base::text::printable;
 use crate::ingest;
 use crate::ingest::{Line, LineWriter};
+use crate::knowledge::is_cutriages_own;
 use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Read};
 
@@ -20,6 +21,8 @@ pub struct Excerpt {
     pub output: Vec<String>,
     /// With the error's text.
     pub traceback: Vec<String>,
+    /// How many of its last lines are that text.
+    pub error_lines: usize,
     pub shows_gpu_error: bool,
 }
 
@@ -62,7 +65,8 @@ pub fn of(output: impl Read) -> Excerpt {
 struct OpenTraceback {
     writer: LineWriter,
     excerpt: Excerpt,
-    error_lines: usize,
+    /// The latest frame is one of cutriage's own, which says nothing about the bug.
+    is_in_our_frame: bool,
 }
 
 #[derive(Default)]
@@ -158,7 +162,7 @@ impl ExcerptReader {
         self.open = Some(OpenTraceback {
             writer: line.writer,
             excerpt,
-            error_lines: 0,
+            is_in_our_frame: false,
         });
     }
 
@@ -191,20 +195,27 @@ impl OpenTraceback {
     /// Whether the traceback goes on. Another rank's line in its middle is passed over.
     fn takes(&mut self, line: &Line) -> bool {
         if !self.writer.is_unknown() && line.writer != self.writer {
-            return self.error_lines == 0;
+            return self.excerpt.error_lines == 0;
         }
         let own = line.text();
-        let is_full = self.error_lines == MOST_ERROR_LINES
+        let is_full = self.excerpt.error_lines == MOST_ERROR_LINES
             || self.excerpt.traceback.len() == MOST_TRACEBACK_LINES;
-        if is_full || (self.error_lines > 0 && (own.is_empty() || own.contains(TRACEBACK_START))) {
+        if is_full
+            || (self.excerpt.error_lines > 0 && (own.is_empty() || own.contains(TRACEBACK_START)))
+        {
             return false;
         }
         // Frames are indented, and the first line that is not is the error.
-        if self.error_lines > 0 || !(own.is_empty() || own.starts_with(' ')) {
-            self.error_lines += 1;
+        if self.excerpt.error_lines > 0 || !(own.is_empty() || own.starts_with(' ')) {
+            self.excerpt.error_lines += 1;
             self.excerpt.shows_gpu_error |= ingest::is_error_line(own.as_bytes());
+            self.is_in_our_frame = false;
+        } else if own.trim_start().starts_with("File \"") {
+            self.is_in_our_frame = is_cutriages_own(own);
         }
-        self.excerpt.traceback.push(line.whole.clone());
+        if !self.is_in_our_frame {
+            self.excerpt.traceback.push(line.whole.clone());
+        }
         true
     }
 }
@@ -239,6 +250,17 @@ mod tests {
         let excerpt = of(log.as_bytes());
         assert_eq!(excerpt.output, ["CUDA error: misaligned address"]);
         assert!(excerpt.traceback.is_empty());
+    }
+
+    #[test]
+    fn our_own_frames_are_left_out_with_their_code() {
+        let ours = "  File \"/o/.python-0.2.0/cutriage_probe/recorder.py\", line 7, in run\n    function(*args)\n    ^^^^\n";
+        let theirs = "  File \"t.py\", line 1, in <module>\n    step()\n";
+        let log = format!("{TRACEBACK_START}\n{ours}{theirs}{ours}{GPU_ERROR}");
+        assert_eq!(
+            of(log.as_bytes()).traceback.join("\n"),
+            format!("{TRACEBACK_START}\n{theirs}{GPU_ERROR}")
+        );
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! `ticket.md`: the answers to what maintainers ask, within GitHub's limit for an issue.
 
 use super::attachments::Attachments;
-use super::packages::TemplateHeadings;
+use super::packages::BugTemplate;
 use crate::base::text;
 use crate::knowledge::is_framework;
 use crate::model::{Finding, Frame};
@@ -11,13 +11,14 @@ use crate::report::Report;
 
 /// GitHub takes 65,536 characters. The rest is for the user's own words.
 const ROOM: usize = 60_000;
-/// The findings get what these four leave.
+/// The findings get what these leave.
+const ROOM_FOR_STACKS: usize = 12_000;
 const ROOM_FOR_OUTPUT: usize = 14_000;
 const ROOM_FOR_CONFIGS: usize = 17_000;
 const ROOM_FOR_THE_RUN: usize = 14_000;
 const ROOM_FOR_SCRIPT: usize = 8_000;
 
-/// Later findings are folded.
+/// Later findings are folded, and so are the stacks of later groups of ranks.
 const OPEN_FINDINGS: usize = 3;
 const MOST_ROWS: usize = 24;
 
@@ -30,30 +31,74 @@ pub struct Issue<'a> {
     pub report: &'a Report,
     pub attachments: &'a Attachments,
     /// The bug template of the project that it is for, if that has one.
-    pub template: Option<&'a TemplateHeadings>,
+    pub template: Option<&'a BugTemplate>,
 }
 
 impl Issue<'_> {
     pub fn render(&self) -> String {
-        let opening = self.opening();
-        let mut rest = self.output();
+        let mut opening = self.opening();
+        let mut rest = String::new();
+        // With a fault, the hang is what came of it.
+        if self.report.findings.is_empty() {
+            opening += &self.hang();
+        } else {
+            rest += &markdown::hang(self.report);
+        }
+        let logs_heading = self.template.and_then(|template| template.logs.as_ref());
+        if logs_heading.is_none() {
+            rest += &self.output();
+        }
         rest += &as_many_as_fit(self.run_sections(), ROOM_FOR_THE_RUN, "section");
         rest += &as_many_as_fit(self.configs(), ROOM_FOR_CONFIGS, "config file");
         rest += &self.reproducer();
-        rest += &self.environment();
+        if let Some(heading) = logs_heading {
+            rest += &format!("### {heading}\n\n{}", self.output());
+        }
+        if !self
+            .template
+            .is_some_and(|template| template.environment_comes_first)
+        {
+            rest += &self.environment();
+        }
         let room = ROOM.saturating_sub(opening.len() + rest.len());
         opening + &self.findings(room) + &rest
+    }
+
+    pub fn title(&self) -> String {
+        let start = self.template.map_or("", |template| &template.title_start);
+        format!("{start}{}", title(self.report))
     }
 
     fn opening(&self) -> String {
         match self.template {
             // A template's form has a field of its own for the title.
+            Some(template) if template.environment_comes_first => {
+                format!("{}### {}\n\n", self.environment(), template.description)
+            }
             Some(template) => format!("### {}\n\n", template.description),
             None => format!(
                 "**Title**\n\n{}## What happened\n\n",
-                fenced("text", &title(self.report))
+                fenced("text", &self.title())
             ),
         }
+    }
+
+    /// Where the ranks are, and then the whole stack of each group of them. The suspects come first.
+    fn hang(&self) -> String {
+        let Some(hang) = self.report.stacks() else {
+            return String::new();
+        };
+        let mut stacks = Vec::new();
+        for group in hang.groups.iter().filter(|group| !group.stack.is_empty()) {
+            let label = format!("The stack of {}", text::rank_list(&group.ranks));
+            let frames = fenced("text", &stack_in_full(&group.stack));
+            stacks.push(if stacks.len() < OPEN_FINDINGS {
+                format!("{label}, innermost call first:\n\n{frames}")
+            } else {
+                folded(&label, &frames)
+            });
+        }
+        markdown::hang(self.report) + &as_many_as_fit(stacks, ROOM_FOR_STACKS, "stack")
     }
 
     /// In a template, ours stand below its own headings.
@@ -132,11 +177,15 @@ impl Issue<'_> {
             );
         }
         if !excerpt.traceback.is_empty() {
-            out += &self.heading("The traceback");
-            out += &fenced(
-                "pytb",
-                &without_middle(&excerpt.traceback, ROOM_FOR_OUTPUT / 4 * 3),
-            );
+            out += &self.heading("The error");
+            let error_at = excerpt
+                .traceback
+                .len()
+                .saturating_sub(excerpt.error_lines.max(1));
+            let error = without_middle(&excerpt.traceback[error_at..], ROOM_FOR_OUTPUT / 8);
+            out += &fenced("text", &error);
+            let whole = without_middle(&excerpt.traceback, ROOM_FOR_OUTPUT / 8 * 5);
+            out += &folded("The whole traceback", &fenced("pytb", &whole));
         }
         out
     }
@@ -145,7 +194,7 @@ impl Issue<'_> {
         let report = self.report;
         let checked = self.heading("What was checked, and what was not")
             + &markdown::summary(report, MOST_ROWS);
-        let mut sections = vec![markdown::hang(report) + &checked];
+        let mut sections = vec![checked];
         if !report.ranks.is_empty() {
             let groups = facts::rank_groups(report);
             let rows = groups.iter().take(MOST_ROWS).map(|group| group.cells());
@@ -157,7 +206,14 @@ impl Issue<'_> {
         if report.jobs.is_some() {
             sections.push(folded("Jobs", &markdown::jobs(report, 40)));
         }
-        sections.push(self.heading("To reproduce") + &self.commands());
+        let heading = match self
+            .template
+            .and_then(|template| template.reproduction.as_ref())
+        {
+            Some(heading) => format!("### {heading}\n\n"),
+            None => self.heading("To reproduce"),
+        };
+        sections.push(heading + &self.commands());
         sections
     }
 
@@ -226,15 +282,22 @@ impl Issue<'_> {
     }
 
     fn environment(&self) -> String {
-        let heading = match self.template {
-            Some(template) => format!("### {}\n\n", template.versions),
-            None => self.heading("Environment"),
+        let recorded = fenced(
+            "text",
+            &facts::columns(&facts::environment_rows(self.report)),
+        );
+        let Some(template) = self.template else {
+            return self.heading("Environment") + &recorded;
         };
-        heading
-            + &fenced(
-                "text",
-                &facts::columns(&facts::environment_rows(self.report)),
-            )
+        let asked_for = format!(
+            "The output of `{}` goes here.",
+            template.environment_command
+        );
+        format!(
+            "### {}\n\n{recorded}{}",
+            template.environment,
+            fenced("text", &asked_for)
+        )
     }
 }
 
@@ -284,7 +347,7 @@ fn how_many_fit<'a>(lines: impl Iterator<Item = &'a String>, room: usize) -> usi
     count
 }
 
-pub fn title(report: &Report) -> String {
+fn title(report: &Report) -> String {
     let mut title = facts::title(report);
     if let Some(operator) = report.findings.first().and_then(operator_of)
         && !title.contains(&operator)

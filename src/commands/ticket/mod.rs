@@ -7,4 +7,5 @@ mod evidence;
 mod excerpt;
 mod markdown;
 mod packages;
+mod private_words;
 mod write;

@@ -1,7 +1,7 @@
 //! The table in `profiles/tickets.toml`: which frameworks a job uses, and where their bugs go.
 
 use crate::knowledge::table;
-use crate::model::{Run, Setting};
+use crate::model::{KernelOwner, Run, Setting};
 use crate::report::Report;
 use serde::Deserialize;
 
@@ -24,14 +24,23 @@ pub struct TicketPackage {
     variables: Vec<String>,
     #[serde(default)]
     signs: Vec<String>,
-    pub headings: Option<TemplateHeadings>,
+    template: Option<BugTemplate>,
+    template_for_generated: Option<BugTemplate>,
 }
 
+/// The headings of a project's form for bugs.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct TemplateHeadings {
+pub struct BugTemplate {
+    #[serde(default)]
+    pub title_start: String,
     pub description: String,
-    pub versions: String,
+    pub reproduction: Option<String>,
+    pub logs: Option<String>,
+    pub environment: String,
+    #[serde(default)]
+    pub environment_comes_first: bool,
+    pub environment_command: String,
 }
 
 /// The package that a bug in the first finding's kernel is filed against.
@@ -41,6 +50,16 @@ pub fn at_fault(report: &Report) -> Option<&'static TicketPackage> {
 }
 
 impl TicketPackage {
+    pub fn template_for(&self, report: &Report) -> Option<&BugTemplate> {
+        let is_generated =
+            report.findings.first()?.attribution.owner == Some(KernelOwner::Generated);
+        let special = self
+            .template_for_generated
+            .as_ref()
+            .filter(|_| is_generated);
+        special.or(self.template.as_ref())
+    }
+
     fn shows_in(&self, lower_case_text: &str) -> bool {
         if self.signs.is_empty() {
             return lower_case_text.contains(&self.name);

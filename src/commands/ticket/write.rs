@@ -2,9 +2,9 @@
 
 use super::attachments::Attachments;
 use super::bundle::{Bundle, Omissions};
-use super::evidence::TicketFile;
+use super::evidence::{SEARCHED_BYTES, TicketFile};
 use super::markdown::Issue;
-use super::{attachments, evidence, markdown, packages};
+use super::{attachments, evidence, packages, private_words};
 use crate::analysis::Inputs;
 use crate::base::os;
 use crate::diagnose::ReadOptions;
@@ -21,8 +21,6 @@ pub const MARKDOWN: &str = "ticket.md";
 pub const HTML: &str = "ticket.html";
 pub const BUNDLE: &str = "bundle.tar.gz";
 
-/// Of each text file, this much is searched for names. They show up early, and the files can be huge.
-const SEARCHED_BYTES: u64 = 32 << 20;
 const MOST_KERNELS: usize = 64;
 
 pub struct TicketRequest {
@@ -32,8 +30,10 @@ pub struct TicketRequest {
     pub finding: Option<String>,
     pub no_source: bool,
     pub include_cores: bool,
-    /// The user's own words to take out.
+    /// The user's own words to take out, from the config of this command.
     pub private_words: Vec<String>,
+    /// The user named that config, so no other is looked for.
+    pub has_named_config: bool,
 }
 
 pub struct Ticket {
@@ -41,6 +41,8 @@ pub struct Ticket {
     pub title: String,
     /// Where on GitHub it belongs, if the kernel is a known library's.
     pub repository: Option<String>,
+    /// The command whose output that project's template asks for.
+    pub environment_command: Option<String>,
     /// The config files that it quotes.
     pub quoted_files: Vec<String>,
     /// What was taken out, in words.
@@ -72,10 +74,17 @@ pub fn write(request: &TicketRequest, options: &ReadOptions) -> Result<Ticket> {
     let traceback = attachments.excerpt.traceback.join("\n");
     let report = report.for_maintainer(|run| packages::settings_in_use(&report, run, &traceback));
     let package = packages::at_fault(&report);
+    let template = package.and_then(|package| package.template_for(&report));
 
     let mut survey = survey_of(&report, &files)?;
     survey.read(&attachments.text());
     survey.words = request.private_words.clone();
+    survey.words.extend(private_words::recorded_in(&files));
+    if !request.has_named_config {
+        survey
+            .words
+            .extend(private_words::near(&request.paths, &files, &report)?);
+    }
     let mut redactor = survey.into_redactor(Secrets::of_this_process::<&str>(&[], &[]))?;
     let report = redacted(&report, request, &mut redactor)?;
     attachments.redact(&mut redactor);
@@ -93,13 +102,14 @@ pub fn write(request: &TicketRequest, options: &ReadOptions) -> Result<Ticket> {
     let issue = Issue {
         report: &report,
         attachments: &attachments,
-        template: package.and_then(|package| package.headings.as_ref()),
+        template,
     };
     rundir::write(&folder.join(MARKDOWN), issue.render())?;
     Ok(Ticket {
         folder,
-        title: markdown::title(&report),
+        title: issue.title(),
         repository: package.map(|package| package.repository.clone()),
+        environment_command: template.map(|template| template.environment_command.clone()),
         quoted_files: attachments
             .configs
             .into_iter()
@@ -215,7 +225,7 @@ fn survey_of(report: &Report, files: &[TicketFile]) -> Result<Survey> {
 fn start_of(file: &TicketFile) -> String {
     let mut bytes = Vec::new();
     if let Ok(reader) = file.open() {
-        let _ = reader.take(SEARCHED_BYTES).read_to_end(&mut bytes);
+        let _ = reader.take(SEARCHED_BYTES as u64).read_to_end(&mut bytes);
     }
     String::from_utf8_lossy(&bytes).into_owned()
 }

@@ -2,19 +2,20 @@
 
 use super::flags::FlagEffects;
 use super::planned::{Planned, Request};
-use super::{cache, container, flags, variables, warnings};
+use super::{cache, container, flags, private, variables, warnings};
 use crate::base::os;
 use crate::knowledge::LAUNCHERS;
 use crate::launch::launcher::{ContainerCommand, Recognised};
 use crate::launch::profile::{Config, Profile};
 use crate::launch::{launcher, toolkit};
-use crate::model::{CheckOptions, CommandLine, PythonHook, StringTree};
+use crate::model::{CommandLine, PythonHook};
 use crate::privacy::Secrets;
 use crate::rundir::{Engine, Flag, Plan};
 use anyhow::{Result, bail};
 use std::path::{Path, PathBuf};
 
 pub fn make(request: &Request, config: &Config) -> Result<Planned> {
+    private::refuse_masks(request)?;
     let mut found = recognise(request)?;
     if request.is_a_rank && found.launchers.is_empty() {
         found.rank_sources = LAUNCHERS.all_rank_variables();
@@ -29,14 +30,15 @@ pub fn make(request: &Request, config: &Config) -> Result<Planned> {
         Engine::Coredump | Engine::Gdb => FlagEffects::default(),
     };
     variables::add_blocking(&mut profile, request.check.blocking, &found);
-    let private = variables::take_private(&mut profile);
-    let secrets = Secrets::of_this_process(&request.command, &private);
+    let private = private::take_secrets(&mut profile);
+    let secrets = Secrets::of_this_process(&request.words(), &private);
 
     let mut plan = plan_of(request, &profile, &found, &secrets)?;
     if found.mounts_our_tools && plan.engine == Engine::Sanitizer {
         plan.tool = container::sanitizer_to_mount(plan.tool.as_deref())?;
     }
-    plan.narrowed_to = effects.narrowed_to;
+    plan.narrowed_to = secrets.mask_command(&effects.narrowed_to);
+    plan.private_words.clone_from(&config.private_words);
     cache::settle(&mut plan, request, &found);
     plan.warnings.extend(warnings::false_reports(&plan, None));
     plan.warnings.extend(effects.warnings);
@@ -109,7 +111,7 @@ fn plan_of(
     let assigned_python = found.assigned("PYTHON_EXEC").map(String::from);
     Ok(Plan {
         command: secrets.mask_command(&request.command),
-        check: masked(&request.check, secrets)?,
+        check: private::masked(&request.check, secrets)?,
         cwd: secrets.mask_text(&cwd.to_string_lossy()),
         started: jiff::Timestamp::now()
             .round(jiff::Unit::Second)?
@@ -152,14 +154,4 @@ fn named_tool(request: &Request, engine: Engine, found: &Recognised) -> Option<P
         return Some(std::path::absolute(&tool).unwrap_or(tool));
     }
     Some(tool)
-}
-
-fn masked(check: &CheckOptions, secrets: &Secrets) -> Result<CheckOptions> {
-    let mut tree = StringTree::of(check)?;
-    tree.change(|_, texts| {
-        texts
-            .iter_mut()
-            .for_each(|text| **text = secrets.mask_text(text))
-    });
-    tree.to_value()
 }

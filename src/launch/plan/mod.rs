@@ -5,6 +5,7 @@ mod container;
 mod flags;
 mod make;
 mod planned;
+mod private;
 #[cfg(test)]
 mod tests;
 mod variables;
@@ -13,4 +14,5 @@ mod warnings;
 pub use cache::keep_cache;
 pub use make::make;
 pub use planned::{PART_VARIABLE, Planned, RANK_COMMAND, Request};
+pub use private::with_secrets;
 pub use variables::{setting, setting_with_gpus};

@@ -29,7 +29,7 @@ pub struct Planned {
     /// NVIDIA suppression files named by sanitizer flags.
     pub suppression_files: Vec<PathBuf>,
     pub(super) command: Recognised,
-    /// The names and values of the profile's variables that look secret.
+    /// The names and values of the variables that hold the profile's secrets.
     pub private_variables: Vec<(String, String)>,
 }
 
@@ -187,4 +187,12 @@ pub struct Request {
     pub suppressions: Vec<Suppression>,
     /// Something outside us started this process as one of several ranks.
     pub is_a_rank: bool,
+}
+
+impl Request {
+    /// What the user gave to be passed on: the sanitizer's arguments, and then the command.
+    pub fn words(&self) -> Vec<OsString> {
+        let arguments = self.check.sanitizer_args.iter().map(OsString::from);
+        arguments.chain(self.command.iter().cloned()).collect()
+    }
 }

@@ -5,7 +5,6 @@ use crate::launch::profile::Profile;
 use crate::launch::toolkit::gpu;
 use crate::launch::toolkit::gpu::VISIBLE_DEVICES;
 use crate::model::{Blocking, LAUNCH_BLOCKING, Setting};
-use crate::privacy::PRIVACY;
 use crate::rundir::{Change, Engine, Place, Variable};
 
 /// Adds CUDA_LAUNCH_BLOCKING to the profile's variables, as far as it can be decided before the ranks start.
@@ -45,19 +44,6 @@ fn assigned_gpus(profile: &Profile, found: &Recognised) -> Option<usize> {
         }
         _ => None,
     }
-}
-
-/// Takes the variables that look secret out of the profile, and returns the names and values that are to be set.
-/// They go through the launcher's environment, never to disk.
-pub fn take_private(profile: &mut Profile) -> Vec<(String, String)> {
-    let mut private = Vec::new();
-    let looks_secret = |variable: &mut Variable| PRIVACY.looks_secret(&variable.name);
-    for variable in profile.variables.extract_if(.., looks_secret) {
-        let current = std::env::var(&variable.name).ok();
-        let changed = setting(&variable, current.as_deref(), &Place::default());
-        private.extend(changed.map(|setting| (setting.name, setting.value)));
-    }
-    private
 }
 
 /// What a plan's variable does to a rank on this machine whose environment has `current`. An empty value unsets it.

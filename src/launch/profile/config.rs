@@ -84,7 +84,9 @@ impl Config {
                     file.place(word.span().start)
                 );
             }
-            config.private_words.push(text.to_owned());
+            config
+                .private_words
+                .push(Vec::from_iter(text.split_whitespace()).join(" "));
         }
         Ok(config)
     }

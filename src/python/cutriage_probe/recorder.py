@@ -16,6 +16,7 @@ import torch
 
 from cutriage_hook import note
 from cutriage_probe import checks, contents, device, ending, parts, places
+from cutriage_probe.masking import masked
 from cutriage_probe.operators import Operator
 from cutriage_probe.parts import Part
 from cutriage_probe.record import Record
@@ -241,7 +242,7 @@ def _describe_call(number: int, call: Call, tensors: list[Any]) -> str:
 def _failure(kind: str, number: int, error: Exception | None) -> dict[str, object]:
     failure: dict[str, object] = {"kind": kind, "number": number, "thread": get_ident()}
     if error is not None:
-        message = str(error).strip().partition("\n")[0][:LONGEST_ERROR]
+        message = masked(str(error)).strip().partition("\n")[0][:LONGEST_ERROR]
         failure["error"] = {"class": type(error).__name__, "message": message}
     return failure
 

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from cutriage_probe.masking import masked
+
 Tensor = torch.Tensor
 PLAIN_DISPATCH = Tensor.__torch_dispatch__
 MOST_LAYOUTS = 20_000
@@ -128,13 +130,13 @@ def _unknown(what: str) -> str:
 def _literal(value: Any) -> str | None:
     kind = type(value)
     if kind is Source:
-        return str(value.text)
+        return masked(str(value.text))
     if kind is float:
         return repr(value) if math.isfinite(value) else f'float("{value}")'
     if kind is complex:
         return f'complex("{value}")'
     if kind is str:
-        return repr(value) if len(value) <= LONGEST_STRING else None
+        return repr(masked(value)) if len(value) <= LONGEST_STRING else None
     if kind in (torch.dtype, torch.layout, torch.memory_format):
         return str(value)
     if kind is torch.device:

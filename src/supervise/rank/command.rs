@@ -7,8 +7,8 @@ use crate::base::exit::NotStarted;
 use crate::base::os;
 use crate::base::os::{process, raw};
 use crate::knowledge::LAUNCHERS;
-use crate::launch::toolkit;
 use crate::launch::toolkit::{Sanitizer, python};
+use crate::launch::{plan, toolkit};
 use crate::rundir;
 use crate::rundir::{Engine, Plan};
 use crate::supervise::debugger::DebuggerMode;
@@ -117,12 +117,12 @@ fn describe(rank: &WrappedRank, words: &[OsString]) -> String {
 /// Also notes the sanitizer and its flags in the rank's status.
 fn sanitizer_words(rank: &mut WrappedRank) -> Result<Vec<OsString>> {
     let sanitizer = Sanitizer::choose(rank.plan.tool.as_deref())?;
-    let flags = sanitizer.arguments(&rank.plan.flags)?;
+    let flags = sanitizer.arguments(&plan::with_secrets(&rank.plan.flags)?)?;
     let mut words = vec![OsString::from(&sanitizer.path)];
     words.extend(flags.iter().map(OsString::from));
     words.extend(sanitizer.output_flags(&rank.folder));
+    rank.status.sanitizer_flags = sanitizer.arguments(&rank.plan.flags)?;
     rank.status.sanitizer = Some(sanitizer.version);
-    rank.status.sanitizer_flags = flags;
     Ok(words)
 }
 

@@ -136,6 +136,13 @@ fn add_python_hook(rank: &WrappedRank, variables: &mut VariableChanges) -> Resul
     if variables.changes.contains_key(OsStr::new(NO_CACHE)) {
         variables.set(python::TORCH_CACHE, "off");
     }
+    if variables
+        .changes
+        .contains_key(OsStr::new(python::PROBE_VARIABLE))
+        && !rank.secrets.is_empty()
+    {
+        variables.set(python::SECRETS, rank.secrets.as_lines());
+    }
     if let Some(setting) = python::timeout_setting(rank.plan) {
         variables.add_setting(&setting);
     }

@@ -138,7 +138,6 @@ fn the_frames_from_the_launch_to_the_model_are_not_folded() {
         "sparse.py",
         "modeling_gpt2.py",
         "```",
-        "Traceback",
     ];
     assert_has(&unfolded(&TICKET.markdown), &frames);
 }
@@ -153,8 +152,11 @@ fn it_quotes_the_failing_ranks_last_output_and_traceback() {
         "RuntimeError: CUDA error: an illegal memory access was encountered",
         "For debugging consider",
     ];
-    assert_has(&unfolded(&TICKET.markdown), &parts);
     assert_has(&TICKET.page, &parts);
+    assert_has(&TICKET.markdown, &parts);
+    let visible = unfolded(&TICKET.markdown);
+    assert_has(&visible, &[parts[0], parts[3], parts[4]]);
+    assert!(!visible.contains(parts[1]), "{visible}");
 }
 
 #[test]
