@@ -18,10 +18,13 @@ fn a_secret_that_is_a_part_of_the_evidence_leaves_the_finding_as_it_was() {
              cutriage --out masked job --pass gradient --password 000400 --token-budget 7f3a1c",
         )
         .exits(99);
-    assert_eq!(
-        sandbox.json("masked/report.json")["findings"],
-        sandbox.json("plain/report.json")["findings"]
-    );
+    let [masked, plain] = ["masked", "plain"].map(|folder| {
+        let mut findings = sandbox.json(&format!("{folder}/report.json"))["findings"].take();
+        // The two commands differ, and so do their hashes.
+        findings[0]["crashes"][0]["command"].take();
+        findings
+    });
+    assert_eq!(masked, plain);
     sandbox
         .sh("for file in sanitizer.log sanitizer.xml; do cmp {plain,masked}/ranks/tree/$file || exit; done")
         .exits(0);
