@@ -56,6 +56,9 @@ pub struct HangGroup {
     pub collective: Option<Collective>,
     /// The Python stack, innermost first.
     pub stack: Vec<Frame>,
+    /// Set if they are in one of PyTorch's DataLoaders.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub loader: Option<LoaderWait>,
     /// The kernel that a core dump shows them running.
     #[serde(serialize_with = "marks::identifier")]
     pub kernel: Option<String>,
@@ -64,6 +67,19 @@ pub struct HangGroup {
     pub faulted: bool,
     /// Set if they had exited.
     pub exit_code: Option<i32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct LoaderWait {
+    /// What a busy worker of the loader is doing, innermost first. It is empty if the loader has none.
+    pub worker_stack: Vec<Frame>,
+}
+
+impl HangGroup {
+    pub fn worker_stack(&self) -> &[Frame] {
+        self.loader.as_ref().map_or(&[], |it| &it.worker_stack)
+    }
 }
 
 /// One rank's call of a collective.
@@ -105,9 +121,11 @@ impl Collective {
 }
 
 impl Hang {
-    /// Whether anything shows that ranks wait for each other. One process on one line may only be slow.
+    /// Whether anything shows that ranks wait for each other, or for a worker. One process on one line may only be slow.
     pub fn shows_waiting(&self) -> bool {
-        let anyone_waits = self.groups.iter().any(|group| group.waits_in.is_some());
+        let waits =
+            |group: &HangGroup| group.waits_in.is_some() || !group.worker_stack().is_empty();
+        let anyone_waits = self.groups.iter().any(waits);
         let stands_out = !self.suspects.is_empty() || !self.odd_ones_out.is_empty();
         self.kind != HangKind::Progress && (anyone_waits || stands_out)
     }

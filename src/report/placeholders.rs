@@ -163,7 +163,8 @@ fn line_to_open(report: &ReportData) -> Option<&Source> {
     if hang::is_stalled(report) {
         // The suspects' group is the first.
         let group = report.hang.as_ref()?.groups.first()?;
-        return group.stack.iter().find_map(line_if_own);
+        let mut frames = group.worker_stack().iter().chain(&group.stack);
+        return frames.find_map(line_if_own);
     }
     line_if_own(report.exception.as_ref()?.caller.as_ref()?)
 }

@@ -14,12 +14,14 @@ pub enum Stop {
     Signal(i32),
     Timeout(f64),
     Silence(f64),
+    /// For this long, only background threads have printed.
+    Stall(f64),
     FailFast,
 }
 
 impl Stop {
     pub fn is_timeout(self) -> bool {
-        matches!(self, Stop::Timeout(_) | Stop::Silence(_))
+        matches!(self, Stop::Timeout(_) | Stop::Silence(_) | Stop::Stall(_))
     }
 }
 

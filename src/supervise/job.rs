@@ -4,6 +4,7 @@ pub use super::early_report::JobEvents;
 use super::early_report::{AlertReader, LiveReading, StopNews};
 use super::ending::{Ending, EndingSignal, LaunchProcess};
 use super::events::{CaughtSignal, ENDING, Event, Events, StopCount, StopSignals};
+use super::heartbeat::StallClock;
 use super::part::PartFolder;
 use super::relay::{OutputDisplay, Relay};
 use super::saved::SavedOutput;
@@ -68,6 +69,7 @@ struct Supervisor<'a> {
     launch: LaunchProcess,
     started: Instant,
     silence: SilenceClock,
+    stall: StallClock,
     has_noted_silence: bool,
     alerts: AlertReader,
     end: CommandEnd,
@@ -106,6 +108,7 @@ pub fn run(
         launch,
         started: Instant::now(),
         silence: SilenceClock::start(),
+        stall: StallClock::start(),
         has_noted_silence: false,
         alerts: AlertReader::default(),
         end: CommandEnd::default(),
@@ -338,6 +341,7 @@ impl Supervisor<'_> {
         process::signal_all(process::descendants(me).iter().rev(), libc::SIGCONT);
         self.started += suspended.elapsed();
         self.silence = SilenceClock::start();
+        self.stall = StallClock::start();
         self.limit_messages_to_timeout();
     }
 
@@ -374,6 +378,13 @@ impl Supervisor<'_> {
             && self.is_silent_for(limit)
         {
             return self.time_out(Stop::Silence(limit.as_secs_f64()));
+        }
+        if let Some(limit) = self.limits.silence
+            && self.ending.is_none()
+            && self.planned.plan.python_hook
+            && self.stall.has_reached(limit, self.part.run_folder())
+        {
+            return self.time_out(Stop::Stall(limit.as_secs_f64()));
         }
         let long = self.limits.stacks_after.unwrap_or(LONG_SILENCE);
         let may_look = self.ending.is_none() && !self.has_noted_silence && !self.limits.quiet;

@@ -71,6 +71,11 @@ fn helper_for(command: &[String]) -> Option<&'static HelperProcess> {
     helpers.find(|helper| helper.matches(command))
 }
 
+/// Whether it only serves the job, as Python's resource tracker does.
+pub fn is_a_helper(process: &Process) -> bool {
+    helper_for(&process.command_line()).is_some()
+}
+
 /// Whether it only watches GPUs, so that having one open is no GPU work.
 pub fn only_watches_gpus(process: &Process) -> bool {
     process.name.starts_with("nvidia-")

@@ -13,6 +13,7 @@ pub mod early_report;
 pub mod empty_variables;
 mod ending;
 pub mod events;
+mod heartbeat;
 pub mod job;
 pub mod keeper;
 mod known_processes;

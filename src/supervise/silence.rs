@@ -128,6 +128,15 @@ impl StackWait {
         }))
     }
 
+    /// The same for a look, whose earlier answers must not pass for new ones.
+    pub fn ask_anew(run_folder: &Path) -> Result<Option<StackWait>> {
+        let purpose = SamplePurpose::Look;
+        for rank in part::ranks_in(run_folder) {
+            let _ = std::fs::remove_file(rank.folder.join(purpose.answer_file()));
+        }
+        StackWait::ask(run_folder, purpose)
+    }
+
     /// Whether every rank has answered or ended, or `patience` has run out.
     pub fn is_over(&mut self, patience: Duration) -> bool {
         let answer = self.purpose.answer_file();
@@ -152,10 +161,7 @@ pub enum LookResult {
 /// Takes about a second, and leaves the job running.
 pub fn look(run_folder: &Path, context: &JobContext) -> Result<LookResult> {
     let purpose = SamplePurpose::Look;
-    for rank in part::ranks_in(run_folder) {
-        let _ = std::fs::remove_file(rank.folder.join(purpose.answer_file()));
-    }
-    let Some(mut wait) = StackWait::ask(run_folder, purpose)? else {
+    let Some(mut wait) = StackWait::ask_anew(run_folder)? else {
         return Ok(LookResult::NotRunning);
     };
     while !wait.is_over(LOOK_PATIENCE) {

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 /// `FILE:N` for the line of a job in `fixtures/hangs` that ends in this comment.
-fn line_in(file: &str, comment: &str) -> String {
+pub fn line_in(file: &str, comment: &str) -> String {
     let source = std::fs::read_to_string(fixture(&format!("hangs/{file}"))).unwrap();
     let index = source.lines().position(|line| line.ends_with(comment));
     format!("{file}:{}", index.unwrap() + 1)

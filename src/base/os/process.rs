@@ -84,6 +84,12 @@ impl Process {
         value.map(String::from)
     }
 
+    /// How many bytes its main thread has written, to anywhere. Not every kernel counts them.
+    pub fn bytes_written_by_main_thread(&self) -> Option<u64> {
+        let process = procfs::process::Process::new(self.pid as i32).ok()?;
+        Some(process.task_main_thread().ok()?.io().ok()?.wchar)
+    }
+
     pub fn is_still_running(&self) -> bool {
         Process::read(self.pid).is_some_and(|now| now.started == self.started && !now.zombie)
     }

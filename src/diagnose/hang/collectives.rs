@@ -115,17 +115,27 @@ table!(pub HANGS: HangKnowledge = "hangs.toml");
 pub struct HangKnowledge {
     pub timeout_factor: u32,
     waits_for_child: Vec<String>,
+    waits_for_thread: Vec<KnownFunctions>,
     #[serde(rename = "library")]
-    libraries: Vec<CollectiveLibrary>,
+    libraries: Vec<KnownFunctions>,
     #[serde(rename = "collective")]
     collectives: Vec<KnownCollective>,
     dtypes: HashMap<String, String>,
 }
 
 #[derive(Deserialize)]
-struct CollectiveLibrary {
+struct KnownFunctions {
     file: String,
     functions: Vec<String>,
+}
+
+impl KnownFunctions {
+    fn have(&self, frame: &Frame) -> bool {
+        let (Some(function), Some(source)) = (&frame.function, &frame.source) else {
+            return false;
+        };
+        source.file.contains(&self.file) && self.functions.contains(function)
+    }
 }
 
 #[derive(Deserialize)]
@@ -170,17 +180,13 @@ pub fn is_point_to_point(name: &str) -> bool {
 
 /// The collective that the job called, if a stack, which is innermost first, is inside one.
 pub fn collective_in(stack: &[Frame]) -> Option<&str> {
-    for frame in stack.iter().rev() {
-        let (Some(function), Some(source)) = (&frame.function, &frame.source) else {
-            continue;
-        };
-        for library in &HANGS.libraries {
-            if source.file.contains(&library.file) && library.functions.contains(function) {
-                return Some(function);
-            }
-        }
-    }
-    None
+    let is_a_collective = |frame: &&Frame| HANGS.libraries.iter().any(|known| known.have(frame));
+    stack.iter().rfind(is_a_collective)?.function.as_deref()
+}
+
+pub fn waits_for_thread(stack: &[Frame]) -> bool {
+    let waits = |frame| HANGS.waits_for_thread.iter().any(|known| known.have(frame));
+    stack.iter().any(waits)
 }
 
 pub fn waits_for_child(stack: &[Frame]) -> bool {

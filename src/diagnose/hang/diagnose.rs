@@ -210,8 +210,7 @@ pub fn blocking_could_be_the_cause(run: &Run, hang: Option<&Hang>) -> bool {
     let Some(hang) = hang else {
         return true;
     };
-    let has_another_cause = !hang.suspects.is_empty() || hang.kind == HangKind::Progress;
-    hang.uses_gpu != Some(false) && !has_another_cause && !hang.waits_only_in_gloo()
+    hang.uses_gpu != Some(false) && is_without_cause(hang) && !hang.waits_only_in_gloo()
 }
 
 /// The sanitizer slows only GPU work, and never makes ranks disagree or exit.
@@ -260,5 +259,10 @@ pub fn may_be_in_a_kernel(hang: Option<&Hang>) -> bool {
     let Some(hang) = hang else {
         return true;
     };
-    hang.uses_gpu != Some(false) && hang.suspects.is_empty() && hang.kind != HangKind::Progress
+    hang.uses_gpu != Some(false) && is_without_cause(hang)
+}
+
+fn is_without_cause(hang: &Hang) -> bool {
+    let waits_for_a_worker = hang.groups.iter().any(|it| !it.worker_stack().is_empty());
+    hang.suspects.is_empty() && hang.kind != HangKind::Progress && !waits_for_a_worker
 }

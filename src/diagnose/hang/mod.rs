@@ -6,6 +6,7 @@
 
 pub mod collectives;
 pub mod diagnose;
+pub mod loaders;
 pub mod recorder;
 pub mod sample;
 mod seen;

@@ -60,8 +60,10 @@ pub struct RankSample {
     pub processes: Vec<ProcessSample>,
     /// A process had a GPU open.
     pub uses_gpu: bool,
-    /// There was output between the two looks.
+    /// There was output between the two looks, and not only from a background thread.
     pub printed: bool,
+    /// How much the main threads of its processes have written, to anywhere. Linux does not always count that.
+    pub main_thread_bytes: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -72,6 +74,8 @@ pub struct ProcessSample {
     pub world_size: Option<u32>,
     /// The main thread at the second look, innermost first. Empty if it did not answer.
     pub stack: Vec<Frame>,
+    /// If it waits for a DataLoader: what a busy worker is doing, innermost first.
+    pub worker_stack: Vec<Frame>,
     /// The stack differed between the two looks.
     pub moved: bool,
     /// From the flight recorder, at the second look.

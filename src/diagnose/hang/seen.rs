@@ -1,8 +1,8 @@
 //! All that is known about each rank of a job that may be hung, wherever that came from.
 
-use super::collectives;
 use super::sample::ProcessSample;
-use crate::model::{Collective, Hang, HangGroup};
+use super::{collectives, loaders};
+use crate::model::{Collective, Hang, HangGroup, LoaderWait};
 use indexmap::IndexMap;
 use std::collections::BTreeMap;
 
@@ -75,6 +75,9 @@ fn place_of(seen: &SeenRank) -> HangGroup {
         waits_in: seen.waits_in().map(String::from),
         collective: seen.unfinished().cloned(),
         stack: seen.sample.stack.clone(),
+        loader: loaders::is_in_loader(&seen.sample.stack).then(|| LoaderWait {
+            worker_stack: seen.sample.worker_stack.clone(),
+        }),
         kernel: seen.kernel.clone(),
         holds_gil: seen.sample.holds_gil,
         faulted: seen.faulted,

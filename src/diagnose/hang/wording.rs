@@ -1,5 +1,6 @@
 //! The one sentence that sums up a hang.
 
+use super::loaders;
 use super::seen::SeenJob;
 use super::waits::{Callers, HoldUp, Wait};
 use crate::base::text;
@@ -73,6 +74,13 @@ pub fn held_up(job: &SeenJob, suspects: &[u32], reason: &HoldUp, wait: &Wait) ->
             )
         }
         HoldUp::Absent | HoldUp::Elsewhere | HoldUp::Unknown => {
+            let is_loading = |rank| loaders::is_in_loader(&job.ranks[rank].sample.stack);
+            if suspects.iter().all(is_loading) {
+                let is = verb(suspects.len(), "is", "are");
+                return format!(
+                    "{who} {is} in a DataLoader, and never joined {call}, which {others}"
+                );
+            }
             format!("{who} never joined {call}, which {others}")
         }
     }
@@ -148,6 +156,7 @@ pub fn ended_while_others_run(job: &SeenJob, ended: &[u32]) -> String {
 fn in_collective(group: &HangGroup) -> String {
     match &group.waits_in {
         Some(name) => format!(", in {name}"),
+        None if group.loader.is_some() => ", in a DataLoader".into(),
         None => String::new(),
     }
 }

@@ -55,6 +55,10 @@ fn note_stop(folder: &RunFolder, run: &Run, evidence: &mut Evidence) {
         Some(Stop::Silence(limit)) => {
             evidence.add_gap(timed_out(format!("{} of silence", text::duration(limit))))
         }
+        Some(Stop::Stall(limit)) => evidence.add_gap(timed_out(format!(
+            "{} in which no step or collective finished and only background threads printed",
+            text::duration(limit)
+        ))),
         Some(Stop::Signal(signal)) => {
             let message = format!(
                 "the job was stopped by {} before its end",

@@ -7,6 +7,7 @@ open and catches that signal, because it would kill any other.
 
 import faulthandler
 import os
+import sys
 
 # Real-time signals near the ends of their range are the ones that libraries take.
 OFFSET_FROM_SIGRTMIN = 17
@@ -27,6 +28,16 @@ def answer_with_stacks() -> None:
     file = _private_file(f"cutriage-stacks-{os.getpid()}-{number}")
     faulthandler.register(number, file=file, all_threads=True)
     _registered_in = os.getpid()
+
+
+def answer_if_a_loaders_worker() -> None:
+    """Call it in a forked child. A worker that is started in another way loads the hook for itself."""
+    frame = sys._getframe().f_back
+    while frame is not None:
+        if frame.f_globals.get("__name__") == "torch.utils.data.dataloader":
+            answer_with_stacks()
+            return
+        frame = frame.f_back
 
 
 def _private_file(name: str) -> int:

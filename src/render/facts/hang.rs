@@ -135,6 +135,11 @@ fn whereabouts(report: &Report, group: &HangGroup) -> String {
         parts.push(format!("in {}", collective.title_with_size()));
     } else if let Some(name) = &group.waits_in {
         parts.push(format!("in {name}"));
+    } else if !group.worker_stack().is_empty() {
+        let lines = users_lines(report, group.worker_stack()).join(", ");
+        parts.push(format!("waiting for a DataLoader's worker at {lines}"));
+    } else if group.loader.is_some() {
+        parts.push("in a DataLoader".into());
     } else if let Some(inside) = framework_call(&group.stack) {
         parts.push(format!("inside {inside}"));
     }

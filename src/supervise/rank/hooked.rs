@@ -64,6 +64,13 @@ fn stack_file(process: &Process) -> Option<StackFile> {
     None
 }
 
+/// What a process's main thread has written of its own accord, which leaves out the stacks that we asked for.
+pub fn own_bytes_written(process: &Process) -> Option<u64> {
+    let stacks = stack_file(process).and_then(|stacks| stacks.file.metadata().ok());
+    let all = process.bytes_written_by_main_thread()?;
+    Some(all.saturating_sub(stacks.map_or(0, |it| it.len())))
+}
+
 impl HookedProcess {
     pub fn find(process: &Process) -> Option<HookedProcess> {
         Some(HookedProcess {

@@ -4,8 +4,9 @@ use super::hooked;
 use super::hooked::{HookedProcess, RecorderAnswer};
 use super::state::WrappedRank;
 use crate::base::os::process;
-use crate::diagnose::hang::collectives;
+use crate::base::os::process::Process;
 use crate::diagnose::hang::sample::{ProcessSample, RankSample, SamplePurpose, SampleRequest};
+use crate::diagnose::hang::{collectives, loaders};
 use crate::model::Frame;
 use crate::privacy::Secrets;
 use crate::python::notes;
@@ -38,26 +39,41 @@ struct SampleTarget {
 
 struct OneLook {
     stack: Vec<Frame>,
+    /// If it is in a DataLoader, the stack of each worker that is busy.
+    workers: Vec<Vec<Frame>>,
     recorder: RecorderAnswer,
 }
 
 /// `wrappers_rank` is nothing for a process tree.
 fn take_sample(rank_folder: &Path, wrappers_rank: Option<u32>) -> RankSample {
-    let living = process::descendants(std::process::id());
+    let mut living = process::descendants(std::process::id());
     let uses_gpu = living
         .iter()
         .any(|process| known_processes::has_gpu_among(&process.open_files()));
+    living.retain(|process| !process.is_cutriage() && !known_processes::is_a_helper(process));
+    let written_before = main_thread_bytes(&living);
     let hooked: Vec<HookedProcess> = living.iter().filter_map(HookedProcess::find).collect();
     let targets = choose_targets(hooked, rank_folder, wrappers_rank);
     let mut processes = look_at_each(&targets);
     if targets.iter().all(|target| target.rank.is_none()) {
         keep_the_ranks_own(&mut processes);
     }
+    let written = main_thread_bytes(&living);
+    let has_handed_work_on =
+        |process: &ProcessSample| collectives::waits_for_thread(&process.stack);
     RankSample {
+        // The wrapper knows whether there was any output at all.
+        printed: written.is_none()
+            || written != written_before
+            || processes.iter().any(has_handed_work_on),
+        main_thread_bytes: written,
         processes,
         uses_gpu,
-        printed: false,
     }
+}
+
+fn main_thread_bytes(processes: &[Process]) -> Option<u64> {
+    processes.iter().map(hooked::own_bytes_written).sum()
 }
 
 /// `hooked` has parents before their children.
@@ -119,9 +135,9 @@ fn add_ranks_with_no_group(ranks: &mut Vec<SampleTarget>, others: &mut Vec<Sampl
 
 /// The topmost process that does more than wait for a child.
 fn keep_the_ranks_own(processes: &mut Vec<ProcessSample>) {
-    let own = processes
-        .iter()
-        .position(|process| !collectives::waits_for_child(&process.stack));
+    let own = processes.iter().position(|process| {
+        loaders::is_in_loader(&process.stack) || !collectives::waits_for_child(&process.stack)
+    });
     processes.drain(..own.unwrap_or(0));
     processes.truncate(1);
 }
@@ -138,13 +154,37 @@ fn look_at_each(targets: &[SampleTarget]) -> Vec<ProcessSample> {
     })
 }
 
+/// What each busy worker below a process is doing.
+fn loaders_work(parent: &Process) -> Vec<Vec<Frame>> {
+    let mut below = process::descendants(parent.pid);
+    below.retain(|process| !known_processes::is_a_helper(process));
+    let workers: Vec<HookedProcess> = below.iter().filter_map(HookedProcess::find).collect();
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = workers
+            .iter()
+            .map(|it| scope.spawn(|| it.stack()))
+            .collect();
+        let stacks = threads.into_iter().flat_map(|thread| thread.join());
+        let work = stacks.filter_map(|stack| Some(loaders::work_of_worker(&stack)?.to_vec()));
+        work.collect()
+    })
+}
+
 fn look(target: &SampleTarget) -> OneLook {
     let stack = target.hooked.stack();
+    let mut workers = Vec::new();
+    if loaders::is_in_loader(&stack) {
+        workers = loaders_work(&target.hooked.process);
+    }
     let recorder = match &target.membership {
         Some(membership) => hooked::ask_recorder(&membership.recorder, RECORDER_PATIENCE),
         None => RecorderAnswer::NoRecorder,
     };
-    OneLook { stack, recorder }
+    OneLook {
+        stack,
+        workers,
+        recorder,
+    }
 }
 
 fn look_twice(target: &SampleTarget) -> ProcessSample {
@@ -154,13 +194,20 @@ fn look_twice(target: &SampleTarget) -> ProcessSample {
         std::thread::sleep(Duration::from_millis(20));
     }
     let second = look(target);
+    // The loader waits for one worker, while the others may still be working ahead.
+    let stuck_worker = second.workers.iter().find(|it| first.workers.contains(it));
+    let workers_moved = stuck_worker.is_none() && first.workers != second.workers;
     let mut sample = ProcessSample {
         rank: target.rank,
         world_size: target
             .membership
             .as_ref()
             .map(|membership| membership.world_size),
-        moved: !first.stack.is_empty() && first.stack != second.stack,
+        moved: workers_moved || (!first.stack.is_empty() && first.stack != second.stack),
+        worker_stack: stuck_worker
+            .or(second.workers.first())
+            .cloned()
+            .unwrap_or_default(),
         stack: second.stack,
         ..ProcessSample::default()
     };
@@ -266,7 +313,7 @@ impl StackAnswerer {
             return;
         };
         let mut sample = in_progress.thread.join().unwrap_or_default();
-        sample.printed = relay.silence() < in_progress.started.elapsed();
+        sample.printed &= relay.silence() < in_progress.started.elapsed();
         // A rank that is handling the signal is missing from its collectives through no fault of its own.
         let has_peers = rank.status.place.world_size.unwrap_or(1) > 1 || sample.processes.len() > 1;
         if self.program_was_signalled && has_peers {
@@ -284,7 +331,7 @@ impl StackAnswerer {
 
 fn mask(sample: &mut RankSample, secrets: &Secrets) {
     for process in &mut sample.processes {
-        for frame in &mut process.stack {
+        for frame in process.stack.iter_mut().chain(&mut process.worker_stack) {
             if let Some(source) = &mut frame.source {
                 source.file = secrets.mask_text(&source.file);
             }
