@@ -69,6 +69,13 @@ fn is_same_operator_and_error(job: SeenFailure, script: SeenFailure) -> bool {
         OperationEnd::SilentBadValue => {
             in_script.end != OperationEnd::SilentBadValue || script.finding.is_some()
         }
+        // In the script the tensor has other neighbours, or none, so the same write may end in any of these ways.
+        OperationEnd::Overran(_) => {
+            matches!(
+                in_script.end,
+                OperationEnd::Overran(_) | OperationEnd::Signal(libc::SIGSEGV)
+            ) || script.kind().is_some_and(is_bad_address)
+        }
         // The driver aborts a job that is to dump its core, even if no dump can be written. The script may not be one.
         OperationEnd::Signal(libc::SIGABRT)
             if job.finding.is_none() && script.lost_its_context() =>

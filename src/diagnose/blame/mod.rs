@@ -2,10 +2,12 @@
 
 mod confirm;
 mod describe;
+mod overrun;
 mod suspect;
 mod tensor;
 
 pub use confirm::*;
 pub use describe::*;
+pub use overrun::*;
 pub use suspect::*;
 pub use tensor::*;

@@ -2,6 +2,7 @@
 
 use crate::ingest::probe::{
     ProbeFailure, ProbeFailureKind, ProbeNotes, PythonError, PythonProcess, RecordedCall,
+    SeenOverrun,
 };
 use crate::model::{OperatorKind, symbol};
 use crate::rundir;
@@ -29,6 +30,8 @@ pub enum OperationEnd {
     Signal(i32),
     /// It got a bad value on a GPU, and no error followed.
     SilentBadValue,
+    /// It wrote beside an argument, and finished.
+    Overran(SeenOverrun),
     /// Its exception ended the program.
     Raised(PythonError),
     /// It was running when a time-out or a signal to cutriage ended the job.
@@ -79,6 +82,7 @@ impl SuspectCall {
             }
             OperationEnd::DeviceError(_)
             | OperationEnd::SilentBadValue
+            | OperationEnd::Overran(_)
             | OperationEnd::Finished => Suspicion::Fault,
             OperationEnd::Signal(signal) if CRASH_SIGNALS.contains(signal) => Suspicion::Fault,
             OperationEnd::Signal(libc::SIGABRT) | OperationEnd::Raised(_) if has_bad_value => {
@@ -281,7 +285,7 @@ impl ProbedRank {
             .unwrap_or_default()
     }
 
-    fn accuse(
+    pub(super) fn accuse(
         &self,
         process: &PythonProcess,
         calls: &[RecordedCall],

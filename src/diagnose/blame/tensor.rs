@@ -77,7 +77,7 @@ fn storage(layout: &TensorLayout) -> Range<u64> {
 }
 
 /// The bytes from the tensor's first element to its last.
-fn extent(layout: &TensorLayout) -> Range<u64> {
+pub(super) fn extent(layout: &TensorLayout) -> Range<u64> {
     let start = layout
         .address
         .saturating_add(layout.offset.saturating_mul(layout.element_bytes));
@@ -85,7 +85,7 @@ fn extent(layout: &TensorLayout) -> Range<u64> {
 }
 
 /// 0 inside, and 1 for the first byte outside.
-fn distance(range: &Range<u64>, address: u64) -> u64 {
+pub(super) fn distance(range: &Range<u64>, address: u64) -> u64 {
     if address < range.start {
         range.start - address
     } else {
@@ -111,7 +111,7 @@ fn is_beside(record: &Record, layout: &TensorLayout, address: u64) -> bool {
     gap <= layout.storage_bytes.max(NEAR_BYTES)
 }
 
-fn beside(tensor: &NamedTensor, address: u64) -> LocatedAddress {
+pub(super) fn beside(tensor: &NamedTensor, address: u64) -> LocatedAddress {
     let extent = extent(tensor.layout);
     let elements = distance(&extent, address).div_ceil(tensor.layout.element_bytes.max(1));
     let (relation, side) = match elements {

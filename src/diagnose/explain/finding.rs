@@ -45,6 +45,7 @@ impl ExplainedFinding<'_> {
                 reproducer.gave_the_address = true;
             }
         }
+        let located = blame::locate_overrun(self.suspect).or(located);
         let mut operation = blame::operation(self.suspect);
         operation.only_running = self.is_only_running();
         if !operation.only_running && operation.source.is_some() {
@@ -106,6 +107,7 @@ impl ExplainedFinding<'_> {
         let suspect = self.suspect;
         let name = &suspect.call.operator.name;
         let mut record = match &suspect.end {
+            OperationEnd::Overran(overrun) => blame::overrun_record(overrun, name),
             _ if suspect.call.entry.bad_value.is_some() => Record::new(
                 Origin::Probe,
                 Kind::BadValue,
@@ -154,7 +156,11 @@ impl ExplainedFinding<'_> {
     fn ranks_that_failed_alike(&self) -> Vec<u32> {
         let mut ranks = vec![self.suspect.rank];
         for rank in &self.job.ranks {
-            if let Some(other) = rank.suspect()
+            let other = match self.suspect.end {
+                OperationEnd::Overran(_) => blame::overrun_in(rank),
+                _ => rank.suspect(),
+            };
+            if let Some(other) = other
                 && other.has_operator_of(self.suspect)
                 && other.suspicion() == self.suspect.suspicion()
             {

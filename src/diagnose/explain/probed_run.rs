@@ -2,9 +2,9 @@
 
 use crate::diagnose::blame::{OperationEnd, ProbedRank, SeenFailure, SuspectCall, Suspicion};
 use crate::diagnose::options::ReadOptions;
-use crate::diagnose::run;
 use crate::diagnose::run::{RunFolder, RunRequest};
 use crate::diagnose::triage::Evidence;
+use crate::diagnose::{blame, run};
 use crate::model::{Finding, Kind, Observed, OperatorKind, Run};
 use std::path::Path;
 
@@ -19,7 +19,19 @@ pub struct ProbedRun {
 }
 
 impl ProbedRun {
+    /// A call that overran an argument is the suspect, whatever failed after it.
     pub fn read(folder: &Path, options: &ReadOptions) -> ProbedRun {
+        let mut run = ProbedRun::read_how_it_ended(folder, options);
+        if let Some(writer) = blame::first_overrun(&run.ranks) {
+            // The sanitizer may have seen the same write, and knows its kernel.
+            let is_the_writer = |suspect: &SuspectCall| suspect.has_operator_of(&writer);
+            run.explains_first_finding &= run.suspect.as_ref().is_some_and(is_the_writer);
+            run.suspect = Some(writer);
+        }
+        run
+    }
+
+    pub(super) fn read_how_it_ended(folder: &Path, options: &ReadOptions) -> ProbedRun {
         let folders = [folder];
         let evidence = run::read(&RunRequest::whole(&folders), options);
         let mut ranks = Vec::new();

@@ -5,7 +5,7 @@ use super::probed_run::ProbedRun;
 use super::trials::JudgedTrial;
 use super::{trials, unexplained};
 use crate::base::text;
-use crate::diagnose::blame::SuspectCall;
+use crate::diagnose::blame::{OperationEnd, SuspectCall};
 use crate::diagnose::options::ReadOptions;
 use crate::diagnose::triage::Evidence;
 use crate::diagnose::{blame, run, series};
@@ -41,6 +41,10 @@ pub fn read(folder: &Path, options: &ReadOptions) -> Result<Evidence> {
         ended_in: None,
     };
     if let Some(suspect) = &job.suspect {
+        if matches!(suspect.end, OperationEnd::Overran(_)) && !job.explains_first_finding {
+            let ended = ProbedRun::read_how_it_ended(&attempts[leading], options);
+            add_victim(&mut evidence, &ended, suspect);
+        }
         let confirming = trials::confirming(&trials).and_then(|trial| trial.run.as_ref());
         let reproducer =
             trials::reproducer(&trials, failed_captures(suspect, &runs[leading + 1..]));
@@ -83,6 +87,25 @@ fn failed_captures(suspect: &SuspectCall, later_runs: &[ProbedRun]) -> Vec<Strin
         }
     }
     words
+}
+
+/// The operation that failed after an overrun.
+fn add_victim(evidence: &mut Evidence, job: &ProbedRun, writer: &SuspectCall) {
+    let Some(suspect) = job
+        .suspect
+        .as_ref()
+        .filter(|it| !it.has_operator_of(writer))
+    else {
+        return;
+    };
+    let explained = ExplainedFinding {
+        job,
+        suspect,
+        confirming: None,
+    };
+    if let Some(finding) = explained.build(None) {
+        add_finding(evidence, job, finding);
+    }
 }
 
 fn add_finding(evidence: &mut Evidence, job: &ProbedRun, explained: Finding) {

@@ -147,6 +147,7 @@ fn other_ending(run: &ProbedRun) -> String {
             OperationEnd::Signal(signal) => {
                 return format!("it died of {} in {name}", os::signal_name(*signal));
             }
+            OperationEnd::Overran(_) => return format!("{name} wrote outside an argument"),
             OperationEnd::SilentBadValue | OperationEnd::Unfinished | OperationEnd::Finished => {}
         }
     }

@@ -40,6 +40,8 @@ pub enum ProbeFailureKind {
     BadValue,
     /// The operation raised an exception, and the GPU lived on.
     Raised,
+    /// The operation wrote beside an argument, as `overrun.json` says.
+    Overrun,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]

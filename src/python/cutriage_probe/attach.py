@@ -2,7 +2,17 @@
 
 from __future__ import annotations
 
-from cutriage_probe import composites, extensions, graphs, inductor, places, registrations, threads, triton_kernels
+from cutriage_probe import (
+    composites,
+    extensions,
+    gpu_memory,
+    graphs,
+    inductor,
+    places,
+    registrations,
+    threads,
+    triton_kernels,
+)
 from cutriage_probe.extension_calls import ExtensionCalls
 from cutriage_probe.parts import Part, attempt, attempt_after_import
 from cutriage_probe.recorder import Recorder
@@ -16,6 +26,7 @@ def attach(settings: Settings, rank_folder: str) -> None:
     attempt(Part.BACKWARD, places.follow_autograd)
     attempt(Part.REGISTRATIONS, registrations.watch)
     attempt(Part.COMPOSITES, lambda: composites.watch(recorder))
+    attempt(Part.OVERRUNS, gpu_memory.watch_streams)
     attempt(Part.CAPTURES, graphs.watch_captures)
     attempt(Part.REPLAYS, lambda: graphs.watch_replays(recorder))
     attempt_after_import(Part.TRITON, "triton.runtime.jit", lambda jit: triton_kernels.watch(jit.JITFunction, recorder))

@@ -22,6 +22,7 @@ class Part(enum.Enum):
     INDUCTOR = "Inductor's kernels"
     MODULES = "module names"
     OPERATORS = "operators"
+    OVERRUNS = "overruns"
     REGISTRATIONS = "registrations"
     REPLAYS = "graph replays"
     THREADS = "threads"

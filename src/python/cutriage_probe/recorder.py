@@ -15,7 +15,7 @@ from typing import Any, Callable, Iterator, NamedTuple
 import torch
 
 from cutriage_hook import note
-from cutriage_probe import checks, contents, device, ending, parts, places
+from cutriage_probe import checks, contents, device, ending, overruns, parts, places
 from cutriage_probe.masking import masked
 from cutriage_probe.operators import Operator
 from cutriage_probe.parts import Part
@@ -75,6 +75,9 @@ class Recorder:
                 self._complain(call, error)
         if begun is None:
             return function(*args, **kwargs)
+        watch = None
+        if call.operator.kind in overruns.WATCHED_KINDS:
+            watch = overruns.before(call.operator, call.args, call.kwargs, begun.stream is not None)
         try:
             result = function(*args, **kwargs)
         except Exception as error:
@@ -82,6 +85,8 @@ class Recorder:
             raise
         else:
             self._succeeded(begun)
+            if watch is not None and not self._is_stopped:
+                overruns.after(watch, result, begun.record, begun.number)
         finally:
             begun.record.finish(begun.position)
         return result

@@ -60,21 +60,38 @@ def triton(work):
     return times
 
 
-def extension(work):
+def build_extension(work):
     source = [f"-I{sysconfig.get_path('include')}", ROOT / "fixtures/explain/rows.c"]
     if is_rehearsal(work):
         build(work, "cc", "-shared", "-fPIC", *source, name="rows")
-        guard_cpu_tensors(work, "scatter_rows_kernel")
     else:
         architecture = f"-arch={work.machine.programs.architecture()}"
         build(work, "nvcc", "-shared", "-Xcompiler=-fPIC", "-lineinfo", architecture, "-x", "cu", *source, name="rows")
+
+
+def extension(work):
+    build_extension(work)
+    if is_rehearsal(work):
+        guard_cpu_tensors(work, "scatter_rows_kernel")
     finding, times = explained(work, "extension", "rows.scatter_rows", "2")
     expect_overrun_of_out(finding, "scatter_rows_kernel")
     return times
 
 
+def silent_overrun(work):
+    """The write stays inside PyTorch's cache, so only the probe's look beside the argument can see it."""
+    build_extension(work)
+    run = work.cutriage(work.python, work.fixture("silent_overrun_job.py"), subcommand="explain", name="explain")
+    finding = run.first_finding()
+    place = finding.get("tensor_place") or {}
+    named = ((finding["operation"] or {}).get("name"), finding["tensor"], place.get("elements_out"))
+    expect(named == ("rows.fill", "out", 6), f"it named {named}: {run.verdict()}")
+    expect(finding["reproducer"]["confirmed"], f"the reproducer is unconfirmed: {finding['reproducer']['tried']}")
+
+
 CASES = [
     Case("explain.embedding", embedding, packages=["torch"], seconds=250),
     Case("explain.triton", triton, packages=["torch", "triton"], seconds=250),
+    Case("explain.silent-overrun", silent_overrun, packages=["torch"], commands=["nvcc"], seconds=250),
     Case("explain.extension", extension, packages=["torch"], commands=["nvcc"], seconds=250),
 ]

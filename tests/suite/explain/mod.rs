@@ -4,6 +4,7 @@
 mod device;
 mod overruns;
 mod workflow;
+mod writers;
 
 use crate::support::*;
 use serde_json::{Value, json};

@@ -143,6 +143,11 @@ fn an_operator_with_one_compiled_kernel_for_every_device_is_named_and_reproduced
     );
     assert_eq!(explained.finding()["operation"]["name"], "catch_all::fill");
     explained.is_reproduced_in("fill");
+
+    // Without the guard pages, the write lands in the heap.
+    let line = "mv o guarded && cutriage explain --out o python job.py";
+    Explained::by(explained.sandbox, line)
+        .blames_the_writer("catch_all::fill", "wrote 1 element past the end of `out`");
 }
 
 #[test]

@@ -170,7 +170,7 @@ fn a_job_that_ends_well_is_inconclusive_and_keeps_its_stdout() {
     let done = sandbox
         .sh("cutriage explain --out o python -c 'import torch; print(torch.ones(2).sum().item())'")
         .exits(98)
-        .says("may overwrite its checkpoints")
+        .omits("may overwrite its checkpoints")
         .says("the job ended well under the probe");
     assert_eq!(done.stdout, "2.0\n");
     assert_eq!(sandbox.read("o/repro.py"), "");
@@ -333,7 +333,7 @@ fn the_gpu_suites_overruns_pass_when_rehearsed_on_the_cpu() {
     let sandbox = Sandbox::with_stand_in_over("13.2").on_path(&tool("nvcc/bin"));
     sandbox
         .sh(&format!(
-            "python {ROOT}/tests/gpu/run.py --cpu --programs . --out out explain.triton explain.extension"
+            "python {ROOT}/tests/gpu/run.py --cpu --programs . --out out explain.triton explain.extension explain.silent-overrun"
         ))
         .exits(0)
         .says("and memcheck took");

@@ -33,6 +33,7 @@ GONE_AT_FIRST = [
     (torch._C, "_get_dispatch_stack_at"),
     (torch.utils._python_dispatch, "TorchDispatchMode"),
     (torch.cuda, "CUDAGraph"),
+    (torch.cuda, "Stream"),
     (torch._dynamo.trace_rules, "SKIP_DIRS"),
     (sys.modules["triton.runtime.jit"], "JITFunction"),
     (triton_heuristics, "CachingAutotuner"),
