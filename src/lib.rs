@@ -8,6 +8,7 @@ mod commands;
 mod diagnose;
 mod ingest;
 mod judge;
+mod keeping;
 mod knowledge;
 mod launch;
 mod model;

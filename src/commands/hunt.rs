@@ -113,7 +113,7 @@ impl Hunter<'_> {
 
     fn run(&self, mut cheap: Planned, series: &mut Series) -> Result<Report> {
         console::say(format!(
-            "hunting for up to {}. Each one reruns the job, and so may overwrite its checkpoints and other files.",
+            "hunting for up to {}",
             text::count(self.attempts, "attempt")
         ));
 
@@ -163,7 +163,7 @@ impl Hunter<'_> {
             if !report.findings.is_empty() {
                 return Ok(Some(CaughtFault { attempt, report }));
             }
-            if series.is_over() {
+            if attempt < self.attempts && series.is_over() {
                 break;
             }
         }
@@ -207,7 +207,7 @@ fn confirm(
         {
             break;
         }
-        if series.is_over() {
+        if number < most && series.is_over() {
             break;
         }
     }

@@ -1,6 +1,7 @@
 //! The command line: a file or folder for each subcommand.
 
 mod batch;
+mod consent;
 mod doctor;
 mod dry_run;
 mod explain;
@@ -142,6 +143,13 @@ fn run_command(command: Command) -> Result<i32> {
         Command::Rank(_) => ProcessRole::Wrapper,
         _ => ProcessRole::Supervisor,
     });
+    let only_prints = matches!(
+        command,
+        Command::Completions { .. } | Command::Man | Command::Schema
+    );
+    if !only_prints && !matches!(command, Command::Rank(_)) {
+        crate::keeping::finish_earlier_attempts();
+    }
     match command {
         Command::Run(args) => run::main(args),
         Command::Report(args) => report::main(args),

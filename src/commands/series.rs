@@ -1,9 +1,10 @@
 //! A subcommand that runs the job several times, such as `hunt` or `explain`. Each run has a folder of its own.
 
-use super::runner;
 use super::runner::Runner;
-use crate::base::console;
+use super::{consent, runner};
+use crate::base::{console, text};
 use crate::diagnose::ReadOptions;
+use crate::keeping::{GuardedAttempt, RerunObstacle};
 use crate::launch::plan;
 use crate::launch::plan::Planned;
 use crate::model::{Note, NoteCode};
@@ -11,8 +12,8 @@ use crate::report::Report;
 use crate::rundir::{FolderKind, SeriesNotes};
 use crate::supervise::job;
 use crate::supervise::job::{JobEvents, Limits};
-use crate::{analysis, rundir};
-use anyhow::Result;
+use crate::{analysis, keeping, rundir};
+use anyhow::{Result, ensure};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -25,6 +26,16 @@ pub struct Series {
     warnings: Vec<Note>,
     /// A run failed in a way that the next would too.
     is_broken: bool,
+    files: FileSafety,
+}
+
+/// What the user has been told about the job's files.
+#[derive(PartialEq)]
+enum FileSafety {
+    Guarded,
+    /// The last run turned out not to be guarded, for this reason. The user is asked before the next.
+    FoundUnguarded(String),
+    KnownUnguarded,
 }
 
 /// Tries the sanitizer that a later run needs. Without one, the series can still do `what_remains`.
@@ -47,10 +58,28 @@ impl Series {
         first: &Planned,
         options: ReadOptions,
     ) -> Result<Series> {
+        // An `explain` may have moved to the last run's working folder.
+        keeping::finish_earlier_attempts();
+        let unguarded = keeping::why_unprotected(&first.plan.command, first.plan.python_hook);
+        if let Some(why) = unguarded {
+            ensure!(
+                consent::to_unguarded_rerun(why, || false),
+                "the job was not run. Copy its files somewhere safe, and answer yes"
+            );
+        }
         let events = job::catch_signals()?;
         let folder = rundir::claim(out, kind, None)?;
         rundir::remember_as_last(&folder);
         runner::print_warnings(first);
+        let mut files = FileSafety::KnownUnguarded;
+        if unguarded.is_none() {
+            files = FileSafety::Guarded;
+            console::say(format!(
+                "after each run, the checkpoints and other files that the job's Python changed are put back, \
+                 and what it wrote is set aside in {}",
+                text::quote(rundir::shown(&folder.join(rundir::KEPT)))
+            ));
+        }
         Ok(Series {
             folder,
             options,
@@ -58,6 +87,7 @@ impl Series {
             events,
             warnings: Vec::new(),
             is_broken: false,
+            files,
         })
     }
 
@@ -95,20 +125,66 @@ impl Series {
             interactive: false,
         };
         let (whole, options, warnings) = (&self.folder, &self.options, &self.warnings);
+        let guarded = GuardedAttempt::begin(whole, &format!("{stage}-{number}"), &folder)?;
         let report = runner.run_as_step(planned, &folder, |stopping| {
             let signal = stopping.runs().find_map(|run| run.signal);
             save(whole, signal, warnings, options).map(drop)
-        })?;
-        self.is_broken =
-            report.has_gap(NoteCode::WrapperError) || report.has_gap(NoteCode::NotStarted);
+        });
+        let obstacle = guarded.finish();
+        let report = report?;
+        self.is_broken = obstacle.is_some()
+            || report.has_gap(NoteCode::WrapperError)
+            || report.has_gap(NoteCode::NotStarted);
+        self.note_files(planned, &folder, obstacle);
         Ok(report)
     }
 
-    /// Also notices a signal that came between two runs.
+    fn note_files(
+        &mut self,
+        planned: &Planned,
+        run_folder: &Path,
+        obstacle: Option<RerunObstacle>,
+    ) {
+        let mut problems = Vec::new();
+        if let Some(RerunObstacle::NoRoom(store)) = obstacle {
+            problems.push(format!(
+                "the job is not run again, since there is no room for its files beside {}",
+                text::quote(store)
+            ));
+        }
+        if let Some(change) = keeping::stopped_change(run_folder) {
+            problems.push(format!(
+                "cutriage made a change of the job's fail, since it could not have undone it: {change}"
+            ));
+        }
+        if self.files == FileSafety::Guarded
+            && !self.is_broken
+            && let Some(why) = keeping::why_was_unprotected(run_folder)
+        {
+            problems.push(format!(
+                "cutriage could not keep the job's files safe, since {why}"
+            ));
+            self.files = FileSafety::FoundUnguarded(why);
+        }
+        for problem in problems {
+            let message = planned.secrets.mask_text(&problem);
+            self.warn(Note::new(NoteCode::FilesNotKept, message));
+        }
+    }
+
+    /// Also notices a signal that came between two runs, and asks whether a job whose files are not safe may go on.
     pub fn is_over(&mut self) -> bool {
         // What is left in the queue was meant for a run that has ended.
         while self.events.next(Duration::ZERO).is_some() {}
-        self.events.first_ending_signal().is_some() || self.is_broken
+        let events = &self.events;
+        let was_signalled = || events.first_ending_signal().is_some();
+        if let FileSafety::FoundUnguarded(why) = &self.files
+            && !was_signalled()
+        {
+            self.is_broken |= !consent::to_unguarded_rerun(why, was_signalled);
+            self.files = FileSafety::KnownUnguarded;
+        }
+        was_signalled() || self.is_broken
     }
 
     /// For something that happened between the runs.

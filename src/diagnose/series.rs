@@ -3,8 +3,8 @@
 use super::triage::Evidence;
 use crate::base::os;
 use crate::model::{Excuse, Note, NoteCode};
-use crate::rundir;
 use crate::rundir::SeriesNotes;
+use crate::{keeping, rundir};
 use std::path::{Path, PathBuf};
 
 /// The run folders of one stage, in the order in which they were made.
@@ -19,6 +19,7 @@ pub fn add_notes(folder: &Path, evidence: &mut Evidence) {
     evidence.consider(Excuse::StepOfASeries);
     let notes: SeriesNotes = rundir::read_json(&folder.join(rundir::SERIES)).unwrap_or_default();
     evidence.warn(notes.warnings);
+    evidence.warn(keeping::notes(folder));
     if let Some(signal) = notes.signal
         && evidence.runs().all(|run| run.signal.is_none())
     {

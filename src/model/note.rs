@@ -177,6 +177,12 @@ note_codes! {
     FailFast = "fail-fast",
     /// The sanitizer is known to report falsely with these settings.
     FalseReports = "false-reports",
+    /// A rerun's changes to files could not be undone, or one was stopped because it could not have been.
+    FilesNotKept = "files-not-kept",
+    /// Some originals are not back in their places.
+    FilesNotPutBack = "files-not-put-back",
+    /// The job's files are as they were, and what its reruns wrote is set aside.
+    FilesSetAside = "files-set-aside",
     /// A GPU stopped answering the driver.
     GpuLost = "gpu-lost",
     /// CUDA graph capture failed.

@@ -30,6 +30,10 @@ pub enum HookEvent {
     Pooled,
     /// The job has asked PyTorch how much memory it uses.
     ReadMemoryStatistics,
+    /// The process keeps the user's files safe from this rerun.
+    Keeping,
+    /// It stopped a change that could not have been undone. The detail is `PATH: REASON`.
+    NotKept,
     /// The probe has started, and waits for PyTorch to be imported.
     ProbeWaiting,
     /// The detail of these two is PyTorch's version.

@@ -34,6 +34,10 @@ pub const OUTPUT: [&str; 3] = ["output.log", "output.older.log", "output.newer.l
 pub const DUMP_ENDING: &str = ".nvcudmp";
 /// At the top of a hunt's or an explain's folder.
 pub const SERIES: &str = "series.json";
+/// Beside it: a folder for each run, with the files that it wrote and, until they are back, the originals.
+pub const KEPT: &str = "kept";
+/// At the top of a run folder, while the hook is to keep the job's files safe.
+pub const KEEPING: &str = ".keeping.json";
 pub const JOBS: &str = "jobs";
 pub const BATCH: &str = "batch.json";
 pub const JOB_RESULT: &str = "result.json";

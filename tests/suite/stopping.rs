@@ -92,8 +92,15 @@ impl SavingJob {
         let sandbox = self.exits(code);
         for rank in 0..ranks {
             let said = sandbox.read("stderr");
-            let checkpoint = sandbox.cwd.join(format!("checkpoint.{rank}"));
-            assert!(checkpoint.exists(), "{said}");
+            // A hunt or an `explain` sets it aside.
+            let mut folders = [".", "o/kept/attempts-1/written"].iter();
+            let has_it = |folder| {
+                sandbox
+                    .cwd
+                    .join(format!("{folder}/checkpoint.{rank}"))
+                    .exists()
+            };
+            assert!(folders.any(has_it), "{said}");
             let signals = sandbox.read(&format!("signals.{rank}"));
             assert_eq!(signals, format!("SIG{signal}\n"), "{said}");
         }

@@ -46,9 +46,6 @@ impl<'a> Explainer<'a> {
     }
 
     pub fn run(mut self, first: Planned) -> Result<Report> {
-        console::say(
-            "explaining. This reruns the job, and so may overwrite its checkpoints and other files.",
-        );
         let mut job = self.find_failure(first)?;
         if let Some(suspect) = job.run.suspect_to_reproduce().cloned() {
             // A report is there even if a later step is killed.

@@ -15,7 +15,7 @@ from cutriage_hook.imports import after_import, watch_imports
 from cutriage_hook.notes import attempt, note, rank_folder
 from cutriage_hook.ranks import watch_ranks
 from cutriage_hook.ray_workers import watch_ray
-from cutriage_hook.stacks import answer_with_stacks
+from cutriage_hook.stacks import answer_if_a_loaders_worker, answer_with_stacks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,8 +35,10 @@ def start() -> None:
     watch_imports()
     note("loaded", ".".join(str(part) for part in sys.version_info[:3]))
     attempt("empty variables", _restore_empty_variables)
+    attempt("keeping files", _keep_files)
     attempt("clusters", watch_clusters)
     attempt("stacks", answer_with_stacks)
+    os.register_at_fork(after_in_child=lambda: attempt("stacks", answer_if_a_loaders_worker))
     after_import("torch.distributed.distributed_c10d", _watch_process_groups)
     _after_torch("aborts", _watch_aborts)
     after_import("torch", _watch_training)
@@ -62,6 +64,18 @@ def _restore_empty_variables() -> None:
     for name in os.environ.get("CUTRIAGE_EMPTY", "").split("="):
         if name:
             os.environ.setdefault(name, "")
+
+
+def _keep_files() -> None:
+    """Only the run folder of a rerun has these settings."""
+    folder = rank_folder()
+    if folder is None:
+        return
+    settings_file = os.path.join(os.path.dirname(os.path.dirname(folder)), ".keeping.json")
+    if os.path.exists(settings_file):
+        import cutriage_keep
+
+        cutriage_keep.start(settings_file)
 
 
 def _watch_process_groups(c10d: object) -> None:

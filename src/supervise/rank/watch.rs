@@ -4,6 +4,7 @@ use super::sampling::StackAnswerer;
 use super::state::WrappedRank;
 use crate::base::os::process;
 use crate::base::{os, text};
+use crate::keeping::life::LifeSigns;
 use crate::python::notes;
 use crate::python::notes::{HookEvent, HookNote};
 use crate::rundir::{Engine, RankRequest};
@@ -66,6 +67,7 @@ pub struct RankWatch<'a, 'plan> {
     can_hold_signals: bool,
     held_signals: Vec<HeldSignal>,
     stacks: StackAnswerer,
+    life_signs: LifeSigns,
     keeper_left_at: Option<Instant>,
     tool_left_at: Option<Instant>,
     kill_at: Option<Instant>,
@@ -95,6 +97,7 @@ impl<'a, 'plan> RankWatch<'a, 'plan> {
             can_hold_signals: rank.can_hold_signals(),
             held_signals: Vec::new(),
             stacks: StackAnswerer::new(rank),
+            life_signs: LifeSigns::new(rank.part.run_folder(), &rank.folder),
             rank,
             tool,
             events,
@@ -126,6 +129,7 @@ impl<'a, 'plan> RankWatch<'a, 'plan> {
                 saved = saved.and(self.tick());
             }
         }
+        self.life_signs.give();
         self.stacks.finish(self.rank, self.relay);
         self.rank.note_fault(self.log.new_fault());
         self.note_joined_clusters();
@@ -228,6 +232,7 @@ impl<'a, 'plan> RankWatch<'a, 'plan> {
             self.rank.note_fault(fault_at);
             self.status_is_unsaved = true;
         }
+        self.life_signs.tick();
         self.stacks.tick(self.rank, self.relay);
         self.release_held_signals();
         self.obey_supervisor();

@@ -138,7 +138,8 @@ fn a_hunt_whose_reruns_fail_early_says_so() {
         "import os, torch
 def run():
     values = torch.ones(8, device='cuda')
-    os.mkdir('checkpoints')
+    if 'CUDA_COREDUMP_FILE' not in os.environ:
+        os.mkdir('.')
     print(values.tanh().sum().item())
 ",
     );
