@@ -3,6 +3,7 @@
 use super::limits;
 use super::limits::InputLimit;
 use super::test_journal::TestAccount;
+use crate::diagnose::hang::analysers::{RasWarning, TracedCollective};
 use crate::diagnose::hang::collectives::SavedCollectives;
 use crate::diagnose::hang::recorder::WatchdogLine;
 use crate::knowledge::Symptom;
@@ -32,6 +33,26 @@ pub enum BlameTrust {
 pub struct BlamedRank {
     pub rank: u32,
     pub trust: BlameTrust,
+}
+
+/// A process that a launcher or faulthandler says has died. Each part is missing where they do not say.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ProcessDeath {
+    pub rank: Option<u32>,
+    pub signal: Option<i32>,
+    pub exit_code: Option<i32>,
+    /// The launcher names it as the first of the job's failures.
+    pub is_root_cause: bool,
+}
+
+/// Where a Python process was when a signal ended it, as faulthandler printed.
+#[derive(Clone, Debug)]
+pub struct FatalStack {
+    pub offset: u64,
+    pub rank: Option<u32>,
+    pub signal: i32,
+    /// Innermost first.
+    pub frames: Vec<Frame>,
 }
 
 /// A symptom, and the lines that showed it.
@@ -104,8 +125,12 @@ pub struct Facts {
     pub warnings: Vec<Note>,
     pub symptoms: Vec<SeenSymptom>,
     pub blamed: Option<BlamedRank>,
+    pub death: Option<ProcessDeath>,
     pub snapshots: Vec<Snapshot>,
     pub watchdog_lines: Vec<WatchdogLine>,
+    /// What `fr_trace` and NCCL's RAS have found.
+    pub traced_collectives: Vec<TracedCollective>,
+    pub ras_warning: Option<RasWarning>,
     pub recorder_dumps: Vec<SavedCollectives>,
     /// Core dumps that the driver says it wrote.
     pub dumps: Vec<String>,
@@ -117,8 +142,9 @@ pub struct Facts {
     pub gpu_events: Vec<GpuEvent>,
     /// The exception that the program seems to have died of, if that is no CUDA fault.
     pub exception: Option<ProgramException>,
-    /// Where each Python process was when it aborted, innermost first.
-    pub abort_stacks: Vec<Vec<Frame>>,
+    /// Exceptions that ranks raised after their collectives had timed out.
+    pub late_exceptions: Vec<CountedError>,
+    pub fatal_stacks: Vec<FatalStack>,
     pub machine: MentionedMachine,
 }
 
@@ -184,9 +210,9 @@ impl Facts {
         }
     }
 
-    pub(super) fn abort_stack(&mut self, stack: Vec<Frame>) {
-        if self.abort_stacks.len() < limits::NOTES {
-            self.abort_stacks.push(stack);
+    pub(super) fn fatal_stack(&mut self, stack: FatalStack) {
+        if self.fatal_stacks.len() < limits::NOTES {
+            self.fatal_stacks.push(stack);
         }
     }
 
@@ -230,7 +256,9 @@ impl Facts {
             (InputLimit::Notes, self.problems.len()),
             (InputLimit::Notes, self.warnings.len()),
             (InputLimit::Notes, self.snapshots.len()),
-            (InputLimit::Notes, self.abort_stacks.len()),
+            (InputLimit::Notes, self.fatal_stacks.len()),
+            (InputLimit::Notes, self.traced_collectives.len()),
+            (InputLimit::Notes, self.late_exceptions.len()),
             (InputLimit::Notes, self.commands.len()),
             (InputLimit::Writers, self.accounts.len()),
             (InputLimit::WatchdogLines, self.watchdog_lines.len()),
@@ -244,6 +272,15 @@ impl Facts {
         reached
             .filter_map(|(limit, length)| limit.reached_by(length))
             .collect()
+    }
+
+    pub(super) fn note_death(&mut self, death: ProcessDeath) {
+        if self
+            .death
+            .is_none_or(|first| death.is_root_cause && !first.is_root_cause)
+        {
+            self.death = Some(death);
+        }
     }
 
     pub fn has_sanitizer_output(&self) -> bool {
@@ -266,15 +303,19 @@ impl Facts {
             warnings,
             symptoms,
             blamed,
+            death,
             snapshots,
             watchdog_lines,
+            traced_collectives,
+            ras_warning,
             recorder_dumps,
             dumps,
             commands,
             tests,
             gpu_events,
             exception,
-            abort_stacks,
+            late_exceptions,
+            fatal_stacks,
             machine,
         } = other;
         if let Some(account) = tests {
@@ -304,12 +345,17 @@ impl Facts {
         if let Some(blamed) = blamed {
             self.blame(blamed);
         }
+        if let Some(death) = death {
+            self.note_death(death);
+        }
         for snapshot in snapshots {
             self.snapshot(snapshot);
         }
         for line in watchdog_lines {
             self.watchdog_line(line);
         }
+        self.traced_collectives.extend(traced_collectives);
+        self.ras_warning = ras_warning.or(self.ras_warning.take());
         self.recorder_dumps.extend(recorder_dumps);
         self.dumps.extend(dumps);
         for words in commands {
@@ -319,7 +365,10 @@ impl Facts {
             self.gpu_event(event);
         }
         self.exception = self.exception.take().or(exception);
-        self.abort_stacks.extend(abort_stacks);
+        self.late_exceptions.extend(late_exceptions);
+        for stack in fatal_stacks {
+            self.fatal_stack(stack);
+        }
         self.machine.absorb(machine);
     }
 }

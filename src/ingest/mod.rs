@@ -24,7 +24,7 @@ mod wording;
 pub mod xml;
 
 pub use compression::ExpansionLimit;
-pub use facts::{Facts, MentionedMachine, Records, SeenSymptom};
+pub use facts::{Facts, FatalStack, MentionedMachine, ProcessDeath, Records, SeenSymptom};
 pub use input::{Content, Input};
 pub use join::Joined;
 pub use log::{Line, LineWriter, is_error_line, parse_xid, split_line, starts_fault};

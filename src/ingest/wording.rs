@@ -35,6 +35,23 @@ pub fn exception_kind(words: &str) -> Option<Kind> {
     }
 }
 
+/// The record of a hardware exception that a debugger or a dump names. `message` is how it is shown.
+pub fn exception_record(origin: Origin, name: &str, message: &str) -> Record {
+    let kind = exception_kind(name).unwrap_or(Kind::HardwareException);
+    let mut record = Record::new(origin, kind, message);
+    // A bad global address is "illegal". Only on-chip memory has a range to be out of.
+    if kind == Kind::OutOfBounds {
+        let is_in_a_cluster = name.to_ascii_lowercase().contains("cluster");
+        let space = if is_in_a_cluster {
+            "shared"
+        } else {
+            "shared_or_local"
+        };
+        record.space = Some(space.into());
+    }
+    record
+}
+
 /// Sharpens an invalid access by what the tool says of its address.
 pub fn apply_reason(record: &mut Record, reason: &str) {
     if record.kind != Kind::InvalidAccess {

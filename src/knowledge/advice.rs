@@ -11,6 +11,7 @@ table!(pub ADVICE: AdviceTable = "advice.toml");
 #[serde(deny_unknown_fields)]
 pub struct AdviceTable {
     frameworks: BTreeMap<String, Vec<String>>,
+    features: BTreeMap<String, Vec<String>>,
     pub advice: Vec<AdviceEntry>,
     pub next: Vec<AdviceEntry>,
 }
@@ -23,6 +24,7 @@ pub struct AdviceEntry {
     owners: Vec<KernelOwner>,
     libraries: Vec<String>,
     frameworks: Vec<String>,
+    features: Vec<String>,
     errors: Vec<u32>,
     xids: Vec<Suspect>,
     words: Vec<String>,
@@ -46,6 +48,7 @@ pub struct Situation {
     pub owner: Option<KernelOwner>,
     pub library: Option<String>,
     pub frameworks: Vec<String>,
+    pub features: Vec<String>,
     pub error: Option<u32>,
     pub xid: Option<Suspect>,
     pub message: String,
@@ -66,6 +69,7 @@ impl AdviceEntry {
             && allows(&self.owners, situation.owner.as_slice())
             && allows(&self.libraries, situation.library.as_slice())
             && allows(&self.frameworks, &situation.frameworks)
+            && allows(&self.features, &situation.features)
             && allows(&self.errors, situation.error.as_slice())
             && allows(&self.xids, situation.xid.as_slice())
             && allows(&self.notes, &situation.notes)
@@ -76,17 +80,27 @@ impl AdviceEntry {
     }
 }
 
+/// The names whose words `text` holds.
+fn shown_in(text: &str, signs: &BTreeMap<String, Vec<String>>) -> Vec<String> {
+    let text = text.to_lowercase().replace('\\', "/");
+    let mut found = Vec::new();
+    for (name, words) in signs {
+        if mentions(&text, words) {
+            found.push(name.clone());
+        }
+    }
+    found
+}
+
 impl AdviceTable {
     /// The frameworks that `text` shows to be in use.
     pub fn frameworks_in(&self, text: &str) -> Vec<String> {
-        let text = text.to_lowercase();
-        let mut found = Vec::new();
-        for (name, words) in &self.frameworks {
-            if mentions(&text, words) {
-                found.push(name.clone());
-            }
-        }
-        found
+        shown_in(text, &self.frameworks)
+    }
+
+    /// The features that `text` shows the job to have failed in.
+    pub fn features_in(&self, text: &str) -> Vec<String> {
+        shown_in(text, &self.features)
     }
 
     /// The advice for an Xid of which nothing else is known.
@@ -168,6 +182,10 @@ pub enum Circumstance {
     NeedsCache,
     /// The evidence shows ranks that wait for others.
     Hang,
+    /// Only the watchdogs' lines show that, and they name no suspect.
+    OnlyWaitersSeen,
+    /// They wait in a barrier, for ranks that are known or that said nothing.
+    AtABarrier,
     /// The job that cutriage ran hung or ran out of time, and has no finding.
     Stalled,
     /// Some of its ranks wait in a collective, or one stands out from the others.
@@ -193,15 +211,23 @@ pub enum Circumstance {
     CrashedOnTheHost,
     /// The program died of an ordinary exception, which is no error of CUDA's and no symptom of one.
     Exception,
+    /// A launcher or faulthandler says that a process died, and no exception says why.
+    Died,
     OutOfMemory,
+    /// Its stack has a path of Windows.
+    OnWindows,
     /// The log names a GPU that no sanitizer can check.
     NoSanitizerSuits,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum Suspect {
     Program,
+    /// An engine that runs no kernels, such as a copy or video engine.
+    OtherEngine,
+    /// A program that draws a desktop or a web page.
+    Desktop,
     Hardware,
     /// The hardware, but the GPU has contained the damage.
     Recoverable,
@@ -225,7 +251,7 @@ mod tests {
     }
 
     #[test]
-    fn every_framework_and_note_that_an_entry_names_exists() {
+    fn every_framework_feature_and_note_that_an_entry_names_exists() {
         for entry in entries() {
             assert!(
                 entry
@@ -235,6 +261,8 @@ mod tests {
                 "{}",
                 entry.text
             );
+            let has_feature = |name: &String| ADVICE.features.contains_key(name);
+            assert!(entry.features.iter().all(has_feature), "{}", entry.text);
             assert!(
                 !entry
                     .notes

@@ -12,6 +12,7 @@ table!(pub ERRORS: Errors = "errors.toml");
 pub struct Errors {
     after_cuda: Vec<String>,
     context: Vec<String>,
+    pub relays: Vec<String>,
     pub error: Vec<CudaError>,
 }
 
@@ -164,6 +165,10 @@ pub struct Symptom {
     #[serde(default)]
     near: Vec<String>,
     #[serde(default)]
+    beside: Vec<String>,
+    #[serde(default)]
+    pub meets_a_dead_context: bool,
+    #[serde(default)]
     pub never_follows: bool,
     pub alone: Option<String>,
     pub under_sanitizer: Option<String>,
@@ -189,9 +194,13 @@ impl Symptom {
     }
 
     pub fn in_line(line: &str) -> Option<&'static Self> {
-        let mut symptoms = SYMPTOMS.symptom.iter();
-        symptoms
-            .find(|symptom| mentions(line, &symptom.phrases) && !mentions(line, &symptom.except))
+        SYMPTOMS.symptom.iter().find(|symptom| symptom.is_in(line))
+    }
+
+    fn is_in(&self, line: &str) -> bool {
+        mentions(line, &self.phrases)
+            && !mentions(line, &self.except)
+            && (self.beside.is_empty() || mentions(line, &self.beside))
     }
 }
 

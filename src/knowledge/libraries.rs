@@ -29,6 +29,7 @@ pub struct KernelLibrary {
     pub kernels: RegexSet,
     #[serde(deserialize_with = "patterns")]
     pub asserts: RegexSet,
+    types: Vec<String>,
     paths: Vec<String>,
     modules: Vec<String>,
     calls: Vec<String>,
@@ -42,6 +43,10 @@ fn patterns<'de, D: Deserializer<'de>>(deserializer: D) -> Result<RegexSet, D::E
 }
 
 impl KernelLibrary {
+    pub fn has_type_in(&self, kernel: &str) -> bool {
+        mentions(kernel, &self.types)
+    }
+
     pub fn has_path(&self, path: &str) -> bool {
         mentions(&path.replace('\\', "/"), &self.paths)
     }
@@ -52,6 +57,15 @@ impl KernelLibrary {
 
     pub fn has_call(&self, function: &str) -> bool {
         starts_with_any(function, &self.calls) && !function.contains("::")
+    }
+
+    /// Whether this is surely its own C function, such as `nppiResize_8u_C3R`. A user's C++ wrapper shows its parameters.
+    pub fn exports(&self, function: &str) -> bool {
+        let mut names = self
+            .calls
+            .iter()
+            .filter_map(|start| function.strip_prefix(start));
+        names.any(|name| name.starts_with(char::is_uppercase) && !name.contains(['(', ':', '<']))
     }
 }
 

@@ -1,6 +1,7 @@
 //! The tables under `profiles/`, embedded in the binary and parsed on first use.
 
 mod advice;
+mod endings;
 mod errors;
 mod gpus;
 mod launchers;
@@ -13,6 +14,7 @@ pub mod table;
 mod xids;
 
 pub use advice::*;
+pub use endings::*;
 pub use errors::*;
 pub use gpus::*;
 pub use launchers::*;

@@ -15,6 +15,7 @@ struct Stacks {
     files: Vec<String>,
     pytorch: Vec<String>,
     runtimes: Vec<String>,
+    runtime_functions: Vec<String>,
     ours: Vec<String>,
 }
 
@@ -85,8 +86,10 @@ pub fn is_users_own(frame: &Frame) -> bool {
     let file = frame.source.as_ref().map_or("", |source| &source.file);
     let file = &file.replace('\\', "/");
     let module = frame.module.as_deref().unwrap_or_default();
+    let function = frame.function.as_deref().unwrap_or_default();
     !is_framework(frame)
         && !is_inductors(frame)
+        && !starts_with_any(function, &STACKS.runtime_functions)
         && !mentions(file, &STACKS.runtimes)
         && !mentions(module, &STACKS.runtimes)
 }

@@ -2,6 +2,7 @@
 
 use super::advice::{ADVICE, Suspect};
 use super::table::table;
+use crate::base::text::regex;
 use crate::model::{Kind, Record};
 use serde::Deserialize;
 
@@ -9,6 +10,8 @@ table!(XIDS: Xids = "xids.toml");
 
 #[derive(Deserialize)]
 struct Xids {
+    kernel_engines: Vec<String>,
+    desktop_programs: Vec<String>,
     xids: Vec<XidEntry>,
 }
 
@@ -59,6 +62,10 @@ impl Xid {
         if record.kind == Kind::ApiError {
             xid.suspect = Suspect::Unclear;
             xid.role = XidRole::Note;
+        } else if xid.suspect == Suspect::Program
+            && let Some(words) = record.details.first()
+        {
+            xid.suspect = suspect_in(words);
         }
         xid
     }
@@ -80,6 +87,19 @@ impl Xid {
     pub fn suspects_the_card(&self) -> bool {
         self.role != XidRole::Note && (self.suspect == Suspect::Hardware || self.beyond_a_kernel)
     }
+}
+
+/// Whom the driver's words point at, in an Xid that is usually a kernel's.
+fn suspect_in(words: &str) -> Suspect {
+    let engine = regex!(r"MMU Fault: ENGINE ([A-Z]+)").captures(words);
+    if engine.is_some_and(|found| !XIDS.kernel_engines.iter().any(|name| *name == found[1])) {
+        return Suspect::OtherEngine;
+    }
+    let process = regex!(r"name=([^,]+)").captures(words);
+    if process.is_some_and(|found| XIDS.desktop_programs.iter().any(|name| *name == found[1])) {
+        return Suspect::Desktop;
+    }
+    Suspect::Program
 }
 
 #[cfg(test)]

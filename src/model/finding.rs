@@ -39,6 +39,9 @@ pub struct Finding {
     pub count: u64,
     /// Some of the output that it was counted in was not saved.
     pub count_is_lower_bound: bool,
+    /// For a leak: the bytes of all its allocations together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub leaked_bytes: Option<u64>,
     pub summary: String,
     #[serde(flatten)]
     pub record: Record,

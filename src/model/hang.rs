@@ -107,6 +107,15 @@ impl Collective {
         }
     }
 
+    /// NCCL has no barrier, so PyTorch reduces one element in its place.
+    pub fn may_be_a_barrier(&self) -> bool {
+        match self.name.as_deref() {
+            Some("barrier") => true,
+            Some("all_reduce") => self.elements == Some(1),
+            _ => false,
+        }
+    }
+
     /// Such as `all_reduce #41 of 1,024 float32`.
     pub fn title_with_size(&self) -> String {
         let title = self.title();
@@ -127,7 +136,11 @@ impl Hang {
             |group: &HangGroup| group.waits_in.is_some() || !group.worker_stack().is_empty();
         let anyone_waits = self.groups.iter().any(waits);
         let stands_out = !self.suspects.is_empty() || !self.odd_ones_out.is_empty();
-        self.kind != HangKind::Progress && (anyone_waits || stands_out)
+        match self.kind {
+            HangKind::Progress => false,
+            HangKind::SamePlace | HangKind::Unexplained => anyone_waits || stands_out,
+            HangKind::Missing | HangKind::Mismatch | HangKind::Ended | HangKind::Tie => true,
+        }
     }
 
     /// Whether the ranks wait in collectives, and none of those is NCCL's or of an unknown backend.

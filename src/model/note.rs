@@ -157,6 +157,8 @@ note_codes! {
     Crashed = "crashed",
     /// cuBLAS failed.
     Cublas = "cublas",
+    /// cuBLAS refused a call before any kernel ran.
+    CublasRefused = "cublas-refused",
     /// cuda-gdb could not open a core dump, so only its own tables were read.
     CudaGdbFailed = "cuda-gdb-failed",
     /// A CUDA tensor could not be shared between processes.
@@ -297,6 +299,8 @@ note_codes! {
     UnsupportedGpu = "unsupported-gpu",
     /// The sanitizer did not track a kernel's launch.
     UntrackedLaunch = "untracked-launch",
+    /// NCCL's watchdog thread was itself stuck.
+    WatchdogStuck = "watchdog-stuck",
     /// cutriage itself could not do its job.
     WrapperError = "wrapper-error",
     /// Windows has the GPU's debugger interface switched off.

@@ -314,7 +314,7 @@ impl Coverage {
     }
 }
 
-/// The exception, or the lack of memory, that a program died of.
+/// The exception, the lack of memory or the signal that a program died of.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ProgramException {
@@ -323,4 +323,7 @@ pub struct ProgramException {
     pub rank: Option<u32>,
     /// The user's innermost frame, or else anyone's.
     pub caller: Option<Frame>,
+    /// No exception was seen, and the message only says how the process ended.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_only_an_ending: bool,
 }

@@ -83,7 +83,13 @@ fn is_called(after: &str) -> bool {
 
 /// A name for one line of a terminal, keeping what tells one use of a generic kernel from another.
 pub fn short(name: &str) -> String {
+    if let Some(name) = rust_name(name) {
+        return text::clip(&name, 120).into_owned();
+    }
     let name = demangle(name);
+    if let Some(name) = cutlass_name(&name) {
+        return text::clip(&name, 160).into_owned();
+    }
     let parts = NameParts::of(&name);
     if parts.base.is_empty() || parts.is_member {
         return text::clip(&name, 80).into_owned();
@@ -94,6 +100,24 @@ pub fn short(name: &str) -> String {
         Some(template) if template.len() <= 40 => format!("{base}<{template}>"),
         Some(_) => format!("{base}<{}>", functor(&name).as_deref().unwrap_or("…")),
     }
+}
+
+/// Only what is shown is demangled, since released ids were made from the mangled name.
+fn rust_name(mangled: &str) -> Option<String> {
+    if !mangled.starts_with("_R") {
+        return None;
+    }
+    Some(format!("{:#}", rustc_demangle::try_demangle(mangled).ok()?))
+}
+
+/// Every CUTLASS kernel has one of three names. Its first argument, less any guard for an architecture, says which it is.
+fn cutlass_name(kernel: &str) -> Option<String> {
+    let entry = regex!(concat!(
+        r"(?-u)^(?:void )?cutlass::(device_kernel|Kernel2?)<",
+        r"(?:(?:\w+::)*enable_sm\w+<)*(?:\w+::|<unnamed>::|\(anonymous namespace\)::)*(\w+)"
+    ));
+    let (_, [name, argument]) = entry.captures(kernel)?.extract();
+    Some(format!("{name}<{argument}>"))
 }
 
 fn is_hash(part: &str) -> bool {
@@ -317,6 +341,33 @@ mod tests {
         let mul = "void at::native::vectorized_elementwise_kernel<4, at::native::BinaryFunctor<float, float, float, at::native::binary_internal::MulFunctor<float> >, std::array<char*, 3ul> >(int)";
         assert_eq!(short(mul), "vectorized_elementwise_kernel<MulFunctor>");
         assert_eq!(functor("void scatter<float>(float*)"), None);
+    }
+
+    #[test]
+    fn a_cutlass_kernel_is_shown_with_the_argument_that_tells_which_it_is() {
+        for (name, shown) in [
+            (
+                "void cutlass::device_kernel<flash::enable_sm90_or_later<flash::FlashAttnFwdSm90<(int)2, flash::SoftmaxOp>>>(T1::Params)",
+                "device_kernel<FlashAttnFwdSm90>",
+            ),
+            (
+                "void cutlass::device_kernel<cutlass::gemm::kernel::GemmUniversal<cute::tuple<int, in",
+                "device_kernel<GemmUniversal>",
+            ),
+            (
+                "void cutlass::Kernel2<cutlass_80_tensorop_s1688gemm_256x128_16x3_tn_align4>(T1::Params)",
+                "Kernel2<cutlass_80_tensorop_s1688gemm_256x128_16x3_tn_align4>",
+            ),
+        ] {
+            assert_eq!(short(name), shown);
+        }
+    }
+
+    #[test]
+    fn a_rust_name_is_shown_demangled_and_keeps_its_base() {
+        let name = "_RNvNtCs1234_6engine4pool5build";
+        assert_eq!(short(name), "engine::pool::build");
+        assert_eq!(base(name), name);
     }
 
     #[test]

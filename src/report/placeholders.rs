@@ -138,7 +138,6 @@ impl Placeholders {
 
 /// A notebook is its own command. For anything else the user must fill one in.
 fn guessed_command(report: &ReportData, paths: &[String]) -> CommandLine {
-    let cell = regex!(r"^Cell In|^<ipython-input|/ipykernel_");
     let stack = report
         .findings
         .first()
@@ -147,13 +146,17 @@ fn guessed_command(report: &ReportData, paths: &[String]) -> CommandLine {
     let mut sources = stack.iter().filter_map(|frame| frame.source.as_ref());
     let command = match paths.iter().find(|path| path.ends_with(".ipynb")) {
         Some(notebook) => notebook.as_str(),
-        None if sources.any(|source| cell.is_match(&source.file)) => "YOUR_NOTEBOOK.ipynb",
+        None if sources.any(is_a_cell) => "YOUR_NOTEBOOK.ipynb",
         None => "YOUR_LAUNCH_COMMAND",
     };
     CommandLine {
         command: vec![command.into()],
         ..CommandLine::default()
     }
+}
+
+fn is_a_cell(source: &Source) -> bool {
+    regex!(r"^Cell In|(?:^<|/)ipython-input|/ipykernel_").is_match(&source.file)
 }
 
 fn line_to_open(report: &ReportData) -> Option<&Source> {
@@ -173,7 +176,7 @@ fn line_if_own(frame: &Frame) -> Option<&Source> {
     let source = frame.source.as_ref()?;
     // A notebook's cell, `<string>` and the like are no files.
     let is_file = regex!(r"^[^<]*\.\w+$").is_match(&source.file);
-    if is_file && is_users_own(frame) {
+    if is_file && !is_a_cell(source) && is_users_own(frame) {
         Some(source)
     } else {
         None

@@ -1,11 +1,12 @@
 //! Summing a report up in the terms that `advice.toml` asks about.
 
+use crate::base::text::regex;
 use crate::diagnose::hang;
 use crate::diagnose::triage::{Clues, is_near_null, is_pool_block, misfits};
 use crate::knowledge::{ADVICE, Circumstance, Situation, Symptom, Xid};
 use crate::model::{
-    Blocking, Finding, Hang, KernelOwner, Kind, LAUNCH_BLOCKING, NoteCode, Origin, Record,
-    ReportData, Run, Verdict,
+    Blocking, Collective, Finding, Hang, HangKind, KernelOwner, Kind, LAUNCH_BLOCKING, NoteCode,
+    Origin, Record, ReportData, Run, Verdict,
 };
 
 const HOST_CRASHES: [i32; 5] = [
@@ -19,6 +20,7 @@ const HOST_CRASHES: [i32; 5] = [
 pub fn of(report: &ReportData, clues: &Clues) -> Situation {
     let mut situation = Situation {
         frameworks: frameworks_in_use(report),
+        features: ADVICE.features_in(&text_of_finding(report)),
         profile: report.run.as_ref().map(|run| run.profile.clone()),
         ..Situation::default()
     };
@@ -38,6 +40,11 @@ pub fn of(report: &ReportData, clues: &Clues) -> Situation {
         }
         add_finding(&mut situation, finding, report);
         add_later_findings(&mut situation, record, &report.findings[1..]);
+    } else {
+        situation.message = words_on_failure(report);
+    }
+    if let Some(hang) = &report.hang {
+        add_hang(&mut situation, hang, clues);
     }
     if let Some(run) = &report.run {
         add_run(&mut situation, run);
@@ -47,6 +54,19 @@ pub fn of(report: &ReportData, clues: &Clues) -> Situation {
     }
     add_report(&mut situation, report, clues);
     situation
+}
+
+fn words_on_failure(report: &ReportData) -> String {
+    let exception = report
+        .exception
+        .as_ref()
+        .map(|exception| exception.message.as_str());
+    let hang = report.hang.as_ref().map(|hang| hang.summary.as_str());
+    format!(
+        "{}\n{}",
+        exception.unwrap_or_default(),
+        hang.unwrap_or_default()
+    )
 }
 
 fn note(situation: &mut Situation, circumstance: Circumstance, holds: bool) {
@@ -122,6 +142,31 @@ fn add_finding(situation: &mut Situation, finding: &Finding, report: &ReportData
     note(situation, C::LacksHostLine, lacks_host_line(finding));
     note(situation, C::SuspectGpu, is_suspect);
     note(situation, C::AboutTheGpu, is_about_gpu);
+    note(situation, C::OnWindows, is_from_windows(record));
+}
+
+fn is_from_windows(record: &Record) -> bool {
+    let frames = record.device_stack.iter().chain(record.stack());
+    let mut sources = frames.filter_map(|frame| frame.source.as_ref());
+    sources.any(|source| regex!(r"^[A-Za-z]:[\\/]").is_match(&source.file))
+}
+
+fn add_hang(situation: &mut Situation, hang: &Hang, clues: &Clues) {
+    use Circumstance as C;
+    let mut calls = hang
+        .groups
+        .iter()
+        .filter_map(|group| group.collective.as_ref());
+    let some_are_absent = hang.kind == HangKind::Missing || !hang.unknown.is_empty();
+    let at_a_barrier = some_are_absent && calls.any(Collective::may_be_a_barrier);
+    let names_nobody = matches!(hang.kind, HangKind::SamePlace | HangKind::Unexplained);
+    note(situation, C::Hang, true);
+    note(situation, C::AtABarrier, at_a_barrier);
+    note(
+        situation,
+        C::OnlyWaitersSeen,
+        names_nobody && clues.only_watchdogs_spoke,
+    );
 }
 
 fn add_later_findings(situation: &mut Situation, first: &Record, later: &[Finding]) {
@@ -210,7 +255,6 @@ fn add_report(situation: &mut Situation, report: &ReportData, clues: &Clues) {
         C::NeedsCache,
         report.has_warning(NoteCode::NeedsCache),
     );
-    note(situation, C::Hang, report.hang.is_some());
     note(
         situation,
         C::KernelRunning,
@@ -221,6 +265,11 @@ fn add_report(situation: &mut Situation, report: &ReportData, clues: &Clues) {
     );
     note(situation, C::HasGaps, !report.gaps.is_empty());
     note(situation, C::Exception, has_ordinary_exception(report));
+    let has_died = report
+        .exception
+        .as_ref()
+        .is_some_and(|exception| exception.is_only_an_ending);
+    note(situation, C::Died, has_died);
     note(
         situation,
         C::OutOfMemory,
@@ -238,7 +287,9 @@ fn has_ordinary_exception(report: &ReportData) -> bool {
     let Some(exception) = &report.exception else {
         return false;
     };
-    !exception.message.contains("CUDA error") && Symptom::in_line(&exception.message).is_none()
+    !exception.is_only_an_ending
+        && !exception.message.contains("CUDA error")
+        && Symptom::in_line(&exception.message).is_none()
 }
 
 fn starts_inside_allocation(record: &Record) -> bool {
@@ -298,25 +349,29 @@ fn frameworks_in_use(report: &ReportData) -> Vec<String> {
     shown
 }
 
+/// The first finding's kernel, words and stacks.
+fn text_of_finding(report: &ReportData) -> String {
+    let Some(Finding { record, .. }) = report.findings.first() else {
+        return String::new();
+    };
+    let mut parts: Vec<&str> = Vec::new();
+    parts.extend(record.kernel.as_deref());
+    parts.push(&record.message);
+    parts.extend(record.details.iter().map(String::as_str));
+    for frame in record.device_stack.iter().chain(record.stack()) {
+        parts.extend(frame.function.as_deref());
+        parts.extend(frame.module.as_deref());
+        parts.extend(frame.source.as_ref().map(|source| source.file.as_str()));
+    }
+    parts.join("\n")
+}
+
 /// All that may show which frameworks are in use.
 fn telling_text(report: &ReportData) -> String {
-    let mut parts: Vec<&str> = Vec::new();
-    if let Some(finding) = report.findings.first() {
-        let record = &finding.record;
-        parts.extend(record.kernel.as_deref());
-        parts.push(&record.message);
-        parts.extend(record.details.iter().map(String::as_str));
-        for frame in record.device_stack.iter().chain(record.stack()) {
-            parts.extend(frame.function.as_deref());
-            parts.extend(frame.module.as_deref());
-            parts.extend(frame.source.as_ref().map(|source| source.file.as_str()));
-        }
-    }
-    for error in &report.aftermath {
-        parts.push(&error.example);
-    }
+    let mut parts = vec![text_of_finding(report)];
+    parts.extend(report.aftermath.iter().map(|error| error.example.clone()));
     if let Some(run) = &report.run {
-        parts.extend(run.command.iter().map(String::as_str));
+        parts.extend(run.command.iter().cloned());
     }
     parts.join("\n")
 }

@@ -125,7 +125,8 @@ fn explain_by_collectives(job: &SeenJob, waits: &[Wait], hang: &mut Hang) {
         }
     }
     hang.kind = kind_of(&first.blocker.reason);
-    hang.summary = wording::held_up(job, &alike, &first.blocker.reason, first.wait);
+    let example = wording::held_up(job, &alike, &first.blocker.reason, first.wait);
+    hang.summary = wording::with_all_suspects(example, &alike, &hang.suspects);
 }
 
 fn is_alike(one: &HoldUp, other: &HoldUp) -> bool {
@@ -137,6 +138,10 @@ fn explain_without_suspect(job: &SeenJob, waits: &[Wait], hang: &mut Hang) {
     if let Some(wait) = waits.iter().find(|wait| !wait.tie.is_empty()) {
         hang.kind = HangKind::Tie;
         hang.summary = wording::disagreement(&wait.tie);
+        return;
+    }
+    if job.may_have_more_ranks && job.ranks.len() == 1 {
+        hang.summary = wording::only_one_heard(&waits[0]);
         return;
     }
     for wait in waits {
@@ -157,7 +162,7 @@ fn explain_without_suspect(job: &SeenJob, waits: &[Wait], hang: &mut Hang) {
     if let Some(wait) = waits.iter().find(|wait| !wait.is_held_up()) {
         if wait.waiting.len() == job.world_size as usize {
             hang.kind = HangKind::SamePlace;
-            hang.summary = wording::all_ranks_joined(wait);
+            hang.summary = wording::all_ranks_joined(job, wait);
         } else {
             hang.summary = wording::all_members_joined(wait);
         }

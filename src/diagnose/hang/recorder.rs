@@ -4,7 +4,7 @@ use super::collectives;
 use super::collectives::{
     CollectiveHistory, DEFAULT_GROUP, GroupHistory, LaunchingCall, SavedCollectives,
 };
-use crate::model::Collective;
+use crate::model::{Collective, Frame};
 use serde::Deserialize;
 use std::collections::BTreeMap;
 
@@ -225,10 +225,24 @@ pub struct WatchdogLine {
     pub name: Option<String>,
     pub elements: Option<u64>,
     pub last_called: Option<u64>,
+    /// Where the collective was called, if the lines below say. Innermost first.
+    pub stack: Vec<Frame>,
 }
 
 impl WatchdogLine {
-    /// Whether it says how far its rank had got. nccl2's line says only that the rank timed out.
+    pub fn timed_out(rank: u32, group: WatchdogGroup) -> WatchdogLine {
+        WatchdogLine {
+            rank,
+            group,
+            waiting_in: None,
+            name: None,
+            elements: None,
+            last_called: None,
+            stack: Vec::new(),
+        }
+    }
+
+    /// Whether it says how far its rank had got. nccl2's line and a dump signal say only that the rank timed out.
     pub fn has_numbers(&self) -> bool {
         self.waiting_in.is_some() || self.last_called.is_some()
     }
@@ -253,7 +267,11 @@ pub fn watchdog_histories(lines: &[WatchdogLine]) -> Vec<SavedCollectives> {
     }
     let mut ranks = Vec::new();
     for (rank, lines) in lines_of {
+        let with_stack = lines.iter().find(|line| !line.stack.is_empty());
         ranks.push(SavedCollectives {
+            stack: with_stack
+                .map(|line| line.stack.clone())
+                .unwrap_or_default(),
             rank,
             history: watchdog_history(&lines),
             ..SavedCollectives::default()

@@ -25,6 +25,8 @@ pub struct SeenJob {
     /// A rank that gave no sign is not here.
     pub ranks: BTreeMap<u32, SeenRank>,
     pub world_size: u32,
+    /// Its size is only that of the highest rank seen.
+    pub may_have_more_ranks: bool,
 }
 
 impl SeenRank {

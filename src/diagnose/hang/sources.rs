@@ -1,13 +1,14 @@
 //! Gathering what is known of each rank: from the wrappers' samples, or from files that the user had.
 
+use super::analysers::{RasWarning, TracedCollective};
 use super::collectives::SavedCollectives;
 use super::diagnose::diagnose;
 use super::recorder::WatchdogLine;
 use super::sample::{ProcessSample, RankSample, SamplePurpose};
 use super::seen::{SeenJob, SeenRank};
 use super::waits::calls_agree;
-use super::{recorder, wording};
-use crate::model::{Hang, HangGroup, MOST_RANKS, Observed};
+use super::{analysers, recorder, wording};
+use crate::model::{Hang, HangGroup, HangKind, MOST_RANKS, Observed};
 use crate::rundir;
 use crate::rundir::Status;
 use std::collections::{BTreeMap, BTreeSet};
@@ -158,8 +159,31 @@ fn add_ranks_of_tree(job: &mut SeenJob, sample: RankSample) {
     }
 }
 
+/// Nothing if they cover only one rank, or show no waiting.
 pub fn from_dumps(dumps: &[SavedCollectives]) -> Option<Hang> {
-    from_saved(dumps, None)
+    let job = saved_job(dumps, None)?;
+    (job.ranks.len() > 1).then(|| diagnose(&job))
+}
+
+/// What a log's lines show. The first account that names a suspect is taken, or else the first of all.
+pub fn from_log(
+    lines: &[WatchdogLine],
+    traced: &[TracedCollective],
+    ras: Option<&RasWarning>,
+    context: &JobContext,
+) -> Option<Hang> {
+    if context.has_fault {
+        return None;
+    }
+    let accounts = [
+        analysers::from_trace(traced),
+        from_watchdog(lines, None, context),
+        ras.and_then(analysers::from_ras),
+    ];
+    accounts
+        .into_iter()
+        .flatten()
+        .min_by_key(|hang| hang.suspects.is_empty())
 }
 
 /// Nothing if a fault is known, since the time-outs are then only its aftermath.
@@ -171,34 +195,54 @@ pub fn from_watchdog(
     if context.has_fault {
         return None;
     }
-    from_saved(&recorder::watchdog_histories(lines), world_size)
-        .or_else(|| from_time_outs(lines, world_size))
+    let histories = recorder::watchdog_histories(lines);
+    // Of these ranks it is known only that they timed out.
+    let mut timed_out: BTreeSet<u32> = lines.iter().map(|line| line.rank).collect();
+    for history in &histories {
+        timed_out.remove(&history.rank);
+    }
+    let mut hang = match saved_job(&histories, world_size) {
+        Some(mut job) => {
+            job.may_have_more_ranks = world_size.is_none();
+            diagnose(&job)
+        }
+        None if timed_out.is_empty() => return None,
+        None => Hang::default(),
+    };
+    if !timed_out.is_empty() {
+        add_time_outs(&mut hang, timed_out, lines, world_size);
+    }
+    Some(hang)
 }
 
-/// nccl2 says only that a rank timed out. The one that is missing says nothing, but neither does one that
-/// its launcher ended first, so none is accused.
-fn from_time_outs(lines: &[WatchdogLine], world_size: Option<u32>) -> Option<Hang> {
-    let unnumbered = lines.iter().filter(|line| !line.has_numbers());
-    let ranks: BTreeSet<u32> = unnumbered.map(|line| line.rank).collect();
-    let world_size = world_size.unwrap_or(0).max(*ranks.last()?).min(MOST_RANKS);
-    let unknown = (0..world_size)
-        .filter(|rank| !ranks.contains(rank))
+/// A rank that is missing says nothing, but neither does one that its launcher ended first, so none is accused.
+fn add_time_outs(
+    hang: &mut Hang,
+    timed_out: BTreeSet<u32>,
+    lines: &[WatchdogLine],
+    world_size: Option<u32>,
+) {
+    let heard: BTreeSet<u32> = lines.iter().map(|line| line.rank).collect();
+    let highest = heard.last().copied().unwrap_or(0);
+    let world_size = world_size.unwrap_or(0).max(highest).min(MOST_RANKS);
+    hang.unknown = (0..world_size)
+        .filter(|rank| !heard.contains(rank))
         .collect();
+    hang.odd_ones_out.retain(|rank| !timed_out.contains(rank));
     let group = HangGroup {
-        ranks: ranks.into_iter().collect(),
+        ranks: timed_out.into_iter().collect(),
         waits_in: Some("collective".into()),
         ..HangGroup::default()
     };
-    Some(Hang {
-        summary: wording::timed_out(&group.ranks),
-        groups: vec![group],
-        unknown,
-        ..Hang::default()
-    })
+    if hang.suspects.is_empty() && hang.kind != HangKind::Tie {
+        hang.kind = HangKind::Unexplained;
+        hang.summary = wording::timed_out(&group.ranks);
+    }
+    hang.groups.push(group);
 }
 
-/// Nothing if they cover only one rank, or show no waiting.
-fn from_saved(reports: &[SavedCollectives], world_size: Option<u32>) -> Option<Hang> {
+/// Nothing if no rank waits.
+fn saved_job(reports: &[SavedCollectives], world_size: Option<u32>) -> Option<SeenJob> {
     let mut job = SeenJob {
         world_size: world_size.unwrap_or(0),
         ..SeenJob::default()
@@ -231,10 +275,7 @@ fn from_saved(reports: &[SavedCollectives], world_size: Option<u32>) -> Option<H
             seen.sample.stack.clear();
         }
     }
-    if job.ranks.len() < 2 || !anyone_waits(&job) {
-        return None;
-    }
-    Some(diagnose(&job))
+    anyone_waits(&job).then_some(job)
 }
 
 /// gloo retires a call that timed out just like one that finished, and one dump cannot tell whether a

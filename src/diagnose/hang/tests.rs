@@ -94,6 +94,7 @@ fn job_of(ranks: Vec<SeenRank>) -> SeenJob {
     SeenJob {
         world_size: ranks.len() as u32,
         ranks: (0..).zip(ranks).collect(),
+        may_have_more_ranks: false,
     }
 }
 
@@ -195,6 +196,21 @@ fn the_waiting_is_followed_through_overlapping_groups() {
 fn ranks_that_wait_for_each_other_in_two_groups_are_a_tie() {
     let hang = hang_of(vec![in_41(), in_subgroup("a", &[0, 1]), in_41()]);
     assert_names(&hang, &[], "wait for each other");
+}
+
+#[test]
+fn the_first_line_names_the_suspects_of_every_group() {
+    let hang = hang_of(vec![
+        in_subgroup("a", &[0, 1]),
+        after_40(),
+        in_subgroup("b", &[2, 3]),
+        after_40(),
+    ]);
+    assert_names(
+        &hang,
+        &[1, 3],
+        "Ranks 1 and 3 hold up the job. Rank 1 never joined",
+    );
 }
 
 #[test]

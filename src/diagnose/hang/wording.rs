@@ -11,11 +11,11 @@ pub const PROGRESS: &str = "The job was still making progress";
 const MOST_SIDES: usize = 3;
 
 /// `Rank 1`, for the start of a sentence.
-fn subject(ranks: &[u32]) -> String {
+pub fn subject(ranks: &[u32]) -> String {
     rank_list(ranks).replacen("rank", "Rank", 1)
 }
 
-fn verb<'a>(ranks: usize, singular: &'a str, plural: &'a str) -> &'a str {
+pub fn verb<'a>(ranks: usize, singular: &'a str, plural: &'a str) -> &'a str {
     if ranks == 1 { singular } else { plural }
 }
 
@@ -86,6 +86,23 @@ pub fn held_up(job: &SeenJob, suspects: &[u32], reason: &HoldUp, wait: &Wait) ->
     }
 }
 
+/// `sentence` is about the suspects in `named`, and there may be others.
+pub fn with_all_suspects(sentence: String, named: &[u32], suspects: &[u32]) -> String {
+    if suspects.iter().all(|rank| named.contains(rank)) {
+        return sentence;
+    }
+    let holds = verb(suspects.len(), "holds", "hold");
+    format!("{} {holds} up the job. {sentence}", subject(suspects))
+}
+
+pub fn only_one_heard(wait: &Wait) -> String {
+    format!(
+        "{} is waiting in {}, and no other rank says how far it got",
+        subject(&wait.waiting),
+        wait.call.title()
+    )
+}
+
 pub fn disagreement(sides: &[Callers]) -> String {
     let mut parts = Vec::new();
     for side in sides.iter().take(MOST_SIDES) {
@@ -124,14 +141,19 @@ pub fn waits_beside_unknown(wait: &Wait, silent: &[u32]) -> String {
 
 pub fn timed_out(ranks: &[u32]) -> String {
     format!(
-        "{} timed out in a collective, which only the flight recorder's dumps name",
+        "{} timed out in a collective, which this log does not name",
         subject(ranks)
     )
 }
 
-pub fn all_ranks_joined(wait: &Wait) -> String {
+pub fn all_ranks_joined(job: &SeenJob, wait: &Wait) -> String {
+    let who = if job.may_have_more_ranks {
+        format!("The {} in the log", text::count(wait.waiting.len(), "rank"))
+    } else {
+        "All ranks".into()
+    };
     format!(
-        "All ranks are in the same place: each has joined {}, and it does not finish",
+        "{who} are in the same place: each has joined {}, and it does not finish",
         wait.call.title()
     )
 }

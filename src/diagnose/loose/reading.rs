@@ -156,15 +156,20 @@ impl<'a> LooseReading<'a> {
         evidence.add_gaps(self.gaps);
         evidence.warn(self.warnings);
         self.runs.add_to(&mut evidence);
-        let from_watchdog =
-            || hang::from_watchdog(&facts.watchdog_lines, None, &JobContext::of(&evidence));
-        let stacks = hang::from_dumps(&facts.recorder_dumps).or_else(from_watchdog);
+        let stacks = hang::from_dumps(&facts.recorder_dumps).or_else(|| {
+            hang::from_log(
+                &facts.watchdog_lines,
+                &facts.traced_collectives,
+                facts.ras_warning.as_ref(),
+                &JobContext::of(&evidence),
+            )
+        });
         evidence.add_stacks(stacks);
         triage::add_caveats(&mut evidence);
         triage::explain_symptoms(&mut evidence, &facts);
         // A log does not say how its job ended, but one that was checked to its end may have caught its exceptions.
         if evidence.findings.is_empty() && !evidence.gaps().open().is_empty() {
-            evidence.add_exception(triage::cause_of_death(&evidence, &facts));
+            triage::explain_failure_in_log(&mut evidence, &facts);
         }
         evidence.warn(misfits::notes(&facts.machine));
         let paths: Vec<&Path> = self.files.iter().map(|file| file.path.as_path()).collect();

@@ -25,7 +25,10 @@ fn follows_a_peer(start: &Start) -> bool {
     let lost_its_peer = |code: &NoteCode| {
         matches!(
             code,
-            NoteCode::PeerLost | NoteCode::Nccl | NoteCode::CollectiveTimeout
+            NoteCode::PeerLost
+                | NoteCode::Nccl
+                | NoteCode::CollectiveTimeout
+                | NoteCode::WatchdogStuck
         )
     };
     was_stopped(start) || start.result.symptoms.iter().any(lost_its_peer)

@@ -68,7 +68,10 @@ pub fn is_near_null(record: &Record) -> bool {
         .space
         .as_deref()
         .is_none_or(|space| space == "global");
-    let is_stray = matches!(record.kind, Kind::OutOfBounds | Kind::IllegalAddress);
+    let is_stray = matches!(
+        record.kind,
+        Kind::OutOfBounds | Kind::IllegalAddress | Kind::Misaligned
+    );
     is_global && is_stray && record.address.is_some_and(|address| address.0 < NEAR)
 }
 
@@ -102,12 +105,12 @@ fn hint(record: &Record) -> Option<String> {
         .as_deref()
         .is_some_and(|space| space != "global");
     match record.kind {
+        _ if is_near_null(record) => Some("a null pointer, or a small offset from one".into()),
         Kind::Misaligned => misalignment_hint(address, record.size?),
         Kind::OutOfBounds if on_chip && WRAPPED_ON_CHIP.contains(&address) => {
             Some("a negative index into shared or local memory".into())
         }
         Kind::OutOfBounds if on_chip => Some("past the block's shared or local memory".into()),
-        _ if is_near_null(record) => Some("a null pointer, or a small offset from one".into()),
         Kind::OutOfBounds => Some(overrun_hint(
             address,
             record.allocation?,

@@ -17,6 +17,8 @@ use std::ops::Deref;
 #[derive(Clone, Debug, Default)]
 pub struct Clues {
     pub symptoms: Vec<NoteCode>,
+    /// A log has lines of NCCL's watchdog, and there is no flight recorder's dump beside it.
+    pub only_watchdogs_spoke: bool,
     pub machine: MentionedMachine,
     /// What may be the launch command, as a log echoes it.
     pub commands: Vec<Vec<String>>,

@@ -63,6 +63,7 @@ fn merge(first: &mut Finding, later: Finding) {
         pooled,
         count,
         count_is_lower_bound,
+        leaked_bytes,
         ranks,
         caveats,
         stacks_differ,
@@ -107,6 +108,9 @@ fn merge(first: &mut Finding, later: Finding) {
     first.stacks_differ |= stacks_differ || !record.has_same_stacks(&first.record);
     first.count = first.count.saturating_add(count);
     first.count_is_lower_bound |= count_is_lower_bound;
+    if let (Some(total), Some(more)) = (&mut first.leaked_bytes, leaked_bytes) {
+        *total = total.saturating_add(more);
+    }
     first.suppressed_by_id |= suppressed_by_id;
     extend_unique(&mut first.ranks, ranks);
     extend_unique(&mut first.caveats, caveats);

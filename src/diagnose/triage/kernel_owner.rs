@@ -92,19 +92,35 @@ fn source_of(record: &Record) -> KernelSource {
     {
         return KernelSource::Known(library);
     }
+    // A closed library has no source lines, so a kernel with one is not its own.
+    if file.is_none()
+        && let Some(library) = linked_library(stack)
+    {
+        return KernelSource::Known(library);
+    }
     installed_source(file, launcher).unwrap_or(KernelSource::User)
 }
 
+/// A library that was linked statically shows only by its entry point.
+fn linked_library(stack: &[Frame]) -> Option<&'static KernelLibrary> {
+    let without_lines = stack.iter().take_while(|frame| frame.source.is_none());
+    let mut functions = without_lines.filter_map(|frame| frame.function.as_deref());
+    functions.find_map(|function| {
+        LIBRARIES
+            .library
+            .iter()
+            .find(|library| library.exports(function))
+    })
+}
+
 fn by_name(record: &Record, file: Option<&str>) -> Option<&'static KernelLibrary> {
-    let name = record
-        .kernel
-        .as_deref()
-        .map(qualified_name)
-        .unwrap_or_default();
+    let kernel = record.kernel.as_deref().unwrap_or_default();
+    let name = qualified_name(kernel);
     for library in &LIBRARIES.library {
         let is_its_assert =
             record.kind == Kind::Assert && library.asserts.is_match(&record.message);
         if library.kernels.is_match(&name)
+            || library.has_type_in(kernel)
             || is_its_assert
             || file.is_some_and(|file| library.has_path(file))
         {

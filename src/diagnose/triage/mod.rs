@@ -2,6 +2,7 @@
 
 mod attribute;
 mod cause;
+mod death;
 mod describe;
 mod evidence;
 pub mod extent;
@@ -18,6 +19,7 @@ mod timeline;
 mod unit;
 
 pub use cause::release_from_excused;
+pub use death::explain_failure_in_log;
 pub use describe::{add_caveats, attach_snippet, is_near_null, is_pool_block};
 pub use evidence::{Clues, Evidence, GivenAdvice, merge_observed};
 pub use finding_set::FindingSet;

@@ -20,13 +20,14 @@ pub fn explain_symptoms(evidence: &mut Evidence, facts: &Facts) {
     symptoms.retain(|seen| !is_said_already(seen.symptom, evidence));
     // The launcher stops the job last of all.
     symptoms.sort_by_key(|seen| seen.symptom.code == NoteCode::Launcher);
-    // A time-out comes with lines that also read as a failure of NCCL.
+    // A time-out comes with lines that also read as a failure of NCCL, and may leave the watchdog stuck.
     if !is_explained
         && symptoms
             .iter()
             .any(|seen| seen.symptom.code == NoteCode::CollectiveTimeout)
     {
-        symptoms.retain(|seen| seen.symptom.code != NoteCode::Nccl);
+        symptoms
+            .retain(|seen| !matches!(seen.symptom.code, NoteCode::Nccl | NoteCode::WatchdogStuck));
     }
     for seen in symptoms {
         if is_explained && !seen.symptom.never_follows {
@@ -42,6 +43,9 @@ pub fn explain_symptoms(evidence: &mut Evidence, facts: &Facts) {
                 evidence.warn([note]);
             }
         }
+    }
+    for error in &facts.late_exceptions {
+        evidence.add_aftermath(error.clone());
     }
 }
 
@@ -96,6 +100,6 @@ fn lack_of_memory(facts: &Facts) -> Option<ProgramException> {
     Some(ProgramException {
         message: seen.lines.example.clone(),
         rank: seen.lines.ranks.first().copied(),
-        caller: None,
+        ..ProgramException::default()
     })
 }

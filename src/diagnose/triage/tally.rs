@@ -10,12 +10,12 @@ use super::unit::{GroupKey, ReadOrder, Unit, UnitGroups, UnitSource};
 use super::{cause, describe, extent, fingerprint, timeline};
 use crate::base::text;
 use crate::ingest::limits::InputLimit;
-use crate::ingest::{Facts, Records, SeenSymptom, TestAccount, limits};
+use crate::ingest::{Facts, FatalStack, Records, SeenSymptom, TestAccount, limits};
 use crate::judge::Gaps;
-use crate::knowledge::{Harmless, caller_in};
+use crate::knowledge::{Harmless, Symptom, caller_in};
 use crate::model::{
-    Address, CountedError, Finding, Frame, Kind, Note, NoteCode, Observed, Origin, Record,
-    Suppression, extend_unique,
+    Address, CountedError, Finding, Kind, Note, NoteCode, Observed, Origin, ProgramException,
+    Record, Suppression, extend_unique,
 };
 use std::collections::HashSet;
 
@@ -67,9 +67,9 @@ pub struct Tally {
     unit: Unit,
     groups: UnitGroups,
     unit_symptoms: Vec<NoteCode>,
-    unit_exception: Option<String>,
     unit_tests: Option<TestAccount>,
-    unit_abort_stacks: Vec<Vec<Frame>>,
+    unit_abort_stacks: Vec<FatalStack>,
+    unit_exception: Option<ProgramException>,
     /// What the ranks have shown, so that the launcher's copy of it is not counted again.
     seen_in_ranks: HashSet<GroupKey>,
     files_read: usize,
@@ -149,7 +149,13 @@ impl Tally {
         if let Some(account) = facts.tests.take() {
             self.add_tests(account);
         }
-        self.unit_abort_stacks.append(&mut facts.abort_stacks);
+        let mut fatal_stacks = std::mem::take(&mut facts.fatal_stacks);
+        for stack in &mut fatal_stacks {
+            stack.rank = self.unit.rank.or(stack.rank);
+            if stack.signal == libc::SIGABRT {
+                self.unit_abort_stacks.push(stack.clone());
+            }
+        }
         let mut snapshots = std::mem::take(&mut facts.snapshots);
         if self.unit.source != UnitSource::LauncherOutput {
             for snapshot in &mut snapshots {
@@ -160,13 +166,18 @@ impl Tally {
         let mut exception = facts.exception.take();
         if let Some(exception) = &mut exception {
             exception.rank = self.unit.rank.or(exception.rank);
-            self.unit_exception = Some(exception.message.clone());
+            self.unit_exception = Some(exception.clone());
         }
         self.facts.absorb(Facts {
             warnings: std::mem::take(&mut facts.warnings),
             dumps: std::mem::take(&mut facts.dumps),
             commands: std::mem::take(&mut facts.commands),
             watchdog_lines: std::mem::take(&mut facts.watchdog_lines),
+            traced_collectives: std::mem::take(&mut facts.traced_collectives),
+            ras_warning: facts.ras_warning.take(),
+            late_exceptions: std::mem::take(&mut facts.late_exceptions),
+            fatal_stacks,
+            death: facts.death,
             recorder_dumps: std::mem::take(&mut facts.recorder_dumps),
             gpu_events: std::mem::take(&mut facts.gpu_events),
             exception,
@@ -278,11 +289,15 @@ impl Tally {
         let findings = groups.into_findings(&self.unit, &self.rules);
         let mut result = UnitResult {
             symptoms: std::mem::take(&mut self.unit_symptoms),
-            exception: self.unit_exception.take(),
+            exception: self
+                .unit_exception
+                .as_ref()
+                .map(|exception| exception.message.clone()),
             ..UnitResult::default()
         };
         let mut findings = cause::fold(findings, FoldScope::OneUnit, &mut self.aftermath);
         place_at_abort(&mut findings, std::mem::take(&mut self.unit_abort_stacks));
+        place_at_exception(&mut findings, self.unit_exception.take());
         result.tests = self.unit_tests.take();
         if let Some(account) = &result.tests {
             attribute(&mut findings, account);
@@ -370,6 +385,8 @@ impl Tally {
                 .iter()
                 .map(|seen| seen.symptom.code.clone())
                 .collect(),
+            only_watchdogs_spoke: !self.facts.watchdog_lines.is_empty()
+                && self.facts.recorder_dumps.is_empty(),
             machine: self.facts.machine.clone(),
             commands: std::mem::take(&mut self.facts.commands),
             dumps: std::mem::take(&mut self.facts.dumps),
@@ -382,17 +399,44 @@ impl Tally {
     }
 }
 
-/// Nothing says which process printed a stack, so one counts only beside one fault that could have caused the abort.
-fn place_at_abort(findings: &mut [Finding], abort_stacks: Vec<Vec<Frame>>) {
-    let mut fatal: Vec<&mut Record> = findings
+/// The finding that ended a context, if there is just one.
+fn only_fatal(findings: &mut [Finding]) -> Option<&mut Finding> {
+    let mut fatal = findings
         .iter_mut()
-        .map(|finding| &mut finding.record)
-        .collect();
-    fatal.retain(|record| record.ended_context());
-    if let ([record], [stack]) = (fatal.as_mut_slice(), abort_stacks.as_slice())
-        && caller_in(record.stack()).is_none()
+        .filter(|finding| finding.record.ended_context());
+    let only = fatal.next()?;
+    fatal.next().is_none().then_some(only)
+}
+
+/// Nothing says which process printed a stack, so one counts only beside one fault that could have caused the abort.
+fn place_at_abort(findings: &mut [Finding], abort_stacks: Vec<FatalStack>) {
+    let (Some(Finding { record, .. }), [stack]) = (only_fatal(findings), abort_stacks.as_slice())
+    else {
+        return;
+    };
+    // A process reports its error before it aborts, so a later one is another's.
+    let is_anothers = record.origin == Origin::ProgramOutput
+        && record.is_second_hand()
+        && record.offset > stack.offset;
+    if !is_anothers && caller_in(record.stack()).is_none() {
+        record.nearby_stack.clone_from(&stack.frames);
+    }
+}
+
+/// A device's own lines have no rank or stack. Where cuBLAS or cuDNN met the dead context first, no CUDA error gives them.
+fn place_at_exception(findings: &mut [Finding], exception: Option<ProgramException>) {
+    let (Some(finding), Some(exception)) = (only_fatal(findings), exception) else {
+        return;
+    };
+    let symptom = Symptom::in_line(&exception.message);
+    let is_its_own = finding.ranks.is_empty() || finding.ranks.first() == exception.rank.as_ref();
+    if symptom.is_some_and(|symptom| symptom.meets_a_dead_context)
+        && is_its_own
+        && finding.record.xid.is_none()
+        && finding.record.stack().is_empty()
     {
-        record.nearby_stack.clone_from(stack);
+        extend_unique(&mut finding.ranks, exception.rank);
+        finding.record.nearby_stack.extend(exception.caller);
     }
 }
 

@@ -130,9 +130,14 @@ struct EventCount {
 
 impl EventCount {
     fn add(&mut self, record: &Record) {
-        *self.by_tool.entry(record.origin).or_default() += 1;
-        if record.joined {
-            *self.by_tool.entry(Origin::SanitizerXml).or_default() += 1;
+        self.add_amount(record, 1);
+    }
+
+    fn add_amount(&mut self, record: &Record, amount: u64) {
+        let twin = record.joined.then_some(Origin::SanitizerXml);
+        for tool in [record.origin].into_iter().chain(twin) {
+            let total = self.by_tool.entry(tool).or_default();
+            *total = total.saturating_add(amount);
         }
     }
 
@@ -158,6 +163,7 @@ struct Group {
     record: Record,
     order: ReadOrder,
     count: EventCount,
+    leaked_bytes: EventCount,
     /// Where each rank first had it.
     ranks: BTreeMap<u32, ReadOrder>,
     lines: Vec<CountedLine>,
@@ -175,6 +181,7 @@ impl Group {
             record: Record::default(),
             order,
             count: EventCount::default(),
+            leaked_bytes: EventCount::default(),
             ranks: BTreeMap::new(),
             lines: Vec::new(),
             stacks_differ: false,
@@ -223,6 +230,9 @@ impl Group {
 
     fn count_in(&mut self, record: &Record, order: ReadOrder) {
         self.count.add(record);
+        if let (Kind::Leak, Some(size)) = (record.kind, record.size) {
+            self.leaked_bytes.add_amount(record, size);
+        }
         if let Some(rank) = record.rank {
             let first = self.ranks.entry(rank).or_insert(order);
             *first = order.min(*first);
@@ -301,6 +311,7 @@ impl Group {
             host: unit.host.clone(),
             accesses,
             count: self.count.total(),
+            leaked_bytes: self.leaked_bytes.by_tool.into_values().max(),
             evidence: self.count.by_tool.into_keys().collect(),
             record: self.record,
             stacks_differ: self.stacks_differ,

@@ -8,7 +8,7 @@ use super::{cubin, mi, sections};
 use crate::ingest::facts::Facts;
 use crate::ingest::wording;
 use crate::model::{
-    Address, Dim3, Frame, Kind, Launch, Note, NoteCode, Origin, Record, Snapshot, symbol,
+    Address, Dim3, Frame, Launch, Note, NoteCode, Origin, Record, Snapshot, symbol,
 };
 use crate::rundir;
 use anyhow::{Context, Result};
@@ -68,8 +68,7 @@ fn note_running_kernels(dump: &DumpFile, running: &[Grid], facts: &mut Facts) {
 
 fn record_of(dump: &DumpFile, exception: &DumpedException, running: &[Grid]) -> Record {
     let name = sections::exception_name(exception.number);
-    let kind = wording::exception_kind(&name).unwrap_or(Kind::HardwareException);
-    let mut record = Record::new(Origin::CoreDump, kind, &name);
+    let mut record = wording::exception_record(Origin::CoreDump, &name, &name);
     record.pc = exception.pc.map(Address);
     record.block = exception.block;
     record.thread = exception.thread;

@@ -4,7 +4,7 @@ use super::line::{Line, LineWriter, LinesAbove};
 use super::parser::{LineClaim, LineParser, ParsedLog};
 use crate::base::text::regex;
 use crate::ingest::{limits, wording};
-use crate::model::{Frame, Kind, Origin, Record, symbol};
+use crate::model::{Frame, Origin, Record, symbol};
 use std::collections::BTreeMap;
 
 const MARKER: &str = "coredump: ";
@@ -18,12 +18,12 @@ impl DumpLineParser {
     /// `exception` starts with a name such as `CUDBG_EXCEPTION_WARP_ILLEGAL_ADDRESS`.
     fn open_record(&mut self, line: &Line, exception: &str, parsed: &mut ParsedLog) {
         let name = exception.split(' ').next().unwrap_or_default();
-        let kind = wording::exception_kind(name).unwrap_or(Kind::HardwareException);
         let words = name
             .trim_start_matches("CUDBG_EXCEPTION_")
             .replace('_', " ")
             .to_lowercase();
-        let mut record = Record::new(Origin::DumpLog, kind, &format!("GPU exception: {words}"));
+        let message = format!("GPU exception: {words}");
+        let mut record = wording::exception_record(Origin::DumpLog, name, &message);
         record.rank = line.writer.rank;
         record.offset = line.offset;
         if self.open.len() >= limits::NOTES {

@@ -6,9 +6,10 @@ use super::parser::{LineClaim, LineParser, ParsedLog};
 use super::traceback::PlaceAbove;
 use super::{error_wording, julia, location, traceback};
 use crate::base::text::regex;
-use crate::knowledge::is_secondary_exception;
+use crate::knowledge::table::mentions;
+use crate::knowledge::{ERRORS, is_secondary_exception};
 use crate::model::{Frame, Record, Source};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Only the first errors need their places, and a dead context can print millions.
 const ERRORS_PLACED: u32 = 64;
@@ -28,6 +29,19 @@ pub struct ErrorLineParser {
     errors_placed: u32,
     /// Errors with no traceback above them, whose place may still come.
     waiting: BTreeMap<LineWriter, AfterError>,
+    /// The error on the line above, if that gave only its name or number.
+    undescribed: Option<UndescribedError>,
+    /// The errors that some process has printed as its own.
+    own_codes: BTreeSet<Option<u32>>,
+    /// An error that one process passed on from another.
+    relayed: Option<Record>,
+}
+
+#[derive(PartialEq)]
+struct UndescribedError {
+    writer: LineWriter,
+    rank: Option<u32>,
+    code: Option<u32>,
 }
 
 impl ErrorLineParser {
@@ -53,6 +67,14 @@ impl ErrorLineParser {
         }
     }
 
+    /// Keeps the first, in case the log lacks the line of the process that had the error.
+    fn keep_relayed(&mut self, mut record: Record, line: &Line, above: LinesAbove) {
+        if self.relayed.is_none() {
+            record.host_stack = traceback::above(line, above).frames;
+            self.relayed = Some(record);
+        }
+    }
+
     fn follow(&mut self, line: &Line, above: LinesAbove, parsed: &mut ParsedLog) {
         let ended = self
             .waiting
@@ -71,22 +93,39 @@ impl LineParser for ErrorLineParser {
     }
 
     fn is_following(&self) -> bool {
-        !self.waiting.is_empty()
+        !self.waiting.is_empty() || self.undescribed.is_some()
     }
 
     fn read(&mut self, line: &Line, above: LinesAbove, parsed: &mut ParsedLog) -> LineClaim {
         self.follow(line, above, parsed);
+        let error_above = self.undescribed.take();
         let text = line.text();
         let Some(mut record) =
             error_wording::cuda_error(text).or_else(|| julia::host_exception(text))
         else {
             return LineClaim::Passed;
         };
+        record.rank = line.any_rank();
+        record.offset = line.offset;
+        if mentions(text, &ERRORS.relays) {
+            self.keep_relayed(record, line, above);
+            return LineClaim::Taken;
+        }
+        // Many a check macro prints an error's name on one line, and its description on the next.
+        let error = UndescribedError {
+            writer: line.writer,
+            rank: record.rank,
+            code: record.error_code(),
+        };
+        if !text.contains(&record.message) {
+            self.undescribed = Some(error);
+        } else if error_above == Some(error) {
+            return LineClaim::Taken;
+        }
+        self.own_codes.insert(record.error_code());
         if let Some(earlier) = self.waiting.remove(&line.writer) {
             parsed.push(earlier.record);
         }
-        record.rank = line.any_rank();
-        record.offset = line.offset;
         if self.errors_placed < ERRORS_PLACED {
             self.errors_placed += 1;
             self.place(record, line, above, parsed);
@@ -99,6 +138,11 @@ impl LineParser for ErrorLineParser {
     fn end(&mut self, parsed: &mut ParsedLog) {
         for error in std::mem::take(&mut self.waiting).into_values() {
             parsed.push(error.record);
+        }
+        if let Some(relayed) = self.relayed.take()
+            && !self.own_codes.contains(&relayed.error_code())
+        {
+            parsed.push(relayed);
         }
     }
 }

@@ -4,7 +4,7 @@ use super::line::{Line, LineWriter, LinesAbove};
 use super::parser::{LineClaim, LineParser, ParsedLog};
 use crate::base::text::regex;
 use crate::ingest::{limits, wording};
-use crate::model::{Address, Dim3, Frame, Kind, Launch, Origin, Record, Snapshot, Source, symbol};
+use crate::model::{Address, Dim3, Frame, Launch, Origin, Record, Snapshot, Source, symbol};
 use regex::Captures;
 
 /// A stop's lines are followed until this many in a row were not the debugger's.
@@ -118,8 +118,7 @@ impl DebuggerStop {
     }
 
     fn add_exception(&mut self, name: &str, line: &Line) {
-        let kind = wording::exception_kind(name).unwrap_or(Kind::HardwareException);
-        let mut record = Record::new(Origin::CudaGdb, kind, name);
+        let mut record = wording::exception_record(Origin::CudaGdb, name, name);
         record.rank = line.writer.rank;
         record.offset = line.offset;
         self.record.get_or_insert(record);

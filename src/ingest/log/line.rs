@@ -49,7 +49,7 @@ impl Line {
     pub fn any_rank(&self) -> Option<u32> {
         let words = regex!(concat!(
             // Not a rank of the job: parameters, a test's id, a matrix's rank, a number within a node or a stage.
-            r"\{[^{}]*\}|::[A-Za-z0-9_]+\[[^\]]*\]|(?i-u:(?:lora|local|node)[ -]|--)(?i-u:rank)[ =:_-]{0,2}[0-9]+|_[PD]P[1-9][A-Z0-9_]*",
+            r"\{[^{}]*\}|::[A-Za-z0-9_]+\[[^\]]*\]|(?i-u:(?:lora|local|node)[ -]|--)(?i-u:rank)[ =:_-]{0,2}[0-9]+|(?: |[a-z0-9]_)(?:[DP]P|PCP)[1-9][A-Z0-9_ ]*",
             r"|(?:(?-u:\b)|global_)(?:[Rr]ank|RANK)[ =:_-]{0,2}([0-9]+)|[\[ _]TP([0-9]+)[\] _]",
             r"|amrex::[A-Za-z]+::([0-9]+)::|\[([0-9]+)\]PETSC ERROR"
         ));
@@ -79,10 +79,12 @@ fn prefix_length(line: &str) -> usize {
         // What GitHub Actions and Azure Pipelines put before a line that they highlight.
         r"|##\[(?:error|warning|notice|debug|group|section|command)\]",
         // Timestamps, with a container runtime's or GitLab's stream marks.
-        r"|(?:[A-Z]+ - )?\[?[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}[T _][0-9:.,]{8,}(?:Z|[+-][0-9:]{4,5})?(?: [A-Z]{2}[0-9]+)*\]?:?(?: std(?:out|err) [FP]| [0-9]{2}[OE]\+?| /[^ :]+: )? ?",
+        r"|(?:[A-Z]+ - )?\[?[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}[T _][0-9:.,]{8,}(?:Z|[+-][0-9:]{4,5})?(?: (?:[A-Z]+_)?[A-Z]{2}[0-9]+)*\]?:?(?: std(?:out|err) [FP]| [0-9]{2}[OE]\+?| /[^ :]+: )? ?",
         r"|\[?[0-9]{2}:[0-9]{2}:[0-9]{2}[.0-9]*\]? |(?:[A-Z][a-z]{2} ){2}[ 0-9]{2} [0-9:]{8} [0-9]{4} ?",
         // torchrun; MPI and Horovod; MPICH; srun -l; pdsh; Ray and vLLM, and vLLM's logger.
         r"|\[[a-z_]+[0-9]+\]: ?|\[[^\] ]*[0-9]\](?:\[[^\] ]+\])?<std(?:out|err)>: ?|\[[0-9]+\] | {0,4}[0-9]{1,6}: |[a-z][a-z0-9.-]*[0-9]: ",
+        // NeMo-Run's and TorchX's task and replica.
+        r"|[0-9-]*[A-Za-z][A-Za-z0-9_-]*/[0-9]+ ",
         r"|\([^()]*pid=[0-9]+[^()]*\) ?|(?:INFO|WARNING|ERROR|CRITICAL|DEBUG) [0-9-]{5} [0-9:.]{8,} \[?[A-Za-z0-9_./-]+:[0-9]+\] ?",
         r")+"
     ));
@@ -104,8 +106,13 @@ fn rank_in(prefix: &str) -> Option<u32> {
     if let Some(rank) = captured(regex!(r"\[rank([0-9]+)\]"), prefix) {
         return Some(rank);
     }
-    // torchrun's --tee counts within a node, and vLLM within a stage, so past the first of those the rank is not known.
-    if regex!(r"[1-9][0-9]*(?:: |\] |>: ?)\[default[0-9]|_[PD]P[1-9]").is_match(prefix) {
+    // torchrun's --tee counts within a node, and vLLM and SGLang within a stage or a replica, so past the first of
+    // those the rank is not known. SGLang's MOE_DP and ATTN_CP only divide the ranks that TP counts.
+    let is_past_the_first = regex!(concat!(
+        r"[1-9][0-9]*(?:: |\] |>: ?| )\[default[0-9]",
+        r"|(?: |[a-z0-9]_)(?:[DP]P|PCP)[1-9]"
+    ));
+    if is_past_the_first.is_match(prefix) {
         return None;
     }
     let inner = regex!(r"rank=([0-9]+)|[ _]TP([0-9]+)|\[default([0-9]+)\]");
@@ -117,7 +124,7 @@ fn rank_in(prefix: &str) -> Option<u32> {
 fn marks_in(prefix: &str) -> Option<u64> {
     let mark = regex!(concat!(
         r"(?:pid|ip)=[0-9.]+|\[pod/[^\] ]+\]|\[[a-z_]+[0-9]+\]|[0-9]+\]<std|\[[0-9]+\] |[A-Za-z][A-Za-z0-9_.-]* +\|",
-        r"|(?:^| )(?:[a-z][a-z0-9.-]*)?[0-9]+: "
+        r"|(?:^| )(?:[a-z][a-z0-9.-]*)?[0-9]+: | [DP]P[1-9][A-Z0-9_ ]*|[A-Za-z0-9]/[0-9]+ $"
     ));
     let marks: Vec<&str> = mark
         .find_iter(prefix)

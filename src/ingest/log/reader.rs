@@ -4,19 +4,22 @@ use super::asserts::AssertParser;
 use super::dump_lines::DumpLineParser;
 use super::error_lines::ErrorLineParser;
 use super::exceptions::ExceptionParser;
+use super::faulthandler::FaulthandlerParser;
+use super::fr_trace::FrTraceParser;
 use super::gdb::GdbParser;
 use super::googletest::GoogleTestParser;
 use super::julia::JuliaParser;
+use super::launcher_lines::LauncherParser;
 use super::line::{Line, LinesAbove};
 use super::mentions::{CommandParser, MachineParser};
+use super::nccl_ras::RasParser;
 use super::parser::{LineClaim, LineParser, ParsedLog};
 use super::pasted_xml::PastedXmlParser;
 use super::pytest_output::PytestOutputParser;
 use super::sanitizer::{SanitizerParser, UsageParser};
 use super::scan::{Scanner, WantedLine};
 use super::search::PhraseSearch;
-use super::symptom_lines::{BlameParser, SymptomParser};
-use super::traceback::PythonAbortParser;
+use super::symptom_lines::SymptomParser;
 use super::watchdog_lines::WatchdogParser;
 use super::xid::XidParser;
 use super::{asserts, error_wording, julia, line, sanitizer};
@@ -144,7 +147,7 @@ impl Records for LogReader {
 fn all_parsers() -> Vec<Box<dyn LineParser>> {
     vec![
         // These three take no line away from the others.
-        Box::new(PythonAbortParser::default()),
+        Box::new(FaulthandlerParser::default()),
         Box::new(GoogleTestParser::default()),
         Box::new(PytestOutputParser::default()),
         Box::new(PastedXmlParser::default()),
@@ -153,14 +156,16 @@ fn all_parsers() -> Vec<Box<dyn LineParser>> {
         Box::new(XidParser::default()),
         Box::new(DumpLineParser::default()),
         Box::new(GdbParser::default()),
-        Box::new(BlameParser::default()),
+        Box::new(LauncherParser::default()),
         Box::new(CommandParser),
-        Box::new(WatchdogParser),
+        Box::new(WatchdogParser::default()),
+        Box::new(FrTraceParser::default()),
+        Box::new(RasParser::default()),
         Box::new(MachineParser),
         Box::new(SymptomParser),
         Box::new(ExceptionParser::default()),
         Box::new(JuliaParser::default()),
-        Box::new(AssertParser),
+        Box::new(AssertParser::default()),
         Box::new(ErrorLineParser::default()),
     ]
 }

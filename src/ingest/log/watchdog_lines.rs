@@ -6,27 +6,85 @@ use crate::base::text::regex;
 use crate::diagnose::hang::collectives;
 use crate::diagnose::hang::collectives::DEFAULT_GROUP;
 use crate::diagnose::hang::recorder::{WatchdogGroup, WatchdogLine};
+use crate::ingest::limits;
+use crate::model::{Frame, Source};
 
-const PHRASES: &[&str] = &[
+/// The legacy backend's words, and nccl2's.
+pub const TIME_OUTS: &[&str] = &[
     "Watchdog caught collective operation timeout",
-    "ast enqueued NCCL work",
-    "last enqueued work",
     "] Operation timed out after",
 ];
+const STATUSES: &[&str] = &["ast enqueued NCCL work", "last enqueued work"];
+const STACK_HEADING: &str = "Stack trace of the failed collective:";
+/// Every rank prints a stack, and the frames that tell where it is are the inner ones.
+const MOST_FRAMES: usize = 32;
 
-pub struct WatchdogParser;
+pub fn is_time_out(text: &str) -> bool {
+    TIME_OUTS.iter().any(|phrase| text.contains(phrase))
+}
+
+#[derive(Default)]
+pub struct WatchdogParser {
+    /// Which of the facts' lines the frames that follow belong to.
+    stack_of: Option<usize>,
+    stacks_read: usize,
+}
+
+impl WatchdogParser {
+    /// The stack follows the status line of the same rank.
+    fn open_stack(&mut self, line: &Line, lines: &[WatchdogLine]) {
+        if self.stacks_read < limits::WRITERS {
+            self.stacks_read += 1;
+            let is_its_own =
+                |known: &WatchdogLine| line.writer.rank.is_none_or(|rank| rank == known.rank);
+            self.stack_of = lines.iter().rposition(is_its_own);
+        }
+    }
+
+    fn follow_stack(&mut self, text: &str, stack: &mut Vec<Frame>) {
+        let form = regex!(r"^#[0-9]+ (?<function>\S+) from (?<source>.+:[0-9]+)$");
+        match form.captures(text) {
+            Some(found) if stack.len() < MOST_FRAMES => stack.push(Frame::new(
+                &found["function"],
+                Source::parse(&found["source"]),
+            )),
+            _ => self.stack_of = None,
+        }
+    }
+}
 
 impl LineParser for WatchdogParser {
     fn phrases(&self) -> Vec<&'static str> {
-        PHRASES.to_vec()
+        [TIME_OUTS, STATUSES, &[STACK_HEADING]].concat()
+    }
+
+    fn is_following(&self) -> bool {
+        self.stack_of.is_some()
     }
 
     fn read(&mut self, line: &Line, _: LinesAbove, parsed: &mut ParsedLog) -> LineClaim {
-        if let Some(found) = parse(&line.whole).or_else(|| parse_nccl2(&line.whole)) {
-            parsed.facts.watchdog_line(found);
+        let facts = &mut parsed.facts;
+        if let Some(at) = self.stack_of {
+            self.follow_stack(line.text(), &mut facts.watchdog_lines[at].stack);
+        }
+        if line.whole.contains(STACK_HEADING) {
+            self.open_stack(line, &facts.watchdog_lines);
+        } else if let Some(found) = parse(&line.whole).or_else(|| parse_nccl2(&line.whole)) {
+            facts.watchdog_line(found);
+            if let Some(rank) = sender_of_dump_signal(&line.whole) {
+                facts.watchdog_line(WatchdogLine::timed_out(rank, WatchdogGroup::Default));
+            }
         }
         LineClaim::Passed
     }
+}
+
+/// A rank that times out tells the others to dump their flight recorders, and gives its rank in the job.
+fn sender_of_dump_signal(text: &str) -> Option<u32> {
+    captured(
+        regex!(r"dump signal (?:due to a collective timeout )?from +rank ([0-9]+)"),
+        text,
+    )
 }
 
 fn group_of(text: &str, rank: u32, rank_in_group: u32) -> WatchdogGroup {
@@ -84,6 +142,7 @@ fn parse(text: &str) -> Option<WatchdogLine> {
         name,
         elements: captured(regex!(r"NumelIn=([0-9]+)"), text),
         last_called: last_called.map(|called| called.max(0) as u64),
+        stack: Vec::new(),
     })
 }
 
@@ -96,14 +155,7 @@ fn parse_nccl2(text: &str) -> Option<WatchdogLine> {
         DEFAULT_GROUP => (found[1].parse().ok()?, WatchdogGroup::Default),
         name => (own_rank?, WatchdogGroup::Named(name.into())),
     };
-    Some(WatchdogLine {
-        rank,
-        group,
-        waiting_in: None,
-        name: None,
-        elements: None,
-        last_called: None,
-    })
+    Some(WatchdogLine::timed_out(rank, group))
 }
 
 #[cfg(test)]
@@ -133,6 +185,7 @@ mod tests {
                 name: None,
                 elements: None,
                 last_called: Some(43),
+                stack: Vec::new(),
             };
             assert_eq!(parse(status), Some(expected), "{status}");
         }

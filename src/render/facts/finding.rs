@@ -222,6 +222,9 @@ fn how_often(finding: &Finding, ranks: &[u32]) -> String {
         if !ranks.is_empty() {
             words += &format!(" on {}", rank_list(ranks));
         }
+        if let Some(bytes) = finding.leaked_bytes {
+            words += &format!(", {} in all", count(bytes, "byte"));
+        }
     }
     if finding.accesses.len() > 1 && finding.record.kind != Kind::Race {
         let accesses = finding.accesses.iter();

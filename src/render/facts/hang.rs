@@ -106,7 +106,7 @@ impl HangFacts<'_> {
 
 fn label(hang: &Hang, ranks: &[u32]) -> String {
     let is_alone = hang.groups.len() == 1 && ranks == [0] && hang.unknown.is_empty();
-    if is_alone {
+    if is_alone && !hang.groups[0].stack.is_empty() {
         "at".into()
     } else {
         rank_list(ranks)

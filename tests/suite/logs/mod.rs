@@ -2,8 +2,12 @@
 
 mod advice;
 mod arrival;
+mod engines;
+mod failures;
 mod files;
 mod formats;
+mod hangs;
+mod machines;
 mod verdict;
 
 use crate::support::*;
@@ -26,3 +30,30 @@ fn first_finding(report: &Value) -> String {
     ];
     parts.map(|part| part.unwrap_or("-")).join(" | ")
 }
+
+fn report_of(log: impl AsRef<[u8]>) -> Value {
+    Sandbox::new().write("log", log).report("log")
+}
+
+fn text_of(log: impl AsRef<[u8]>) -> Done {
+    Sandbox::new()
+        .write("log", log)
+        .sh("cutriage report log")
+        .exits(0)
+}
+
+fn log_fixture(name: &str) -> String {
+    std::fs::read_to_string(fixture(&format!("logs/{name}.log"))).unwrap()
+}
+
+/// A traceback through `files`, from the outermost, with `prefix` on each line.
+fn traceback(prefix: &str, files: &[&str], exception: &str) -> String {
+    let mut log = format!("{prefix}Traceback (most recent call last):\n");
+    for file in files {
+        log += &format!("{prefix}  File \"{file}\", line 7, in step\n{prefix}    work()\n");
+    }
+    log + &format!("{prefix}{exception}\n")
+}
+
+const ILLEGAL_ACCESS: &str = "RuntimeError: CUDA error: an illegal memory access was encountered";
+const MEMCHECK_NEXT: &str = "cutriage YOUR_LAUNCH_COMMAND";
