@@ -216,7 +216,7 @@ fn json_content(head: &str) -> Option<Content> {
     }
     let has_key = |key: &str| json.contains(&format!("\"{key}\""));
     let opens_with_cells = regex!(r#"^\{\s*"cells"\s*:\s*\[\s*[\]{]"#).is_match(json);
-    if opens_with_cells || has_key("nbformat") || has_key("cell_type") {
+    if opens_with_cells || has_key("nbformat") || (has_key("cells") && has_key("cell_type")) {
         Some(Content::Notebook)
     } else if has_key("findings") && (has_key("schema") || has_key("verdict")) {
         Some(Content::Report)
@@ -312,6 +312,14 @@ mod tests {
         ] {
             let log = format!("{first_line}\nCUDA error: misaligned address\n");
             assert_eq!(open(log.as_bytes()), Ok(Content::Log), "{first_line}");
+        }
+    }
+
+    #[test]
+    fn one_line_with_a_notebooks_word_in_it_is_a_log() {
+        for key in ["cells", "cell_type"] {
+            let line = format!(r#"{{"{key}": 2, "message": "CUDA error: misaligned address"}}"#);
+            assert_eq!(open(line.as_bytes()), Ok(Content::Log), "{key}");
         }
     }
 
