@@ -14,7 +14,6 @@ mod peeked;
 mod pickle;
 pub mod probe;
 mod recorder_dump;
-#[allow(dead_code)]
 pub mod steps;
 mod test_journal;
 #[cfg(test)]

@@ -173,6 +173,20 @@ pub enum Circumstance {
     Explained,
     /// The probe has named the finding's operation.
     OperationNamed,
+    /// Its bad value came in a batch, as it was.
+    FromData,
+    /// Many samples of that batch have such a value, or the dataset does not give it.
+    FromCollator,
+    /// The probe has named the operation that made its bad value.
+    MakerNamed,
+    /// That value was born of an overflow in half precision.
+    HalfOverflow,
+    /// It was born of a softmax over a fully masked row.
+    MaskedRow,
+    /// It was born in the backward pass.
+    BornInBackward,
+    /// It was not finite already when the probe first saw it.
+    BirthUnseen,
     /// A reproducer has failed to show the fault, and has not yet had the job's real inputs.
     RealInputsUntried,
     RanSanitizer,

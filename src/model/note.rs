@@ -149,6 +149,8 @@ note_codes! {
     BarrierOverflow = "barrier-overflow",
     /// The sanitizer lacks some of its own files.
     BrokenInstall = "broken-install",
+    /// Under `explain`, an operator refused a value, and the job caught its error.
+    CaughtBadValue = "caught-bad-value",
     /// Clean-up failed on a dead context.
     CleanUp = "clean-up",
     /// A collective timed out.

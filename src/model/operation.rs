@@ -2,6 +2,7 @@
 
 use super::frame::Source;
 use super::json_strings::marks;
+use crate::base::text;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +17,8 @@ pub struct Explanation {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tensor_place: Option<TensorPlace>,
     pub bad_value: Option<BadValue>,
+    /// Where the bad value came from.
+    pub origin: Option<ValueOrigin>,
     #[serde(serialize_with = "marks::source_code")]
     pub reproducer: Option<Reproducer>,
 }
@@ -152,6 +155,121 @@ pub struct BadValue {
     pub text: String,
 }
 
+/// Where a bad value came from. It never holds a sample's contents.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ValueOrigin {
+    /// How many optimizer steps had finished when the value was made, or its sample was used.
+    pub step: u64,
+    /// The same, when the operator refused it.
+    pub failed_at_step: u64,
+    /// The samples that had it, as indices into the loader's dataset.
+    pub samples: Vec<i64>,
+    /// The batch's field, such as `input_ids` or `batch[1]`.
+    pub field: Option<String>,
+    pub batch: Option<OriginBatch>,
+    /// The first sample, as text. It is relative to the report's folder, and no ticket holds it.
+    pub sample_file: Option<String>,
+    /// The operation that first produced it.
+    pub made_by: Option<Operation>,
+    /// For a value that is not finite: `nan`, `inf` or `-inf`, as it was at first.
+    pub born_as: Option<String>,
+    pub cause: Option<OriginCause>,
+    /// Where an infinity turned into NaN.
+    pub became_nan_in: Option<Operation>,
+    /// Where the probe did not see it born: the first operation that was given it.
+    pub first_seen_in: Option<Operation>,
+    /// The rank that it was born on, if that is not the first to fail.
+    pub rank: Option<u32>,
+    /// The innermost line of the failing call that is in no installed package.
+    pub caller: Option<Source>,
+}
+
+/// Why a value is not finite.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum OriginCause {
+    /// A result was too large for float16.
+    HalfOverflow,
+    /// A result was too large for another type.
+    Overflow,
+    DivisionByZero,
+    LogOfZero,
+    /// A softmax had a row of nothing but minus infinity.
+    MaskedRow,
+    /// An infinity that the job set on purpose, as in a mask, went into arithmetic.
+    MaskArithmetic,
+    /// The job gave that very value.
+    Constant,
+    /// It came in a batch, a list or a NumPy array.
+    Data,
+    /// It was written out of the probe's sight.
+    Unseen,
+}
+
+/// The batch that a bad value came in.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct OriginBatch {
+    pub size: u64,
+    /// Its first 64 samples, good or bad.
+    pub samples: Vec<i64>,
+    /// How many of its samples have a bad value.
+    pub bad_samples: Option<u64>,
+    /// Whether the dataset gave the value when it was asked again. If not, the collator may have made it.
+    pub is_in_dataset: Option<bool>,
+    /// Where the loader's `collate_fn` is defined.
+    pub collator: Option<Source>,
+    pub dataset_size: Option<u64>,
+    /// Why an index into the dataset is not a row of its source.
+    pub dataset_changes: Vec<DatasetChange>,
+    /// The first sample's index before those changes.
+    pub source_row: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum DatasetChange {
+    Shuffled,
+    /// A `map` joined or split its rows.
+    Packed,
+    Subset,
+    Streamed,
+}
+
+impl ValueOrigin {
+    const MOST_NAMED_SAMPLES: usize = 4;
+
+    pub fn names_a_cause(&self) -> bool {
+        self.made_by.is_some() || self.field.is_some()
+    }
+
+    /// One bad sample is a fault of the data. Many at once seldom are.
+    pub fn points_to_the_collator(&self) -> bool {
+        let is_suspect = |batch: &OriginBatch| {
+            batch.bad_samples.is_some_and(|count| count > 1) || batch.is_in_dataset == Some(false)
+        };
+        let is_only_handed_on = self.made_by.is_none() && self.born_as.is_none();
+        is_only_handed_on && self.batch.as_ref().is_some_and(is_suspect)
+    }
+
+    /// As in "`input_ids` of sample 1173 of 2,000".
+    pub fn data_words(&self) -> Option<String> {
+        let (field, batch) = (self.field.as_ref()?, self.batch.as_ref()?);
+        let listed = |samples: &[i64]| text::some_of(samples, Self::MOST_NAMED_SAMPLES);
+        let samples = match self.samples.as_slice() {
+            [] if batch.samples.is_empty() => return Some(format!("`{field}` of a batch")),
+            [] => format!("the batch with samples {}", listed(&batch.samples)),
+            [only] => format!("sample {only}"),
+            several => format!("samples {}", listed(several)),
+        };
+        Some(match batch.dataset_size {
+            Some(size) => format!("`{field}` of {samples} of {}", text::thousands(size)),
+            None => format!("`{field}` of {samples}"),
+        })
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Reproducer {
@@ -183,11 +301,38 @@ pub struct ExplainSummary {
     pub job_runs: u32,
     /// How often it ran a reproducer.
     pub reproducer_runs: u32,
+    /// The probe slept until this many optimizer steps had finished.
+    pub from_step: u64,
     /// The version of PyTorch that the probe attached to.
     #[serde(serialize_with = "marks::identifier")]
     pub torch: Option<String>,
     /// The operation in which the job ended, where that is no fault: an ordinary error, a kill or a time-out.
     pub ended_in: Option<Operation>,
+}
+
+impl Operation {
+    /// As in `aten::embedding in transformer.wte`.
+    pub fn name_in_module(&self) -> String {
+        let mut words = self.name.clone();
+        if let Some(outer) = &self.within {
+            words += &format!(", called by {outer},");
+        }
+        if let Some(module) = self.module.as_ref().filter(|module| !module.is_empty()) {
+            // A Sequential numbers its members.
+            let noun = if module.starts_with(char::is_numeric) {
+                "module "
+            } else {
+                ""
+            };
+            words += &format!(" in {noun}{module}");
+        }
+        words.trim_end_matches(',').to_owned()
+    }
+
+    /// In backward that is the forward operation's line, and not the call of `backward`.
+    pub fn line_at_fault(&self) -> Option<&Source> {
+        self.forward_source.as_ref().or(self.source.as_ref())
+    }
 }
 
 impl TensorArgument {

@@ -39,6 +39,8 @@ pub enum HookEvent {
     /// The detail of these two is PyTorch's version.
     ProbeAttached,
     ProbeOldTorch,
+    /// The probe sleeps until the number of optimizer steps in the detail.
+    ProbeAsleep,
     /// The detail says why the probe as a whole could not start.
     ProbeFailed,
     /// The detail names an operation that the probe could not record or check, and why.

@@ -7,7 +7,8 @@ use crate::diagnose::hang;
 use crate::diagnose::triage::Clues;
 use crate::knowledge::{AdviceEntry, LAUNCHERS, is_users_own, read_sanitizer_flags};
 use crate::model::{
-    CheckOptions, CommandLine, Finding, Frame, KernelOwner, ReportData, Run, Source, symbol,
+    CheckOptions, CommandLine, Finding, Frame, KernelOwner, Operation, ReportData, Run, Source,
+    ValueOrigin, symbol,
 };
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -63,6 +64,13 @@ impl Placeholders {
             line_to_open(report).map(|line| editor_command(line, report.run.as_ref())),
         );
         if let Some(finding) = report.findings.first() {
+            let origin = finding.explanation.origin.as_ref();
+            let line = origin.and_then(line_of_origin);
+            placeholders.set(
+                "maker",
+                line.map(|line| editor_command(line, report.run.as_ref())),
+            );
+            placeholders.set("sample", sample_file(finding, report.run.as_ref()));
             let attribution = finding.attribution.clone();
             placeholders.set(
                 "kernel",
@@ -170,6 +178,34 @@ fn line_to_open(report: &ReportData) -> Option<&Source> {
         return frames.find_map(line_if_own);
     }
     line_if_own(report.exception.as_ref()?.caller.as_ref()?)
+}
+
+/// The line that made a bad value or, if that is a library's, the user's call that met it.
+fn line_of_origin(origin: &ValueOrigin) -> Option<&Source> {
+    let batch = origin.batch.as_ref();
+    let lines = [
+        origin.made_by.as_ref().and_then(Operation::line_at_fault),
+        batch
+            .and_then(|batch| batch.collator.as_ref())
+            .filter(|_| origin.points_to_the_collator()),
+        origin
+            .caller
+            .as_ref()
+            .filter(|_| origin.made_by.is_some() || batch.is_none()),
+    ];
+    let is_own = |source: &&Source| {
+        let frame = Frame {
+            source: Some((*source).clone()),
+            ..Frame::default()
+        };
+        line_if_own(&frame).is_some() && text::from_package(&source.file) == source.file
+    };
+    lines.into_iter().flatten().find(is_own)
+}
+
+fn sample_file(finding: &Finding, run: Option<&Run>) -> Option<String> {
+    let file = finding.explanation.origin.as_ref()?.sample_file.as_ref()?;
+    Some(quote(Path::new(&run?.folder).join(file)))
 }
 
 fn line_if_own(frame: &Frame) -> Option<&Source> {

@@ -5,8 +5,8 @@ use crate::diagnose::hang;
 use crate::diagnose::triage::{Clues, is_near_null, is_pool_block, misfits};
 use crate::knowledge::{ADVICE, Circumstance, Situation, Symptom, Xid};
 use crate::model::{
-    Blocking, Collective, Finding, Hang, HangKind, KernelOwner, Kind, LAUNCH_BLOCKING, NoteCode,
-    Origin, Record, ReportData, Run, Verdict,
+    Blocking, Collective, Direction, Finding, Hang, HangKind, KernelOwner, Kind, LAUNCH_BLOCKING,
+    NoteCode, Origin, OriginCause, Record, ReportData, Run, ValueOrigin, Verdict,
 };
 
 const HOST_CRASHES: [i32; 5] = [
@@ -39,6 +39,9 @@ pub fn of(report: &ReportData, clues: &Clues) -> Situation {
             situation.xid = Some(Xid::of(record).suspect);
         }
         add_finding(&mut situation, finding, report);
+        if let Some(origin) = &finding.explanation.origin {
+            add_origin(&mut situation, origin);
+        }
         add_later_findings(&mut situation, record, &report.findings[1..]);
     } else {
         situation.message = words_on_failure(report);
@@ -167,6 +170,30 @@ fn add_hang(situation: &mut Situation, hang: &Hang, clues: &Clues) {
         C::OnlyWaitersSeen,
         names_nobody && clues.only_watchdogs_spoke,
     );
+}
+
+fn add_origin(situation: &mut Situation, origin: &ValueOrigin) {
+    use Circumstance as C;
+    let maker = origin.made_by.as_ref();
+    let is_backward = maker.is_some_and(|maker| maker.direction == Direction::Backward);
+    note(
+        situation,
+        C::FromData,
+        maker.is_none() && origin.field.is_some(),
+    );
+    note(situation, C::FromCollator, origin.points_to_the_collator());
+    note(situation, C::MakerNamed, maker.is_some());
+    note(
+        situation,
+        C::BornInBackward,
+        is_backward && origin.born_as.is_some(),
+    );
+    situation.circumstances.extend(match origin.cause {
+        Some(OriginCause::HalfOverflow) => Some(C::HalfOverflow),
+        Some(OriginCause::MaskedRow) => Some(C::MaskedRow),
+        Some(OriginCause::Unseen) => Some(C::BirthUnseen),
+        _ => None,
+    });
 }
 
 fn add_later_findings(situation: &mut Situation, first: &Record, later: &[Finding]) {

@@ -1,5 +1,6 @@
 //! `cutriage explain`.
 
+use super::fast_forward;
 use super::plans::{ExplainPlans, SanitizerUse, add_probe};
 use super::workflow::Explainer;
 use crate::base::{console, exit, text};
@@ -23,6 +24,9 @@ pub struct ExplainArgs {
     /// If made-up values do not reproduce the fault, save the operator's real inputs, which can be private
     #[arg(long)]
     save_inputs: bool,
+    /// Run at full speed until this optimizer step [default: shortly before the last run failed]
+    #[arg(long, value_name = "N")]
+    from_step: Option<u64>,
     /// Run the job under the sanitizer too, checking only kernels whose name holds this; may be repeated
     #[arg(long, value_name = "TEXT")]
     kernel: Vec<String>,
@@ -65,12 +69,17 @@ pub fn main(mut args: ExplainArgs) -> Result<i32> {
         sanitizer_use = SanitizerUse::FromTheStart;
     }
     let earlier = if args.command.is_empty() {
-        let last = last_report()?;
-        args.repeat(&last)?;
-        Some(last)
+        Some(last_report()?)
     } else {
         last_report_of(&args.command)
     };
+    if let Some(last) = &earlier {
+        args.from_step
+            .get_or_insert_with(|| fast_forward::first_step(last));
+        if args.command.is_empty() {
+            args.repeat(last)?;
+        }
+    }
     if let Some(earlier) = earlier
         && sanitizer_use == SanitizerUse::Never
         && args.narrow_to_sanitizers_finding(&earlier)
@@ -94,6 +103,7 @@ pub fn main(mut args: ExplainArgs) -> Result<i32> {
         request: &request,
         config: &config,
         sanitizer_use,
+        from_step: args.from_step.unwrap_or(0),
     };
     if args.dry_run {
         console::to_stdout(&describe(&plans, args.out.as_deref())?)?;
@@ -132,7 +142,11 @@ fn describe(plans: &ExplainPlans, out: Option<&Path>) -> Result<String> {
             dry_run::describe(&planned, Some(&folder.join(stage).join("N")), &[])?
         ))
     };
-    let mut text = section("First, the job", plans.first_job()?, rundir::ATTEMPTS)?;
+    let first = match plans.from_step {
+        0 => "First, the job".into(),
+        step => format!("First, the job, with the probe asleep until step {step}"),
+    };
+    let mut text = section(&first, plans.first_job()?, rundir::ATTEMPTS)?;
     if plans.sanitizer_use == SanitizerUse::IfNothingFails {
         text += &section(
             "If it has no fault, the job again",

@@ -32,6 +32,8 @@ pub struct ExplainPlans<'a> {
     pub request: &'a Request,
     pub config: &'a Config,
     pub sanitizer_use: SanitizerUse,
+    /// In the first run, the probe sleeps until this many optimizer steps have finished.
+    pub from_step: u64,
 }
 
 impl ExplainPlans<'_> {
@@ -123,6 +125,10 @@ pub struct ProbeSettings {
     lasting_errors: Vec<&'static str>,
     pub capture: Option<Capture>,
     pub replay: Option<Replay>,
+    /// Sleep until this many optimizer steps have finished.
+    pub from_step: u64,
+    /// Follow values, so as to say where a bad one came from.
+    pub lineage: bool,
 }
 
 /// Measure this operator's integer ranges in each call.
@@ -151,6 +157,8 @@ impl Default for ProbeSettings {
             lasting_errors: lasting.map(|error| error.text.as_str()).collect(),
             capture: None,
             replay: None,
+            from_step: 0,
+            lineage: false,
         }
     }
 }
@@ -159,6 +167,12 @@ impl ProbeSettings {
     pub fn write(&self, folder: &Path) -> Result<()> {
         rundir::write_json(&folder.join(PROBE_SETTINGS), self)
     }
+}
+
+/// Lineage reads each result whole, and initcheck would report the parts that a kernel rightly left unwritten.
+pub fn allows_lineage(planned: &Planned) -> bool {
+    let mut flags = planned.plan.flags.iter();
+    !flags.any(|flag| flag.name == "tool" && flag.value == "initcheck")
 }
 
 pub fn add_probe(planned: &mut Planned, folder: &Path) {

@@ -1,8 +1,8 @@
 //! The steps of an `explain`. The sanitizer is the slow part, so it gets only the reproducer where it can.
 
-use super::plans;
 use super::plans::{Capture, ExplainPlans, ProbeSettings, Replay, SanitizerUse};
 use super::script::write_trial;
+use super::{fast_forward, plans};
 use crate::base::{console, os};
 use crate::commands::series::Series;
 use crate::diagnose::blame::SuspectCall;
@@ -58,7 +58,7 @@ impl<'a> Explainer<'a> {
     }
 
     fn find_failure(&mut self, mut planned: Planned) -> Result<FailedJob> {
-        let run = self.run_job(&mut planned, None)?;
+        let run = self.run_back_to_the_cause(&mut planned, self.plans.from_step)?;
         let is_settled = run.has_fault() || run.suspect_to_reproduce().is_some();
         let was_probed = run.ranks.iter().any(|rank| rank.notes.torch.is_some());
         let timed_out = run.evidence.runs().any(|run| run.timed_out);
@@ -74,11 +74,38 @@ impl<'a> Explainer<'a> {
         console::say(
             "the job had no fault by itself, so it now runs under the sanitizer too, which saw the last one",
         );
-        let run = self.run_job(&mut sanitized, None)?;
+        let run = self.run_back_to_the_cause(&mut sanitized, run.waking_step())?;
         Ok(FailedJob {
             run,
             planned: sanitized,
         })
+    }
+
+    /// Runs the job, and again with the probe waking sooner for as long as it may have slept through the cause.
+    fn run_back_to_the_cause(
+        &mut self,
+        planned: &mut Planned,
+        from_step: u64,
+    ) -> Result<ProbedRun> {
+        if from_step > 0 {
+            console::say(format!("the job runs at full speed until step {from_step}"));
+        }
+        let mut best = self.run_job(planned, from_step, None)?;
+        while let Some(step) = fast_forward::earlier_step(&best, self.job_runs)
+            && !self.series.is_over()
+        {
+            self.series.save()?;
+            console::say(format!(
+                "the cause may lie before step {}, so the job runs again with the probe awake from step {step}",
+                best.waking_step()
+            ));
+            let run = self.run_job(planned, step, None)?;
+            if !run.tells_more_than(&best) {
+                break;
+            }
+            best = run;
+        }
+        Ok(best)
     }
 
     fn reproduce(&mut self, job: &mut FailedJob, suspect: &SuspectCall) -> Result<()> {
@@ -145,6 +172,7 @@ impl<'a> Explainer<'a> {
         ));
         let run = self.run_job(
             &mut job.planned,
+            job.run.waking_step(),
             Some(Capture {
                 operator,
                 save_inputs,
@@ -153,8 +181,15 @@ impl<'a> Explainer<'a> {
         Ok(run.suspect.filter(|again| again.has_operator_of(suspect)))
     }
 
-    fn run_job(&mut self, planned: &mut Planned, capture: Option<Capture>) -> Result<ProbedRun> {
+    fn run_job(
+        &mut self,
+        planned: &mut Planned,
+        from_step: u64,
+        capture: Option<Capture>,
+    ) -> Result<ProbedRun> {
         let mut settings = ProbeSettings::default();
+        settings.from_step = from_step;
+        settings.lineage = capture.is_none() && plans::allows_lineage(planned);
         settings.capture = capture;
         self.job_runs += 1;
         settings.write(&self.series.folder)?;

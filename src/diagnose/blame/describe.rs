@@ -13,22 +13,26 @@ const INSIDE_A_GRAPH: &str = "the probe cannot see inside a graph, so there is n
     With CUDA graphs off, `explain` can name the operator";
 
 pub fn operation(suspect: &SuspectCall) -> Operation {
-    let call = &suspect.call;
+    let function = suspect.function.as_ref();
+    Operation {
+        within: suspect.within.clone(),
+        function: function.map(|inner| inner.operator.name.clone()),
+        before: before(suspect),
+        ..operation_of(&suspect.call)
+    }
+}
+
+/// A call by itself, without those around it.
+pub fn operation_of(call: &RecordedCall) -> Operation {
     let mut operation = Operation {
         name: call.operator.name.clone(),
         kind: call.operator.kind,
         module: call.entry.place.module.clone(),
         source: call.entry.place.source(),
         caller: call.entry.place.function.clone(),
-        within: suspect.within.clone(),
-        function: suspect
-            .function
-            .as_ref()
-            .map(|inner| inner.operator.name.clone()),
         arguments: call.tensors().iter().map(tensor_argument).collect(),
         other_arguments: other_arguments(call),
         remarks: remarks(&call.tensors()),
-        before: before(suspect),
         ..Operation::default()
     };
     if call.operator.kind == OperatorKind::Graph {

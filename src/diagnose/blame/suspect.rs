@@ -130,11 +130,16 @@ impl ProbedRank {
 
     /// The most strongly accused operation of any of its processes.
     pub fn suspect(&self) -> Option<SuspectCall> {
-        let suspects = self
-            .processes
-            .iter()
-            .filter_map(|process| self.suspect_in(process));
+        let suspects = self.suspects().into_iter();
         suspects.min_by_key(SuspectCall::suspicion)
+    }
+
+    /// At most one for each of its processes.
+    pub fn suspects(&self) -> Vec<SuspectCall> {
+        let processes = self.processes.iter();
+        processes
+            .filter_map(|process| self.suspect_in(process))
+            .collect()
     }
 
     /// The last launch of a Triton or Inductor kernel of this name, for a fault that stopped nothing.

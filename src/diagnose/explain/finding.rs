@@ -65,6 +65,7 @@ impl ExplainedFinding<'_> {
         explanation
             .bad_value
             .clone_from(&self.suspect.call.entry.bad_value);
+        explanation.origin = self.job.origin();
         explanation.reproducer = reproducer;
         if let Some(LocatedAddress { tensor, place }) = located {
             explanation.tensor = tensor;

@@ -1,6 +1,7 @@
 //! An `explain`'s folder: the runs of the job under the probe, and the trials of its reproducer.
 
 mod finding;
+mod origin;
 mod probed_run;
 mod report;
 mod trials;

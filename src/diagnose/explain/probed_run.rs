@@ -1,11 +1,13 @@
 //! One run under the probe: its report, and the operation that it failed in.
 
+use super::origin;
 use crate::diagnose::blame::{OperationEnd, ProbedRank, SeenFailure, SuspectCall, Suspicion};
 use crate::diagnose::options::ReadOptions;
 use crate::diagnose::run::{RunFolder, RunRequest};
 use crate::diagnose::triage::Evidence;
 use crate::diagnose::{blame, run};
-use crate::model::{Finding, Kind, Observed, OperatorKind, Run};
+use crate::ingest::steps;
+use crate::model::{Finding, Kind, Observed, OperatorKind, Run, ValueOrigin};
 use std::path::Path;
 
 pub struct ProbedRun {
@@ -16,6 +18,8 @@ pub struct ProbedRun {
     pub suspect: Option<SuspectCall>,
     /// The suspect is what the report's first finding happened in.
     pub explains_first_finding: bool,
+    /// The optimizer steps of the rank that got least far.
+    pub finished_steps: u64,
 }
 
 impl ProbedRun {
@@ -52,6 +56,7 @@ impl ProbedRun {
             suspect: behind_finding
                 .or_else(|| suspect_by_itself(&evidence, &ranks))
                 .or_else(|| unfinished_call(&evidence, &ranks)),
+            finished_steps: steps::finished_by_every_rank(folder).unwrap_or(0),
             evidence,
             folder: opened,
             ranks,
@@ -82,6 +87,35 @@ impl ProbedRun {
         }
         let is_worth_it = self.explains_first_finding || suspect.suspicion() <= Suspicion::Killed;
         is_worth_it.then_some(suspect)
+    }
+
+    /// Where the suspect's bad value came from.
+    pub fn origin(&self) -> Option<ValueOrigin> {
+        origin::of(self.suspect.as_ref()?, &self.ranks)
+    }
+
+    /// The probe slept until this many optimizer steps had finished.
+    pub fn waking_step(&self) -> u64 {
+        let steps = self.ranks.iter().map(|rank| rank.notes.from_step);
+        steps.max().unwrap_or(0)
+    }
+
+    pub fn may_have_slept_through_the_cause(&self) -> bool {
+        if self.waking_step() == 0 || self.evidence.runs().any(Run::was_ended) {
+            return false;
+        }
+        match self.suspect {
+            Some(_) => self.origin().is_some_and(|origin| !origin.names_a_cause()),
+            None => self.has_fault() || self.exit_code() != Some(0),
+        }
+    }
+
+    /// Whether a report should be about this run, rather than about an earlier one of the same job.
+    pub fn tells_more_than(&self, earlier: &ProbedRun) -> bool {
+        let is_telling = |run: &ProbedRun| run.has_fault() || run.suspect_to_reproduce().is_some();
+        let went_back = self.waking_step() < earlier.waking_step();
+        let kept_the_suspect = self.suspect.is_some() || earlier.suspect.is_none();
+        !is_telling(earlier) || (went_back && is_telling(self) && kept_the_suspect)
     }
 
     pub fn exit_code(&self) -> Option<i32> {

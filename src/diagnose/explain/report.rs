@@ -3,7 +3,7 @@
 use super::finding::ExplainedFinding;
 use super::probed_run::ProbedRun;
 use super::trials::JudgedTrial;
-use super::{trials, unexplained};
+use super::{origin, trials, unexplained};
 use crate::base::text;
 use crate::diagnose::blame::{OperationEnd, SuspectCall};
 use crate::diagnose::options::ReadOptions;
@@ -20,16 +20,20 @@ pub fn read(folder: &Path, options: &ReadOptions) -> Result<Evidence> {
         .iter()
         .map(|run| ProbedRun::read(run, options))
         .collect();
-    let Some(last) = runs.len().checked_sub(1) else {
+    if runs.is_empty() {
         let mut evidence = Evidence::default();
         evidence.add_gap(Note::new(
             NoteCode::Interrupted,
             "the folder holds no run of the job",
         ));
         return Ok(evidence);
-    };
-    let is_telling = |run: &ProbedRun| run.has_fault() || run.suspect_to_reproduce().is_some();
-    let leading = runs.iter().position(is_telling).unwrap_or(last);
+    }
+    let mut leading = 0;
+    for (at, run) in runs.iter().enumerate() {
+        if run.tells_more_than(&runs[leading]) {
+            leading = at;
+        }
+    }
     let job = &runs[leading];
     let trials = trials::read_all(folder, job, options)?;
 
@@ -37,6 +41,7 @@ pub fn read(folder: &Path, options: &ReadOptions) -> Result<Evidence> {
     let mut summary = ExplainSummary {
         job_runs: runs.len() as u32,
         reproducer_runs: trials.iter().filter(|trial| trial.run.is_some()).count() as u32,
+        from_step: job.waking_step(),
         torch: job.ranks.iter().find_map(|rank| rank.notes.torch.clone()),
         ended_in: None,
     };
@@ -47,14 +52,19 @@ pub fn read(folder: &Path, options: &ReadOptions) -> Result<Evidence> {
         }
         let confirming = trials::confirming(&trials).and_then(|trial| trial.run.as_ref());
         let reproducer =
-            trials::reproducer(&trials, failed_captures(suspect, &runs[leading + 1..]));
+            trials::reproducer(&trials, failed_captures(job, suspect, &runs[leading + 1..]));
         let explained = ExplainedFinding {
             job,
             suspect,
             confirming,
         };
         match explained.build(reproducer) {
-            Some(finding) => add_finding(&mut evidence, job, finding),
+            Some(mut finding) => {
+                if let Some(origin) = &mut finding.explanation.origin {
+                    origin::make_relative(origin, folder);
+                }
+                add_finding(&mut evidence, job, finding);
+            }
             None => {
                 let mut operation = blame::operation(suspect);
                 operation.only_running = suspect.suspicion() != blame::Suspicion::OrdinaryError;
@@ -71,14 +81,19 @@ pub fn read(folder: &Path, options: &ReadOptions) -> Result<Evidence> {
     Ok(evidence)
 }
 
-/// The later runs of the job, which were made for the operator's real values.
-fn failed_captures(suspect: &SuspectCall, later_runs: &[ProbedRun]) -> Vec<String> {
+/// The later runs of the job, which were made for the operator's real values unless they went further back.
+fn failed_captures(
+    job: &ProbedRun,
+    suspect: &SuspectCall,
+    later_runs: &[ProbedRun],
+) -> Vec<String> {
     let mut words = Vec::new();
     for run in later_runs {
-        if !run
-            .suspect
-            .as_ref()
-            .is_some_and(|again| again.has_operator_of(suspect))
+        if run.waking_step() == job.waking_step()
+            && !run
+                .suspect
+                .as_ref()
+                .is_some_and(|again| again.has_operator_of(suspect))
         {
             words.push(
                 "the job was run again for its real values, but did not fail in that operator"
@@ -138,7 +153,7 @@ fn add_notes(
     if job.suspect.is_none() && !was_cut_short {
         if job.exit_code() == Some(0) && evidence.findings.is_empty() {
             if was_probed || notes.is_empty() {
-                notes.insert(0, unexplained::ended_well(summary.job_runs as usize));
+                notes.insert(0, unexplained::ended_well(summary));
             }
         } else if all_that_failed_were_probed {
             notes.insert(0, unexplained::outside_operations(job));
@@ -155,6 +170,7 @@ fn add_notes(
     for note in notes.into_iter().rev() {
         evidence.lead_with_gap(note);
     }
+    evidence.warn(origin::caught_bad_values(&job.ranks));
     evidence.warn(unexplained::lost_parts(job));
     evidence.warn(unexplained::skipped_operations(job));
 }
@@ -163,6 +179,9 @@ fn coverage_words(evidence: &Evidence, summary: &ExplainSummary) -> String {
     let mut words = format!("{} of the job", text::count(summary.job_runs, "run"));
     if let Some(torch) = &summary.torch {
         words += &format!(" under the probe (PyTorch {torch})");
+    }
+    if summary.from_step > 0 {
+        words += &format!(" from step {}", summary.from_step);
     }
     if summary.reproducer_runs > 0 {
         words += &format!(", and {} of the reproducer", summary.reproducer_runs);

@@ -5,7 +5,7 @@ use crate::base::text;
 use crate::diagnose::blame::{OperationEnd, ProbedRank, SuspectCall};
 use crate::ingest::probe::{LostPart, RecordedCall};
 use crate::knowledge::PYTHON_PARTS;
-use crate::model::{Note, NoteCode};
+use crate::model::{ExplainSummary, Note, NoteCode};
 
 const LONGEST_ERROR: usize = 200;
 
@@ -84,11 +84,17 @@ pub fn skipped_operations(job: &ProbedRun) -> Option<Note> {
     Some(Note::new(NoteCode::ProbeSkipped, message))
 }
 
-pub fn ended_well(job_runs: usize) -> Note {
+pub fn ended_well(summary: &ExplainSummary) -> Note {
     let mut message =
         "the job ended well under the probe, so there is no operation to name".to_owned();
-    if job_runs > 1 {
-        message += &format!(" (in {})", text::count(job_runs, "run"));
+    if summary.job_runs > 1 {
+        message += &format!(" (in {})", text::count(summary.job_runs, "run"));
+    }
+    if summary.from_step > 0 {
+        message += &format!(
+            ". The probe slept until step {}, and --from-step 0 watches every step",
+            summary.from_step
+        );
     }
     Note::new(NoteCode::NotCaught, message).with_fix(
         "The probe's waits can hide a race, and an overrun inside a memory pool never crashes. \

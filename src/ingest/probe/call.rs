@@ -1,6 +1,6 @@
 //! One recorded call of an operator.
 
-use crate::model::{BadValue, OperatorKind, Source};
+use crate::model::{BadValue, OperatorKind, Source, ValueOrigin};
 use serde::Deserialize;
 use std::collections::BTreeMap;
 
@@ -50,6 +50,16 @@ pub struct CallEntry {
     /// Missing if they were not measured.
     pub ranges: Option<Vec<IntegerRange>>,
     pub bad_value: Option<BadValue>,
+    pub origin: Option<Box<RecordedOrigin>>,
+}
+
+/// Where a bad value came from. Its operations are still entries, and its sample's file is in the process's folder.
+#[derive(Clone, Debug, Deserialize)]
+pub struct RecordedOrigin {
+    pub made_by: Option<CallEntry>,
+    pub became_nan_in: Option<CallEntry>,
+    #[serde(flatten)]
+    pub known: ValueOrigin,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

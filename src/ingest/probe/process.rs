@@ -138,6 +138,12 @@ impl PythonProcess {
         failures
     }
 
+    /// For an entry that is no longer in the ring.
+    pub fn call_of(&self, entry: CallEntry) -> Option<RecordedCall> {
+        let running = false;
+        with_operators(vec![RingSlot { running, entry }], &self.operators()).pop()
+    }
+
     /// Where the real inputs of a call are, if they were asked for.
     pub fn inputs_of(&self, call: &RecordedCall) -> PathBuf {
         self.folder.join(format!("inputs-{}.pt", call.entry.number))
@@ -209,6 +215,8 @@ pub struct ProbeNotes {
     pub has_waited: bool,
     /// The version of PyTorch that the probe attached to.
     pub torch: Option<String>,
+    /// It slept until this many optimizer steps had finished.
+    pub from_step: u64,
     /// The version of a PyTorch that is too old for it.
     pub old_torch: Option<String>,
     /// Why the probe as a whole could not start.
@@ -240,6 +248,7 @@ impl ProbeNotes {
             HookEvent::Failed => self.add_failure(detail),
             HookEvent::ProbeWaiting => self.has_waited = true,
             HookEvent::ProbeAttached => self.torch = Some(detail.into()),
+            HookEvent::ProbeAsleep => self.from_step = detail.parse().unwrap_or(0),
             HookEvent::ProbeOldTorch => self.old_torch = Some(detail.into()),
             HookEvent::ProbeFailed => self.failures.push(detail.into()),
             HookEvent::ProbeSkipped => self.skipped.push(detail.into()),

@@ -80,7 +80,7 @@ listeners: list[Callable[[], None]] = []
 def count_steps(optimizers: Any) -> None:
     """`optimizers` is the module torch.optim.optimizer."""
     is_being_compiled = torch.compiler.is_dynamo_compiling
-    count_outside_the_graph = torch._disable_dynamo(_count_step)
+    count_outside_the_graph = torch._compile._disable_dynamo(_count_step)
 
     def after_step(optimizer: object, _args: object, _kwargs: object) -> None:
         if not is_being_compiled():

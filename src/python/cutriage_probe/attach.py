@@ -1,9 +1,18 @@
-"""Puts the recorder in the way of each kind of operation, once the job has imported PyTorch."""
+"""Puts the recorder in the way of each kind of operation, once the job has imported PyTorch.
+
+Until the step that matters the probe sleeps, and the job runs at its own speed. It then notes only what it could
+not learn later, such as who registered an operator.
+"""
 
 from __future__ import annotations
 
+import torch
+
+from cutriage_hook import note, steps
 from cutriage_probe import (
+    batches,
     composites,
+    dataset_changes,
     extensions,
     gpu_memory,
     graphs,
@@ -28,7 +37,27 @@ def attach(settings: Settings, rank_folder: str) -> None:
     attempt(Part.COMPOSITES, lambda: composites.watch(recorder))
     attempt(Part.OVERRUNS, gpu_memory.watch_streams)
     attempt(Part.CAPTURES, graphs.watch_captures)
+    attempt_after_import(Part.BATCHES, "datasets.arrow_dataset", dataset_changes.watch)
+    if settings.from_step == 0:
+        _wake(settings, recorder)
+    else:
+        note("probe-asleep", str(settings.from_step))
+        steps.listeners.append(lambda: attempt(Part.OPERATORS, lambda: _wake_if_due(settings, recorder)))
+
+
+def _wake_if_due(settings: Settings, recorder: Recorder) -> None:
+    if recorder.is_awake or steps.progress.steps < settings.from_step:
+        return
+    # A mode that was entered inside another, or inside backward, would be taken off with it.
+    if torch._C._len_torch_dispatch_stack() == 0 and torch._C._current_autograd_node() is None:
+        _wake(settings, recorder)
+
+
+def _wake(settings: Settings, recorder: Recorder) -> None:
+    recorder.is_awake = True
     attempt(Part.REPLAYS, lambda: graphs.watch_replays(recorder))
+    if settings.lineage:
+        attempt(Part.BATCHES, lambda: batches.watch(recorder.add_batch))
     attempt_after_import(Part.TRITON, "triton.runtime.jit", lambda jit: triton_kernels.watch(jit.JITFunction, recorder))
     attempt_after_import(
         Part.TRITON,

@@ -1,4 +1,4 @@
-"""Compares indices with their bounds before an operation runs, by the rules in profiles/index-rules.toml."""
+"""Compares indices and probabilities with their bounds before an operation runs, by the rules in profiles/index-rules.toml."""
 
 from __future__ import annotations
 
@@ -16,26 +16,37 @@ MASK_TYPES = (torch.bool, torch.uint8)
 
 class Bounds(NamedTuple):
     lowest: int
-    highest: int
+    highest: float
     # What the message calls the limit: a size, or the end of a range.
     limit: int
     dimension: int = 0
     ignored: int | None = None
 
 
-def find_bad_value(rules: list[Rule], arguments: dict[str, Any]) -> dict[str, object] | None:
+class BadValue(NamedTuple):
+    # As `BadValue` in src/model/operation.rs has it.
+    description: dict[str, object]
+    tensor: Any
+    # Where all of the bad values are, as if the tensor were flat, and the first of them.
+    places: Any
+    value: float
+
+
+def find_bad_value(rules: list[Rule], arguments: dict[str, Any]) -> BadValue | None:
     for rule in rules:
+        if rule.unless in arguments:
+            continue
         bad_value = CHECKS[rule.check](rule, arguments)
         if bad_value is not None:
             return bad_value
     return None
 
 
-def _check_index(rule: Rule, arguments: dict[str, Any]) -> dict[str, object] | None:
+def _check_index(rule: Rule, arguments: dict[str, Any]) -> BadValue | None:
     """Integers that choose along one dimension of another argument."""
     values = arguments.get(rule.values)
     indexed = arguments[rule.of]
-    if not _is_readable(values) or not _holds_integers(values):
+    if not _is_readable(values) or not holds_integers(values):
         return None
     dimension = 0
     if isinstance(indexed, int):
@@ -65,7 +76,7 @@ def _dimension(rule: Rule, arguments: dict[str, Any], dimensions: int) -> int | 
     return int(dimension % dimensions)
 
 
-def _check_subscripts(rule: Rule, arguments: dict[str, Any]) -> dict[str, object] | None:
+def _check_subscripts(rule: Rule, arguments: dict[str, Any]) -> BadValue | None:
     """The list in `x[a, :, b]`: None skips a dimension, and a mask covers as many as it has."""
     indexed = arguments[rule.of]
     subscripts = arguments[rule.values]
@@ -77,7 +88,7 @@ def _check_subscripts(rule: Rule, arguments: dict[str, Any]) -> dict[str, object
         if subscript is not None and subscript.dtype in MASK_TYPES:
             dimension += subscript.dim()
             continue
-        if _is_readable(subscript) and _holds_integers(subscript) and dimension < indexed.dim():
+        if _is_readable(subscript) and holds_integers(subscript) and dimension < indexed.dim():
             size = indexed.shape[dimension]
             bounds = Bounds(-size, size - 1, size, dimension)
             bad_value = _first_outside(rule, f"{rule.values}[{position}]", subscript, bounds)
@@ -87,54 +98,88 @@ def _check_subscripts(rule: Rule, arguments: dict[str, Any]) -> dict[str, object
     return None
 
 
-def _check_probability(rule: Rule, arguments: dict[str, Any]) -> dict[str, object] | None:
+def _check_probability(rule: Rule, arguments: dict[str, Any]) -> BadValue | None:
+    values = arguments.get(rule.values)
+    return _first_outside(rule, rule.values, values, Bounds(0, 1, 1)) if _holds_floats(values) else None
+
+
+def _check_not_negative(rule: Rule, arguments: dict[str, Any]) -> BadValue | None:
+    values = arguments.get(rule.values)
+    return _first_outside(rule, rule.values, values, Bounds(0, math.inf, 0)) if _holds_floats(values) else None
+
+
+def _check_weight(rule: Rule, arguments: dict[str, Any]) -> BadValue | None:
     values = arguments[rule.values]
-    if not _is_readable(values) or not values.is_floating_point():
+    if not _holds_floats(values):
         return None
-    return _first_outside(rule, rule.values, values, Bounds(0, 1, 1))
+    return _first_outside(rule, rule.values, values, Bounds(0, torch.finfo(values.dtype).max, 0))
 
 
-CHECKS = {"index": _check_index, "subscripts": _check_subscripts, "probability": _check_probability}
+def _check_some_weight(rule: Rule, arguments: dict[str, Any]) -> BadValue | None:
+    """Each row must have a weight above zero."""
+    values = arguments[rule.values]
+    if not _holds_floats(values):
+        return None
+    is_empty = on_cpu(values.amax(-1, keepdim=True)) == 0
+    return _bad_value(rule, rule.values, values, is_empty.expand(values.shape), Bounds(0, math.inf, 0))
+
+
+CHECKS = {
+    "index": _check_index,
+    "subscripts": _check_subscripts,
+    "probability": _check_probability,
+    "not-negative": _check_not_negative,
+    "weight": _check_weight,
+    "some-weight": _check_some_weight,
+}
 
 
 def _is_readable(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and has_memory(value) and value.numel() > 0 and is_backed(value)
 
 
-def _holds_integers(tensor: Any) -> bool:
+def _holds_floats(value: Any) -> bool:
+    return _is_readable(value) and bool(value.is_floating_point())
+
+
+def holds_integers(tensor: Any) -> bool:
     return tensor.dtype in (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 
 
-def _first_outside(rule: Rule, name: str, values: Any, bounds: Bounds) -> dict[str, object] | None:
+def _first_outside(rule: Rule, name: str, values: Any, bounds: Bounds) -> BadValue | None:
     # One reduction and one wait settle nearly every call. NaN fails both comparisons.
     lowest, highest = on_cpu(torch.stack(torch.aminmax(values))).tolist()
     if lowest >= bounds.lowest and highest <= bounds.highest:
         return None
-    is_on_gpu = values.is_cuda
-    values = on_cpu(values)
-    if not values.is_floating_point():
+    copy = on_cpu(values)
+    if not copy.is_floating_point():
         # A limit may not fit in a narrow type.
-        values = values.long()
-    outside = ~((values >= bounds.lowest) & (values <= bounds.highest))
+        copy = copy.long()
+    outside = ~((copy >= bounds.lowest) & (copy <= bounds.highest))
     if bounds.ignored is not None:
-        outside &= values != bounds.ignored
-    count = int(outside.sum())
-    if count == 0:
+        outside &= copy != bounds.ignored
+    return _bad_value(rule, name, values, outside, bounds)
+
+
+def _bad_value(rule: Rule, name: str, values: Any, is_bad: Any, bounds: Bounds) -> BadValue | None:
+    places = is_bad.reshape(-1).nonzero().view(-1)
+    if len(places) == 0:
         return None
-    index = _position(int(outside.flatten().byte().argmax()), values.shape)
-    value = values[tuple(index)].item()
+    index = position_of(int(places[0]), values.shape)
+    value = on_cpu(values[tuple(index)]).item()
     position = f"{name}[{', '.join(map(str, index))}]" if index else name
     shown = _shortest(value, values.dtype)
-    return {
+    description = {
         "argument": name,
         "index": index,
         # JSON has no number for NaN or infinity.
         "value": shown if math.isfinite(value) else str(value),
         "limit": bounds.limit,
-        "count": count,
-        "on_gpu": is_on_gpu,
+        "count": len(places),
+        "on_gpu": values.is_cuda,
         "text": rule.says.format(value=shown, position=position, limit=bounds.limit, dimension=bounds.dimension),
     }
+    return BadValue(description, values, places, value)
 
 
 def _shortest(value: float, dtype: Any) -> float:
@@ -147,7 +192,7 @@ def _shortest(value: float, dtype: Any) -> float:
     return value
 
 
-def _position(flat: int, shape: Any) -> list[int]:
+def position_of(flat: int, shape: Any) -> list[int]:
     index = []
     for size in reversed(shape):
         flat, remainder = divmod(flat, size)

@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 import torch
+from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from cutriage_probe import composites, parts, registrations
@@ -60,7 +61,9 @@ class ProbeMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
                 return NotImplemented
             if kind.__name__ in TRACING_TYPES:
                 return func(*args, **kwargs)
-        return self._recorder.run(Call(operator, args, kwargs, sys._getframe().f_back), func, args, kwargs)
+        # A plain overload only passes the call on, through one more Python frame.
+        function = func._op if type(func) is OpOverload else func
+        return self._recorder.run(Call(operator, args, kwargs, sys._getframe().f_back), function, args, kwargs)
 
     def enter_thread(self) -> None:
         # `__enter__` would also set flags that all threads share, and that turn off torch.compile before 2.9.
@@ -86,7 +89,7 @@ class ProbeMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
 
     def _describe(self, func: Any) -> Operator | None:
         # A higher-order operator, such as `cond`, has no schema and only calls others.
-        if not isinstance(func, torch._ops.OpOverload) or func.namespace in SILENT_NAMESPACES:
+        if not isinstance(func, OpOverload) or func.namespace in SILENT_NAMESPACES:
             return None
         name = func._schema.name
         if composites.is_watched(name):
@@ -102,4 +105,6 @@ class ProbeMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
             rules=[rule for rule in self._rules if name in rule.operators],
             defaults={each.name: each.default_value for each in parameters if each.has_default_value()},
             waits_for_device=not func.is_view and func.namespace not in COLLECTIVE_NAMESPACES,
+            is_collective=func.namespace in COLLECTIVE_NAMESPACES,
+            overload=func,
         )

@@ -41,7 +41,7 @@ class ExtensionCalls:
 
     def call(self, function: Function, caller: FrameType | None, args: Any, kwargs: dict[str, Any]) -> Any:
         try:
-            call = self._describe(function, caller, args, kwargs)
+            call = self._describe(function, caller, args, kwargs) if self._recorder.is_awake else None
         except Exception as error:
             parts.lose(Part.EXTENSIONS, error)
             call = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass, field
-from typing import Callable
+from typing import Any, Callable
 
 from cutriage_probe.settings import Rule
 
@@ -36,6 +36,9 @@ class Operator:
     defaults: dict[str, object] = field(default_factory=dict)
     # False for views, which launch nothing, and for collectives, which wait for other ranks.
     waits_for_device: bool = True
+    is_collective: bool = False
+    # For an operator that a dispatch mode sees: its OpOverload.
+    overload: Any = None
     number: int = field(default_factory=lambda: next(_numbers))
 
     def description(self) -> dict[str, object]:

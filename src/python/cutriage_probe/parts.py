@@ -14,12 +14,14 @@ from cutriage_hook import after_import, note
 
 class Part(enum.Enum):
     BACKWARD = "backward"
+    BATCHES = "batches"
     CAPTURES = "graph captures"
     COMPILER = "torch.compile"
     COMPOSITES = "composite operators"
     ENDINGS = "endings"
     EXTENSIONS = "extensions"
     INDUCTOR = "Inductor's kernels"
+    LINEAGE = "lineage"
     MODULES = "module names"
     OPERATORS = "operators"
     OVERRUNS = "overruns"

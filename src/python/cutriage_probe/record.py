@@ -37,6 +37,7 @@ class Record:
         self._turns = itertools.count()
         self._failures = itertools.count()
         self._lasting_failures = itertools.count()
+        self._has_caught_a_bad_value = False
         self._operator_bytes = 0
 
     def begin(self, entry: str) -> int:
@@ -62,9 +63,13 @@ class Record:
             with open(os.path.join(self.folder, "operators.jsonl"), "ab", buffering=0) as file:
                 file.write(line)
 
-    def add_caught_failure(self, failure: dict[str, object]) -> None:
-        """Keeps an error that the job may yet catch. Only the last few can have ended it."""
-        self._save_failure(f"failure-last-{next(self._failures) % KEPT_FAILURES}.json", failure)
+    def add_caught_failure(self, failure: dict[str, object], had_bad_value: bool) -> None:
+        """Keeps an error that the job may yet catch. Only the last few can have ended it, but a bad value is news."""
+        if had_bad_value and not self._has_caught_a_bad_value:
+            self._has_caught_a_bad_value = True
+            self._save_failure("failure-bad-value.json", failure)
+        else:
+            self._save_failure(f"failure-last-{next(self._failures) % KEPT_FAILURES}.json", failure)
 
     def add_lasting_failure(self, failure: dict[str, object]) -> None:
         """Keeps a fault on a GPU. The first few hold the cause."""

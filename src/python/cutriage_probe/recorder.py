@@ -10,18 +10,19 @@ import socket
 import sys
 from threading import active_count, get_ident, main_thread
 from types import FrameType
-from typing import Any, Callable, Iterator, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 import torch
 
 from cutriage_hook import note
-from cutriage_probe import checks, contents, device, ending, overruns, parts, places
+from cutriage_probe import checks, contents, device, ending, overruns, parts, places, provenance
+from cutriage_probe.batches import Batch
 from cutriage_probe.masking import masked
 from cutriage_probe.operators import Operator
 from cutriage_probe.parts import Part
 from cutriage_probe.record import Record
 from cutriage_probe.settings import Settings
-from cutriage_probe.values import describe
+from cutriage_probe.values import describe, describe_all
 
 LONGEST_ERROR = 500
 MOST_COMPLAINTS = 5
@@ -48,10 +49,17 @@ class Begun(NamedTuple):
     # The CUDA stream to wait for afterwards, if any.
     stream: Any
     saved_inputs: str | None
+    # The call's JSON fields, and the tensors among its arguments.
+    entry: str
+    tensors: list[Any]
+    has_bad_value: bool = False
 
 
 class Recorder:
     def __init__(self, settings: Settings, rank_folder: str) -> None:
+        # Until then, each call is only passed on.
+        self.is_awake = False
+        self._follows_values = settings.lineage
         self._capture = settings.capture
         self._lasting_errors = settings.lasting_errors
         self._rank_folder = rank_folder
@@ -68,13 +76,18 @@ class Recorder:
 
     def run(self, call: Call, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         begun = None
-        if not self._is_stopped:
+        if self.is_awake and not self._is_stopped:
             try:
                 begun = self._begin(call)
             except Exception as error:
                 self._complain(call, error)
         if begun is None:
             return function(*args, **kwargs)
+        followed = None
+        if self._follows_values:
+            followed = self._follow(
+                provenance.before, call.operator, call.args, call.kwargs, begun.tensors, begun.entry
+            )
         watch = None
         if call.operator.kind in overruns.WATCHED_KINDS:
             watch = overruns.before(call.operator, call.args, call.kwargs, begun.stream is not None)
@@ -87,9 +100,25 @@ class Recorder:
             self._succeeded(begun)
             if watch is not None and not self._is_stopped:
                 overruns.after(watch, result, begun.record, begun.number)
+            if followed is not None:
+                self._follow(provenance.after, followed, begun.tensors, result)
         finally:
             begun.record.finish(begun.position)
         return result
+
+    def add_batch(self, batch: Batch, given: Any) -> None:
+        self._follow(provenance.add_batch, batch, given)
+
+    def _follow(self, action: Callable[..., Any], *arguments: Any) -> Any:
+        """Lets `provenance` look at the job's values. It gives None where it may not, or fails."""
+        try:
+            with device.VISIT as is_allowed, _Unobserved():
+                return action(*arguments) if is_allowed and not self._is_stopped else None
+        except Exception as error:
+            # The next operation meets a dead context, and says so.
+            if not self._is_lasting(error):
+                parts.lose(Part.LINEAGE, error)
+            return None
 
     def _begin(self, call: Call) -> Begun | None:
         operator = call.operator
@@ -112,8 +141,8 @@ class Recorder:
         if device.captures and device.is_capturing():
             entry += CAPTURED
         if operator.rules or operator.kind != "builtin" or self._capture is not None:
-            return self._begin_with_contents(call, Begun(record, number, 0, None, None), entry, tensors)
-        return Begun(record, number, record.begin(f"{{{entry}}}"), None, None)
+            return self._begin_with_contents(call, Begun(record, number, 0, None, None, entry, tensors))
+        return Begun(record, number, record.begin(f"{{{entry}}}"), None, None, entry, tensors)
 
     def _begin_on_gpu(
         self, call: Call, record: Record, number: int, entry: str, tensors: list[Any], gpu: Any
@@ -136,16 +165,18 @@ class Recorder:
             stream = None
         operator = call.operator
         if stream is not None and (operator.rules or operator.kind != "builtin" or self._capture is not None):
-            return self._begin_with_contents(call, Begun(record, number, 0, stream, None), entry, tensors)
-        return Begun(record, number, record.begin(f"{{{entry}}}"), stream, None)
+            return self._begin_with_contents(call, Begun(record, number, 0, stream, None, entry, tensors))
+        return Begun(record, number, record.begin(f"{{{entry}}}"), stream, None, entry, tensors)
 
-    def _begin_with_contents(self, call: Call, begun: Begun, entry: str, tensors: list[Any]) -> Begun:
+    def _begin_with_contents(self, call: Call, begun: Begun) -> Begun:
         operator = call.operator
+        entry = begun.entry
+        tensors = begun.tensors
         is_captured = self._capture is not None and self._capture.operator == operator.name
         bad_value = None
         saved_inputs = None
         try:
-            with _unobserved():
+            with _Unobserved():
                 if operator.rules:
                     arguments = {**dict(zip(operator.parameters, call.args)), **call.kwargs}
                     bad_value = checks.find_bad_value(operator.rules, {**operator.defaults, **arguments})
@@ -159,15 +190,21 @@ class Recorder:
         except Exception as error:
             parts.lose(Part.VALUES, error)
         if bad_value is not None:
-            entry += f',"bad_value":{json.dumps(bad_value)}'
-        begun = begun._replace(position=begun.record.begin(f"{{{entry}}}"), saved_inputs=saved_inputs)
-        if bad_value is not None and bad_value["on_gpu"]:
+            entry += f',"bad_value":{json.dumps(bad_value.description)}'
+            if self._follows_values:
+                origin = self._follow(provenance.origin_of, bad_value, call.caller, begun.record.folder)
+                entry += f',"origin":{json.dumps(origin)}'
+        position = begun.record.begin(f"{{{entry}}}")
+        begun = begun._replace(position=position, saved_inputs=saved_inputs, has_bad_value=bad_value is not None)
+        if bad_value is not None and bad_value.tensor.is_cuda:
             # Some kernels read past the end in silence, so this cannot wait for an error.
             with contextlib.suppress(Exception):
                 begun.record.add_lasting_failure(_failure("bad-value", begun.number, None))
         return begun
 
     def _succeeded(self, begun: Begun) -> None:
+        if begun.stream is None and begun.saved_inputs is None:
+            return
         error = None if begun.stream is None or self._is_stopped else self._device_error(begun.stream)
         # The error lasts, so the job meets it where it would have without the probe.
         with contextlib.suppress(OSError, ValueError):
@@ -187,7 +224,7 @@ class Recorder:
                 self._is_stopped = True
                 begun.record.add_lasting_failure(_failure("device", begun.number, error))
             else:
-                begun.record.add_caught_failure(_failure("raised", begun.number, error))
+                begun.record.add_caught_failure(_failure("raised", begun.number, error), begun.has_bad_value)
 
     def _device_error(self, stream: Any) -> Exception | None:
         """Waits for a stream, and returns the error that has ended its context, if one has."""
@@ -227,7 +264,7 @@ class Recorder:
 
 
 def _describe_call(number: int, call: Call, tensors: list[Any]) -> str:
-    arguments = ",".join([describe(value, tensors) for value in call.args])
+    arguments = describe_all(call.args, tensors)
     entry = (
         f'"number":{number},"thread":{get_ident()},"operator":{call.operator.number},'
         f'{places.describe(call.caller)},"arguments":[{arguments}]{call.fields}'
@@ -252,8 +289,17 @@ def _failure(kind: str, number: int, error: Exception | None) -> dict[str, objec
     return failure
 
 
-@contextlib.contextmanager
-def _unobserved() -> Iterator[None]:
+class _Unobserved:
     """Hides our own tensor operations from the record, from autograd and from the user's modes."""
-    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction(), torch.no_grad():
-        yield
+
+    def __enter__(self) -> None:
+        self._guards = (torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction())
+        for guard in self._guards:
+            guard.__enter__()
+        self._had_gradients = torch.is_grad_enabled()
+        torch._C._set_grad_enabled(False)
+
+    def __exit__(self, *exception: object) -> None:
+        torch._C._set_grad_enabled(self._had_gradients)
+        for guard in reversed(self._guards):
+            guard.__exit__(None, None, None)

@@ -18,6 +18,7 @@ class Rule(NamedTuple):
     dimension: int | str = 0
     negative: bool = False
     ignore: str | None = None
+    unless: str | None = None
 
 
 class Capture(NamedTuple):
@@ -40,6 +41,10 @@ class Settings(NamedTuple):
     lasting_errors: list[str]
     capture: Capture | None
     replay: Replay | None
+    # The probe sleeps until this many optimizer steps have finished.
+    from_step: int
+    # Whether to follow values, so as to say where a bad one came from.
+    lineage: bool
 
 
 def read(path: str) -> Settings:
@@ -52,4 +57,6 @@ def read(path: str) -> Settings:
         lasting_errors=fields["lasting_errors"],
         capture=Capture(**capture) if capture else None,
         replay=Replay(**replay) if replay else None,
+        from_step=fields.get("from_step", 0),
+        lineage=fields.get("lineage", True),
     )

@@ -62,6 +62,14 @@ def is_backed(tensor: Any) -> bool:
     return bool((last + 1) * tensor.element_size() <= tensor.untyped_storage().nbytes())
 
 
+def describe_all(values: Any, tensors: list[Any]) -> str:
+    """The same as `describe` for each, with commas between. Most arguments are tensors, which are spared a call."""
+    texts = []
+    for value in values:
+        texts.append(_tensor(value, tensors, "") if isinstance(value, Tensor) else describe(value, tensors))
+    return ",".join(texts)
+
+
 def describe(value: Any, tensors: list[Any], depth: int = 0) -> str:
     """Returns the JSON of one argument, and adds the tensors in it to `tensors`."""
     if isinstance(value, Tensor):

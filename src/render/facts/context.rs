@@ -1,5 +1,6 @@
 //! What a report's findings are shown against: its run, its ranks and their stacks.
 
+use crate::base::text;
 use crate::base::text::{quote, rank_list, shell_line};
 use crate::knowledge::is_framework;
 use crate::model::{Finding, Frame, Rank, Run, Source};
@@ -30,6 +31,12 @@ pub fn shown_source(report: &Report, source: &Source) -> Source {
         file: short.unwrap_or(&source.file).into(),
         line: source.line,
     }
+}
+
+/// An installed package's line starts at the package.
+pub fn shown_line(report: &Report, source: &Source) -> String {
+    let line = shown_source(report, source).to_string();
+    text::from_package(&line).to_owned()
 }
 
 pub fn shown_frame(report: &Report, frame: &Frame) -> String {

@@ -6,6 +6,7 @@ mod finding;
 mod hang;
 mod headline;
 mod operation;
+mod origin;
 mod row;
 mod summary;
 mod test_rows;

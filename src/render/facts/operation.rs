@@ -1,10 +1,11 @@
 //! The rows that say which PyTorch operation a fault was in.
 
-use super::context::{run_of, shown_source};
+use super::context::{run_of, shown_line};
+use super::origin;
 use super::row::{RowStyle, Rows};
 use crate::base::text;
 use crate::base::text::count;
-use crate::model::{Direction, Explanation, Operation, Reproducer, Source, TensorArgument};
+use crate::model::{Direction, Explanation, Operation, Reproducer, TensorArgument, ValueOrigin};
 use crate::report::Report;
 
 const MOST_TENSORS: usize = 8;
@@ -31,6 +32,8 @@ pub fn add_explanation(rows: &mut Rows, report: &Report, explanation: &Explanati
             all => format!("{} (the first of {})", bad.text, count(all, "bad value")),
         }),
     );
+    let origin = explanation.origin.as_ref();
+    rows.add_some("origin", origin.map(|origin| origin::words(report, origin)));
     rows.add_some(
         "tensor",
         explanation
@@ -50,7 +53,9 @@ pub fn add_explanation(rows: &mut Rows, report: &Report, explanation: &Explanati
         .iter()
         .map(|earlier| earlier.name.as_str())
         .collect();
-    rows.add("after", before.join(", "));
+    if !origin.is_some_and(ValueOrigin::names_a_cause) {
+        rows.add("after", before.join(", "));
+    }
     if let Some(reproducer) = &explanation.reproducer {
         rows.add("repro", reproducer_words(report, reproducer));
     }
@@ -72,24 +77,7 @@ pub fn add_ending(rows: &mut Rows, report: &Report) {
 }
 
 fn operation_words(report: &Report, operation: &Operation) -> String {
-    let mut words = operation.name.clone();
-    if let Some(outer) = &operation.within {
-        words += &format!(", called by {outer},");
-    }
-    if let Some(module) = operation
-        .module
-        .as_ref()
-        .filter(|module| !module.is_empty())
-    {
-        // A Sequential numbers its members.
-        let noun = if module.starts_with(char::is_numeric) {
-            "module "
-        } else {
-            ""
-        };
-        words += &format!(" in {noun}{module}");
-    }
-    words = words.trim_end_matches(',').to_owned();
+    let mut words = operation.name_in_module();
     if operation.direction == Direction::Backward {
         words += " (backward)";
     }
@@ -100,12 +88,6 @@ fn operation_words(report: &Report, operation: &Operation) -> String {
         words += ". It was running, but may not be the cause";
     }
     words
-}
-
-/// An installed package's line starts at the package.
-fn shown_line(report: &Report, source: &Source) -> String {
-    let line = shown_source(report, source).to_string();
-    text::from_package(&line).to_owned()
 }
 
 /// `shown_already` has a row of its own.

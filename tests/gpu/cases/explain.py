@@ -7,6 +7,7 @@ from driver.case import Case, expect
 
 ROOT = Path(__file__).resolve().parents[3]
 STEPS = 200
+NAN_STEPS = 40
 
 
 def is_rehearsal(work):
@@ -52,6 +53,18 @@ def embedding(work):
     return times
 
 
+def nan(work):
+    """The job first runs at full speed, so `explain` also has to skip to the step at which it failed."""
+    plain = work.cutriage("--profile", "coredump", work.python, work.fixture("nan_job.py"), NAN_STEPS, name="plain")
+    run = work.cutriage(subcommand="explain", name="explain")
+    origin = run.first_finding()["origin"] or {}
+    born = ((origin.get("made_by") or {}).get("autograd_node"), origin.get("step"))
+    expect(born == ("SqrtBackward0", NAN_STEPS - 2), f"the origin is {born}: {run.verdict()}")
+    from_step = run.report()["explain"]["from_step"]
+    expect(from_step > 0, "the probe was awake from the start")
+    return f"explain took {run.seconds:.0f} s from step {from_step}, and the job took {plain.seconds:.0f} s"
+
+
 def triton(work):
     if is_rehearsal(work):
         guard_cpu_tensors(work, "shift_kernel")
@@ -91,6 +104,7 @@ def silent_overrun(work):
 
 CASES = [
     Case("explain.embedding", embedding, packages=["torch"], seconds=250),
+    Case("explain.nan", nan, packages=["torch"], seconds=120),
     Case("explain.triton", triton, packages=["torch", "triton"], seconds=250),
     Case("explain.silent-overrun", silent_overrun, packages=["torch"], commands=["nvcc"], seconds=250),
     Case("explain.extension", extension, packages=["torch"], commands=["nvcc"], seconds=250),

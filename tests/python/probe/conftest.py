@@ -18,6 +18,8 @@ TOOLS = Path(os.environ.get("CUTRIAGE_TEST_TOOLS", Path(sys.prefix).parent))
 OLDEST = "torch-2.4"
 MIDDLE = "torch-2.9"
 NEWEST = "torch-newest"
+WITH_FRAMEWORKS = "torch"
+DEVICE = "device"
 
 
 @pytest.fixture(scope="session")
@@ -29,7 +31,7 @@ def built(tmp_path_factory):
     subprocess.run([*compile_, folder / "rows.so", ROOT / "fixtures/explain/rows.c", f"-I{include}"], check=True)
     subprocess.run([*compile_, folder / "guard_pages.so", ROOT / "tests/support/guard_pages.c"], check=True)
     rules = tomllib.loads((ROOT / "profiles/index-rules.toml").read_text())["rule"]
-    (folder / "probe.json").write_text(json.dumps({"rules": rules, "lasting_errors": []}))
+    (folder / "probe.json").write_text(json.dumps({"rules": rules, "lasting_errors": ["device-side assert"]}))
     return folder
 
 
@@ -69,6 +71,9 @@ def run_scenarios(environment, built, tmp_path_factory):
         if guarded:
             variables["LD_PRELOAD"] = str(built / "guard_pages.so")
         command = [TOOLS / torch / "bin/python", HERE / "scenarios" / file]
+        if torch == DEVICE:
+            command.insert(0, ROOT / "tests/device/run")
+            variables["SIMULATED_FOLDER"] = str(folder)
         done = subprocess.run(command, env=variables, cwd=folder, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stderr
         return Scenarios(folder, HERE / "scenarios" / file)

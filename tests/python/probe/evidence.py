@@ -73,6 +73,15 @@ class Outcome:
             failure["name"] = self.operator(entries[0]["operator"])["name"] if entries else None
         return sorted(failures, key=lambda failure: failure["number"])
 
+    @property
+    def origin(self):
+        """Of the first bad value, with the whole probe at work."""
+        assert not [note for note in self.notes if note[0] in ("failed", "probe-skipped")]
+        entries = [slot["entry"] for failure in self.failures for slot in failure["slots"]]
+        origins = [entry["origin"] for entry in entries if "origin" in entry]
+        assert origins, self.output[-3000:]
+        return origins[0]
+
 
 def line_of(file, text):
     [number] = [number for number, line in enumerate(Path(file).read_text().splitlines(), 1) if text in line]

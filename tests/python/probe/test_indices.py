@@ -30,6 +30,14 @@ EXPECTED = {
     "bce": "input 1.1 at self[1, 0], but it must be from 0 to 1",
     "bce, nan": "input nan at self[0, 2], but it must be from 0 to 1",
     "bce, target": "target -1.0 at target[1, 1], but it must be from 0 to 1",
+    "multinomial, nan": "probability nan at self[1, 2], but it must be finite and not negative",
+    "multinomial, inf": "probability inf at self[0, 1], but it must be finite and not negative",
+    "multinomial, negative": "probability -0.25 at self[1, 0], but it must be finite and not negative",
+    "multinomial, zeros": "probability 0.0 at self[1, 0] and in all of its row, so there is nothing to draw",
+    "bernoulli": "probability 1.5 at self[0, 1], but it must be from 0 to 1",
+    "bernoulli_": "probability -2.0 at p[0, 1], but it must be from 0 to 1",
+    "poisson": "rate -1.0 at self[1, 1], but it must be 0 or more",
+    "normal": "standard deviation nan at std[1, 1], but it must be 0 or more",
 }
 
 

@@ -2,6 +2,7 @@
 //! sanitizer reports its real address.
 
 mod device;
+mod origins;
 mod overruns;
 mod workflow;
 mod writers;

@@ -20,7 +20,8 @@ torch.multiprocessing.start_processes(work, start_method='fork')
 
 #[test]
 #[ignore = "needs the real tools"]
-fn the_bad_label_that_ended_a_worker_is_found_with_no_sanitizer_and_a_caught_one_is_not() {
+fn the_bad_label_that_ended_a_worker_is_found_with_no_sanitizer_and_a_caught_one_is_only_mentioned()
+{
     for torch in [OLDEST_TORCH, MIDDLE_TORCH, NEWEST_TORCH] {
         finds_the_bad_label(with_torch(torch, Sandbox::new()));
     }
@@ -49,6 +50,10 @@ fn finds_the_bad_label(sandbox: Sandbox) {
             .text()
             .contains("label 5 at target[2], but there are 5 classes")
     );
+    explained
+        .done
+        .says("the job caught the error of aten::index at job.py:4")
+        .says("which had a bad value: index 7 at indices[0][0]");
 }
 
 /// Only the sanitizer sees its fault, after which the next operation would fail.

@@ -32,6 +32,7 @@ GONE_AT_FIRST = [
     (torch._C, "_len_torch_dispatch_stack"),
     (torch._C, "_get_dispatch_stack_at"),
     (torch.utils._python_dispatch, "TorchDispatchMode"),
+    (torch.utils.data.dataloader._BaseDataLoaderIter, "__next__"),
     (torch.cuda, "CUDAGraph"),
     (torch.cuda, "Stream"),
     (torch._dynamo.trace_rules, "SKIP_DIRS"),

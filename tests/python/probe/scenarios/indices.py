@@ -58,6 +58,14 @@ def cases():
         "bce": lambda: F.binary_cross_entropy(chances((1, 0), 1.1), chances((0, 0), 1)),
         "bce, nan": lambda: F.binary_cross_entropy(chances((0, 2), float("nan")), chances((0, 0), 1)),
         "bce, target": lambda: F.binary_cross_entropy(chances((0, 0), 1), chances((1, 1), -1)),
+        "multinomial, nan": lambda: torch.multinomial(chances((1, 2), float("nan")), 1),
+        "multinomial, inf": lambda: torch.multinomial(chances((0, 1), float("inf")).half(), 1),
+        "multinomial, negative": lambda: torch.multinomial(chances((1, 0), -0.25), 2, replacement=True),
+        "multinomial, zeros": lambda: torch.multinomial(chances(1, 0), 1),
+        "bernoulli": lambda: torch.bernoulli(chances((0, 1), 1.5)),
+        "bernoulli_": lambda: torch.empty(2, 3).bernoulli_(chances((0, 1), -2)),
+        "poisson": lambda: torch.poisson(chances((1, 1), -1)),
+        "normal": lambda: torch.normal(0.0, chances((1, 1), float("nan"))),
     }
 
 
@@ -67,8 +75,9 @@ def watch_checks():
     real_check = checks.find_bad_value
 
     def find_bad_value(rules, arguments):
-        results.append({"operators": rules[0].operators, "bad_value": real_check(rules, arguments)})
-        return results[-1]["bad_value"]
+        found = real_check(rules, arguments)
+        results.append({"operators": [rule.operators for rule in rules], "bad_value": found and found.description})
+        return found
 
     checks.find_bad_value = find_bad_value
     return results
@@ -109,6 +118,7 @@ def valid_samples():
     results = watch_checks()
     warnings.simplefilter("ignore")
     words = ["embedding", "nll", "entropy", "margin", "one_hot", "gather", "scatter", "index", "take", "put", "getitem"]
+    words += ["multinomial", "bernoulli", "normal"]
     for info in op_db:
         if info.name.startswith("jiterator") or not any(word in info.name for word in words):
             continue
@@ -117,12 +127,15 @@ def valid_samples():
             with mode():
                 for sample in info.sample_inputs("cpu", dtype):
                     info(sample.input, *sample.args, **sample.kwargs)
+    # OpInfo has no samples of these.
+    torch.poisson(torch.tensor([0, 2.5]))
+    torch.bernoulli(torch.full([2], 7.0), 0.5)
     with open(os.environ["CUTRIAGE_PROBE"]) as file:
         rules = json.load(file)["rules"]
     return {
         "checks": len(results),
         "alarms": [result for result in results if result["bad_value"]],
-        "unused": [rule for rule in rules if all(rule["operators"] != result["operators"] for result in results)],
+        "unused": [rule for rule in rules if all(rule["operators"] not in result["operators"] for result in results)],
     }
 
 
