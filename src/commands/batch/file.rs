@@ -1,5 +1,7 @@
 //! The batch file. Every mistake in it is reported, with its line, before anything runs.
 
+use super::words;
+use super::words::LineUse;
 use crate::base::text;
 use crate::base::text::regex;
 use crate::launch::plan;
@@ -135,22 +137,6 @@ impl TextOrNumber {
     }
 }
 
-/// Splits a line as a shell would, and refuses what only a shell could do.
-fn split_line(line: &str) -> Result<Vec<String>> {
-    let words = shlex::split(line).context("a quote is not closed in this string")?;
-    for piece in line.split_whitespace() {
-        let is_redirection = piece.trim_start_matches(['1', '2']).starts_with('>');
-        let is_operator = is_redirection || ["|", "||", "&&", ";", "&", "<"].contains(&piece);
-        let is_unquoted = words.iter().any(|word| word == piece);
-        if is_operator && is_unquoted {
-            bail!(
-                "no shell runs this command, so `{piece}` would be a plain argument. Write command = [\"bash\", \"-c\", \"...\"]"
-            );
-        }
-    }
-    Ok(words)
-}
-
 /// Moves each `NAME=value` at the start of a command into `env`, as a shell would.
 fn take_assignments(command: &mut Vec<String>, env: &mut BTreeMap<String, String>) {
     while let Some(first) = command.first()
@@ -228,7 +214,7 @@ impl JobChecker<'_> {
                 .with_context(|| format!("{position}: this job has no name. Add name = \"...\""))?,
             position,
             suite,
-            command: self.words(table.command.as_ref())?,
+            command: self.split(table.command.as_ref(), LineUse::Command)?,
             args: self.words(table.args.as_ref())?,
             profiles: self.profiles(table.profiles.as_ref())?,
             cwd: self.folder.clone(),
@@ -284,12 +270,18 @@ impl JobChecker<'_> {
     }
 
     fn words(&self, value: Option<&Spanned<ListOrLine>>) -> Result<Vec<String>> {
+        self.split(value, LineUse::Arguments)
+    }
+
+    fn split(&self, value: Option<&Spanned<ListOrLine>>, usage: LineUse) -> Result<Vec<String>> {
         let Some(value) = value else {
             return Ok(Vec::new());
         };
         match value.get_ref() {
             ListOrLine::List(words) => Ok(words.clone()),
-            ListOrLine::Line(line) => split_line(line).with_context(|| self.position(value)),
+            ListOrLine::Line(line) => {
+                words::split(line, usage).with_context(|| self.position(value))
+            }
         }
     }
 
@@ -384,15 +376,11 @@ mod tests {
     }
 
     #[test]
-    fn an_operator_is_allowed_inside_quotes() {
-        assert_eq!(split_line("sh -c 'a | b'").unwrap(), ["sh", "-c", "a | b"]);
-    }
-
-    #[test]
     fn each_mistake_is_reported_with_its_line() {
         let mistakes = [
             ("comand = 'x'", "6: unknown key `comand`. Did you mean"),
             ("command = 'x | y'", "6: no shell runs this command"),
+            ("command = '''x\ny'''", "6: no shell runs this command"),
             ("command = []", "6: the command ends before it names"),
             ("", "4: job `b` has nothing to run"),
             ("pytest = 'x'\nctest = 'y'", "4: a job has pytest or ctest"),

@@ -14,3 +14,4 @@ mod search;
 pub mod slurm;
 mod task;
 mod test_suite;
+mod words;
