@@ -6,7 +6,8 @@ use crate::diagnose::triage::fingerprint;
 use crate::ingest::{Content, Input};
 use crate::judge::Baseline;
 use crate::model::{
-    CheckOptions, Coverage, CoverageUnit, Finding, JobRef, NoteCode, ReportData, SCHEMA,
+    BugKey, CheckOptions, Coverage, CoverageUnit, Finding, JobRef, NoteCode, ReportData, SCHEMA,
+    symbol,
 };
 use crate::rundir;
 use anyhow::{Context, Result, bail};
@@ -43,6 +44,7 @@ pub fn parse(input: Input) -> Result<ReportData> {
     for finding in report.finding_lists().into_iter().flatten() {
         finding.change_family(&mut restore_origin);
     }
+    demangle_static_kernels(&mut report);
     for run in report.observed.every_run_mut() {
         run.check = CheckOptions {
             timeout: run.timeout,
@@ -65,6 +67,41 @@ pub fn parse(input: Input) -> Result<ReportData> {
 /// A record's origin is not saved, but the most direct of the finding's tools comes first.
 fn restore_origin(finding: &mut Finding) {
     finding.record.origin = finding.evidence.iter().min().copied().unwrap_or_default();
+}
+
+/// Release 0.1 left such a kernel mangled, so its id held a part of the name that each build changes.
+fn demangle_static_kernels(report: &mut ReportData) {
+    let mut new_keys = HashMap::new();
+    for finding in report.finding_lists().into_iter().flatten() {
+        finding.change_family(&mut |member| {
+            let kernel = member.record.kernel.as_deref().unwrap_or_default();
+            if symbol::without_static_prefix(kernel).is_some() {
+                let old_key = member.key();
+                member.record.kernel = Some(symbol::demangle(kernel).into_owned());
+                member.id = fingerprint::id(&member.record);
+                member.variant = fingerprint::variant_of_record(&member.record);
+                new_keys.insert(old_key, member.key());
+            }
+        });
+    }
+    let renew = |key: &mut BugKey| {
+        if let Some(new_key) = new_keys.get(key) {
+            key.clone_from(new_key);
+        }
+    };
+    for job in report.observed.jobs.iter_mut().flatten() {
+        job.findings.iter_mut().for_each(renew);
+    }
+    for run in report.observed.every_run_mut() {
+        for test in &mut run.tests {
+            test.findings.iter_mut().for_each(renew);
+        }
+    }
+    if let Some(timeline) = &mut report.timeline {
+        for row in &mut timeline.rows {
+            renew(&mut row.key);
+        }
+    }
 }
 
 /// Reads an earlier `report.json`, or the one in a folder.

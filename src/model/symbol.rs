@@ -237,6 +237,7 @@ impl Outline {
 
 /// The readable form of a name. One that is not mangled comes back as it is.
 pub fn demangle(name: &str) -> Cow<'_, str> {
+    let name = without_static_prefix(name).unwrap_or(name);
     if !name.starts_with("_Z") {
         return Cow::Borrowed(name);
     }
@@ -244,6 +245,13 @@ pub fn demangle(name: &str) -> Cow<'_, str> {
         Some(readable) => Cow::Owned(readable),
         None => Cow::Borrowed(name),
     }
+}
+
+/// With `-rdc=true`, nvcc makes a static function's name unique as `__nv_static_LENGTH_UNIT_NAME`.
+/// UNIT has LENGTH bytes, and holds hashes and either another symbol or the id of the process that built it.
+pub fn without_static_prefix(name: &str) -> Option<&str> {
+    let (length, rest) = name.strip_prefix("__nv_static_")?.split_once('_')?;
+    rest.get(length.parse().ok()?..)?.strip_prefix('_')
 }
 
 fn whole_name(mangled: &str) -> Option<String> {
@@ -309,6 +317,26 @@ mod tests {
             "_Z7scatterIfE",
         ] {
             assert_eq!(base(name), "scatter", "{name}");
+        }
+    }
+
+    #[test]
+    fn a_static_kernel_loses_the_name_of_its_build() {
+        for (name, readable) in [
+            (
+                "__nv_static_23__afaaa130_4_k_cu__Z1fPf__Z5plainPf",
+                "plain(float*)",
+            ),
+            (
+                "__nv_static_31__3a07de40_4_s_cu_8a10fe49_27354__ZN2ln7scatterEPf",
+                "ln::scatter(float*)",
+            ),
+            (
+                "__nv_static_31__3a07de40_4_s_cu_8a10fe49_27354__ZN2ln42_GLOBAL__N__3a07de40_4_s_cu_8a10fe49_273544anonIfEEvPT_",
+                "void ln::(anonymous namespace)::anon<float>(float*)",
+            ),
+        ] {
+            assert_eq!(kernel(name).unwrap(), readable);
         }
     }
 

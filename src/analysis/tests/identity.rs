@@ -1,7 +1,7 @@
 //! Which findings are the same bug, also against the baselines of the first release.
 
 use super::scene::*;
-use crate::model::NoteCode;
+use crate::model::{JobState, NoteCode};
 use serde_json::json;
 use std::path::Path;
 
@@ -185,4 +185,37 @@ fn leaks_with_no_frame_of_the_users_are_told_apart_by_their_library() {
     scene.write("new", leak("libb.so.1"));
     scene.know("old");
     assert_eq!([scene.check("same"), scene.check("new")], [0, 99]);
+}
+
+/// A static kernel as nvcc names it with `-rdc=true`, in the build that this process made.
+fn static_kernel(pid: u32) -> String {
+    format!("__nv_static_30__3f1a22bc_4_k_cu_9d0e1f2a_{pid}__ZN2ln7scatterEPf")
+}
+
+#[test]
+fn a_static_kernel_is_known_after_a_rebuild_even_to_a_released_baseline() {
+    let mut scene = Scene::new();
+    let night = |pid| {
+        [(
+            "a",
+            MadeRank::with(&overrun(&static_kernel(pid), 3)).exiting(1),
+        )]
+    };
+    scene.batch("old", &night(1234));
+    scene.batch("new", &night(5678));
+    let mut saved = serde_json::to_value(scene.report("old")).unwrap();
+    assert_eq!(saved["findings"][0]["kernel"], "ln::scatter(float*)");
+
+    let released_key = json!({ "id": "0123456789ab", "variant": null });
+    saved["findings"][0]["kernel"] = static_kernel(1234).into();
+    saved["findings"][0]["id"] = released_key["id"].clone();
+    saved["findings"][0]["variant"] = json!(null);
+    saved["jobs"][0]["findings"] = json!([released_key]);
+    scene.write("released.json", saved.to_string());
+    assert_eq!(
+        scene.report("released.json").jobs()[0].state,
+        JobState::NewFault
+    );
+    scene.use_baseline(&scene.path("released.json"));
+    assert_eq!(scene.check("new"), 0);
 }
