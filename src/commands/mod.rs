@@ -14,6 +14,7 @@ mod runner;
 mod series;
 mod shared;
 mod stacks;
+mod step_summary;
 mod ticket;
 
 use crate::base::{console, exit};

@@ -1,7 +1,7 @@
 //! `cutriage report`.
 
-use super::shared;
 use super::shared::{Known, Tools};
+use super::{shared, step_summary};
 use crate::analysis::Inputs;
 use crate::base::{console, exit, os};
 use crate::diagnose::ReadOptions;
@@ -47,7 +47,7 @@ pub fn main(args: ReportArgs) -> Result<i32> {
             progress,
             ..options
         };
-        if args.format.is_for_publishing() {
+        if args.format.is_for_publishing() || (args.check && step_summary::is_wanted()) {
             read_without_secrets(&paths, &options)
         } else {
             analysis::read(&paths, &options)
@@ -59,6 +59,7 @@ pub fn main(args: ReportArgs) -> Result<i32> {
     };
     console::to_stdout(&render::render(&report, args.format, view)?)?;
     if args.check {
+        step_summary::add(&report);
         return Ok(judge::judge(&report, None).check_code);
     }
     Ok(exit::CLEAN)

@@ -45,6 +45,10 @@ pub fn cleaned(report: &Report) -> Result<Report> {
     tree.to_value()
 }
 
+pub fn published(report: &Report) -> Result<Report> {
+    without_secrets(&cleaned(report)?, Survey::of_only_secrets())
+}
+
 /// Only `hang`, for the terminal of a job that goes on. `observed` is that job so far.
 pub fn hang_as_text(observed: &Observed, hang: &Hang, view: View) -> Result<String> {
     let alone = Report::of_stacks(observed, hang);
@@ -55,13 +59,12 @@ pub fn hang_as_text(observed: &Observed, hang: &Hang, view: View) -> Result<Stri
 
 /// Text comes with colours, which `console` takes out where they are not wanted.
 pub fn render(report: &Report, format: Format, view: View) -> Result<String> {
-    let published = || without_secrets(&cleaned(report)?, Survey::of_only_secrets());
     Ok(match format {
         Format::Json => serde_json::to_string_pretty(report)? + "\n",
         Format::Text => terminal::render(&cleaned(report)?, view),
-        Format::Markdown => markdown::render(&published()?),
-        Format::Html => html::render(&published()?)?,
-        Format::Junit => junit::render(&published()?)?,
-        Format::Sarif => serde_json::to_string_pretty(&sarif::render(&published()?))? + "\n",
+        Format::Markdown => markdown::render(&published(report)?),
+        Format::Html => html::render(&published(report)?)?,
+        Format::Junit => junit::render(&published(report)?)?,
+        Format::Sarif => serde_json::to_string_pretty(&sarif::render(&published(report)?))? + "\n",
     })
 }

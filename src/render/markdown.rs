@@ -8,7 +8,8 @@ use crate::base::text::clip;
 use crate::model::{Finding, Job, JobState, Snippet};
 use crate::report::Report;
 
-// GitHub drops a step summary of more than 1 MiB.
+/// GitHub drops a step's summary that is longer.
+pub const MOST_BYTES: usize = 1 << 20;
 const MOST_FINDINGS: usize = 30;
 const MOST_SUMMARY_ROWS: usize = 100;
 const MOST_JOBS: usize = 500;
@@ -172,32 +173,50 @@ pub fn jobs(report: &Report, most: usize) -> String {
 }
 
 pub fn render(report: &Report) -> String {
+    within(report, MOST_BYTES)
+}
+
+/// Ever fewer items of each list are shown until it fits in `bytes`. At worst only the verdict is left.
+pub fn within(report: &Report, bytes: usize) -> String {
+    const SHORTENED: &str = "This is shortened. report.json has all of it.\n\n";
     let headline = facts::headline(report);
-    let mut out = format!(
+    let verdict = format!(
         "## cutriage: {}\n\n{}.\n\n",
         headline.tag.word(),
         headline.sentence
     );
-    for found in report.findings.iter().take(MOST_FINDINGS) {
+    for divisor in [1, 3, 10, 30] {
+        let remark = if divisor == 1 { "" } else { SHORTENED };
+        let whole = format!("{verdict}{remark}{}", details(report, divisor));
+        if whole.len() <= bytes {
+            return whole;
+        }
+    }
+    verdict + SHORTENED
+}
+
+/// Each list's limit is divided by `divisor`.
+fn details(report: &Report, divisor: usize) -> String {
+    let most_findings = MOST_FINDINGS / divisor;
+    let most_rows = MOST_SUMMARY_ROWS / divisor;
+    let mut out = String::new();
+    for found in report.findings.iter().take(most_findings) {
         out += &finding(report, found);
     }
-    if report.findings.len() > MOST_FINDINGS {
-        let more = text::count(report.findings.len() - MOST_FINDINGS, "more finding");
+    if report.findings.len() > most_findings {
+        let more = text::count(report.findings.len() - most_findings, "more finding");
         out += &format!("And {more}, in report.json.\n\n");
     }
     if let Some(timeline) = &report.timeline
         && !timeline.rows.is_empty()
     {
         out += "### Timeline\n\n";
-        out += &fenced(
-            "text",
-            &timeline::lines(timeline, MOST_SUMMARY_ROWS).join("\n"),
-        );
+        out += &fenced("text", &timeline::lines(timeline, most_rows).join("\n"));
     }
     out += &hang(report);
-    out += &summary(report, MOST_SUMMARY_ROWS);
+    out += &summary(report, most_rows);
     if report.jobs.is_some() {
-        out += &jobs(report, MOST_JOBS);
+        out += &jobs(report, MOST_JOBS / divisor);
     }
     if let Some(next) = &report.next {
         out += &format!("Next:\n\n{}", fenced("sh", next));

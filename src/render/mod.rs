@@ -10,6 +10,6 @@ pub mod terminal;
 mod timeline;
 mod view;
 
-pub use format::{Format, cleaned, hang_as_text, render, without_secrets};
+pub use format::{Format, cleaned, hang_as_text, published, render, without_secrets};
 pub use html::{Quotation, render_for_ticket};
 pub use view::View;

@@ -106,6 +106,9 @@ fn result(report: &Report, finding: &Finding) -> Value {
         Some(variant) => format!("{}:{variant}", finding.id),
         None => finding.id.clone(),
     };
+    // GitHub reads only this key, whose value is a hash and the count of equal ones. Left to itself it would hash the
+    // line's text, and open a new alert when that is edited.
+    let for_github = format!("{}:1", text::digest([&fingerprint]));
     let source = place_of(report, finding);
     let mut location = json!({
         "physicalLocation": {
@@ -123,7 +126,7 @@ fn result(report: &Report, finding: &Finding) -> Value {
         "level": if finding.known { "warning" } else { "error" },
         "message": message(&format!("{}\n{rows}", finding.title())),
         "locations": [location],
-        "partialFingerprints": { "cutriage/v1": fingerprint },
+        "partialFingerprints": { "cutriage/v1": fingerprint, "primaryLocationLineHash": for_github },
         "occurrenceCount": finding.count.max(1),
     })
 }

@@ -1,7 +1,8 @@
 //! A batch as it goes: bars on a terminal, a line per event elsewhere, and results saved along the way.
 
 use super::task::Task;
-use crate::base::{console, os, text};
+use crate::base::{console, text};
+use crate::commands::step_summary;
 use crate::diagnose::ReadOptions;
 use crate::privacy::Secrets;
 use crate::render::{Format, View};
@@ -13,7 +14,6 @@ use crate::{analysis, diagnose, render, rundir};
 use anyhow::Result;
 use indicatif::{MultiProgress, ProgressBar};
 use std::collections::HashMap;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -220,16 +220,6 @@ pub fn save_all(folder: &Path, options: &ReadOptions) -> Result<Report> {
     rundir::write(&folder.join("report.sarif"), sarif)?;
     let summary = render::render(&report, Format::Markdown, View::default())?;
     rundir::write(&folder.join("summary.md"), &summary)?;
-    if let Some(path) = os::variable("GITHUB_STEP_SUMMARY")
-        && let Err(error) = append_to(path.as_ref(), &summary)
-    {
-        console::warn(format!(
-            "cannot add the summary to {path} (GITHUB_STEP_SUMMARY): {error}"
-        ));
-    }
+    step_summary::add(&report);
     Ok(report)
-}
-
-fn append_to(path: &Path, text: &str) -> std::io::Result<()> {
-    rundir::append(path)?.write_all(text.as_bytes())
 }
