@@ -2,7 +2,7 @@
 
 use super::table::{mentions, starts_with_any, table};
 use crate::base::text::{base_name, regex};
-use crate::model::Frame;
+use crate::model::{Frame, symbol};
 use serde::Deserialize;
 
 table!(STACKS: Stacks = "stacks.toml");
@@ -13,6 +13,7 @@ struct Stacks {
     modules: Vec<String>,
     functions: Vec<String>,
     files: Vec<String>,
+    cuda_itself: Vec<String>,
     pytorch: Vec<String>,
     runtimes: Vec<String>,
     runtime_functions: Vec<String>,
@@ -92,6 +93,30 @@ pub fn is_users_own(frame: &Frame) -> bool {
         && !starts_with_any(function, &STACKS.runtime_functions)
         && !mentions(file, &STACKS.runtimes)
         && !mentions(module, &STACKS.runtimes)
+}
+
+/// Whether the user's own code made the CUDA call at the top of `stack`, with no library between them.
+pub fn user_made_the_call(stack: &[Frame]) -> bool {
+    let Some(caller) = stack.iter().find(|frame| !is_inside_cuda(frame)) else {
+        return false;
+    };
+    // A program without symbols is known by its file alone.
+    is_users_own(&Frame {
+        function: Some(caller.function.clone().unwrap_or_default()),
+        ..caller.clone()
+    })
+}
+
+fn is_inside_cuda(frame: &Frame) -> bool {
+    let function = frame.function.as_deref().map(symbol::base);
+    let names = [
+        frame.module.as_deref().map(base_name),
+        frame.function.as_deref(),
+        function.as_deref(),
+        frame.source.as_ref().map(|source| base_name(&source.file)),
+    ];
+    let mut names = names.into_iter().flatten();
+    *frame == Frame::default() || names.any(|name| starts_with_any(name, &STACKS.cuda_itself))
 }
 
 /// Whether Inductor generated this code: a kernel's launcher, or a file in a cache folder of any name.

@@ -146,7 +146,12 @@ impl Record {
 
     /// True for an error that a host call returned: it says that a kernel failed, not which.
     pub fn is_second_hand(&self) -> bool {
-        self.api.is_some() && self.kind != Kind::InvalidFree
+        self.api.is_some() && !matches!(self.kind, Kind::InvalidFree | Kind::FailedCopy)
+    }
+
+    /// The CUDA function that returned an error.
+    pub fn failed_call(&self) -> Option<&str> {
+        self.api.as_ref()?.call.as_deref()
     }
 
     /// The number of the CUDA error that a call returned.
@@ -215,6 +220,10 @@ impl Record {
             }
             Kind::LaunchFailure => {
                 format!("A kernel could not be launched: {}", self.description())
+            }
+            Kind::FailedCopy => {
+                let call = self.failed_call().unwrap_or("A copy");
+                format!("{call} failed: {}", self.description())
             }
             Kind::InvalidFree if self.api.is_some() => "Invalid free".into(),
             Kind::HardwareException | Kind::GpuHardware | Kind::StackOverflow
@@ -370,6 +379,7 @@ pub enum Kind {
     UnusedMemory,
     KernelFailure,
     LaunchFailure,
+    FailedCopy,
     ApiError,
     GpuHardware,
     GpuDriver,
@@ -404,6 +414,7 @@ impl Kind {
                 | Leak
                 | UnusedMemory
                 | LaunchFailure
+                | FailedCopy
                 | ApiError
                 | BadValue
                 | Crash

@@ -1,5 +1,6 @@
 //! The verdict, from evidence on disk. No tool runs here: `scene` writes what the tools would have.
 
+mod copies;
 mod crashes;
 mod excuses;
 mod growth;

@@ -318,6 +318,6 @@ fn nothing_else_failed(run: &Run, facts: &Facts, read_statistics: bool) -> bool 
 
 fn is_failed_capture(finding: &Finding) -> bool {
     let code = finding.record.error_code();
-    finding.record.kind == Kind::LaunchFailure
+    matches!(finding.record.kind, Kind::LaunchFailure | Kind::FailedCopy)
         && code.is_some_and(|code| CAPTURE_ERRORS.contains(&code))
 }

@@ -50,6 +50,8 @@ fn kind_name(record: &Record) -> String {
         (None, Kind::InvalidAccess) => Kind::OutOfBounds.name(),
         // The first release took this error for an illegal address, and baselines hold that id.
         (None, _) if is_peer_error(record) => Kind::IllegalAddress.name(),
+        // Release 0.1 took it for any other failed call, and suppressions hold that id.
+        (None, Kind::FailedCopy) => Kind::ApiError.name(),
         (None, kind) => kind.name(),
     }
 }
@@ -81,6 +83,11 @@ pub fn variant_of_record(record: &Record) -> Option<String> {
     match record.kind {
         _ if is_peer_error(record) => Some("error 226".into()),
         Kind::LaunchFailure => Some(format!("error {}", record.error_code()?)),
+        Kind::FailedCopy => Some(format!(
+            "{} error {}",
+            record.failed_call()?,
+            record.error_code()?
+        )),
         // Generated code numbers its variables, and has sizes in its conditions.
         Kind::Assert if !record.is_second_hand() => {
             Some(record.message.replace(|c: char| c.is_ascii_digit(), ""))

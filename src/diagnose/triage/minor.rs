@@ -1,13 +1,21 @@
-//! Failed calls and Xids that are no fault by themselves.
+//! Failed calls and Xids that are no fault by themselves, and the failed copies that are one unless a fault is beside them.
 
 use crate::base::text;
 use crate::ingest::limits;
-use crate::knowledge::{Xid, XidRole, caller_in};
-use crate::model::{CountedError, Kind, Note, NoteCode, Observed, Record};
+use crate::knowledge::{Xid, XidRole, caller_in, user_made_the_call};
+use crate::model::{CountedError, Finding, Kind, Note, NoteCode, Observed, Record};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// `cudaErrorMemoryAllocation`, and the driver's `CUDA_ERROR_OUT_OF_MEMORY`.
 const OUT_OF_MEMORY: u32 = 2;
+
+/// A library may try a copy and do without it, but the user's own code goes on with data that never arrived.
+pub fn is_users_failed_copy(record: &Record) -> bool {
+    let call = record.failed_call().unwrap_or_default();
+    record.kind == Kind::ApiError
+        && (call.contains("Memcpy") || call.contains("Memset"))
+        && user_made_the_call(&record.host_stack)
+}
 
 #[derive(Default)]
 pub struct MinorErrors {
@@ -42,9 +50,7 @@ impl MinorErrors {
         if record.xid.is_some() {
             add_within_limit(error, &mut self.xids);
         } else if !self.faulted.contains(&record.rank) {
-            if let Some(caller) = caller_in(&record.host_stack) {
-                error.summary += &format!(", from {caller}");
-            }
+            add_caller(&mut error, record);
             if self.undecided.len() >= limits::WRITERS {
                 self.settle_undecided();
             }
@@ -62,6 +68,33 @@ impl MinorErrors {
         }
         for error in self.undecided.remove(&rank).unwrap_or_default() {
             add_within_limit(error, &mut self.before_fault);
+        }
+    }
+
+    /// In a process with a fault, a failed copy is only a clue to that, or its aftermath. This takes such copies
+    /// out of a unit's `findings`, which are in the order in which they happened.
+    pub fn take_copies_beside_a_fault(&mut self, findings: &mut Vec<Finding>) {
+        for at in (0..findings.len()).rev() {
+            let copy = &findings[at];
+            if copy.record.kind != Kind::FailedCopy
+                || copy.suppressed_by.is_some()
+                || !has_fault_in_its_process(copy, findings)
+            {
+                continue;
+            }
+            let mut error = CountedError {
+                summary: summary_of(&copy.record),
+                count: copy.count,
+                ranks: copy.ranks.clone(),
+                example: copy.record.message.clone(),
+            };
+            if has_fault_in_its_process(copy, &findings[..at]) {
+                add_within_limit(error, &mut self.after_fault);
+            } else {
+                add_caller(&mut error, &copy.record);
+                add_within_limit(error, &mut self.before_fault);
+            }
+            findings.remove(at);
         }
     }
 
@@ -99,6 +132,23 @@ impl MinorErrors {
         observed
             .warnings
             .extend(self.without_fault.into_iter().map(as_note));
+    }
+}
+
+/// Whether each rank that had `copy` also had a fault among `others`.
+fn has_fault_in_its_process(copy: &Finding, others: &[Finding]) -> bool {
+    let mut faults: Vec<&Finding> = others.iter().collect();
+    faults.retain(|other| {
+        other.record.may_have_ended_context()
+            && other.record.sanitizer_run == copy.record.sanitizer_run
+    });
+    let had_one = |rank: &u32| faults.iter().any(|fault| fault.ranks.contains(rank));
+    !faults.is_empty() && copy.ranks.iter().all(had_one)
+}
+
+fn add_caller(error: &mut CountedError, record: &Record) {
+    if let Some(caller) = caller_in(&record.host_stack) {
+        error.summary += &format!(", from {caller}");
     }
 }
 

@@ -127,6 +127,7 @@ fn id_matches(rule: &Suppression, id: Option<&str>) -> bool {
 fn rule_matches(rule: &Suppression, record: &Record, patterns: &Patterns) -> bool {
     if let Some(kind) = &rule.kind
         && *kind != record.kind.name()
+        && (record.kind != Kind::FailedCopy || *kind != Kind::ApiError.name())
     {
         return false;
     }

@@ -4,7 +4,7 @@ use super::attribute::attribute;
 use super::cause::FoldScope;
 use super::evidence::{Clues, Evidence};
 use super::finding_set::FindingSet;
-use super::minor::MinorErrors;
+use super::minor::{MinorErrors, is_users_failed_copy};
 use super::suppress::RuleBook;
 use super::unit::{GroupKey, ReadOrder, Unit, UnitGroups, UnitSource};
 use super::{cause, describe, extent, fingerprint, timeline};
@@ -228,6 +228,9 @@ impl Tally {
             hidden.add_to(&mut self.harmless);
             return;
         }
+        if is_users_failed_copy(&record) {
+            record.kind = Kind::FailedCopy;
+        }
         let id = fingerprint::id(&record);
         // Without a place of its own, a record's id is settled only when its unit ends.
         let has_place =
@@ -286,7 +289,8 @@ impl Tally {
         if self.unit.source == UnitSource::RankFolder {
             self.seen_in_ranks.extend(groups.keys().cloned());
         }
-        let findings = groups.into_findings(&self.unit, &self.rules);
+        let mut findings = groups.into_findings(&self.unit, &self.rules);
+        self.minor.take_copies_beside_a_fault(&mut findings);
         let mut result = UnitResult {
             symptoms: std::mem::take(&mut self.unit_symptoms),
             exception: self
