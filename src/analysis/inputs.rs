@@ -105,7 +105,7 @@ impl Inputs {
         }
         // Noted before it is read, so that a link back to a folder above ends here.
         self.seen.insert(real.clone(), Holdings::default());
-        let added = if path.join(rundir::MANIFEST).is_file() {
+        let added = if rundir::is_stored(&path.join(rundir::MANIFEST)) {
             self.add_results_folder(path)
         } else if path.is_dir() {
             self.add_folder(path, options)

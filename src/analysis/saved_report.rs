@@ -108,7 +108,7 @@ fn demangle_static_kernels(report: &mut ReportData) {
 pub fn read(path: &Path) -> Result<ReportData> {
     let mut path = path.to_owned();
     if path.is_dir() {
-        path.push(rundir::REPORT);
+        path = rundir::as_stored(&path.join(rundir::REPORT));
     }
     parse(ReadOptions::default().open(&path)?)
 }

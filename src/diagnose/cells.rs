@@ -91,7 +91,8 @@ impl KnownCells {
 
     /// Adds the cells that cutriage's kernel has noted in a rank's folder. There, a cell's number is its count.
     pub fn add_session(&mut self, rank_folder: &Path) {
-        let notes = std::fs::read_to_string(rank_folder.join(rundir::CELLS)).unwrap_or_default();
+        let notes = rundir::read(&rank_folder.join(rundir::CELLS)).unwrap_or_default();
+        let notes = String::from_utf8_lossy(&notes);
         // A later line about a cell has its source too, and the first match counts.
         let mut noted: Vec<NotedCell> = notes
             .lines()

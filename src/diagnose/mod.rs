@@ -4,6 +4,7 @@ mod account;
 pub mod batch;
 pub mod blame;
 mod cells;
+pub mod expected;
 pub mod explain;
 pub mod hang;
 pub mod hunt;

@@ -1,6 +1,6 @@
 //! The faults that a job met outside the processes that count as its check: in a rerun, or in an earlier try.
 //!
-//! Those attempts prove nothing, so their gaps and results are left out. What they found is still a fault.
+//! Those attempts prove nothing, so their results and most of their gaps are left out. What they found is still a fault.
 
 use super::options::ReadOptions;
 use super::restarts::read_process;
@@ -16,7 +16,7 @@ pub fn add_findings(job: &mut Evidence, folder: &Path, entry: &RosterEntry, opti
     let mut attempts = runs_of(folder, rundir::RERUNS);
     for name in &entry.earlier_tries {
         let earlier = folder.with_file_name(rundir::file_name(name));
-        if earlier.join(rundir::MANIFEST).is_file() {
+        if rundir::is_stored(&earlier.join(rundir::MANIFEST)) {
             attempts.push(earlier.clone());
         }
         attempts.extend(runs_of(&earlier, rundir::RESTARTS));
@@ -24,6 +24,12 @@ pub fn add_findings(job: &mut Evidence, folder: &Path, entry: &RosterEntry, opti
     }
     for path in attempts {
         let attempt = read_process(&path, &entry.id.name, options);
+        // A fault may have gone with a file that is lost.
+        for gap in attempt.gaps().open() {
+            if gap.code == NoteCode::Damaged {
+                job.add_gap(gap.clone());
+            }
+        }
         for finding in &attempt.findings {
             // A fault in a kernel that the rerun left out shows only as its error.
             if !(finding.record.is_second_hand() && attempt.has_warning(NoteCode::Narrowed)) {

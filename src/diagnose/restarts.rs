@@ -1,5 +1,6 @@
 //! A job whose tests took several processes, as one report.
 
+use super::expected::settle_tests;
 use super::options::ReadOptions;
 use super::run;
 use super::run::RunRequest;
@@ -7,7 +8,7 @@ use super::test_links::{discard_results_after_culprits, link_tests, unchecked_te
 use super::triage::Evidence;
 use crate::model::{Culprits, Excuse, Note, NoteCode, Run, TestEnding, TestResult, extend_unique};
 use crate::rundir;
-use crate::rundir::{Expected, JobRetries, RosterEntry, SearchResult};
+use crate::rundir::{JobRetries, RosterEntry, SearchResult};
 use indexmap::IndexMap;
 use std::path::Path;
 
@@ -28,7 +29,7 @@ pub fn read_with_restarts(folder: &Path, entry: &RosterEntry, options: &ReadOpti
     let mut processes = vec![read_process(folder, job, options)];
     loop {
         let restart = rundir::restart_folder(folder, processes.len());
-        if !restart.join(rundir::MANIFEST).is_file() {
+        if !rundir::is_stored(&restart.join(rundir::MANIFEST)) {
             break;
         }
         processes.push(read_process(&restart, job, options));
@@ -43,10 +44,7 @@ pub fn read_with_restarts(folder: &Path, entry: &RosterEntry, options: &ReadOpti
     }
     consider_the_others(&mut processes);
     let mut tests = tests_of_job(&processes, &retries.listed_tests);
-    // ctest's own rules judge such a test as a whole. It may be meant to fail.
-    if entry.expected != Expected::default() {
-        tests.clear();
-    }
+    settle_tests(&mut tests, entry, &processes);
     let mut evidence = Evidence::of_processes(processes, add_restart);
     if let Some(gap) = unchecked_tests(&tests) {
         evidence.add_gap(gap);

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 /// The run folders of one stage, in the order in which they were made.
 pub fn runs_of(folder: &Path, stage: &str) -> Vec<PathBuf> {
     let mut runs = rundir::list(&folder.join(stage));
-    runs.retain(|run| run.join(rundir::MANIFEST).is_file());
+    runs.retain(|run| rundir::is_stored(&run.join(rundir::MANIFEST)));
     runs
 }
 

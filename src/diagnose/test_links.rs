@@ -55,7 +55,7 @@ pub fn discard_results_after_culprits(tests: &mut [TestResult], culprits: &Culpr
     }
 }
 
-/// If the context died and no test is known to have noticed, any but the first may have run without it.
+/// If the context died and no test is known to have noticed, any but the first of its process may have run without it.
 fn doubt_tests_after_unnoticed_fault(tests: &mut [TestResult], has_unplaced_fault: bool) {
     let has_noticed = |test: &TestResult| {
         matches!(
@@ -68,8 +68,11 @@ fn doubt_tests_after_unnoticed_fault(tests: &mut [TestResult], has_unplaced_faul
     let [first, later @ ..] = tests else {
         return;
     };
+    let mut processes = HashSet::from([first.process]);
     for test in later {
-        test.checked = first.checked && (!is_in_doubt || test.context == ContextAfterTest::Alive);
+        let had_a_fresh_context = processes.insert(test.process);
+        let is_safe = had_a_fresh_context || test.context == ContextAfterTest::Alive;
+        test.checked = first.checked && (!is_in_doubt || is_safe);
     }
 }
 
@@ -113,6 +116,10 @@ fn rerun_of(finding: &Finding, run: &Run, assignments: &[String]) -> Rerun {
             TestRunner::GoogleTest => rerun
                 .command
                 .push(format!("--gtest_filter={}", tests.join(":"))),
+            // The last -R wins.
+            TestRunner::Ctest => rerun
+                .command
+                .extend(["-R".into(), format!("^{}$", regex::escape(&tests[0]))]),
             TestRunner::Pytest => {
                 if launch.had_workers {
                     rerun.command.push("-n0".into());

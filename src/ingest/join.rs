@@ -159,6 +159,7 @@ fn merge(text: &mut Record, xml: Record) {
         pc: _,
         xid: _,
         pids: _,
+        test: _,
     } = xml;
     if text.host_stack.is_empty() || (!has_folders(&text.host_stack) && has_folders(&host_stack)) {
         text.host_stack = host_stack;

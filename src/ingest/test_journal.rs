@@ -38,6 +38,7 @@ struct JournalEnd {
     message: String,
     /// The first exception of each of its phases that failed. Release 0.1 did not note them.
     causes: Option<Vec<String>>,
+    skip_reason: Option<String>,
     /// What waiting for the GPU gave: nothing if it could not be asked, and an empty text if all was well.
     gpu_error: Option<String>,
     seconds: Option<f64>,
@@ -166,19 +167,22 @@ fn result_of(end: JournalEnd, pid: u32) -> TestResult {
         context,
         ..TestResult::default()
     };
-    if ending.is_failure() {
+    if ending == TestEnding::Skipped {
+        result.message = first_line(&end.skip_reason.unwrap_or_default());
+    } else if ending.is_failure() {
         result.message =
             first_line(&end.message).or(first_line(&end.gpu_error.unwrap_or_default()));
     }
     result
 }
 
-/// Where an account comes from. Of two accounts of the same rank, the greater counts.
+/// Where an account comes from. Of two accounts of the same rank, the greater leads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum AccountSource {
     /// It gives only the first test that hit a CUDA error.
     PytestOutput,
     GoogleTestOutput,
+    CtestOutput,
     PytestJournal,
 }
 
@@ -188,6 +192,8 @@ pub struct TestAccount {
     /// In the order in which they started, and then those that never did. A test that has no end
     /// is `Crashed`, though the caller may know of a time-out.
     pub tests: Vec<TestResult>,
+    /// More tests ran than it names, as in a part of a log.
+    pub lacks_tests: bool,
     /// How pytest was called, if it was called once.
     pub session: Option<PytestSession>,
 }
@@ -213,6 +219,7 @@ impl TestAccount {
         TestAccount {
             source,
             tests,
+            lacks_tests: false,
             session: None,
         }
     }
@@ -221,16 +228,36 @@ impl TestAccount {
         match self.source {
             AccountSource::PytestOutput | AccountSource::PytestJournal => TestRunner::Pytest,
             AccountSource::GoogleTestOutput => TestRunner::GoogleTest,
+            AccountSource::CtestOutput => TestRunner::Ctest,
         }
     }
 
     /// Keeps the better of `kept` and this. A rank's output may be in several files, which add up.
     pub fn add_to(self, kept: &mut Option<TestAccount>) {
         match kept {
-            Some(kept) if kept.source > self.source => {}
+            None => *kept = Some(self),
             Some(kept) if kept.source == self.source => kept.continue_with(self),
-            _ => *kept = Some(self),
+            Some(kept) if kept.source > self.source => kept.take_in(self),
+            Some(kept) => {
+                let lesser = std::mem::replace(kept, self);
+                kept.take_in(lesser);
+            }
         }
+    }
+
+    /// ctest runs other runners, and a known fault in one test must not hide a failure that only the other account has.
+    fn take_in(&mut self, mut lesser: TestAccount) {
+        if self.source == AccountSource::CtestOutput {
+            let has_failure = self.tests.iter().any(|test| test.ending.is_failure());
+            let is_news = |inner: &TestResult| {
+                inner.ending == TestEnding::Failed
+                    && self.tests.iter().all(|test| test.name != inner.name)
+            };
+            lesser.tests.retain(|inner| has_failure && is_news(inner));
+        } else if lesser.source != AccountSource::CtestOutput {
+            return;
+        }
+        self.tests.append(&mut lesser.tests);
     }
 
     fn continue_with(&mut self, later: TestAccount) {
@@ -240,9 +267,12 @@ impl TestAccount {
         {
             last.ending = TestEnding::NotRun;
         }
-        let mut tests = std::mem::take(&mut self.tests);
-        tests.extend(later.tests);
-        *self = TestAccount::new(self.source, tests);
+        self.tests.extend(later.tests);
+        self.lacks_tests |= later.lacks_tests;
+        // ctest's tests share no context.
+        if self.source != AccountSource::CtestOutput {
+            *self = TestAccount::new(self.source, std::mem::take(&mut self.tests));
+        }
     }
 }
 

@@ -146,7 +146,7 @@ fn judge_job(job: &mut Job, findings: &[&Finding]) -> Option<String> {
             JobState::Unchecked
         }
         Outcome::CutShort | Outcome::KnownFaults => JobState::KnownFault,
-        Outcome::Clean if is_skipped => JobState::Skipped,
+        Outcome::Clean if is_skipped || job.skip_reason.is_some() => JobState::Skipped,
         Outcome::Clean => JobState::Passed,
     };
     job.verdict = if standing.known_fault {

@@ -13,7 +13,8 @@ pub fn excuse_cpu_tests(report: &mut ReportData) {
     let jobs = report.jobs();
     let is_one_of_several = matches!(&report.shards[..], [shard] if shard.count > 1);
     let mut tests = jobs.iter().flat_map(Job::tests);
-    let skipped_none = !tests.any(|test| test.ending == TestEnding::Skipped);
+    let skipped_none = !tests.any(|test| test.ending == TestEnding::Skipped)
+        && jobs.iter().all(|job| job.skip_reason.is_none());
     if jobs.iter().any(|job| job.checked) || (is_one_of_several && skipped_none) {
         for job in report.observed.jobs.iter_mut().flatten() {
             job.gpu_was_reachable = true;

@@ -63,6 +63,9 @@ pub struct Job {
     pub checked: bool,
     /// It is a collected test that made no CUDA call.
     pub no_gpu_work: bool,
+    /// Why pytest or ctest calls it skipped, if it does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub skip_reason: Option<String>,
     /// Another job of its shard or batch was checked, or no test of its shard skipped, so the lack of a CUDA call
     /// here is not the machine's fault.
     pub gpu_was_reachable: bool,
@@ -94,6 +97,13 @@ impl Job {
 
     pub fn is_fully_checked(&self) -> bool {
         self.checked && self.reason.is_none() && !self.cut_short
+    }
+
+    /// For a job that is skipped.
+    pub fn why_skipped(&self) -> &str {
+        self.skip_reason
+            .as_deref()
+            .unwrap_or("it made no CUDA call")
     }
 
     /// Its result in a table of jobs.

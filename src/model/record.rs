@@ -83,6 +83,9 @@ pub struct Record {
     pub joined: bool,
     #[serde(skip)]
     pub rank: Option<u32>,
+    /// The ctest test that printed it.
+    #[serde(skip)]
+    pub test: Option<String>,
     /// Where it starts in its file. Interleaved records end in another order than they start.
     #[serde(skip)]
     pub offset: u64,

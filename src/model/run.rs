@@ -81,7 +81,7 @@ pub struct Run {
     /// The same check with only NVIDIA's tools, to be run with `settings`.
     #[serde(serialize_with = "marks::command")]
     pub without_cutriage: Vec<String>,
-    /// Its pytest or GoogleTest tests, in the order in which they ran.
+    /// Its pytest, GoogleTest or ctest tests, in the order in which they ran.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tests: Vec<TestResult>,
     /// In a batch: how many fresh processes went on with its tests.

@@ -90,7 +90,7 @@ pub struct TestResult {
     /// A sanitizer attached to its process and reported all that it saw.
     pub checked: bool,
     pub seconds: Option<f64>,
-    /// The first line of its failure.
+    /// The first line of its failure, or why it was skipped.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
     /// It failed with something other than the error of a dead context or of a lost peer.
@@ -151,6 +151,7 @@ pub fn discard_results_after(dead: usize, tests: &mut [TestResult]) {
 pub enum TestRunner {
     Pytest,
     GoogleTest,
+    Ctest,
 }
 
 /// How to run some of a run's tests again.
@@ -174,6 +175,8 @@ pub enum TestEvidence {
     Backtrace,
     /// The context worked before the test, and not after it.
     ContextDied,
+    /// ctest shows the error in the test's own output.
+    Output,
     /// No other test ran.
     OnlyTest,
     /// No earlier test met the error, though one of them may have launched the kernel.
@@ -186,6 +189,7 @@ impl TestEvidence {
             TestEvidence::Rerun => "confirmed by a rerun",
             TestEvidence::Backtrace => "in the backtrace",
             TestEvidence::ContextDied => "the context died in it",
+            TestEvidence::Output => "the error is in its output",
             TestEvidence::OnlyTest => "the only test that ran",
             TestEvidence::FirstToHit => "the first to hit the error",
         }

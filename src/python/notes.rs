@@ -70,7 +70,7 @@ pub struct GroupMembership {
 }
 
 pub fn read(rank_folder: &Path) -> Vec<HookNote> {
-    let bytes = std::fs::read(rank_folder.join(rundir::PYTHON_NOTES)).unwrap_or_default();
+    let bytes = rundir::read(&rank_folder.join(rundir::PYTHON_NOTES)).unwrap_or_default();
     let text = String::from_utf8_lossy(&bytes);
     text.lines().filter_map(parse).collect()
 }

@@ -177,7 +177,7 @@ fn job_case(report: &Report, job: &Job) -> TestCase {
         JobState::TimedOut | JobState::Unchecked => {
             problem(NonSuccessKind::Error, "unchecked", reason, "")
         }
-        JobState::Skipped => skipped("it made no CUDA call"),
+        JobState::Skipped => skipped(job.why_skipped()),
         JobState::KnownFault if job.cut_short => skipped(CUT_SHORT),
         JobState::KnownFault | JobState::Passed => TestCaseStatus::success(),
     };
@@ -210,7 +210,8 @@ fn tests_speak_for(job: &Job, report: &Report) -> bool {
         JobState::TimedOut => has_test_in(TestState::TimedOut),
         JobState::Unchecked => has_test_in(TestState::Unchecked),
         JobState::KnownFault if job.cut_short => has_test_in(TestState::CutShort),
-        JobState::KnownFault | JobState::Skipped | JobState::Passed => true,
+        JobState::Skipped => has_test_in(TestState::Skipped),
+        JobState::KnownFault | JobState::Passed => true,
     }
 }
 

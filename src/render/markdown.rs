@@ -144,9 +144,9 @@ pub fn summary(report: &Report, most: usize) -> String {
 
 fn job_cells(job: &Job) -> [String; 4] {
     let result = if job.state == JobState::Skipped {
-        "skipped (no CUDA call)"
+        format!("skipped ({})", job.why_skipped())
     } else {
-        job.result_words()
+        job.result_words().into()
     };
     let exit_code = job
         .exit_code
@@ -155,7 +155,7 @@ fn job_cells(job: &Job) -> [String; 4] {
     [
         job.id.name.clone(),
         job.id.profile.clone(),
-        result.into(),
+        result,
         exit_code,
     ]
 }

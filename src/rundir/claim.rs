@@ -3,6 +3,7 @@
 use super::disk::{
     cannot_write, list, make_fresh, make_private, name_of, read_json, staged, write,
 };
+use super::gzipped::is_stored;
 use super::names::{MANIFEST, REPORT, UNCACHED};
 use crate::base::{os, text};
 use anyhow::{Context, Result, bail};
@@ -83,6 +84,12 @@ pub fn claim(out: Option<&Path>, kind: FolderKind, id: Option<&str>) -> Result<P
     if folder.join(REPORT).exists() && !path.exists() {
         bail!(
             "{} already has a {REPORT}, which this run would replace. Choose another folder with --out",
+            folder.display()
+        );
+    }
+    if !path.exists() && is_stored(&path) {
+        bail!(
+            "{} already holds another run, which is gzipped. Choose another folder with --out",
             folder.display()
         );
     }

@@ -1,5 +1,6 @@
 //! Reading and listing files, and writes that are whole or not there.
 
+use super::gzipped::{as_stored, is_gzipped, read};
 use super::names::DUMP_ENDING;
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -17,7 +18,7 @@ pub fn cannot_write(path: &Path) -> String {
 }
 
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let bytes = read(path).with_context(|| format!("cannot read {}", path.display()))?;
     serde_json::from_slice(&bytes).with_context(|| {
         format!(
             "{} is damaged, or is not a file of cutriage's",
@@ -33,6 +34,10 @@ pub fn read_head(path: &Path, length: u64) -> Option<String> {
 
 /// The same for its last `length` bytes.
 pub fn read_tail(path: &Path, length: u64) -> Option<String> {
+    if is_gzipped(&as_stored(path)) {
+        let bytes = read(path).ok()?;
+        return read_text(&bytes[bytes.len().saturating_sub(length as usize)..]);
+    }
     let mut file = fs::File::open(path).ok()?;
     let start = file.metadata().ok()?.len().saturating_sub(length);
     file.seek(SeekFrom::Start(start)).ok()?;

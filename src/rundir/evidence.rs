@@ -5,6 +5,7 @@
 
 use super::claim::Manifest;
 use super::disk::{list, name_of, read_json};
+use super::gzipped::{as_stored, is_stored, unzipped_name};
 use super::names::*;
 use super::plan::Plan;
 use super::roster::{JOB_RETRIES, JobResult, JobRetries, RESTARTS, Roster, TEST_JOURNAL};
@@ -66,11 +67,12 @@ pub enum FileContents {
 
 /// Every registered file in and below `folder`. Links are not followed.
 pub fn stored_files(folder: &Path) -> Vec<StoredFile> {
-    let is_shared_with_user = folder.join(MANIFEST).exists();
+    let is_shared_with_user = is_stored(&folder.join(MANIFEST));
     let mut files = Vec::new();
     for path in list(folder) {
-        let name = name_of(&path);
-        if path.is_symlink() {
+        let name = unzipped_name(&name_of(&path)).to_owned();
+        let is_a_second_copy = as_stored(&folder.join(&name)) != path && !path.is_dir();
+        if path.is_symlink() || is_a_second_copy {
             continue;
         }
         if path.is_dir() {
@@ -85,6 +87,21 @@ pub fn stored_files(folder: &Path) -> Vec<StoredFile> {
         }
     }
     files
+}
+
+/// The names of the files in a rank's folder that can change its verdict, less the empty ones.
+pub fn evidence_files_in(rank_folder: &Path) -> Vec<String> {
+    let mut paths = vec![rank_folder.join(PYTHON_NOTES)];
+    for evidence in EVIDENCE_FILES {
+        if !matches!(
+            evidence.reader,
+            EvidenceReader::None | EvidenceReader::Stacks
+        ) {
+            paths.extend(evidence.paths_in(rank_folder));
+        }
+    }
+    paths.retain(|path| path.metadata().is_ok_and(|about| about.len() > 0));
+    paths.iter().map(|path| name_of(path)).collect()
 }
 
 fn contents_of_evidence(name: &str) -> Option<FileContents> {
@@ -219,10 +236,13 @@ impl EvidenceFile {
         })
     }
 
-    /// The files of this kind in a rank's folder.
+    /// The files of this kind in a rank's folder, gzipped or not.
     pub fn paths_in(&self, folder: &Path) -> Vec<PathBuf> {
         let mut paths = match self.name {
-            FileName::Exactly(names) => names.iter().map(|name| folder.join(name)).collect(),
+            FileName::Exactly(names) => {
+                let stored = |name| as_stored(&folder.join(name));
+                names.iter().map(stored).collect()
+            }
             FileName::Containing(part) => {
                 let mut paths = list(folder);
                 paths.retain(|path| name_of(path).contains(part));

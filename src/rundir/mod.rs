@@ -3,6 +3,7 @@
 mod claim;
 mod disk;
 mod evidence;
+mod gzipped;
 mod names;
 mod plan;
 mod roster;
@@ -11,6 +12,7 @@ mod status;
 pub use claim::*;
 pub use disk::*;
 pub use evidence::*;
+pub use gzipped::*;
 pub use names::*;
 pub use plan::*;
 pub use roster::*;

@@ -58,6 +58,8 @@ pub struct RosterEntry {
     pub digest: String,
     /// It came from pytest or ctest, so it may be a test that uses no GPU.
     pub collected: bool,
+    /// When the suite was listed, pytest skipped this file as it imported it.
+    pub skipped_at_import: bool,
     #[serde(flatten)]
     pub expected: Expected,
 }

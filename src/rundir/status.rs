@@ -98,6 +98,9 @@ pub struct Status {
     pub dump_answered: bool,
     /// The wrapper lived to the end, and has masked the logs.
     pub finished: bool,
+    /// The evidence that it left then, so that a file which is later deleted is missed.
+    #[serde(serialize_with = "marks::verbatim")]
+    pub evidence_files: Option<Vec<String>>,
     /// Why the wrapper could not do its job.
     pub error: Option<String>,
     /// Why the program could not be started.

@@ -114,3 +114,57 @@ fn the_next_step_runs_with_the_users_own_config_and_asks_for_masked_values() {
     );
     sandbox.sh(next).exits(124);
 }
+
+#[test]
+fn a_check_adds_its_summary_to_githubs_once_and_within_the_limit() {
+    let sandbox = Sandbox::new().env("GITHUB_STEP_SUMMARY", "step");
+    let check = "cutriage report --check $FIXTURES/release-0.1/night-2";
+    sandbox
+        .sh("cutriage report $FIXTURES/release-0.1/night-2")
+        .exits(0);
+    assert_eq!(sandbox.read("step"), "");
+    sandbox.sh(check).exits(99);
+    let whole = sandbox.read("step");
+    assert!(whole.contains("| train | memcheck |"), "{whole}");
+    sandbox
+        .sh(&format!("{check} --format markdown >step"))
+        .exits(99);
+    assert_eq!(sandbox.read("step"), whole);
+
+    let earlier = "x".repeat((1 << 20) - whole.len() + 1);
+    sandbox.write("step", &earlier).sh(check).exits(99);
+    let step = sandbox.read("step");
+    assert!(step.len() <= 1 << 20 && step[earlier.len()..].starts_with("## cutriage: FAULT"));
+}
+
+#[test]
+fn a_nights_files_may_be_gzipped_but_none_of_its_evidence_may_go() {
+    let sandbox = Sandbox::with_stand_in();
+    sandbox
+        .program("job", "gpu ok; echo 'CUDA error: misaligned address'")
+        .write("n.toml", "[[job]]\nname = 'a'\ncommand = 'job'\n")
+        .sh("cutriage batch n.toml --out o")
+        .exits(99);
+    for (change, exit_code, words) in [
+        ("gzip -r .", 99, "Misaligned"),
+        ("rm $rank/output.log", 98, "output.log is missing"),
+        (": >$rank/output.log", 98, "output.log has been emptied"),
+        (
+            "gzip $rank/output.log; truncate -s 20 $rank/*.gz",
+            98,
+            "could not be read to its end",
+        ),
+        ("rm $rank/sanitizer.xml", 99, "sanitizer.xml is missing"),
+    ] {
+        let copy = "rm -rf copy; cp -r o copy; rank=jobs/a.memcheck/ranks/tree";
+        sandbox
+            .sh(&format!(
+                "{copy}; (cd copy; {change}); cutriage report --check copy"
+            ))
+            .exits(exit_code)
+            .says(words);
+    }
+    sandbox
+        .sh("gzip -r o; cutriage ticket o --out t && tar -xOzf t/bundle.tar.gz --wildcards '*/output.log'")
+        .says("CUDA error: misaligned address");
+}

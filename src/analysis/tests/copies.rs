@@ -106,12 +106,19 @@ fn only_a_fault_in_its_own_process_takes_its_place() {
 }
 
 #[test]
-fn a_known_copy_does_not_hide_another_call_in_its_function() {
+fn a_known_copy_does_not_hide_another_call_or_line_in_its_function() {
     let mut scene = Scene::new();
     scene.write_log("copy", &failed("cudaMemcpy", &[UPLOAD]));
     scene.write_log("memset", &failed("cudaMemset", &[UPLOAD]));
+    let on_two_lines =
+        [UPLOAD, &UPLOAD.replace(":19", ":25")].map(|line| failed("cudaMemcpy", &[line]));
+    scene.write_log("two", &on_two_lines.concat());
+    scene.write_log("moved", &on_two_lines[1]);
     scene.know("copy");
-    assert_eq!([scene.check("copy"), scene.check("memset")], [0, 99]);
+    assert_eq!(
+        ["copy", "moved", "memset", "two"].map(|log| scene.check(log)),
+        [0, 0, 99, 99]
+    );
 }
 
 #[test]

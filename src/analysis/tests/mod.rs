@@ -6,6 +6,7 @@ mod excuses;
 mod growth;
 mod identity;
 mod inputs;
+mod lost_files;
 mod merging;
 mod nights;
 mod properties;

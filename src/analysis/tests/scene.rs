@@ -195,6 +195,7 @@ impl Scene {
             "supervisor": { "pid": 1, "started": 1, "machine": "elsewhere" },
         });
         self.write(&format!("{name}/parts/{part}/plan.json"), plan.to_string());
+        self.write(&format!("{name}/parts/{part}/output.log"), "");
         let exit_code = match ranks {
             [only] => only.exit_code,
             _ => i32::from(ranks.iter().any(|rank| rank.exit_code != 0)),

@@ -87,18 +87,44 @@ pub fn in_own_group(command: &duct::Expression) -> duct::Expression {
 
 /// Runs a helper program and returns its output, or nothing if it had to be ended at `limit`.
 pub fn capture(command: &duct::Expression, limit: Duration) -> std::io::Result<Option<Output>> {
+    capture_in_group(command, limit, None)
+}
+
+/// The same for a helper that runs the user's code. Nothing in its process group outlives this call, or us.
+pub fn capture_and_end(
+    command: &duct::Expression,
+    limit: Duration,
+) -> std::io::Result<Option<Output>> {
+    // The group's leader kills it when this pipe closes, as it does however we end: even KILL needs no handler.
+    let (reader, lifeline) = std::io::pipe()?;
+    let leader = duct::cmd!("/bin/sh", "-c", "read line; kill -s KILL 0").stdin_file(reader);
+    let leader = in_own_group(&leader).unchecked().start()?;
+    let output = capture_in_group(command, limit, Some(leader.pids()[0]));
+    drop(lifeline);
+    leader.wait()?;
+    output
+}
+
+/// Without a `group`, the helper leads one of its own.
+fn capture_in_group(
+    command: &duct::Expression,
+    limit: Duration,
+    group: Option<u32>,
+) -> std::io::Result<Option<Output>> {
     // Files, not pipes: a daemon that the helper leaves behind would keep a pipe open.
     let mut stdout = scratch_file()?;
     let mut stderr = scratch_file()?;
     let command = command
         .stdin_null()
         .stdout_file(stdout.try_clone()?)
-        .stderr_file(stderr.try_clone()?);
-    let handle = in_own_group(&command).unchecked().start()?;
+        .stderr_file(stderr.try_clone()?)
+        .before_spawn(move |command| {
+            command.process_group(group.unwrap_or(0) as i32);
+            Ok(())
+        });
+    let handle = command.unchecked().start()?;
     let Some(status) = handle.wait_timeout(limit)?.map(|output| output.status) else {
-        for pid in handle.pids() {
-            process::signal_group(pid, libc::SIGKILL);
-        }
+        process::signal_group(group.unwrap_or(handle.pids()[0]), libc::SIGKILL);
         handle.wait_timeout(Duration::from_secs(1))?;
         return Ok(None);
     };

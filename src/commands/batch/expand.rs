@@ -85,6 +85,7 @@ fn task_for(job: &JobSpec, command: &JobCommand, profile: &str) -> Task {
             earlier_tries: Vec::new(),
             digest: String::new(),
             collected: job.suite.is_some(),
+            skipped_at_import: command.skipped_at_import,
             expected: command.expected.clone(),
         },
         command: command.words.clone(),

@@ -6,6 +6,7 @@ use super::progress::JobError;
 use super::search::{CulpritSearch, Reruns};
 use super::task::{MOST_TIMEOUTS, Task};
 use super::test_suite::{ProcessExtras, TestSuite};
+use crate::base::exit;
 use crate::diagnose::ReadOptions;
 use crate::diagnose::triage::Evidence;
 use crate::model::{Culprits, Finding, TestEnding, TestEvidence, TestResult};
@@ -16,6 +17,7 @@ use std::path::{Path, PathBuf};
 
 pub fn run_job(starter: &ProcessStarter) -> Result<(), JobError> {
     let task = starter.task;
+    check_required_files(task)?;
     let folder = task.folder(&starter.settings.batch);
     let first = run_and_read(starter, &folder, TestSuite::by_command(task), None)?;
     let retries = JobRetries {
@@ -25,11 +27,7 @@ pub fn run_job(starter: &ProcessStarter) -> Result<(), JobError> {
     if !retries.assignments.is_empty() {
         rundir::write_json(&folder.join(rundir::JOB_RETRIES), &retries)?;
     }
-    let Some(suite) = first
-        .run
-        .as_ref()
-        .and_then(|run| TestSuite::by_run(task, run))
-    else {
+    let Some(suite) = TestSuite::by_run(task, &first) else {
         return Ok(());
     };
     let reruns = Reruns::new(starter, suite, &first);
@@ -42,6 +40,19 @@ pub fn run_job(starter: &ProcessStarter) -> Result<(), JobError> {
         reruns,
     }
     .finish()
+}
+
+/// As in ctest, a test that lacks one has failed. An earlier test may make it, so this cannot be asked sooner.
+fn check_required_files(task: &Task) -> Result<(), JobError> {
+    for file in &task.ties.required_files {
+        if !task.cwd.join(file).exists() {
+            return Err(JobError {
+                message: format!("it was not run, because its required file {file} is missing"),
+                exit_code: Some(exit::CANNOT_RUN),
+            });
+        }
+    }
+    Ok(())
 }
 
 /// Runs one process of the job, and once more if it turns out to need PyTorch's cache.

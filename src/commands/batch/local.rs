@@ -121,7 +121,9 @@ impl<'a> LocalQueue<'a, '_> {
         }
         for (index, queued) in self.waiting.iter().enumerate() {
             let has_gpus = self.pool.has_free(*queued.share.as_ref().unwrap_or(&0));
-            if has_gpus && !self.waits_for_its_chain(index) {
+            let mut running = self.running.iter();
+            let fits_in = running.all(|other| queued.task.may_run_beside(other));
+            if has_gpus && fits_in && !self.waits_for_its_chain(index) {
                 return Some(index);
             }
         }
@@ -135,10 +137,6 @@ impl<'a> LocalQueue<'a, '_> {
         }
         let mut earlier = self.waiting[..index].iter();
         earlier.any(|other| other.task.shares_chain_with(task))
-            || self
-                .running
-                .iter()
-                .any(|other| other.shares_chain_with(task))
     }
 
     fn start<'scope>(

@@ -35,7 +35,7 @@ pub struct Task {
     pub ties: Ties,
 }
 
-/// What ctest's fixtures and `DEPENDS` ask of a test. Other tests are given by their job's name.
+/// What a ctest test's properties ask of the place and time at which it runs. Other tests are given by their job's name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ties {
     /// Tasks with the same chain run one at a time, in the order of the list, and in one shard.
@@ -44,6 +44,14 @@ pub struct Ties {
     pub setups: Vec<String>,
     /// The tests that clean up its fixtures.
     pub cleanups: Vec<String>,
+    /// Tasks that share one of these never run at the same time.
+    pub locks: Vec<String>,
+    /// No other task runs beside it.
+    pub runs_alone: bool,
+    /// The GPUs that its `RESOURCE_GROUPS` ask for.
+    pub gpus: u32,
+    /// Relative to its working folder.
+    pub required_files: Vec<String>,
 }
 
 impl Task {
@@ -64,11 +72,15 @@ impl Task {
         launcher::recognise(&self.command, &["cutriage".into()]).unwrap_or_default()
     }
 
-    /// As the file says, or else one for each rank that the command asks for.
+    /// As the file says, or else one for each rank that the command asks for, or as many as ctest would give it.
     pub fn gpus_wanted(&self) -> u32 {
         match self.gpus {
             Some(gpus) => gpus,
-            None => self.launchers().ranks_asked.unwrap_or(1),
+            None => self
+                .launchers()
+                .ranks_asked
+                .unwrap_or(1)
+                .max(self.ties.gpus),
         }
     }
 
@@ -97,6 +109,18 @@ impl Task {
 
     pub fn folder(&self, batch: &Path) -> PathBuf {
         batch.join(rundir::JOBS).join(&self.entry.folder)
+    }
+
+    pub fn shares_lock_with(&self, other: &Task) -> bool {
+        let mut locks = self.ties.locks.iter();
+        locks.any(|lock| other.ties.locks.contains(lock))
+    }
+
+    pub fn may_run_beside(&self, other: &Task) -> bool {
+        !self.ties.runs_alone
+            && !other.ties.runs_alone
+            && !self.shares_lock_with(other)
+            && !self.shares_chain_with(other)
     }
 
     pub fn shares_chain_with(&self, other: &Task) -> bool {

@@ -2,8 +2,10 @@
 
 use super::task::Task;
 use crate::base::os;
+use crate::diagnose::expected::lost_its_context;
+use crate::diagnose::triage::Evidence;
 use crate::knowledge::ERRORS;
-use crate::model::{Run, TestRunner};
+use crate::model::TestRunner;
 use crate::rundir;
 use anyhow::Result;
 use serde_json::json;
@@ -48,12 +50,14 @@ impl TestSuite {
     }
 
     /// What can be told once its first process has run.
-    pub fn by_run(task: &Task, run: &Run) -> Option<TestSuite> {
-        // Such a test is judged by rules of ctest's, and not by its parts.
-        if task.entry.expected != rundir::Expected::default() {
+    pub fn by_run(task: &Task, first: &Evidence) -> Option<TestSuite> {
+        // Such a test may fail or leave early on purpose, so only a fault is a reason to go on with it.
+        if task.entry.expected != rundir::Expected::default() && !lost_its_context(first) {
             return None;
         }
-        match run.test_launch.as_ref()?.runner {
+        match first.run.as_ref()?.test_launch.as_ref()?.runner {
+            // Each of its tests has had a process of its own.
+            TestRunner::Ctest => None,
             TestRunner::Pytest => TestSuite::by_command(task),
             TestRunner::GoogleTest => {
                 let program_at = task

@@ -79,6 +79,7 @@ fn write_trial(folder: &Path, job: &Path) -> Result<()> {
 fn write_part(folder: &Path, plan: &Plan) -> Result<PartFolder> {
     rundir::claim(Some(folder), FolderKind::Run, None)?;
     let part = PartFolder::create(folder, plan)?;
+    rundir::write(&part.folder.join(rundir::OUTPUT[0]), "")?;
     let end = CommandEnd {
         seconds: 842.0,
         exit_code: Some(1),

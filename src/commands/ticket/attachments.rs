@@ -111,7 +111,7 @@ fn is_output_of(file: &TicketFile, rank: Option<u32>) -> bool {
     }
     // The launcher's output has no status beside it.
     let status = file.path.with_file_name(rundir::STATUS);
-    if !file.path.ends_with(rundir::OUTPUT[0]) || !status.exists() {
+    if !file.name.ends_with(rundir::OUTPUT[0]) || !rundir::is_stored(&status) {
         return false;
     }
     // A whole process tree has no rank of its own.

@@ -34,10 +34,9 @@ impl TicketFile {
 
     /// As plain text, since compressed or UTF-16 text would hide a secret from the redaction.
     pub fn open(&self) -> Result<Box<dyn Read + Send>> {
-        let file = Box::new(File::open(&self.path)?);
         match &self.loose_name {
-            Some(name) => Input::new(name, file)?.text(),
-            None => Ok(file),
+            Some(name) => Input::new(name, Box::new(File::open(&self.path)?))?.text(),
+            None => Ok(rundir::open(&self.path)?),
         }
     }
 
@@ -85,8 +84,13 @@ fn loose_file(file: &LooseFile, number: usize) -> TicketFile {
 fn add_folder(folder: &Path, name: &Path, files: &mut Vec<TicketFile>) {
     for stored in rundir::stored_files(folder) {
         let inside = stored.path.strip_prefix(folder).unwrap_or(&stored.path);
+        let mut name = name.join(inside);
+        // Text is packed plain, since it is redacted.
+        if rundir::is_gzipped(&name) && !matches!(stored.contents, FileContents::CoreDump) {
+            name.set_extension("");
+        }
         files.push(TicketFile {
-            name: name.join(inside),
+            name,
             path: stored.path,
             contents: stored.contents,
             loose_name: None,

@@ -22,7 +22,7 @@ pub fn read_all(folder: &Path, job: &ProbedRun, options: &ReadOptions) -> Result
     let mut trials = Vec::new();
     for path in rundir::list(&folder.join(rundir::TRIALS)) {
         // A bundle lacks the scripts if it leaves out source code, or is from release 0.1.
-        if !path.join(rundir::TRIAL).exists() {
+        if !rundir::is_stored(&path.join(rundir::TRIAL)) {
             continue;
         }
         let mut judged = JudgedTrial {
@@ -30,7 +30,7 @@ pub fn read_all(folder: &Path, job: &ProbedRun, options: &ReadOptions) -> Result
             run: None,
             likeness: Likeness::NoFailure,
         };
-        if path.join(rundir::MANIFEST).is_file() {
+        if rundir::is_stored(&path.join(rundir::MANIFEST)) {
             let run = ProbedRun::read(&path, options);
             judged.likeness = blame::compare(job.failure(), run.failure());
             judged.run = Some(run);

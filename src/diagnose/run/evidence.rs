@@ -1,6 +1,8 @@
 //! Reading every evidence file of a job, each rank's start as a unit of its own.
 
 use super::folder::{RunFolder, Start};
+use super::lost_files;
+use crate::base::os;
 use crate::diagnose::account;
 use crate::diagnose::options::ReadOptions;
 use crate::diagnose::triage::{Tally, Unit, UnitSource};
@@ -34,6 +36,7 @@ impl<'a> EvidenceReading<'a> {
             self.read_start(start, rank, plan);
         }
         run.starts = starts;
+        self.gaps.extend(lost_files::gaps(run));
         for part in &run.parts {
             let output_capped = part.end.as_ref().is_some_and(|end| end.output_capped);
             let unit = Unit {
@@ -43,10 +46,9 @@ impl<'a> EvidenceReading<'a> {
             };
             self.tally.begin(unit, self.rules_of(&part.plan));
             for name in rundir::OUTPUT {
-                let path = part.folder.join(name);
+                let path = rundir::as_stored(&part.folder.join(name));
                 if path.is_file() {
-                    let records = self.open(&path);
-                    self.tally.read(records);
+                    self.read_logs(&[path]);
                 }
             }
             self.tally.end();
@@ -66,7 +68,7 @@ impl<'a> EvidenceReading<'a> {
     /// A file that cannot be opened is a gap, and reads as empty, so that the rest still gives a report.
     fn reader(&mut self, path: &Path) -> Box<dyn Read + Send> {
         match self.options.reader(path) {
-            Ok(reader) => reader,
+            Ok(reader) => rundir::unpacked(path, reader),
             Err(error) => {
                 let message = format!("{error:#}");
                 self.gaps.push(Note::new(NoteCode::Unreadable, message));
@@ -76,7 +78,8 @@ impl<'a> EvidenceReading<'a> {
     }
 
     fn open(&mut self, path: &Path) -> Box<dyn Records> {
-        Input::evidence(&rundir::shown(path), self.reader(path))
+        let name = rundir::shown(path);
+        Input::evidence(rundir::unzipped_name(&name), self.reader(path))
     }
 
     fn read_start(&mut self, start: &mut Start, rank: Option<u32>, plan: &Plan) {
@@ -129,7 +132,10 @@ impl<'a> EvidenceReading<'a> {
     fn read_logs(&mut self, paths: &[PathBuf]) {
         for path in paths {
             let records = self.open(path);
-            self.tally.read(records);
+            // The job's own output proves no check, so its other problems are none of this run's.
+            let problems = self.tally.read(records).problems.into_iter();
+            self.gaps
+                .extend(problems.filter(|note| note.code == NoteCode::Unreadable));
         }
     }
 
@@ -145,14 +151,21 @@ impl<'a> EvidenceReading<'a> {
             return;
         }
         for path in paths {
-            if let Err(error) = self
-                .options
-                .read_dump(path, &rundir::shown(path), &mut self.tally)
-            {
+            if let Err(error) = self.read_dump(path) {
                 self.gaps
                     .push(Note::new(NoteCode::Unreadable, format!("{error:#}")));
             }
         }
+    }
+
+    /// A dump is read in place, so one that is gzipped is unpacked first.
+    fn read_dump(&mut self, path: &Path) -> anyhow::Result<()> {
+        let name = rundir::shown(path);
+        if !rundir::is_gzipped(path) {
+            return self.options.read_dump(path, &name, &mut self.tally);
+        }
+        let copy = os::temporary_copy(&name, self.reader(path))?;
+        self.options.read_dump(&copy.path, &name, &mut self.tally)
     }
 }
 

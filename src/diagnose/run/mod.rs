@@ -5,6 +5,7 @@ mod evidence;
 mod failure;
 mod folder;
 mod inner_ranks;
+mod lost_files;
 mod ranks;
 mod report;
 mod test_results;

@@ -122,6 +122,11 @@ fn launch_of(account: &TestAccount, run: &Run) -> Option<TestLaunch> {
             .retain(|word| !word.starts_with("--gtest_filter="));
         return Some(launch);
     }
+    if launch.runner == TestRunner::Ctest {
+        // Only ctest itself takes the option that chooses a test.
+        let is_ctest = crate::base::text::base_name(run.command.first()?) == "ctest";
+        return is_ctest.then_some(launch);
+    }
     let session = account.session.as_ref()?;
     launch.had_workers = session.had_workers;
     launch.cwd.clone_from(&session.cwd);

@@ -16,10 +16,24 @@ pub fn attribute(findings: &mut [Finding], account: &TestAccount) {
     let mut ran: Vec<&TestResult> = account.tests.iter().collect();
     ran.retain(|test| test.ending != TestEnding::NotRun);
     for finding in findings {
+        if !finding.culprits.tests.is_empty() {
+            continue;
+        }
         if finding.record.ended_context() {
             finding.culprits = of_fatal_finding(finding, &ran, fatal_kernels.len());
         } else if account.source != AccountSource::PytestOutput {
             finding.culprits = by_elimination(finding, &ran);
+        }
+        let is_ctest = account.source == AccountSource::CtestOutput;
+        match finding.culprits.test_evidence {
+            // Each has a context of its own, so the error cannot be an earlier test's.
+            Some(TestEvidence::FirstToHit) if is_ctest => {
+                finding.culprits.test_evidence = Some(TestEvidence::Output)
+            }
+            Some(TestEvidence::OnlyTest) | None if account.lacks_tests => {
+                finding.culprits = Culprits::default()
+            }
+            _ => {}
         }
     }
 }

@@ -6,8 +6,10 @@ use super::{extent, fingerprint};
 use crate::ingest::limits;
 use crate::knowledge::users_frame;
 use crate::model::{
-    Access, AccessCount, Extent, Finding, Kind, MOST_SITES, Origin, Record, Site, Source,
+    Access, AccessCount, Culprits, Extent, Finding, Kind, MOST_SITES, Origin, Record, Site, Source,
+    TestEvidence,
 };
+use indexmap::IndexSet;
 use std::collections::{BTreeMap, HashMap};
 
 /// One log may hold the returned errors of this many ranks.
@@ -171,6 +173,8 @@ struct Group {
     accesses: Vec<CountedAccess>,
     extent: Extent,
     is_told_by_caller: bool,
+    /// The ctest tests that printed it.
+    tests: IndexSet<String>,
 }
 
 impl Group {
@@ -188,6 +192,7 @@ impl Group {
             accesses: Vec::new(),
             extent: Extent::default(),
             is_told_by_caller: extent::is_told_by_caller(&record),
+            tests: IndexSet::new(),
         };
         group.count_in(&record, order);
         group.extent = extent::of_record(&record, group.is_told_by_caller);
@@ -230,6 +235,7 @@ impl Group {
 
     fn count_in(&mut self, record: &Record, order: ReadOrder) {
         self.count.add(record);
+        self.tests.extend(record.test.clone());
         if let (Kind::Leak, Some(size)) = (record.kind, record.size) {
             self.leaked_bytes.add_amount(record, size);
         }
@@ -322,6 +328,9 @@ impl Group {
         };
         finding.count_is_lower_bound =
             unit.output_capped && finding.evidence.contains(&Origin::ProgramOutput);
+        if !self.tests.is_empty() {
+            finding.culprits = Culprits::named(Vec::from_iter(self.tests), TestEvidence::Output);
+        }
         rules.mark(&mut finding, self.rule);
         finding
     }

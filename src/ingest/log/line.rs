@@ -26,6 +26,8 @@ pub struct Line {
     prefix_length: usize,
     /// From the prefixes.
     pub writer: LineWriter,
+    /// The number that `ctest -V` put in front of it.
+    pub test_number: Option<u32>,
     pub offset: u64,
 }
 
@@ -36,8 +38,14 @@ impl Line {
             writer: writer_of(&whole[..prefix_length]),
             whole,
             prefix_length,
+            test_number: None,
             offset,
         }
+    }
+
+    /// How many prefixes such as `3: ` it has.
+    pub fn numbers_in_prefix(&self) -> usize {
+        numbers_in(&self.whole[..self.prefix_length]).count()
     }
 
     /// Without its prefixes.
@@ -55,6 +63,34 @@ impl Line {
         ));
         self.writer.rank.or_else(|| captured(words, &self.whole))
     }
+}
+
+/// Takes the number at this place among the prefixes for a ctest test's, and so not for a rank. `lines` are those of
+/// one line of the file, of which only the first has that number.
+pub fn mark_test_number(lines: &mut [Line], place: Option<usize>) {
+    let (Some(first), Some(place)) = (lines.first(), place) else {
+        return;
+    };
+    let prefix = &first.whole[..first.prefix_length];
+    let Some(found) = numbers_in(prefix).nth(place) else {
+        return;
+    };
+    let number = found.as_str().trim_end_matches([':', ' ']).parse().ok();
+    let rank = rank_in(&[&prefix[..found.start()], &prefix[found.end()..]].concat());
+    let writer = first.writer;
+    for line in lines {
+        line.test_number = number;
+        if line.writer == writer {
+            line.writer.rank = rank;
+        }
+    }
+}
+
+fn numbers_in(prefix: &str) -> impl Iterator<Item = regex::Match<'_>> {
+    let stands_alone = move |found: &regex::Match| {
+        found.start() == 0 || prefix[..found.start()].ends_with([' ', '>', ']'])
+    };
+    regex!(r"[0-9]+: ").find_iter(prefix).filter(stands_alone)
 }
 
 /// The number or text in the first group that takes part in any match.
@@ -181,6 +217,8 @@ pub struct LinesAbove<'a> {
     pub beside: &'a [Line],
     /// The end of the file before that.
     pub before: &'a [u8],
+    /// See `mark_test_number`.
+    pub test_number_at: Option<usize>,
 }
 
 impl LinesAbove<'_> {
@@ -196,6 +234,7 @@ impl LinesAbove<'_> {
             }
             if waiting.is_empty() {
                 waiting = split(earlier.next()?, 0);
+                mark_test_number(&mut waiting, self.test_number_at);
             }
             waiting.pop()
         })

@@ -1,6 +1,7 @@
 //! Text of any kind. One pass serves every format, since one file may mix them all.
 
 mod asserts;
+mod ctest;
 mod dump_lines;
 mod error_lines;
 mod error_wording;

@@ -1,6 +1,7 @@
 //! Reading a log: the scanner finds the lines that matter, and each is offered to the parsers in turn.
 
 use super::asserts::AssertParser;
+use super::ctest::CtestReader;
 use super::dump_lines::DumpLineParser;
 use super::error_lines::ErrorLineParser;
 use super::exceptions::ExceptionParser;
@@ -18,11 +19,11 @@ use super::pasted_xml::PastedXmlParser;
 use super::pytest_output::PytestOutputParser;
 use super::sanitizer::{SanitizerParser, UsageParser};
 use super::scan::{Scanner, WantedLine};
-use super::search::PhraseSearch;
+use super::search::{PhraseGroups, PhraseSearch};
 use super::symptom_lines::SymptomParser;
 use super::watchdog_lines::WatchdogParser;
 use super::xid::XidParser;
-use super::{asserts, error_wording, julia, line, sanitizer};
+use super::{asserts, ctest, error_wording, julia, line, sanitizer};
 use crate::ingest::facts::{Facts, Records};
 use crate::ingest::xml::XmlReader;
 use crate::model::{Note, NoteCode, Record};
@@ -33,6 +34,7 @@ pub struct LogReader {
     name: String,
     scanner: Scanner,
     parsers: Vec<Box<dyn LineParser>>,
+    ctest: CtestReader,
     parsed: ParsedLog,
     /// The pasted XML that is being read.
     xml: Option<XmlReader>,
@@ -45,6 +47,7 @@ impl LogReader {
             name: name.into(),
             scanner: Scanner::new(input),
             parsers: all_parsers(),
+            ctest: CtestReader::default(),
             parsed: ParsedLog::default(),
             xml: None,
             ended: false,
@@ -61,13 +64,22 @@ impl LogReader {
             self.end();
             return;
         };
-        let lines = line::split(scanned.line, scanned.offset);
+        let test_number_at = self.ctest.number_at;
+        let mut lines = line::split(scanned.line, scanned.offset);
+        line::mark_test_number(&mut lines, test_number_at);
         for (at, line) in lines.iter().enumerate() {
             let above = LinesAbove {
                 beside: &lines[..at],
                 before: scanned.before,
+                test_number_at,
             };
-            offer(line, above, &mut self.parsers, &mut self.parsed);
+            let groups = SEARCH.groups_in(line.whole.as_bytes());
+            if groups.has(self.parsers.len()) && self.ctest.read_own_line(line) == LineClaim::Taken
+            {
+                continue;
+            }
+            self.ctest.note_writer(line);
+            offer(line, groups, above, &mut self.parsers, &mut self.parsed);
         }
     }
 
@@ -109,11 +121,11 @@ impl LogReader {
 /// A parser never sees a line for the sake of another's phrase, so it cannot come to rely on one.
 fn offer(
     line: &Line,
+    groups: PhraseGroups,
     above: LinesAbove,
     parsers: &mut [Box<dyn LineParser>],
     parsed: &mut ParsedLog,
 ) {
-    let groups = SEARCH.groups_in(line.whole.as_bytes());
     for (group, parser) in parsers.iter_mut().enumerate() {
         let wants_line = groups.has(group) || parser.is_following();
         if wants_line && parser.read(line, above, parsed) == LineClaim::Taken {
@@ -125,7 +137,8 @@ fn offer(
 impl Records for LogReader {
     fn next_record(&mut self) -> Option<Record> {
         loop {
-            if let Some(record) = self.parsed.records.pop_front() {
+            if let Some(mut record) = self.parsed.records.pop_front() {
+                self.ctest.claim(&mut record);
                 return Some(record);
             }
             if let Some(record) = self.next_pasted_record() {
@@ -139,7 +152,11 @@ impl Records for LogReader {
     }
 
     fn finish(self: Box<Self>) -> Facts {
-        self.parsed.facts
+        let mut facts = self.parsed.facts;
+        if let Some(account) = self.ctest.into_account() {
+            account.add_to(&mut facts.tests);
+        }
+        facts
     }
 }
 
@@ -170,12 +187,13 @@ fn all_parsers() -> Vec<Box<dyn LineParser>> {
     ]
 }
 
-/// Each parser's phrases are one group, whose number is its place in `all_parsers`.
+/// Each parser's phrases are one group, whose number is its place in `all_parsers`. ctest's come last.
 static SEARCH: LazyLock<PhraseSearch> = LazyLock::new(|| {
-    let groups: Vec<_> = all_parsers()
+    let mut groups: Vec<_> = all_parsers()
         .iter()
         .map(|parser| parser.phrases())
         .collect();
+    groups.push(ctest::PHRASES.into());
     PhraseSearch::new(&groups)
 });
 
@@ -230,6 +248,7 @@ mod tests {
                 let above = LinesAbove {
                     beside: &lines[..at],
                     before: &log[..start],
+                    test_number_at: None,
                 };
                 for parser in &mut parsers {
                     if parser.read(line, above, &mut parsed) == LineClaim::Taken {

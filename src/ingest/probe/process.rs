@@ -8,7 +8,6 @@ use crate::python::notes::HookEvent;
 use crate::rundir;
 use serde::Deserialize;
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::fs;
 use std::path::{Path, PathBuf};
 
 const SLOT_BYTES: usize = 2048;
@@ -112,8 +111,8 @@ impl PythonProcess {
 
     /// The last calls that it made, oldest first.
     pub fn calls(&self) -> Vec<RecordedCall> {
-        let ring = fs::read(self.folder.join(rundir::PROBE_RING)).unwrap_or_default();
-        let read_long = |slot| fs::read(self.folder.join(format!("long-{slot}.json"))).ok();
+        let ring = rundir::read(&self.folder.join(rundir::PROBE_RING)).unwrap_or_default();
+        let read_long = |slot| rundir::read(&self.folder.join(format!("long-{slot}.json"))).ok();
         with_operators(parse_ring(&ring, read_long), &self.operators())
     }
 
@@ -122,7 +121,7 @@ impl PythonProcess {
         let mut files: Vec<FailureFile> = Vec::new();
         for path in rundir::list(&self.folder) {
             let name = rundir::name_of(&path);
-            if name.starts_with("failure-") && name.ends_with(".json") {
+            if name.starts_with("failure-") && rundir::unzipped_name(&name).ends_with(".json") {
                 files.extend(rundir::read_json::<FailureFile>(&path));
             }
         }
@@ -150,7 +149,7 @@ impl PythonProcess {
     }
 
     fn operators(&self) -> HashMap<u64, ProbedOperator> {
-        let bytes = fs::read(self.folder.join(rundir::PROBE_OPERATORS)).unwrap_or_default();
+        let bytes = rundir::read(&self.folder.join(rundir::PROBE_OPERATORS)).unwrap_or_default();
         let mut operators = HashMap::new();
         for line in bytes.split(|byte| *byte == b'\n') {
             if let Ok(operator) = serde_json::from_slice::<ProbedOperator>(line) {

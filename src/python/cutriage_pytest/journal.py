@@ -93,6 +93,15 @@ def _message_of(report: Any) -> str:
     return "\n".join(_errors_of(report))
 
 
+def _skip_reason(reports: list[Any]) -> str | None:
+    """It is no part of the message, since it may name an error that the test did not meet."""
+    for report in reports:
+        if report.skipped and isinstance(report.longrepr, tuple):
+            _file, _line, reason = report.longrepr
+            return str(reason).replace("Skipped: ", "", 1)[:LONGEST_MESSAGE]
+    return None
+
+
 def _wait_for_gpu() -> str | None:
     """Waits for the test's kernels, and gives their error, or "" for none. None if PyTorch is not using CUDA."""
     try:
@@ -158,7 +167,13 @@ class Journal:
         outcome = yield
         if outcome.excinfo is None and not outcome.get_result().passed:
             report = outcome.get_result()
-            self._write("end", test=self._id_of(collector), outcome=report.outcome, message=_message_of(report))
+            self._write(
+                "end",
+                test=self._id_of(collector),
+                outcome=report.outcome,
+                message=_message_of(report),
+                skip_reason=_skip_reason([report]),
+            )
 
     @hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, Any, None]:
@@ -205,7 +220,14 @@ class Journal:
         test = self._id_of(item)
         causes = [_errors_of(report)[-1] for report in self._reports if report.failed]
         self._write(
-            "end", test=test, outcome=outcome, message=message, causes=causes, gpu_error=gpu_error, seconds=seconds
+            "end",
+            test=test,
+            outcome=outcome,
+            message=message,
+            causes=causes,
+            skip_reason=_skip_reason(self._reports),
+            gpu_error=gpu_error,
+            seconds=seconds,
         )
 
         # Where the GPU could be asked, its answer counts, since the error may have been a child process's.

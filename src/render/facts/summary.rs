@@ -7,7 +7,7 @@ use super::row::{Row, RowStyle, Rows};
 use super::test_rows::add_test_summary;
 use crate::base::text::{and_list, count, rank_list, some_of, thousands};
 use crate::model::{
-    CountedError, Finding, GpuEvent, GpuTimeline, Note, Snapshot, TestState, symbol,
+    CountedError, Finding, GpuEvent, GpuTimeline, Job, Note, Snapshot, TestState, symbol,
 };
 use crate::render::view::View;
 use crate::report::Report;
@@ -29,6 +29,7 @@ pub fn summary_rows(report: &Report, view: View) -> Vec<Row> {
     add_test_summary(&mut rows, report, most);
     add_notes(&mut rows, RowStyle::Doubt, "Unchecked", &report.gaps, most);
     add_cut_short(&mut rows, report, most);
+    add_skipped_jobs(&mut rows, report, most);
     if let Some(total) = report.total_errors
         && report.unprinted_errors > 0
     {
@@ -129,6 +130,15 @@ fn add_cut_short(rows: &mut Rows, report: &Report, most: usize) {
         some_of(jobs, most)
     };
     rows.add_styled(RowStyle::Doubt, "Unchecked", format!("{who}: {CUT_SHORT}"));
+}
+
+fn add_skipped_jobs(rows: &mut Rows, report: &Report, most: usize) {
+    let mut jobs: Vec<&Job> = report.jobs().iter().collect();
+    jobs.retain(|job| job.skip_reason.is_some());
+    for job in jobs.iter().take(most) {
+        rows.add("Skipped", format!("{}: {}", job.id, job.why_skipped()));
+    }
+    rows.add_left_out(RowStyle::Plain, "Skipped", jobs.len(), most);
 }
 
 fn titles(findings: &[Finding], most: usize) -> String {

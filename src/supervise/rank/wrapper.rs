@@ -51,6 +51,7 @@ pub fn run(part: &PartFolder, plan: &Plan, mut program: Vec<OsString>) -> Result
     if let Err(error) = &outcome {
         rank.status.error = Some(rank.secrets.mask_text(&format!("{error:#}")));
     }
+    rank.status.evidence_files = Some(rundir::evidence_files_in(&rank.folder));
     rank.status.finished = true;
     outcome.and(rank.save())?;
     if let Some(message) = &rank.status.not_started

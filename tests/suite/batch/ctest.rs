@@ -59,6 +59,60 @@ set_tests_properties(says-good PROPERTIES PASS_REGULAR_EXPRESSION "{z:a+}" ENVIR
 
 #[test]
 #[ignore = "needs the real tools"]
+fn each_test_passes_fails_or_skips_just_as_under_ctest() {
+    let sandbox = with_tests(
+        r#"function(test name script)
+  add_test(NAME ${name} COMMAND sh -c "gpu ok; ${script}")
+  set_tests_properties(${name} PROPERTIES ${ARGN})
+endfunction()
+test(must-fail-and-aborts "kill -ABRT $$" WILL_FAIL ON)
+test(must-fail-and-exits-134 "exit 134" WILL_FAIL ON)
+test(says-skip-and-aborts "echo skip; kill -ABRT $$" SKIP_REGULAR_EXPRESSION skip)
+test(says-good-and-exits-130 "echo good; exit 130" PASS_REGULAR_EXPRESSION good)
+test(says-skip "echo skip; false" SKIP_REGULAR_EXPRESSION skip)
+test(exits-77 "exit 77" SKIP_RETURN_CODE 77)
+test(has-its-file true REQUIRED_FILES CMakeCache.txt)
+test(lacks-its-file false REQUIRED_FILES gone WILL_FAIL ON)
+add_test(NAME not-built COMMAND ./gone)
+set_tests_properties(not-built PROPERTIES WILL_FAIL ON ENVIRONMENT_MODIFICATION A=unset:)"#,
+    );
+    sandbox
+        .sh("cutriage --out plain ctest --test-dir build")
+        .exits(8);
+    sandbox
+        .sh("cutriage batch n.toml --out o")
+        .exits(1)
+        .says("c/exits-77 (memcheck): it exited with 77, its SKIP_RETURN_CODE")
+        .says("its required file gone is missing");
+    let by_ctest = each(&sandbox.json("plain/report.json")["run"]["tests"], "state");
+    let expected = [
+        "failed", "passed", "failed", "passed", "skipped", "skipped", "passed", "failed", "failed",
+    ];
+    assert_eq!(by_ctest, json!(expected));
+    assert_eq!(of_jobs(&sandbox, "o", "state"), by_ctest);
+}
+
+/// Each test fails if it meets one that it must not run beside.
+pub const TAKING_TURNS: &str = r#"
+foreach(name a b)
+  add_test(NAME ${name} COMMAND sh -c "gpu ok; mkdir locked && test ! -e alone && sleep 1 && test ! -e alone && rmdir locked")
+  set_tests_properties(${name} PROPERTIES RESOURCE_LOCK db)
+endforeach()
+add_test(NAME serial COMMAND sh -c "gpu ok; mkdir alone && sleep 1 && rmdir alone")
+add_test(NAME wide COMMAND sh -c "gpu ok; test ! -e alone && echo $CUDA_VISIBLE_DEVICES | grep -x .,.")
+set_tests_properties(serial PROPERTIES RUN_SERIAL ON)
+set_tests_properties(wide PROPERTIES RESOURCE_GROUPS "2,gpus:1")"#;
+
+#[test]
+#[ignore = "needs the real tools"]
+fn tests_take_turns_and_get_their_gpus_as_their_properties_ask() {
+    with_tests(TAKING_TURNS)
+        .sh("CUDA_VISIBLE_DEVICES=0,1,2,3,4,5 cutriage batch n.toml")
+        .exits(0);
+}
+
+#[test]
+#[ignore = "needs the real tools"]
 fn a_test_is_ended_at_its_timeout() {
     with_tests(
         "add_test(NAME slow COMMAND sleep 99)\nset_tests_properties(slow PROPERTIES TIMEOUT 1)",

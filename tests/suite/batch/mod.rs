@@ -1,6 +1,6 @@
 //! `cutriage batch`.
 
-mod ctest;
+pub mod ctest;
 mod jobs;
 mod pytest;
 mod resume;

@@ -120,3 +120,64 @@ fn a_path_that_pytest_cannot_find_is_an_error_in_its_words() {
         .exits(125)
         .says("file or directory not found: tests");
 }
+
+#[test]
+#[ignore = "needs the real tools"]
+fn what_skips_at_import_is_a_skipped_job_with_pytests_reason() {
+    let skip = |why| format!("import pytest\npytest.skip('{why}', allow_module_level=True)");
+    let sandbox = sandbox();
+    sandbox
+        .write("tests/test_gpu.py", GPU_TEST)
+        .write("tests/test_flash.py", skip("cudaErrorAssert here"))
+        .write("tests/moe/conftest.py", skip("one GPU"))
+        .write("tests/moe/test_moe.py", GPU_TEST)
+        .write("n.toml", SUITE)
+        .sh("cutriage batch n.toml --out o")
+        .exits(0)
+        .says("unit/tests/test_flash.py (memcheck): cudaErrorAssert here")
+        .says("unit/tests/moe (memcheck): one GPU");
+    assert_eq!(
+        of_jobs(&sandbox, "o", "state"),
+        json!(["passed", "skipped", "skipped"])
+    );
+    let test = &sandbox.json("o/report.json")["jobs"][2]["run"]["tests"][0];
+    assert_eq!(
+        [&test["name"], &test["ending"]],
+        ["tests/test_flash.py", "skipped"]
+    );
+}
+
+/// A runner that hangs, with a child, as soon as it starts.
+fn with_hanging_runner(keys: &str) -> Sandbox {
+    let sandbox = sandbox();
+    sandbox
+        .program("runner", "sleep 600 & touch started; wait")
+        .write("n.toml", format!("{SUITE}command = 'runner'\n{keys}"));
+    sandbox
+}
+
+#[test]
+fn no_signal_during_collection_leaves_a_process() {
+    for signal in ["TERM", "KILL"] {
+        let sandbox = with_hanging_runner("");
+        let running = sandbox.start("exec cutriage batch n.toml");
+        sandbox.wait_for(&["started"]);
+        kill(signal, running.id());
+        assert_ne!(finish(running).code, 0);
+        eventually("the runner ends", || sandbox.survivors().is_empty());
+    }
+}
+
+#[test]
+fn a_collection_that_hangs_times_out_and_costs_no_other_job() {
+    let sandbox = with_hanging_runner(&format!("timeout = 1\n{}", super::job("other", "gpu ok")));
+    sandbox
+        .sh("cutriage batch n.toml --out o")
+        .exits(124)
+        .says("did not list its tests within 1");
+    assert_eq!(
+        of_jobs(&sandbox, "o", "state"),
+        json!(["timed-out", "passed"])
+    );
+    assert!(sandbox.survivors().is_empty());
+}

@@ -107,6 +107,15 @@ fn a_fixture_is_followed_on_a_node_even_if_the_batchs_folder_is_not_utf_8() {
 
 #[test]
 #[ignore = "needs the real tools"]
+fn ctests_tests_take_turns_across_nodes_too() {
+    let slurm = Slurm::start();
+    let sandbox = slurm.sandbox();
+    ctest::configure(&sandbox, ctest::TAKING_TURNS, "");
+    sandbox.sh("cutriage batch n.toml --slurm").exits(0);
+}
+
+#[test]
+#[ignore = "needs the real tools"]
 fn a_refusal_shows_what_was_asked_for() {
     Slurm::start()
         .sandbox()

@@ -80,6 +80,33 @@ fn behind_the_prefix_the_test_is_named_with_a_command_that_runs_it_alone() {
 
 #[test]
 #[ignore = "needs the real tools"]
+fn ctests_properties_keep_no_test_from_running_after_a_known_fault() {
+    let sandbox = with_program();
+    // Each night is a filter, a pattern that fails the program, and the batch's exit code.
+    for (night, (filter, pattern, exit_code)) in [
+        ("*/17:*/18", "FAILED", 99),
+        ("*/17:*/18", "FAILED", 0),
+        ("*/17:*/90", "never", 1),
+        ("*/17:*/18", "OK . All/Kernels.Run/18", 1),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let test = format!(
+            "add_test(NAME t COMMAND ../t --gtest_filter={filter})
+set_tests_properties(t PROPERTIES SKIP_RETURN_CODE 77 FAIL_REGULAR_EXPRESSION \"{pattern}\")"
+        );
+        crate::batch::ctest::configure(&sandbox, &test, "");
+        let baseline = if night > 0 { "--baseline 0" } else { "" };
+        sandbox
+            .sh(&format!("cutriage batch n.toml --out {night} {baseline}"))
+            .exits(exit_code)
+            .says("1 restart");
+    }
+}
+
+#[test]
+#[ignore = "needs the real tools"]
 fn a_saved_log_names_the_first_test_that_hit_the_error() {
     let sandbox = with_program();
     sandbox.sh("GPU_EVENTS=events ./t >log").exits(1);

@@ -1,5 +1,6 @@
 //! Nightlies that name the test, check the rest, and say since when.
 
+mod ctest;
 mod googletest;
 mod history;
 mod pytest;

@@ -11,6 +11,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+/// For a job with no time-out.
 const PATIENCE: Duration = Duration::from_secs(30 * 60);
 const LINES_QUOTED: usize = 12;
 
@@ -23,6 +24,7 @@ pub struct JobCommand {
     pub env: BTreeMap<String, String>,
     pub timeout: Option<Duration>,
     pub expected: Expected,
+    pub skipped_at_import: bool,
     pub ties: Ties,
 }
 
@@ -41,6 +43,24 @@ pub struct RunnerAnswer {
     command_line: String,
 }
 
+/// The runner did not answer in time, and was ended.
+#[derive(Debug)]
+pub struct ListingTimedOut {
+    command_line: String,
+    limit: Duration,
+}
+
+impl std::fmt::Display for ListingTimedOut {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let limit = text::duration(self.limit.as_secs_f64());
+        write!(
+            f,
+            "`{}` did not list its tests within {limit}. If it is only slow, raise the job's timeout",
+            self.command_line
+        )
+    }
+}
+
 impl RunnerQuestion<'_> {
     pub fn ask(&self) -> Result<RunnerAnswer> {
         // In duct the first setting of a variable wins.
@@ -53,11 +73,15 @@ impl RunnerQuestion<'_> {
         }
         let line = text::shell_line(&self.words);
         let folder = self.cwd.display();
-        let output = os::capture(&command, PATIENCE)
+        let limit = self.job.timeout.unwrap_or(PATIENCE);
+        let output = os::capture_and_end(&command, limit)
             .with_context(|| {
                 format!("cannot run `{line}` in {folder}. Check that it is installed")
             })?
-            .with_context(|| format!("`{line}` did not finish in 30 minutes"))?;
+            .with_context(|| ListingTimedOut {
+                command_line: line.clone(),
+                limit,
+            })?;
         Ok(RunnerAnswer {
             exit_code: os::shell_code(output.status),
             stdout: String::from_utf8_lossy(&output.stdout).into_owned(),

@@ -3,6 +3,7 @@
 use super::ask::{JobCommand, os_words};
 use crate::base::os;
 use crate::commands::batch::file::JobSpec;
+use crate::commands::batch::task::Ties;
 use crate::rundir::Expected;
 use serde::Deserialize;
 use serde_json::Value;
@@ -28,6 +29,18 @@ pub struct CtestTest {
 struct CtestProperty {
     name: String,
     value: Value,
+}
+
+#[derive(Deserialize)]
+struct ResourceGroup {
+    requirements: Vec<ResourceNeed>,
+}
+
+/// Some slots of one resource.
+#[derive(Deserialize)]
+struct ResourceNeed {
+    #[serde(rename = ".type")]
+    kind: String,
 }
 
 /// Each variable that a test changes, with no value if it is unset.
@@ -59,7 +72,7 @@ impl CtestTest {
             }
         }
         if self.command.is_empty() {
-            words.push(format!("{}_NOT_BUILT", self.name).into());
+            words = vec![format!("{}_NOT_BUILT", self.name).into()];
         }
         words.extend(os_words(&self.command));
         let cwd = match self.property("WORKING_DIRECTORY").as_str() {
@@ -73,8 +86,31 @@ impl CtestTest {
             env,
             timeout: self.timeout(job),
             expected: self.expected(),
-            ..JobCommand::default()
+            skipped_at_import: false,
+            ties: self.own_ties(),
         }
+    }
+
+    /// Those that name no other test.
+    fn own_ties(&self) -> Ties {
+        let mut ties = Ties {
+            locks: self.list("RESOURCE_LOCK"),
+            runs_alone: *self.property("RUN_SERIAL") == true,
+            required_files: self.list("REQUIRED_FILES"),
+            ..Ties::default()
+        };
+        let groups = Vec::<ResourceGroup>::deserialize(self.property("RESOURCE_GROUPS"));
+        for group in groups.unwrap_or_default() {
+            for need in group.requirements {
+                // Of any other resource we cannot tell how much there is, so its users take turns.
+                if need.kind.contains("gpu") {
+                    ties.gpus += 1;
+                } else {
+                    ties.locks.push(need.kind);
+                }
+            }
+        }
+        ties
     }
 
     /// A TIMEOUT of 0 means none.

@@ -1,12 +1,11 @@
 //! A job for each file that pytest collects. A plugin of ours lists them, since pytest's own
 //! words depend on the project's options.
 
-use super::ask::{JobCommand, RunnerQuestion, os_words};
+use super::ask::{JobCommand, ListingTimedOut, RunnerQuestion, os_words};
 use crate::base::{console, os};
 use crate::commands::batch::file::JobSpec;
 use crate::launch::toolkit;
-use crate::model::extend_unique;
-use crate::python;
+use crate::{python, rundir};
 use anyhow::Result;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -16,8 +15,8 @@ use std::path::{Component, Path, PathBuf};
 const PLUGIN: &str = "cutriage_pytest.listing";
 /// Names the file in which the plugin lists the paths.
 const LISTING_VARIABLE: &str = "CUTRIAGE_PYTEST_LISTING";
-/// pytest ends with these when it has collected what it could, with or without errors.
-const COLLECTED_CODES: std::ops::RangeInclusive<i32> = 0..=2;
+/// pytest ends with these when it has collected what it could, with or without errors and tests.
+const COLLECTED_CODES: [i32; 4] = [0, 1, 2, 5];
 
 pub fn pytest(job: &JobSpec, paths: &[String]) -> Result<Vec<JobCommand>> {
     let suite = PytestSuite {
@@ -26,10 +25,16 @@ pub fn pytest(job: &JobSpec, paths: &[String]) -> Result<Vec<JobCommand>> {
         runner: [runner_of(job), os_words(&job.args)].concat(),
         cwd: job.cwd.canonicalize()?,
     };
-    let Some(files) = suite.list_files()? else {
-        return Ok(vec![suite.as_one_job()]);
-    };
-    Ok(files.iter().map(|file| suite.job_for(file)).collect())
+    match suite.list_files() {
+        Ok(Some(files)) => Ok(files.iter().map(|file| suite.job_for(file)).collect()),
+        Ok(None) => Ok(vec![suite.as_one_job()]),
+        // That job times out in turn, and its report shows where. The other jobs lose nothing.
+        Err(error) if error.is::<ListingTimedOut>() => {
+            console::warn(format!("{}: {error}. They run as one job", job.position));
+            Ok(vec![suite.as_one_job()])
+        }
+        Err(error) => Err(error),
+    }
 }
 
 fn runner_of(job: &JobSpec) -> Vec<OsString> {
@@ -43,6 +48,25 @@ fn runner_of(job: &JobSpec) -> Vec<OsString> {
         return vec![python.into(), "-m".into(), "pytest".into()];
     }
     vec!["pytest".into()]
+}
+
+/// A file, or a folder that its `conftest.py` keeps from being collected.
+struct ListedPath {
+    path: PathBuf,
+    skipped_at_import: bool,
+}
+
+fn parse_listing(listing: &[u8]) -> Vec<ListedPath> {
+    let mut paths = Vec::new();
+    for entry in listing.split(|byte| *byte == 0) {
+        if let Some((letter, path)) = entry.split_first() {
+            paths.push(ListedPath {
+                path: OsStr::from_bytes(path).into(),
+                skipped_at_import: *letter == b's',
+            });
+        }
+    }
+    paths
 }
 
 struct PytestSuite<'a> {
@@ -67,9 +91,9 @@ impl PytestSuite<'_> {
         }
     }
 
-    /// The files with tests, and the files and folders that could not be collected: those are jobs
-    /// too, which will fail and say why. Nothing if the suite cannot be split.
-    fn list_files(&self) -> Result<Option<Vec<PathBuf>>> {
+    /// The files with tests, and the files and folders that fail or skip at import. Those are jobs too, which
+    /// say why, and which may find the GPU that a login node lacks. Nothing if the suite cannot be split.
+    fn list_files(&self) -> Result<Option<Vec<ListedPath>>> {
         let scratch = os::temporary_folder()?;
         let listing = scratch.path().join("listing");
         let plugins = python::install(scratch.path())?;
@@ -90,17 +114,12 @@ impl PytestSuite<'_> {
             self.check_without_plugin()?;
             return Ok(None);
         };
-        let mut files = Vec::new();
-        for path in listed.split(|byte| *byte == 0) {
-            if !path.is_empty() {
-                extend_unique(&mut files, [PathBuf::from(OsStr::from_bytes(path))]);
-            }
-        }
+        let files = parse_listing(&listed);
         if files.is_empty() || !COLLECTED_CODES.contains(&answer.exit_code) {
             return Err(answer.no_tests_error());
         }
         // The plugin gives the root folder for an error that it cannot pin on any path.
-        if files.iter().any(|file| file.parent().is_none()) {
+        if files.iter().any(|file| file.path.parent().is_none()) {
             return Ok(None);
         }
         Ok(Some(files))
@@ -127,7 +146,8 @@ impl PytestSuite<'_> {
         }
     }
 
-    fn job_for(&self, file: &Path) -> JobCommand {
+    fn job_for(&self, listed: &ListedPath) -> JobCommand {
+        let file = &listed.path;
         let name = relative(file, &self.cwd);
         let mut asked_for = Vec::new();
         for path in self.paths {
@@ -138,14 +158,37 @@ impl PytestSuite<'_> {
         let mut words = self.runner.clone();
         if !asked_for.is_empty() && asked_for.iter().all(|path| path.contains("::")) {
             words.extend(os_words(&asked_for));
+        } else if listed.skipped_at_import && file.is_dir() {
+            words.extend(self.way_to_skipped_folder(file, asked_for.first()));
         } else {
             words.push(name.clone().into());
         }
         JobCommand {
             name: format!("{}/{}", self.job.name, name.display()),
             words,
+            skipped_at_import: listed.skipped_at_import,
             ..JobCommand::default()
         }
+    }
+
+    /// pytest crashes if it is given a folder whose `conftest.py` skips. So it starts where the listing did, and
+    /// ignores all that is beside the way there.
+    fn way_to_skipped_folder(&self, folder: &Path, asked_for: Option<&String>) -> Vec<OsString> {
+        let top = locate(&self.cwd, asked_for.map_or(".", String::as_str));
+        let mut words = Vec::from_iter(asked_for.map(OsString::from));
+        for above in folder.ancestors().skip(1) {
+            if !above.starts_with(&top) {
+                break;
+            }
+            for beside in rundir::list(above) {
+                if !folder.starts_with(&beside) && !beside.ends_with("__pycache__") {
+                    let mut option = OsString::from("--ignore=");
+                    option.push(relative(&beside, &self.cwd));
+                    words.push(option);
+                }
+            }
+        }
+        words
     }
 }
 

@@ -28,8 +28,10 @@ const SPARE_MINUTES: u64 = 2;
 /// Elements that need the same allocation.
 pub struct JobArray {
     pub sbatch_options: Vec<String>,
-    /// An element is one task, or the tasks of one chain.
+    /// An element is one task, or tasks that must take turns.
     pub elements: Vec<Vec<Task>>,
+    /// It holds the tasks that run alone, so it starts when all the others have ended.
+    pub runs_last: bool,
 }
 
 /// What the nodes read.
@@ -40,13 +42,17 @@ struct JobArrayFile {
 }
 
 pub fn plan_arrays(tasks: &[Task], users_options: &[String]) -> Vec<JobArray> {
-    let mut by_allocation = BTreeMap::<SlurmRequest, Vec<Vec<Task>>>::new();
+    let mut by_allocation = BTreeMap::<(bool, SlurmRequest), Vec<Vec<Task>>>::new();
     for element in elements_of(tasks) {
         let allocation = SlurmRequest::for_sequence(&element);
-        by_allocation.entry(allocation).or_default().push(element);
+        let runs_last = element.iter().any(|task| task.ties.runs_alone);
+        by_allocation
+            .entry((runs_last, allocation))
+            .or_default()
+            .push(element);
     }
     let mut arrays = Vec::new();
-    for (allocation, elements) in by_allocation {
+    for ((runs_last, allocation), elements) in by_allocation {
         for chunk in elements.chunks(LARGEST_ARRAY) {
             let mut sbatch_options = vec![
                 "--job-name=cutriage".into(),
@@ -58,22 +64,38 @@ pub fn plan_arrays(tasks: &[Task], users_options: &[String]) -> Vec<JobArray> {
             arrays.push(JobArray {
                 sbatch_options,
                 elements: chunk.to_vec(),
+                runs_last,
             });
         }
     }
     arrays
 }
 
+/// Slurm may run any two elements at once, so tasks that must take turns, however indirectly, are one element.
 fn elements_of(tasks: &[Task]) -> Vec<Vec<Task>> {
     let mut elements = Vec::new();
-    let mut chains = BTreeMap::<&str, Vec<Task>>::new();
-    for task in tasks {
-        match &task.ties.chain {
-            Some(chain) => chains.entry(chain).or_default().push(task.clone()),
-            None => elements.push(vec![task.clone()]),
+    let mut tied: Vec<Vec<usize>> = Vec::new();
+    for (index, task) in tasks.iter().enumerate() {
+        let ties = &task.ties;
+        if ties.chain.is_none() && ties.locks.is_empty() && !ties.runs_alone {
+            elements.push(vec![task.clone()]);
+            continue;
         }
+        let takes_turns_with = |other: &Task| {
+            task.shares_chain_with(other)
+                || task.shares_lock_with(other)
+                || (ties.runs_alone && other.ties.runs_alone)
+        };
+        let joined = tied.extract_if(.., |group| {
+            group.iter().any(|other| takes_turns_with(&tasks[*other]))
+        });
+        let mut group: Vec<usize> = joined.flatten().chain([index]).collect();
+        group.sort_unstable();
+        tied.push(group);
     }
-    elements.extend(chains.into_values());
+    for group in tied {
+        elements.push(group.iter().map(|index| tasks[*index].clone()).collect());
+    }
     elements
 }
 
@@ -82,8 +104,13 @@ impl JobArray {
         self.elements.iter().map(Vec::len).sum()
     }
 
-    /// `file` is where the nodes will find their tasks.
-    pub(super) fn submit(&self, settings: &JobSettings, file: &Path) -> Result<SlurmId> {
+    /// `file` is where the nodes will find their tasks, and `earlier` are the arrays that have been submitted.
+    pub(super) fn submit(
+        &self,
+        settings: &JobSettings,
+        file: &Path,
+        earlier: &[SlurmId],
+    ) -> Result<SlurmId> {
         let content = JobArrayFile {
             settings: settings.clone(),
             elements: self.elements.clone(),
@@ -100,7 +127,12 @@ impl JobArray {
         ];
         let mut log = escape_macros(&settings.batch.join(FOLDER));
         log.push("/%A_%a.log");
-        commands::submit(log, &self.sbatch_options, words)
+        let mut options = self.sbatch_options.clone();
+        if self.runs_last && !earlier.is_empty() {
+            let numbers: Vec<&str> = earlier.iter().map(|id| id.number.as_str()).collect();
+            options.push(format!("--dependency=afterany:{}", numbers.join(":")));
+        }
+        commands::submit(log, &options, words)
     }
 }
 
@@ -176,7 +208,10 @@ impl SlurmRequest {
         };
         let gpus_per_node = match task.gpus {
             Some(gpus) => gpus.div_ceil(nodes),
-            None => slots.div_ceil(nodes).saturating_mul(ranks_per_slot),
+            None => {
+                let for_ranks = slots.div_ceil(nodes).saturating_mul(ranks_per_slot);
+                for_ranks.max(task.ties.gpus.div_ceil(nodes))
+            }
         };
         SlurmRequest {
             gpus_per_node,
@@ -269,6 +304,37 @@ mod tests {
         tasks[2].ties.chain = Some("a".into());
         let sizes: Vec<usize> = elements_of(&tasks).iter().map(Vec::len).collect();
         assert_eq!(sizes, [1, 2]);
+    }
+
+    #[test]
+    fn tasks_that_must_not_overlap_are_one_element_and_those_that_run_alone_come_last() {
+        let mut tasks = ["a", "b", "c", "d", "e", "f", "g"].map(|name| Task::example(name, "x"));
+        tasks[0].ties.runs_alone = true;
+        tasks[1].ties.locks = vec!["db".into()];
+        tasks[2].ties.locks = vec!["disk".into()];
+        tasks[4].ties.locks = vec!["disk".into(), "db".into()];
+        tasks[5].ties.runs_alone = true;
+        tasks[6].ties.gpus = 2;
+        let mut shown = Vec::new();
+        for array in plan_arrays(&tasks, &[]) {
+            for element in &array.elements {
+                let names: String = element
+                    .iter()
+                    .map(|task| task.entry.id.name.as_str())
+                    .collect();
+                shown.push(format!(
+                    "{names} {} {}",
+                    array.sbatch_options[2], array.runs_last
+                ));
+            }
+        }
+        let expected = [
+            "d --gres=gpu:1 false",
+            "bce --gres=gpu:1 false",
+            "g --gres=gpu:2 false",
+            "af --gres=gpu:1 true",
+        ];
+        assert_eq!(shown, expected);
     }
 
     fn options(tasks: &[Task]) -> String {

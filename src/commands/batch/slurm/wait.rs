@@ -78,7 +78,8 @@ pub fn run(
 impl SlurmWatch<'_, '_> {
     fn submit(&mut self, tasks: &[Task], users_options: &[String], files: &Path) -> Result<()> {
         for (number, array) in plan_arrays(tasks, users_options).into_iter().enumerate() {
-            let id = array.submit(self.settings, &files.join(format!("{number}.json")))?;
+            let file = files.join(format!("{number}.json"));
+            let id = array.submit(self.settings, &file, &self.arrays)?;
             let jobs = text::count(array.task_count(), "job");
             self.progress
                 .say(format!("submitted {jobs} as Slurm array {id}"));
