@@ -138,6 +138,15 @@ fn a_check_adds_its_summary_to_githubs_once_and_within_the_limit() {
 }
 
 #[test]
+fn githubs_summary_of_a_check_holds_no_secret() {
+    let log = "HF_TOKEN=Xk29fjq0Lm7w\nCUDA error: misaligned address in Xk29fjq0Lm7w\n";
+    Sandbox::new()
+        .write("log", log)
+        .sh("GITHUB_STEP_SUMMARY=step cutriage report --check log >/dev/null; cat step")
+        .says("misaligned address in [redacted]");
+}
+
+#[test]
 fn a_nights_files_may_be_gzipped_but_none_of_its_evidence_may_go() {
     let sandbox = Sandbox::with_stand_in();
     sandbox
