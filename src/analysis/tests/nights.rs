@@ -157,6 +157,7 @@ fn any_worsening() -> impl Strategy<Value = Worsening> {
         ShardIsMissing,
         FileIsMissing("ranks/0/sanitizer.log"),
         FileIsMissing("ranks/0/status.json"),
+        FileIsMissing("ranks/0/output.log"),
         FileIsMissing("result.json"),
         GpuIsUnused,
     ])

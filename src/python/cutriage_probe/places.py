@@ -26,7 +26,7 @@ _module_call: CodeType | None = None
 _backward_calls: tuple[CodeType, ...] = ()
 _current_node: Callable[[], Any] = lambda: None
 _next_node_number: Callable[[], int] = lambda: 0
-_texts: dict[tuple[str | None, int, str | None], str] = {}
+_texts: dict[tuple[str | None, int, str, str | None], str] = {}
 
 
 class ForwardPlaces:
@@ -93,6 +93,7 @@ def describe(frame: FrameType | None) -> str:
 def _place(frame: FrameType | None) -> str:
     file = None
     line = 0
+    function = ""
     calls = []
     while frame is not None:
         if frame.f_code is _module_call:
@@ -100,22 +101,23 @@ def _place(frame: FrameType | None) -> str:
         elif file is None and is_users(frame):
             file = frame.f_code.co_filename
             line = frame.f_lineno
+            function = frame.f_code.co_name
         frame = frame.f_back
     try:
-        key = (file, line, modules.path_of(calls) if calls else None)
+        key = (file, line, function, modules.path_of(calls) if calls else None)
     except Exception as error:
         parts.lose(Part.MODULES, error)
-        key = (file, line, None)
+        key = (file, line, function, None)
     return _texts.get(key) or _new_text(key)
 
 
-def _new_text(key: tuple[str | None, int, str | None]) -> str:
-    file, line, module = key
+def _new_text(key: tuple[str | None, int, str, str | None]) -> str:
+    file, line, function, module = key
     if len(_texts) >= MOST_PLACES:
         _texts.clear()
     fields: dict[str, object] = {"module": module}
     if file is not None:
-        fields.update(file=file if file.startswith("<") else os.path.abspath(file), line=line)
+        fields.update(file=file if file.startswith("<") else os.path.abspath(file), line=line, function=function)
     text = _texts[key] = json.dumps(fields, separators=(",", ":"))
     return text
 

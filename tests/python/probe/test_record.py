@@ -15,7 +15,7 @@ def ran(run_scenarios, torch):
 
 
 def place(file, text, module):
-    return {"file": str(file), "line": line_of(file, text), "module": module}
+    return {"file": str(file), "line": line_of(file, text), "function": "forward", "module": module}
 
 
 def test_a_crash_in_a_custom_operator_leaves_it_running_with_its_module_and_line(ran):

@@ -371,3 +371,25 @@ fn a_job_that_never_ran_out_of_time_gets_no_advice_about_time_outs() {
         .exits(98);
     assert_eq!(sandbox.report("o")["advice"], json!([]));
 }
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_known_bad_index_is_new_from_another_caller() {
+    let sandbox = with_old_torch(Sandbox::new());
+    let job = "import sys, torch
+def tokens(): torch.nn.functional.embedding(torch.tensor([9]), torch.zeros(4, 2))
+def positions(): torch.nn.functional.embedding(torch.tensor([9]), torch.zeros(4, 2))
+globals()[sys.argv[1]]()";
+    sandbox
+        .write("job.py", job)
+        .sh("cutriage explain --out one python job.py tokens")
+        .exits(99);
+    assert_eq!(
+        sandbox.report("--baseline one one")["findings"][0]["known"],
+        true
+    );
+    sandbox
+        .sh("cutriage explain --baseline one python job.py positions")
+        .exits(99)
+        .says("does not have it from positions (job.py)");
+}
