@@ -21,7 +21,7 @@ class Batch(NamedTuple):
     collator: Any
     # Into the dataset. There are none for a stream.
     indices: list[int]
-    # By each field's name: a copy of its tensor, or its list of texts.
+    # By each field's name: its list of texts, or a copy of its tensor if that is small.
     contents: dict[str, Any]
 
 

@@ -15,11 +15,20 @@ import torch
 
 from cutriage_probe.batches import Elements, Field
 from cutriage_probe.device import on_cpu
-from cutriage_probe.effects import FROM_PYTHON, Execution, Maker, can_read, is_whole_storage, tensors_in
+from cutriage_probe.effects import (
+    FROM_PYTHON,
+    Execution,
+    Maker,
+    can_read,
+    is_measured,
+    is_whole_storage,
+    tensors_in,
+    total_of,
+    whole_storage,
+)
 from cutriage_probe.lineage import COPYING
 
 TAINT = "_cutriage_taint"
-MEASURED_TYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 # For each operator that is infinite at zero: the parameter that would hold the zero.
 DIVIDING = {"div": "other", "addcdiv": "tensor2", "reciprocal": "self", "rsqrt": "self", "pow": "self"}
 LOGARITHMS = {"log", "log2", "log10"}
@@ -68,13 +77,9 @@ class Taint(NamedTuple):
     became_nan: Maker | None = None
 
 
-def is_measured(tensor: Any) -> bool:
-    return tensor.dtype in MEASURED_TYPES and can_read(tensor)
-
-
-def kind_of(tensor: Any) -> Kind:
-    # One sum settles nearly every tensor.
-    if math.isfinite(on_cpu(tensor.sum()).item()):
+def kind_of(tensor: Any, total: float | None = None) -> Kind:
+    # The sum settles nearly every tensor, but may itself overflow.
+    if math.isfinite(total_of(tensor) if total is None else total):
         return Kind.FINITE
     lowest, highest = on_cpu(torch.stack(torch.aminmax(tensor))).tolist()
     return max(_kind_of_number(lowest), _kind_of_number(highest))
@@ -108,32 +113,21 @@ def before(execution: Execution) -> dict[int, Taint | None]:
     return {id(tensor): _taint_now(tensor, execution) for tensor in updated}
 
 
-def after(execution: Execution, taints: dict[int, Taint | None], outputs: list[Any]) -> None:
-    for tensor in outputs:
-        if not is_measured(tensor):
-            continue
-        kind = kind_of(tensor)
-        stored = stored_taint(tensor)
-        if kind is Kind.FINITE:
-            if stored is not None:
-                _clear_if_clean(tensor)
-            continue
-        taint = taints.get(id(tensor))
-        if execution.effects.overload is None and taint is None:
-            # An operator inside the foreign one may have made it.
-            taint = stored if id(tensor) not in taints else None
-        if taint is None or taint.kind is not kind:
-            taint = _taint_of_result(execution, taints, tensor, kind, outputs)
-        if stored is None or stored.kind <= kind or is_whole_storage(tensor):
-            setattr(tensor.untyped_storage(), TAINT, taint)
-
-
-def _clear_if_clean(tensor: Any) -> None:
-    """A clean slice says nothing of the rest of its storage."""
-    storage = tensor.untyped_storage()
-    whole = tensor.as_strided([storage.nbytes() // tensor.element_size()], [1], 0)
-    if kind_of(whole) is Kind.FINITE:
-        setattr(storage, TAINT, None)
+def after(execution: Execution, taints: dict[int, Taint | None], tensor: Any, place: int, total: float) -> None:
+    """For the output that has this place among the others, and this sum."""
+    kind = kind_of(tensor, total)
+    stored = stored_taint(tensor)
+    if kind is Kind.FINITE:
+        # A clean slice says nothing of the rest of its storage.
+        if stored is not None and kind_of(whole_storage(tensor)) is Kind.FINITE:
+            setattr(tensor.untyped_storage(), TAINT, None)
+        return
+    # A foreign operator's new result may have its taint already, from an operator inside.
+    taint = taints.get(id(tensor), stored if execution.effects.overload is None else None)
+    if taint is None or taint.kind is not kind:
+        taint = _taint_of_result(execution, _inputs_for(execution, place), taints, tensor, kind)
+    if stored is None or stored.kind <= kind or is_whole_storage(tensor):
+        setattr(tensor.untyped_storage(), TAINT, taint)
 
 
 def _taint_now(tensor: Any, reader: Execution) -> Taint | None:
@@ -148,7 +142,7 @@ def _taint_now(tensor: Any, reader: Execution) -> Taint | None:
 
 
 def _taint_of_result(
-    execution: Execution, taints: dict[int, Taint | None], result: Any, kind: Kind, outputs: list[Any]
+    execution: Execution, inputs: dict[str, Any], taints: dict[int, Taint | None], result: Any, kind: Kind
 ) -> Taint:
     maker = execution.maker
     name = execution.effects.name
@@ -158,7 +152,6 @@ def _taint_of_result(
 
     if name == FROM_PYTHON:
         return born(Cause.DATA if kind is Kind.NAN else Cause.CONSTANT)
-    inputs = _inputs_for(execution, result, outputs)
     parents = []
     for tensor in tensors_in(list(inputs.values())):
         if id(tensor) not in taints:
@@ -187,12 +180,11 @@ def _likelihood(taint: Taint) -> tuple[Kind, bool, bool]:
     return taint.kind, taint.birth.cause is not Cause.CONSTANT, taint.birth.cause is not Cause.UNSEEN
 
 
-def _inputs_for(execution: Execution, result: Any, outputs: list[Any]) -> dict[str, Any]:
+def _inputs_for(execution: Execution, place: int) -> dict[str, Any]:
     inputs = execution.inputs()
-    lists = {name: value for name, value in inputs.items() if isinstance(value, (list, tuple)) and value}
-    if not execution.effects.is_by_place or not lists:
+    if not execution.effects.is_by_place:
         return inputs
-    place = next(at for at, output in enumerate(outputs) if output is result)
+    lists = {name: value for name, value in inputs.items() if isinstance(value, (list, tuple)) and value}
     return {**inputs, **{name: value[place % len(value)] for name, value in lists.items()}}
 
 

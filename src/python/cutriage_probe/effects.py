@@ -17,6 +17,7 @@ UNWRITTEN = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empt
 OVERWRITING = {"copy", "fill", "zero", "normal", "uniform", "random", "bernoulli", "exponential"}
 # This is how a tensor that was made from a list or from NumPy first shows itself.
 FROM_PYTHON = "lift_fresh"
+MEASURED_TYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 
 
 class Effects(NamedTuple):
@@ -94,3 +95,16 @@ def can_read(tensor: Any) -> bool:
 
 def is_whole_storage(tensor: Any) -> bool:
     return bool(tensor.numel() * tensor.element_size() >= tensor.untyped_storage().nbytes())
+
+
+def whole_storage(tensor: Any) -> Any:
+    return tensor.as_strided([tensor.untyped_storage().nbytes() // tensor.element_size()], [1], 0)
+
+
+def is_measured(tensor: Any) -> bool:
+    return tensor.dtype in MEASURED_TYPES and can_read(tensor)
+
+
+def total_of(tensor: Any) -> float:
+    """One reduction, which tells whether a tensor is finite and whether it has changed."""
+    return float(device.on_cpu(tensor.sum()).item())

@@ -6,6 +6,7 @@ keeps a copy of its values on the CPU. That shows when something out of the prob
 
 from __future__ import annotations
 
+import weakref
 from typing import Any, NamedTuple
 
 import torch
@@ -17,9 +18,10 @@ from cutriage_probe.effects import Execution, Maker, can_read, is_whole_storage,
 
 LATEST_WRITE = "_cutriage_write"
 MOST_ELEMENTS = 1 << 24
-# A history is cut where it would hold more than this. Each write counts for at least the second figure.
-MOST_HISTORY_BYTES = 512 << 20
-LEAST_WRITE_BYTES = 256 << 10
+# A history is cut at this many writes, since a counter's would grow for ever.
+LONGEST_HISTORY = 2048
+# Past this, the oldest writes are forgotten. A job may keep thousands of results, each with its history.
+MOST_BYTES = 1 << 30
 
 # Each element of their result is that of an argument at the same position, or else a constant.
 COPYING = {"to_copy", "to", "type_as", "copy", "clone", "contiguous", "pin_memory", "fill", "where", "masked_fill"}
@@ -73,7 +75,8 @@ class Write:
     def __init__(self, tensor: Any, values: Any, source: Maker | Field) -> None:
         self.region = region_of(tensor)
         self.values = values
-        self.source = source
+        # None once it is forgotten.
+        self.source: Maker | Field | None = source
         self.name = ""
         self.is_from_a_batch = isinstance(source, Field)
         # For an operation that works element by element.
@@ -83,7 +86,43 @@ class Write:
         self.arguments: dict[str, Any] = {}
         # What the rest of the storage holds.
         self.earlier: Write | None = None
-        self.history_bytes = 0
+        self.length_of_history = 1
+
+    def size_in_bytes(self) -> int:
+        held = [self.values, *(operand.values for operand in self.operands), *self.arguments.values()]
+        if isinstance(self.source, Field):
+            held += self.source.batch.contents.values()
+        return sum(tensor.nbytes for tensor in tensors_in(held))
+
+    def forget(self) -> None:
+        self.source = self.values = self.earlier = None
+        self.operands = []
+        self.arguments = {}
+
+
+class Budget:
+    """Counts the bytes of the writes that are alive."""
+
+    def __init__(self) -> None:
+        self._bytes = 0
+        # Oldest first.
+        self._sizes: dict[weakref.ref[Write], int] = {}
+
+    def add(self, write: Write) -> None:
+        size = self._sizes[weakref.ref(write, self._remove)] = write.size_in_bytes()
+        self._bytes += size
+        while self._bytes > MOST_BYTES and self._sizes:
+            oldest = next(iter(self._sizes))
+            forgotten = oldest()
+            self._remove(oldest)
+            if forgotten is not None:
+                forgotten.forget()
+
+    def _remove(self, reference: weakref.ref[Write]) -> None:
+        self._bytes -= self._sizes.pop(reference, 0)
+
+
+_budget = Budget()
 
 
 class Inputs(NamedTuple):
@@ -219,14 +258,11 @@ def _add_write(execution: Execution, tensor: Any, inputs: Inputs) -> None:
 
 def _store(tensor: Any, write: Write, sources: list[Write]) -> None:
     write.is_from_a_batch |= any(source.is_from_a_batch for source in sources)
-    own_bytes = max(LEAST_WRITE_BYTES, write.values.nbytes * (1 + len(write.operands)))
-    write.history_bytes = own_bytes + max((source.history_bytes for source in sources), default=0)
-    if write.history_bytes > MOST_HISTORY_BYTES:
-        # Its own maker would now be blamed for what it was only handed.
-        setattr(tensor.untyped_storage(), LATEST_WRITE, None)
-        return
+    write.length_of_history += max((source.length_of_history for source in sources), default=0)
     earlier = None if is_whole_storage(tensor) else latest_write(tensor)
-    if earlier is not None and earlier.history_bytes + own_bytes <= MOST_HISTORY_BYTES:
+    if earlier is not None and earlier.length_of_history < LONGEST_HISTORY:
         write.earlier = earlier
-        write.history_bytes = max(write.history_bytes, earlier.history_bytes + own_bytes)
-    setattr(tensor.untyped_storage(), LATEST_WRITE, write)
+        write.length_of_history = max(write.length_of_history, earlier.length_of_history + 1)
+    # Without its sources, a write would be blamed for what it was only handed.
+    setattr(tensor.untyped_storage(), LATEST_WRITE, write if write.length_of_history <= LONGEST_HISTORY else None)
+    _budget.add(write)

@@ -1,6 +1,6 @@
 """Follows values through the job's operations, and says where a bad one came from.
 
-`lineage` follows integers and a batch's fields, and `births` follows NaN and infinity.
+`lineage` follows integers and a batch's fields, `births` follows NaN and infinity, and `float_makers` has the rest.
 """
 
 from __future__ import annotations
@@ -14,16 +14,18 @@ from typing import Any, NamedTuple
 import torch
 
 from cutriage_hook.steps import progress
-from cutriage_probe import batches, births, lineage, samples, tracing
+from cutriage_probe import batches, births, float_makers, lineage, samples, tracing
 from cutriage_probe.batches import Batch, Elements, Field
 from cutriage_probe.checks import BadValue
-from cutriage_probe.effects import FROM_PYTHON, Effects, Execution, Maker, effects_of, tensors_in
+from cutriage_probe.effects import FROM_PYTHON, Effects, Execution, Maker, effects_of, is_measured, tensors_in, total_of
 from cutriage_probe.operators import Operator
 from cutriage_probe.origins import is_installed, is_users
 from cutriage_probe.values import has_memory
 
 # How many samples a process saves before it writes over the oldest.
 MOST_SAMPLE_FILES = 64
+# A job may keep its labels for long, and they must not keep a copy of their images alive.
+MOST_KEPT_ELEMENTS = 1 << 18
 
 
 class Followed(NamedTuple):
@@ -39,15 +41,18 @@ _sample_files = 0
 
 
 def add_batch(batch: Batch, given: Any) -> None:
+    fields = []
     for path, part in batches.parts_of(given):
         if not isinstance(part, torch.Tensor):
             batch.contents[batches.name_of(path)] = part
         elif has_memory(part):
             field = Field(batch, path, tuple(part.shape), lineage.copy_of(part))
-            if field.values is not None:
+            fields.append((part, field))
+            if field.values is not None and part.numel() <= MOST_KEPT_ELEMENTS:
                 batch.contents[batches.name_of(path)] = field.values
-            lineage.add_field(part, field)
-            births.add_field(part, field)
+    for tensor, field in fields:
+        lineage.add_field(tensor, field)
+        births.add_field(tensor, field)
 
 
 def before(operator: Operator, args: Any, kwargs: dict[str, Any], tensors: list[Any], entry: str) -> Followed | None:
@@ -72,9 +77,14 @@ def after(followed: Followed, tensors: list[Any], result: Any) -> None:
     # A view has its base's history. Under inference_mode, only the storage tells `reshape`'s view from its copy.
     given = set() if execution.effects.name == FROM_PYTHON else {id(tensor.untyped_storage()) for tensor in tensors}
     new = [each for each in tensors_in(result) if has_memory(each) and id(each.untyped_storage()) not in given]
-    if written or new:
-        lineage.after(execution, followed.inputs, written, new)
-        births.after(execution, followed.taints, written + new)
+    lineage.after(execution, followed.inputs, written, new)
+    for place, tensor in enumerate(written + new):
+        if is_measured(tensor):
+            total = total_of(tensor)
+            births.after(execution, followed.taints, tensor, place, total)
+            # A foreign kernel may only have read its arguments.
+            if execution.effects.overload is not None or place >= len(written):
+                float_makers.after(execution, tensor, total)
 
 
 def origin_of(bad: BadValue, caller: FrameType | None, folder: str) -> dict[str, object]:
@@ -94,6 +104,8 @@ def origin_of(bad: BadValue, caller: FrameType | None, folder: str) -> dict[str,
         )
         if birth.step is not None:
             origin["step"] = birth.step
+    elif maker is None and elements is None and math.isfinite(bad.value):
+        maker = float_makers.maker_of(bad.tensor)
     if maker is not None:
         origin.update(made_by=_entry(maker), step=maker.step)
     if elements is not None:

@@ -80,6 +80,8 @@ def _rows(elements: Elements, dimension: int | None, size: int) -> list[int]:
 
 
 def _definition_of(collator: Any) -> dict[str, object] | None:
+    # Trainer puts a collator of its own around the user's.
+    collator = getattr(collator, "data_collator", collator)
     function = inspect.unwrap(getattr(collator, "func", collator))
     code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
     return code and {"file": os.path.abspath(code.co_filename), "line": code.co_firstlineno}
@@ -166,6 +168,8 @@ def _save(file: str, elements: Elements, dimension: int | None, row: int | None,
     position = position_of(int(elements.places[0]), field.shape)
     lines = [f"# The bad value came from {name_of(field.path)}{position or ''} of the batch."]
     contents = field.batch.contents
+    if field.values is not None:
+        contents = {**contents, name_of(field.path): field.values}
     if dimension is not None and row is not None:
         lines.append(f"# This is row {row} of the batch, counted from 0:")
         size = field.shape[dimension]

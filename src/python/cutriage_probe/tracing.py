@@ -42,6 +42,8 @@ def trace(tensor: Any, places: Any, value: float) -> Trace:
     latest = None
     while cursor is not None and cursor.write is not None:
         write = cursor.write
+        if write.source is None:
+            break
         places = _places(write.region, cursor.offsets)
         if places[0] == NOWHERE:
             cursor = cursor._replace(write=write.earlier)

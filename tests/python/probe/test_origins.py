@@ -95,6 +95,15 @@ def test_a_caught_bad_value_outlasts_later_errors_and_its_search_leaves_the_job_
     assert ran["caught"].origin["samples"] == [27]
 
 
+def test_a_finite_probability_that_is_out_of_range_has_its_maker_or_its_sample(ran):
+    assert maker(ran["logits_with_no_sigmoid"]) == ("aten::addmm", ran.line("gives logits"))
+    assert (ran["soft_label"].origin["samples"], ran["soft_label"].origin.get("made_by")) == ([27], None)
+
+
+def test_the_histories_of_results_that_the_job_keeps_are_bounded(ran):
+    assert 1 << 19 < ran["kept_results"].result[1] <= 1 << 20
+
+
 def test_a_nan_is_traced_through_the_optimizer_to_its_birth_in_backward(ran):
     outcome = ran["born_in_backward"]
     origin = outcome.origin

@@ -1,6 +1,7 @@
 """Bad values of known origin in plain PyTorch, for test_origins.py. JOB_DEVICE says where the models run."""
 
 import contextlib
+import gc
 import os
 import random
 
@@ -8,6 +9,7 @@ import numpy
 import torch
 import torch._dynamo  # An optimizer imports this, and each fork would take seconds over it.
 import torch.nn.functional as F
+from cutriage_probe import lineage
 from forks import run_all, scenario
 from torch import nn
 from torch.nn.utils.rnn import pad_sequence
@@ -189,6 +191,31 @@ def caught():
 
 def bce(chances):
     return F.binary_cross_entropy(chances, torch.zeros_like(chances))
+
+
+@scenario
+def logits_with_no_sigmoid():
+    model = nn.Sequential(nn.Linear(2, 1)).to(DEVICE)
+    nn.init.ones_(model[0].weight)
+    logits = model(torch.full([4, 2], 3.0, device=DEVICE))  # gives logits
+    bce(logits.double().squeeze(1)).cpu()
+
+
+@scenario
+def soft_label():
+    labels = torch.full([40], 0.5)
+    labels[27] = 255
+    for (batch,) in DataLoader(TensorDataset(labels), batch_size=4):
+        F.binary_cross_entropy(torch.ones(4, dtype=torch.float64, device=DEVICE), batch.to(DEVICE).double()).cpu()
+
+
+@scenario
+def kept_results():
+    """Each small result has a large history."""
+    lineage.MOST_BYTES = 1 << 20
+    kept = [torch.arange(10_000).flip(0)[:2].clone() for _ in range(50)]
+    writes = [each for each in gc.get_objects() if type(each) is lineage.Write and each.values is not None]
+    return [len(kept), sum(write.values.nbytes for write in writes)]
 
 
 class Distance(nn.Module):
