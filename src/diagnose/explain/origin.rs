@@ -2,7 +2,7 @@
 
 use crate::base::text;
 use crate::diagnose::blame;
-use crate::diagnose::blame::{ProbedRank, SuspectCall};
+use crate::diagnose::blame::{OperationEnd, ProbedRank, SuspectCall};
 use crate::ingest::probe::{CallEntry, ProbeFailureKind, PythonProcess, RecordedCall};
 use crate::model::{Note, NoteCode, OriginCause, ValueOrigin};
 use std::path::Path;
@@ -49,6 +49,34 @@ fn recorded_in(call: &RecordedCall, process: &PythonProcess) -> Option<ValueOrig
         .filter(|file| file.is_file())
         .map(|file| file.to_string_lossy().into_owned());
     Some(origin)
+}
+
+/// Makes an overrun the maker of a bad value that lies in the bytes which it wrote.
+pub fn add_overrun(origin: &mut ValueOrigin, victim: &SuspectCall, writer: &SuspectCall) {
+    let OperationEnd::Overran(overrun) = &writer.end else {
+        return;
+    };
+    let written = overrun.nearest.min(overrun.furthest)..=overrun.nearest.max(overrun.furthest);
+    if !origin.names_a_cause()
+        && victim.process.folder == writer.process.folder
+        && address_of_bad_value(&victim.call).is_some_and(|address| written.contains(&address))
+    {
+        origin.made_by = Some(blame::operation_of(&writer.call));
+        origin.step = overrun.step;
+    }
+}
+
+fn address_of_bad_value(call: &RecordedCall) -> Option<u64> {
+    let bad = call.entry.bad_value.as_ref()?;
+    let tensors = call.tensors();
+    let layout = tensors.iter().find(|it| it.name == bad.argument)?.layout;
+    let mut element = layout.offset;
+    for (index, stride) in bad.index.iter().zip(&layout.strides) {
+        element = element.checked_add(index.checked_mul(*stride)?)?;
+    }
+    layout
+        .address
+        .checked_add(element.checked_mul(layout.element_bytes)?)
 }
 
 /// Names the sample's file from the report's folder, which may later move.

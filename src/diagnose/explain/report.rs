@@ -118,7 +118,10 @@ fn add_victim(evidence: &mut Evidence, job: &ProbedRun, writer: &SuspectCall) {
         suspect,
         confirming: None,
     };
-    if let Some(finding) = explained.build(None) {
+    if let Some(mut finding) = explained.build(None) {
+        if let Some(origin) = &mut finding.explanation.origin {
+            origin::add_overrun(origin, suspect, writer);
+        }
         add_finding(evidence, job, finding);
     }
 }

@@ -8,6 +8,9 @@ use serde::Deserialize;
 pub struct SeenOverrun {
     /// Of the call.
     pub number: u64,
+    /// The optimizer steps that had finished.
+    #[serde(default)]
+    pub step: u64,
     /// The address of the argument's storage.
     pub storage: u64,
     /// The addresses of the first byte outside it, and of the furthest that changed.

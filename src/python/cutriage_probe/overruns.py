@@ -15,6 +15,7 @@ from typing import Any, Iterator
 
 import torch
 
+from cutriage_hook.steps import progress
 from cutriage_probe import device, gpu_memory, parts
 from cutriage_probe.edges import Edge, Write
 from cutriage_probe.gpu_memory import GpuMemory
@@ -209,6 +210,7 @@ def _tell(record: Record, number: int, edge: Edge, write: Write) -> None:
     _caught_in = os.getpid()
     overrun = {
         "number": number,
+        "step": progress.steps,
         "storage": edge.start,
         "nearest": edge.outside(0),
         "furthest": edge.outside(write.length - 1),

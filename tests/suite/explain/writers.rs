@@ -30,7 +30,12 @@ impl Explained {
             "{}",
             self.text()
         );
-        assert_eq!(victim["origin"], Value::Null);
+        assert_eq!(
+            victim["origin"]["made_by"]["name"],
+            self.finding()["operation"]["name"],
+            "{}",
+            self.text()
+        );
     }
 }
 
