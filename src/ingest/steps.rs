@@ -36,8 +36,8 @@ impl ProcessSteps {
         let mut processes = Vec::new();
         for path in rundir::list(rank_folder) {
             if let Some(pid) = rundir::name_of(&path).strip_prefix(rundir::STEPS_PREFIX)
-                && let Ok(pid) = pid.parse()
-                && let Ok(bytes) = std::fs::read(&path)
+                && let Ok(pid) = rundir::unzipped_name(pid).parse()
+                && let Ok(bytes) = rundir::read(&path)
             {
                 processes.extend(parse(pid, &bytes));
             }
