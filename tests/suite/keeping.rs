@@ -112,6 +112,18 @@ fn every_kind_of_change_is_undone_and_each_attempts_files_are_set_aside() {
 }
 
 #[test]
+fn a_ticket_has_none_of_the_jobs_files() {
+    let files = Files::with_job("open('data/status.json', 'w').write('{\"host\": \"weights\"}')");
+    files.hunt(1).says("(1 file) is set aside");
+    let packed = "cutriage ticket --out t o && tar tf t/bundle.tar.gz";
+    let listing = files.sandbox.sh(packed).exits(0).stdout;
+    assert!(
+        listing.contains("series.json") && !listing.contains("kept"),
+        "{listing}"
+    );
+}
+
+#[test]
 fn logs_caches_and_files_that_are_only_read_are_left_alone() {
     let files = Files::with_job(
         "import os
