@@ -26,26 +26,35 @@ def seconds(action, number):
 """
 
 # Rounds with and without the probe take turns in one process. Each figure is the best round, in CPU time.
+# The two kinds of round are about as long, since a shorter one is likelier to find a quiet moment.
 PROBED = """
+import sys
 from torch.utils._python_dispatch import _disable_current_modes
 
-def compare(action, number, rounds):
+# Under `explain`, the hook that keeps the user's files hears each of Python's audit events in this way.
+def hear(event, arguments):
+    if event in handlers:
+        handlers[event]()
+
+handlers = {}
+sys.addaudithook(hear)
+
+def compare(action, number, bare_number, rounds):
     probed, bare = [], []
     for _ in range(rounds):
         probed.append(seconds(action, number))
         with _disable_current_modes():
-            bare.append(seconds(action, number))
+            bare.append(seconds(action, bare_number))
     print(min(probed), min(bare))
 
 x = torch.ones(1)
-compare(lambda: x + x, 200, 300)
+compare(lambda: x + x, 100, 1000, 600)
 tokens = train.make_tokens()
-compare(lambda: step(tokens), 1, 20)
+compare(lambda: step(tokens), 1, 1, 20)
 """
 
 # One per cent of a step is lost in the noise, so the hook's part is timed on a step that does nothing else.
 HOOKED = """
-import sys
 from torch.optim import optimizer as optimizers
 from torch.utils.data import DataLoader
 

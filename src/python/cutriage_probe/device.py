@@ -40,14 +40,6 @@ def make_way_for(graph: object) -> None:
         time.sleep(0.001)
 
 
-def gpu_of(tensors: list[Any]) -> Any:
-    """The device of the first tensor that is on a GPU, or None."""
-    for tensor in tensors:
-        if tensor.is_cuda:
-            return tensor.device
-    return None
-
-
 def current_gpu() -> Any:
     """For a call with no tensors. It never starts CUDA in a process that has not."""
     # A build for the CPU lacks some of these names.

@@ -29,9 +29,8 @@ class ProbeMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
         super().__init__()  # type: ignore[no-untyped-call]
         self._recorder = recorder
         self._rules = rules
-        # By id, since an overload hashes in Python. The list keeps each overload, so no id is reused.
-        self._operators: dict[int, Operator | None] = {}
-        self._overloads: list[Any] = []
+        # By the compiled function behind each overload, since an overload itself hashes in Python.
+        self._operators: dict[Any, Operator | None] = {}
         # All are looked up now, so that a mode which could not be taken off again is never put on.
         self._push = torch._C._push_on_torch_dispatch_stack
         self._pop = torch._C._pop_torch_dispatch_stack
@@ -50,10 +49,12 @@ class ProbeMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        # A plain overload only passes the call on, through one more Python frame.
+        function = func._op if type(func) is OpOverload else func
         try:
-            operator = self._operators[id(func)]
+            operator = self._operators[function]
         except KeyError:
-            operator = self._learn(func)
+            operator = self._operators[function] = self._learn(func)
         if operator is None:
             return func(*args, **kwargs)
         for kind in types:
@@ -61,9 +62,12 @@ class ProbeMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
                 return NotImplemented
             if kind.__name__ in TRACING_TYPES:
                 return func(*args, **kwargs)
-        # A plain overload only passes the call on, through one more Python frame.
-        function = func._op if type(func) is OpOverload else func
-        return self._recorder.run(Call(operator, args, kwargs, sys._getframe().f_back), function, args, kwargs)
+        try:
+            caller = sys._getframe(1)
+        except ValueError:
+            # A GPU's backward thread has no Python frames.
+            caller = None
+        return self._recorder.run(Call(operator, args, kwargs, caller), function, args, kwargs)
 
     def enter_thread(self) -> None:
         # `__enter__` would also set flags that all threads share, and that turn off torch.compile before 2.9.
@@ -79,13 +83,10 @@ class ProbeMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
 
     def _learn(self, func: Any) -> Operator | None:
         try:
-            operator = self._describe(func)
+            return self._describe(func)
         except Exception as error:
             parts.lose(Part.OPERATORS, error)
-            operator = None
-        self._overloads.append(func)
-        self._operators[id(func)] = operator
-        return operator
+            return None
 
     def _describe(self, func: Any) -> Operator | None:
         # A higher-order operator, such as `cond`, has no schema and only calls others.

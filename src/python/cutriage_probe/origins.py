@@ -19,7 +19,10 @@ _is_users_file: dict[str, bool] = {}
 
 
 def is_users(frame: FrameType) -> bool:
-    file = frame.f_code.co_filename
+    return is_users_file(frame.f_code.co_filename, frame)
+
+
+def is_users_file(file: str, frame: FrameType) -> bool:
     known = _is_users_file.get(file)
     if known is None:
         if len(_is_users_file) >= MOST_FILES:

@@ -14,7 +14,7 @@ from typing import Any, Callable
 import torch
 
 from cutriage_probe import modules, parts
-from cutriage_probe.origins import is_users
+from cutriage_probe.origins import is_users_file
 from cutriage_probe.parts import Part
 
 MOST_PLACES = 50_000
@@ -23,6 +23,7 @@ MOST_NODES = 200_000
 
 # Until `follow_modules` and `follow_autograd` have found these, no call is in a module or in backward.
 _module_call: CodeType | None = None
+_module_globals: dict[str, Any] | None = None
 _backward_calls: tuple[CodeType, ...] = ()
 _current_node: Callable[[], Any] = lambda: None
 _next_node_number: Callable[[], int] = lambda: 0
@@ -61,8 +62,9 @@ _this_thread = ThisThread()
 
 
 def follow_modules() -> None:
-    global _module_call
+    global _module_call, _module_globals
     _module_call = torch.nn.Module._call_impl.__code__
+    _module_globals = torch.nn.Module._call_impl.__globals__
 
 
 def follow_autograd() -> None:
@@ -95,13 +97,18 @@ def _place(frame: FrameType | None) -> str:
     line = 0
     function = ""
     calls = []
+    # Each look at a frame's code calls the audit hook that keeps the user's files, and a look at its globals does not.
+    module_globals = _module_globals
     while frame is not None:
-        if frame.f_code is _module_call:
-            calls.append(frame)
-        elif file is None and is_users(frame):
-            file = frame.f_code.co_filename
-            line = frame.f_lineno
-            function = frame.f_code.co_name
+        if frame.f_globals is module_globals:
+            if frame.f_code is _module_call:
+                calls.append(frame)
+        elif file is None:
+            code = frame.f_code
+            if is_users_file(code.co_filename, frame):
+                file = code.co_filename
+                line = frame.f_lineno
+                function = code.co_name
         frame = frame.f_back
     try:
         key = (file, line, function, modules.path_of(calls) if calls else None)

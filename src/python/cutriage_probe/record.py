@@ -40,15 +40,15 @@ class Record:
         self._has_caught_a_bad_value = False
         self._operator_bytes = 0
 
-    def begin(self, entry: str) -> int:
-        """Stores an entry as running, and returns its position for `finish`."""
+    def begin(self, fields: str) -> int:
+        """Stores an entry with these JSON fields as running, and returns its position for `finish`."""
         ring = self._ring
         position = next(self._turns) % SLOTS * SLOT_BYTES
         if ring[position] == RUNNING:
             position = self._free_position()
-        line = f"R{entry}\n".encode()
+        line = f"R{{{fields}}}\n".encode()
         if len(line) > SLOT_BYTES:
-            self._write(f"long-{position // SLOT_BYTES}.json", entry.encode())
+            self._write(f"long-{position // SLOT_BYTES}.json", line[1:-1])
             line = b"R\n"
         ring[position : position + len(line)] = line
         return position

@@ -8,9 +8,11 @@ import json
 import os
 import socket
 import sys
-from threading import active_count, get_ident, main_thread
+import threading
+from dataclasses import dataclass
+from threading import get_ident, main_thread
 from types import FrameType
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable
 
 import torch
 
@@ -30,9 +32,12 @@ MOST_COMPLAINTS = 5
 CAPTURED = ',"captured":true'
 # A reproducer is run with the job's values of these.
 SCRIPTS_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "CUDA_VISIBLE_DEVICES")
+# What `threading.active_count` counts, without its lock.
+_threads: dict[int, threading.Thread] = vars(threading)["_active"]
 
 
-class Call(NamedTuple):
+@dataclass
+class Call:
     operator: Operator
     # What is written down. It differs from what is passed where an integer is really a pointer.
     args: Any
@@ -42,16 +47,17 @@ class Call(NamedTuple):
     fields: str = ""
 
 
-class Begun(NamedTuple):
+@dataclass
+class Begun:
     record: Record
     number: int
-    position: int
-    # The CUDA stream to wait for afterwards, if any.
-    stream: Any
-    saved_inputs: str | None
     # The call's JSON fields, and the tensors among its arguments.
     entry: str
     tensors: list[Any]
+    position: int = 0
+    # The CUDA stream to wait for afterwards, if any.
+    stream: Any = None
+    saved_inputs: str | None = None
     has_bad_value: bool = False
 
 
@@ -97,7 +103,8 @@ class Recorder:
             self._failed(begun, error)
             raise
         else:
-            self._succeeded(begun)
+            if begun.stream is not None or begun.saved_inputs is not None:
+                self._succeeded(begun)
             if watch is not None and not self._is_stopped:
                 overruns.after(watch, result, begun.record, begun.number)
             if followed is not None:
@@ -132,7 +139,10 @@ class Recorder:
 
         gpu = None
         if operator.waits_for_device:
-            gpu = device.gpu_of(tensors)
+            for tensor in tensors:
+                if tensor.is_cuda:
+                    gpu = tensor.device
+                    break
             if gpu is None and operator.kind != "builtin":
                 gpu = device.current_gpu()
         if gpu is not None:
@@ -141,8 +151,8 @@ class Recorder:
         if device.captures and device.is_capturing():
             entry += CAPTURED
         if operator.rules or operator.kind != "builtin" or self._capture is not None:
-            return self._begin_with_contents(call, Begun(record, number, 0, None, None, entry, tensors))
-        return Begun(record, number, record.begin(f"{{{entry}}}"), None, None, entry, tensors)
+            return self._begin_with_contents(call, Begun(record, number, entry, tensors))
+        return Begun(record, number, entry, tensors, record.begin(entry))
 
     def _begin_on_gpu(
         self, call: Call, record: Record, number: int, entry: str, tensors: list[Any], gpu: Any
@@ -165,8 +175,8 @@ class Recorder:
             stream = None
         operator = call.operator
         if stream is not None and (operator.rules or operator.kind != "builtin" or self._capture is not None):
-            return self._begin_with_contents(call, Begun(record, number, 0, stream, None, entry, tensors))
-        return Begun(record, number, record.begin(f"{{{entry}}}"), stream, None, entry, tensors)
+            return self._begin_with_contents(call, Begun(record, number, entry, tensors, stream=stream))
+        return Begun(record, number, entry, tensors, record.begin(entry), stream)
 
     def _begin_with_contents(self, call: Call, begun: Begun) -> Begun:
         operator = call.operator
@@ -174,7 +184,6 @@ class Recorder:
         tensors = begun.tensors
         is_captured = self._capture is not None and self._capture.operator == operator.name
         bad_value = None
-        saved_inputs = None
         try:
             with _Unobserved():
                 if operator.rules:
@@ -186,7 +195,7 @@ class Recorder:
                 if is_captured and self._capture is not None and self._capture.save_inputs:
                     path = os.path.join(begun.record.folder, f"inputs-{begun.number}.pt")
                     contents.save(tensors, path)
-                    saved_inputs = path
+                    begun.saved_inputs = path
         except Exception as error:
             parts.lose(Part.VALUES, error)
         if bad_value is not None:
@@ -194,8 +203,8 @@ class Recorder:
             if self._follows_values:
                 origin = self._follow(provenance.origin_of, bad_value, call.caller, begun.record.folder)
                 entry += f',"origin":{json.dumps(origin)}'
-        position = begun.record.begin(f"{{{entry}}}")
-        begun = begun._replace(position=position, saved_inputs=saved_inputs, has_bad_value=bad_value is not None)
+        begun.position = begun.record.begin(entry)
+        begun.has_bad_value = bad_value is not None
         if bad_value is not None and bad_value.tensor.is_cuda:
             # Some kernels read past the end in silence, so this cannot wait for an error.
             with contextlib.suppress(Exception):
@@ -203,8 +212,6 @@ class Recorder:
         return begun
 
     def _succeeded(self, begun: Begun) -> None:
-        if begun.stream is None and begun.saved_inputs is None:
-            return
         error = None if begun.stream is None or self._is_stopped else self._device_error(begun.stream)
         # The error lasts, so the job meets it where it would have without the probe.
         with contextlib.suppress(OSError, ValueError):
@@ -274,7 +281,7 @@ def _describe_call(number: int, call: Call, tensors: list[Any]) -> str:
             f'{{"name":{json.dumps(name)},"value":{describe(value, tensors)}}}' for name, value in call.kwargs.items()
         ]
         entry += f',"keywords":[{",".join(keywords)}]'
-    if active_count() > 1:
+    if len(_threads) > 1:
         entry += ',"other_threads":true'
     if torch.is_inference_mode_enabled():
         entry += ',"inference":true'

@@ -78,7 +78,7 @@ def describe(value: Any, tensors: list[Any], depth: int = 0) -> str:
     if kind is int or kind is bool or value is None:
         return f'{{"literal":"{value}"}}'
     if kind is Pointer:
-        return _tensor(value.tensor, tensors, f'"pointer":{value.bytes_from_start},')
+        return _tensor(value.tensor, tensors, f',"pointer":{value.bytes_from_start}')
     if kind is Unknown:
         return _unknown(value.what)
     text = _literal(value)
@@ -102,7 +102,7 @@ def _tensor(tensor: Any, tensors: list[Any], extra: str) -> str:
         # Sparse, nested and batched tensors refuse one of these questions.
         return _unknown_tensor(tensor)
     tensors.append(tensor)
-    return f'{{"tensor":{{{extra}"address":{address},{layout}}}}}'
+    return f"{layout}{address}{extra}}}}}"
 
 
 def _new_layout(tensor: Any, key: tuple[object, ...]) -> str:
@@ -119,7 +119,8 @@ def _new_layout(tensor: Any, key: tuple[object, ...]) -> str:
         "element_bytes": tensor.element_size(),
         "storage_bytes": tensor.untyped_storage().nbytes(),
     }
-    layout = _layouts[key] = json.dumps(fields, separators=(",", ":"))[1:-1]
+    # It is the tensor's JSON as far as the address.
+    layout = _layouts[key] = '{"tensor":' + json.dumps(fields, separators=(",", ":"))[:-1] + ',"address":'
     return layout
 
 
