@@ -171,8 +171,8 @@ def _taint_of_result(
         return born(Cause.MASK_ARITHMETIC)
     if parent.birth.step is None and name not in COPYING:
         parent.birth.step = maker.step
-    became_nan = maker if kind is Kind.NAN and parent.kind is not Kind.NAN else parent.became_nan
-    return Taint(kind, parent.birth, became_nan)
+    turns_into_nan = kind is Kind.NAN and Kind.NAN not in (parent.kind, parent.birth.kind)
+    return Taint(kind, parent.birth, maker if turns_into_nan else parent.became_nan)
 
 
 def _likelihood(taint: Taint) -> tuple[Kind, bool, bool]:
