@@ -250,7 +250,9 @@ impl TestAccount {
         if self.source == AccountSource::CtestOutput {
             let has_failure = self.tests.iter().any(|test| test.ending.is_failure());
             let is_news = |inner: &TestResult| {
-                inner.ending == TestEnding::Failed
+                let failed_later =
+                    inner.ending == TestEnding::AfterDeadContext && inner.has_own_error;
+                (inner.ending == TestEnding::Failed || failed_later)
                     && self.tests.iter().all(|test| test.name != inner.name)
             };
             lesser.tests.retain(|inner| has_failure && is_news(inner));

@@ -115,7 +115,7 @@ impl Baseline {
             baseline.checked.add(&report);
             for job in report.jobs() {
                 baseline.jobs.insert(job.id.name.clone());
-                if job.checked {
+                if job.checked && !job.skipped_everything() {
                     baseline.jobs_that_used_the_gpu.insert(job.id.name.clone());
                 }
             }
@@ -205,8 +205,8 @@ impl Baseline {
         triage::release_from_excused(observed);
         observed.findings.sort_by_key(|finding| finding.known);
         for job in observed.jobs.iter_mut().flatten() {
-            job.used_gpu_before =
-                job.no_gpu_work && self.jobs_that_used_the_gpu.contains(&job.id.name);
+            job.used_gpu_before = (job.no_gpu_work || job.skipped_everything())
+                && self.jobs_that_used_the_gpu.contains(&job.id.name);
         }
     }
 

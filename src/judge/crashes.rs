@@ -2,11 +2,15 @@
 
 use crate::base::text;
 use crate::diagnose::is_pytest;
-use crate::model::{BugKey, Crash, CrashStanding, Finding, NoteCode, ReportData, Run};
+use crate::model::{
+    BugKey, Crash, CrashStanding, Finding, NoteCode, ReportData, Run, TestEnding, TestResult,
+    TestRunner,
+};
 use std::collections::{HashMap, HashSet};
 
+const ABORTED: i32 = 128 + libc::SIGABRT;
 /// The statuses of a program that a CUDA error ends: by an exception or a failed test, or by an abort.
-const USUAL_ENDINGS: [i32; 2] = [1, 128 + libc::SIGABRT];
+const USUAL_ENDINGS: [i32; 2] = [1, ABORTED];
 const SHELLS: [&str; 5] = ["sh", "bash", "dash", "zsh", "make"];
 
 /// Gives each finding that ended a context the places where it did, unless a saved report has them already.
@@ -54,20 +58,48 @@ fn crashes_in(run: &Run, key: &BugKey, was_ended: bool) -> Vec<Crash> {
         command: Some(text::digest(&run.command)),
         among_tests: !run.tests.is_empty(),
         exit_code: run.exit_code.filter(|_| !was_ended && !run.was_ended()),
-        exception: run.exception_after_fault.clone(),
+        exception: other_ending_of(run),
         ..Crash::default()
     };
     let mut crashes = Vec::new();
     for test in run.tests.iter().filter(|test| test.findings.contains(key)) {
+        let own_error = test.has_own_error.then(|| "an error of its own".into());
         crashes.push(Crash {
             test: Some(test.name.clone()),
+            exception: of_run.exception.clone().or(own_error),
             ..of_run.clone()
         });
     }
     if crashes.is_empty() {
-        crashes.push(of_run);
+        crashes.push(Crash {
+            test: only_failed_ctest(run),
+            ..of_run
+        });
     }
     crashes
+}
+
+fn other_ending_of(run: &Run) -> Option<String> {
+    let went_on = |test: &TestResult| test.ending == TestEnding::AfterDeadContext;
+    if run.exit_code == Some(ABORTED) && run.tests.iter().any(went_on) {
+        return Some("a later test's abort".into());
+    }
+    // A runner's tests answer for their own exceptions.
+    let exception = run.exception_after_fault.clone();
+    exception.filter(|_| run.tests.is_empty() || is_a_script(run))
+}
+
+/// By default ctest shows no test's output. One failure beside the fault can be expected again, but of several,
+/// nothing says which are the fault's.
+fn only_failed_ctest(run: &Run) -> Option<String> {
+    if run.test_launch.as_ref()?.runner != TestRunner::Ctest {
+        return None;
+    }
+    let mut failed = run.tests.iter().filter(|test| test.ending.is_failure());
+    match (failed.next(), failed.next()) {
+        (Some(only), None) if only.findings.is_empty() => Some(only.name.clone()),
+        _ => None,
+    }
 }
 
 /// Release 0.1 kept only the names of the jobs for a finding that it could not recheck.
@@ -173,8 +205,15 @@ pub fn judge_suppressed(report: &mut ReportData) {
         for crash in &mut finding.crashes {
             let is_scripts_own =
                 scripts.contains(&crash.command) && has_other_status(&Crash::default(), crash);
+            let named = &finding.culprits.tests;
             crash.standing = Some(if is_scripts_own {
                 CrashStanding::OtherEnding
+            } else if crash
+                .test
+                .as_ref()
+                .is_some_and(|test| !named.contains(test))
+            {
+                CrashStanding::Unclear
             } else {
                 CrashStanding::Expected
             });

@@ -2,10 +2,14 @@
 
 use crate::base::text;
 use crate::diagnose::triage::{extent, fingerprint};
-use crate::model::{Access, Extent, Finding, HostCall, Kind, LARGEST_EXTENT, MOST_SITES};
+use crate::model::{
+    Access, Extent, Finding, HostCall, JobExtent, Kind, LARGEST_EXTENT, MOST_SITES,
+};
 use std::collections::{BTreeMap, BTreeSet};
 
 const MOST_NAMED: usize = 4;
+/// A leak varies with the sizes that the tests use, but not by this much.
+const LEAK_GROWTH: u64 = 10;
 
 type Calls = BTreeSet<HostCall>;
 
@@ -20,6 +24,15 @@ pub fn why_new(now: &Finding, earlier: &[&Finding]) -> Option<String> {
     }
     if is_bare_call {
         return outside_the_jobs_of(earlier, now);
+    }
+    let leaked_before = earlier.iter().filter_map(|old| old.leaked_bytes).max();
+    if let (Some(before), Some(bytes)) = (leaked_before, now.leaked_bytes)
+        && bytes / LEAK_GROWTH > before
+    {
+        return Some(format!(
+            "in the baseline it leaked only {}",
+            text::count(before, "byte")
+        ));
     }
     let mut extents = Vec::new();
     let mut objection = None;
@@ -54,14 +67,37 @@ fn growth(now: &Extent, earlier: &[&Extent]) -> Option<String> {
     if let Some(why) = new_access(&now.accesses, &accesses.collect()) {
         return Some(why);
     }
-    let old_lines: Vec<&BTreeSet<String>> = earlier.iter().map(|old| &old.lines).collect();
-    if has_more(&now.lines, &old_lines) {
-        let is_new = |line: &&String| !old_lines.iter().any(|old| old.contains(*line));
-        return Some(format!(
-            "it has more sites than in the baseline, which lacks {}",
-            text::some_of(now.lines.iter().filter(is_new), MOST_NAMED)
-        ));
+    let old_sites: Vec<&BTreeSet<String>> = earlier.iter().map(|old| &old.sites).collect();
+    let is_unseen = |site: &&String| !old_sites.iter().any(|old| old.contains(*site));
+    let mut unseen: Vec<String> = now.sites.iter().filter(is_unseen).cloned().collect();
+    let has_more_sites = has_more(&now.sites, &old_sites);
+    for call in &now.calls {
+        if !earlier.iter().any(|old| old.calls.contains(call)) {
+            unseen.push(format!("a call in {}", call.caller));
+        }
     }
+    let more_sites = format!(
+        "it has more sites than in the baseline, which lacks {}",
+        text::some_of(&unseen, MOST_NAMED)
+    );
+    if has_more_sites {
+        return Some(more_sites);
+    }
+    let has_grown_in_a_job = !unseen.is_empty() && is_larger_in_a_job(now, earlier);
+    new_caller(now, earlier).or(has_grown_in_a_job.then_some(more_sites))
+}
+
+fn is_larger_in_a_job(now: &Extent, earlier: &[&Extent]) -> bool {
+    let mut sizes: BTreeMap<&String, usize> = BTreeMap::new();
+    for old in earlier.iter().flat_map(|old| &old.in_jobs) {
+        let size = sizes.entry(&old.job).or_insert(1);
+        *size = old.size.max(*size);
+    }
+    let is_larger = |now: &JobExtent| sizes.get(&now.job).is_some_and(|size| now.size > *size);
+    now.in_jobs.iter().any(is_larger)
+}
+
+fn new_caller(now: &Extent, earlier: &[&Extent]) -> Option<String> {
     let calls: Vec<&Calls> = earlier.iter().map(|old| &old.calls).collect();
     let mut operations: Vec<&Calls> = earlier.iter().map(|old| &old.operations).collect();
     // Only `explain` sees operations, so they count only if it made both reports.

@@ -20,6 +20,15 @@ impl<'a> FindingsByKey<'a> {
         FindingsByKey(by_key)
     }
 
+    /// The known or suppressed findings that may have ended this test, although they do not name it.
+    fn excusable_in(&self, job: Option<&str>, test: &str) -> Vec<&'a Finding> {
+        let is_here =
+            |crash: &Crash| crash.job.as_deref() == job && crash.test.as_deref() == Some(test);
+        let mut found: Vec<&Finding> = self.0.values().flatten().copied().collect();
+        found.retain(|finding| !finding.is_new() && finding.crashes.iter().any(is_here));
+        found
+    }
+
     fn get(&self, keys: &[BugKey]) -> Vec<&'a Finding> {
         let lists = keys.iter().filter_map(|key| self.0.get(key));
         lists.flatten().copied().collect()
@@ -117,8 +126,9 @@ fn judge_job(job: &mut Job, findings: &[&Finding]) -> Option<String> {
         job.no_gpu_work && job.gpu_was_reachable && !job.used_gpu_before && findings.is_empty();
     let unchecked_because = match &job.reason {
         _ if is_skipped => None,
-        Some(reason) if job.used_gpu_before => {
-            Some(format!("it used the GPU in the baseline, but now {reason}"))
+        reason if job.used_gpu_before => {
+            let now = reason.as_deref().unwrap_or("it skipped everything");
+            Some(format!("it used the GPU in the baseline, but now {now}"))
         }
         None if crash != CrashStanding::Expected && !failure_is_new => {
             Some(UNEXPECTED_CRASH.into())
@@ -210,7 +220,11 @@ fn judge_tests_of(run: &mut Run, job: Option<&str>, findings: &FindingsByKey, re
         rest,
     };
     for test in &mut run.tests {
-        test.state = state_of(test, &findings.get(&test.findings), setting);
+        let mut own = findings.get(&test.findings);
+        if own.is_empty() && test.ending.is_failure() {
+            own = findings.excusable_in(job, &test.name);
+        }
+        test.state = state_of(test, &own, setting);
     }
 }
 
@@ -232,7 +246,8 @@ fn state_of(test: &TestResult, findings: &[&Finding], setting: TestSetting) -> T
         crash.job.as_deref() == setting.job && crash.test.as_ref() == Some(&test.name)
     });
     let has_failed = test.ending.is_failure() || test.has_own_error;
-    let is_accounted_for = ended_context && crash != CrashStanding::Elsewhere;
+    let has_new_error = test.has_own_error && crash == CrashStanding::OtherEnding;
+    let is_accounted_for = ended_context && crash != CrashStanding::Elsewhere && !has_new_error;
     if has_failed && !is_accounted_for && setting.command_failed {
         standing.failure = Some(exit::FAILED);
     }

@@ -45,6 +45,9 @@ pub struct Frame {
     pub function: Option<String>,
     pub source: Option<Source>,
     pub module: Option<String>,
+    /// Its place in the code, where there is no source line. It changes with every build.
+    #[serde(skip)]
+    pub offset: Option<u32>,
 }
 
 impl Frame {
@@ -56,7 +59,7 @@ impl Frame {
         Frame {
             function,
             source,
-            module: None,
+            ..Frame::default()
         }
     }
 }

@@ -4,7 +4,7 @@ use super::bug_key::BugKey;
 use super::json_strings::marks;
 use super::outcome::Verdict;
 use super::run::Run;
-use super::test_result::TestResult;
+use super::test_result::{TestEnding, TestResult};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -69,7 +69,7 @@ pub struct Job {
     /// Another job of its shard or batch was checked, or no test of its shard skipped, so the lack of a CUDA call
     /// here is not the machine's fault.
     pub gpu_was_reachable: bool,
-    /// It made no CUDA call, but did in the baseline.
+    /// It made no CUDA call or skipped everything, but used the GPU in the baseline.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub used_gpu_before: bool,
     /// It ended with a status that is not the expected one.
@@ -93,6 +93,13 @@ pub struct Job {
 impl Job {
     pub fn tests(&self) -> &[TestResult] {
         self.run.as_ref().map_or(&[], |run| &run.tests)
+    }
+
+    /// Whether it skipped all that it has, as tests do that look for a GPU and find none.
+    pub fn skipped_everything(&self) -> bool {
+        let is_skipped = |test: &TestResult| test.ending == TestEnding::Skipped;
+        self.skip_reason.is_some()
+            || (!self.tests().is_empty() && self.tests().iter().all(is_skipped))
     }
 
     pub fn is_fully_checked(&self) -> bool {

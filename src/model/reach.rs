@@ -6,21 +6,30 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
-/// The most lines, and the most calls, that an extent holds.
+/// The most sites, and the most calls, that an extent holds.
 pub const LARGEST_EXTENT: usize = 10_000;
 
 /// Where all of a finding's records were, and not only the first.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Extent {
-    /// The device lines, as `kernels.cu:40`. Every side of a race counts.
-    pub lines: BTreeSet<String>,
+    /// Each access with its device stack, as `read at load.cuh:5 from kernels.cu:40`. A race has both of its sides.
+    pub sites: BTreeSet<String>,
     pub accesses: BTreeSet<Access>,
     /// Empty for a fault in the user's own kernel, which is the same bug whoever calls it.
     pub calls: BTreeSet<HostCall>,
     /// The same as `explain` sees them, with their modules.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub operations: BTreeSet<HostCall>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub in_jobs: BTreeSet<JobExtent>,
+}
+
+/// How many sites and calls one job of a batch had. Another job's must not make room for more.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct JobExtent {
+    pub job: String,
+    pub size: usize,
 }
 
 /// A place in the host code that led to a finding.
@@ -31,7 +40,7 @@ pub struct Extent {
 pub struct HostCall {
     /// Such as `forward (model.py)`. It has no line, so an edit does not change it.
     pub caller: String,
-    /// The caller's line, and for a leak those of its own callers.
+    /// The caller's line, and for a leak those of its own callers. An offset stands in for a line that is not known.
     pub lines: Vec<u32>,
 }
 
@@ -39,15 +48,25 @@ impl Extent {
     pub fn add(&mut self, more: Extent) {
         self.accesses.extend(more.accesses);
         self.operations.extend(more.operations);
+        self.in_jobs.extend(more.in_jobs);
         if !self.is_full() {
-            self.lines.extend(more.lines);
+            self.sites.extend(more.sites);
             self.calls.extend(more.calls);
         }
     }
 
+    /// Says that all of it so far is this job's.
+    pub fn place_in_job(&mut self, job: &str) {
+        let size = self.sites.len() + self.calls.len();
+        self.in_jobs.insert(JobExtent {
+            job: job.into(),
+            size,
+        });
+    }
+
     /// Whether it may have had no room for more.
     pub fn is_full(&self) -> bool {
-        self.lines.len().max(self.calls.len()) >= LARGEST_EXTENT
+        self.sites.len().max(self.calls.len()) >= LARGEST_EXTENT
     }
 }
 
@@ -65,7 +84,7 @@ pub struct Crash {
     pub test: Option<String>,
     /// The command's status. Null for a log, and if cutriage ended the command.
     pub exit_code: Option<i32>,
-    /// The class of an exception that then ended the process, if that was no error of the GPU's.
+    /// What else ended the test or process: the class of an exception that was no error of the GPU's, or a few words.
     pub exception: Option<String>,
     /// Null while the finding is new.
     pub standing: Option<CrashStanding>,
@@ -106,9 +125,7 @@ impl Crash {
         Some(match self.standing? {
             CrashStanding::Expected => return None,
             CrashStanding::Unclear => {
-                format!(
-                    "it is expected in certain tests, and {place} may have failed in another way"
-                )
+                format!("nothing shows that {place} failed only of it")
             }
             CrashStanding::OtherEnding => {
                 let mut ending = format!("exit code {}", self.exit_code.unwrap_or_default());

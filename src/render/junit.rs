@@ -158,7 +158,13 @@ fn new_fault(report: &Report, findings: &[&Finding]) -> TestCaseStatus {
 
 fn job_case(report: &Report, job: &Job) -> TestCase {
     let findings = findings_of(report, job);
-    let reason = job.reason.as_deref().unwrap_or(CUT_SHORT);
+    let reason = match &job.reason {
+        Some(reason) => reason,
+        None if job.used_gpu_before => {
+            "it used the GPU in the baseline, but now it skipped everything"
+        }
+        None => CUT_SHORT,
+    };
     let status = match job.state {
         JobState::NewFault => new_fault(report, &findings),
         // With nothing checked, the failure says nothing about the GPU code.

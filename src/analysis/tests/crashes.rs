@@ -90,6 +90,23 @@ fn a_test_that_passed_in_the_baseline_may_not_crash_in_the_known_kernel() {
 }
 
 #[test]
+fn an_abort_is_the_faults_ending_only_in_its_own_test() {
+    let with_victim = || suite().test("c", MeetsCudaError);
+    let scene = knowing(with_victim());
+    assert_eq!(check(&scene, suite().exiting(134)), 0);
+    assert_eq!(check(&scene, with_victim().exiting(134)), 134);
+}
+
+#[test]
+fn a_test_with_a_known_crash_may_not_gain_an_error_of_its_own() {
+    let in_its_backtrace =
+        called_from(&overrun("scatter(int)", 3), &[("b", 4)]).replace("train", "test_k");
+    let rank = |result| MadeRank::with(&in_its_backtrace).test("b", result);
+    assert_eq!(check(&knowing(rank(MeetsCudaError)), rank(Fails)), 1);
+    assert_eq!(check(&knowing(rank(Fails)), rank(Fails)), 0);
+}
+
+#[test]
 fn a_known_race_in_a_new_test_passes() {
     let scene = knowing(MadeRank::with(RACE).test("a", Passes));
     assert_eq!(check(&scene, MadeRank::with(RACE).test("b", Passes)), 0);

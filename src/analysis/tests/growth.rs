@@ -83,6 +83,62 @@ fn a_second_race_in_a_kernel_is_new_whichever_side_it_shares() {
 }
 
 #[test]
+fn a_race_is_new_between_lines_that_had_only_other_races() {
+    let known = race(12, 17) + &race(30, 35);
+    assert_new(&known, &(known.clone() + &race(12, 35)), "more sites");
+}
+
+#[test]
+fn two_calls_of_one_device_function_are_two_sites() {
+    let from = |line| {
+        let frame =
+            format!("=========         Device Frame: scatter(int)+0x20 in kernels.cu:{line}\n");
+        read_at(5).replace("=========\n", &(frame + "=========\n"))
+    };
+    assert_eq!(why_new(&[&from(40)], &from(44)), None);
+    assert_new(&from(40), &(from(40) + &from(310)), "from kernels.cu:310");
+}
+
+#[test]
+fn without_lines_the_offsets_are_counted() {
+    let at = |offset| read_at(1).replace("+0x10 in kernels.cu:1", offset);
+    assert_eq!(why_new(&[&at("+0x10")], &at("+0x30")), None);
+    assert_new(&at("+0x10"), &(at("+0x10") + &at("+0x990")), "+0x990");
+    let from =
+        |offset| leak(&[("main", 1)]).replace("in train.py:1", &format!("[{offset}] in app"));
+    assert_new(
+        &from("0x100"),
+        &(from("0x100") + &from("0x900")),
+        "more lines",
+    );
+}
+
+#[test]
+fn a_leak_is_new_once_it_is_many_times_larger() {
+    let known = leak(&[("main", 20)]);
+    assert_eq!(
+        why_new(&[&known], &known.replace("64 bytes", "256 bytes")),
+        None
+    );
+    assert_new(
+        &known,
+        &known.replace("64 bytes", "21,474,836,480 bytes"),
+        "only 64 bytes",
+    );
+}
+
+#[test]
+fn a_site_that_one_job_lost_makes_no_room_in_another() {
+    let mut scene = Scene::new();
+    let job = |records: String| MadeRank::with(&records);
+    scene.batch("old", &[("a", job(race(12, 17))), ("b", job(race(30, 35)))]);
+    scene.know("old");
+    scene.batch("grown", &[("a", job(race(12, 17) + &race(50, 55)))]);
+    scene.batch("shared", &[("a", job(race(12, 17) + &race(30, 35)))]);
+    assert_eq!([scene.check("grown"), scene.check("shared")], [99, 0]);
+}
+
+#[test]
 fn several_baselines_know_what_any_saw_and_no_more() {
     let (one, other) = (race(12, 17), race(30, 35));
     assert_eq!(why_new(&[&one, &other], &(one.clone() + &other)), None);

@@ -38,6 +38,17 @@ fn a_job_that_stops_using_the_gpu_is_a_gap() {
 }
 
 #[test]
+fn a_job_that_looks_for_the_gpu_and_then_skips_everything_is_a_gap() {
+    let mut scene = Scene::new();
+    scene.batch("old", &[("a", MadeRank::clean().test("t", Passes))]);
+    scene.batch("now", &[("a", MadeRank::clean().test("t", Skips))]);
+    scene.know("old");
+    assert_eq!(scene.check("now"), 98);
+    scene.know("now");
+    assert_eq!(scene.check("now"), 0);
+}
+
+#[test]
 fn a_shard_with_no_cuda_call_passes_only_if_no_test_skipped() {
     let scene = Scene::new();
     scene.shard("gpu", &[("a", MadeRank::clean())], shard(1));

@@ -45,10 +45,9 @@ fn host_code_crashed(start: &Start) -> bool {
 
 /// The class of an exception that came after a rank's fault, and is not one that a dead context raises.
 pub fn exception_after_fault(starts: &[Start]) -> Option<String> {
-    // Tests answer for their own exceptions.
-    let mut dead = starts.iter().filter(|start| {
-        start.result.ended_context && has_failed(start) && start.result.tests.is_none()
-    });
+    let mut dead = starts
+        .iter()
+        .filter(|start| start.result.ended_context && has_failed(start));
     dead.find_map(|start| {
         let message = start.result.exception.as_deref()?;
         let (class, _) = message.split_once(':').unwrap_or((message, ""));

@@ -216,7 +216,12 @@ impl Evidence {
     /// This run as a batch of one job. `job` stands for its ranks and gaps, which stay in its own folder's report.
     pub fn into_job(mut self, job: Job) -> Evidence {
         self.describe_findings(|finding| {
-            finding.change_family(&mut |member| member.jobs = vec![job.id.clone()])
+            finding.change_family(&mut |member| {
+                member.jobs = vec![job.id.clone()];
+                if let Some(extent) = &mut member.extent {
+                    extent.place_in_job(&job.id.name);
+                }
+            })
         });
         // It is the profile's doing, so one note serves the whole night.
         for note in self

@@ -4,7 +4,9 @@ use super::fingerprint::frame_name;
 use super::kernel_owner;
 use crate::base::text::base_name;
 use crate::knowledge::{caller_in, is_outside_pytorch, is_users_own};
-use crate::model::{Extent, Frame, HostCall, KernelOwner, Kind, Operation, Record, Source};
+use crate::model::{
+    Access, Extent, Frame, HostCall, KernelOwner, Kind, Operation, RaceSide, Record, Source,
+};
 
 /// The user's own kernel is the bug itself. Anything else is only the place where some caller's bug showed.
 pub fn is_told_by_caller(record: &Record) -> bool {
@@ -18,11 +20,14 @@ pub fn line_name(source: &Source) -> String {
 
 pub fn of_record(record: &Record, with_caller: bool) -> Extent {
     let mut extent = Extent::default();
-    extent.lines.extend(record.source.iter().map(line_name));
     extent.accesses.extend(record.access);
-    for side in &record.race {
-        extent.lines.extend(side.at.source.iter().map(line_name));
-        extent.accesses.extend(side.access);
+    if let [first, others @ ..] = &record.race[..] {
+        for other in others {
+            extent.accesses.extend(other.access);
+            extent.sites.extend(race_site(first, other));
+        }
+    } else {
+        extent.sites.extend(site_of(record));
     }
     if with_caller {
         extent.calls.extend(call_of(record));
@@ -30,13 +35,48 @@ pub fn of_record(record: &Record, with_caller: bool) -> Extent {
     extent
 }
 
-/// Python's `<module>` leaves no name, and then the file stands alone.
+fn place_of(frame: &Frame) -> Option<String> {
+    match &frame.source {
+        Some(source) => Some(line_name(source)),
+        None => Some(format!("+{:#x}", frame.offset?)),
+    }
+}
+
+/// Two lines that call one device function, such as `atomicAdd`, are two sites.
+fn site_of(record: &Record) -> Option<String> {
+    let mut places: Vec<String> = record.device_stack.iter().filter_map(place_of).collect();
+    if places.is_empty() {
+        places.push(line_name(record.source.as_ref()?));
+    }
+    let access = Access::word(record.access);
+    Some(format!("{access} at {}", places.join(" from ")))
+}
+
+/// Either side may be printed first.
+fn race_site(one: &RaceSide, other: &RaceSide) -> Option<String> {
+    let words = |side: &RaceSide| {
+        let access = Access::word(side.access);
+        Some(format!("{access} at {}", place_of(&side.at)?))
+    };
+    let mut sides = [words(one)?, words(other)?];
+    sides.sort();
+    Some(sides.join(" and "))
+}
+
+/// Python's `<module>` leaves no name, and then the file stands alone. So does a stripped program.
 fn caller_name(frame: &Frame) -> String {
     let name = frame_name(frame);
     match name.strip_prefix(" (") {
         Some(file) => file.trim_end_matches(')').into(),
+        None if name.is_empty() => module_name(frame).into(),
         None => name,
     }
+}
+
+/// What follows `.so` is a library's version.
+fn module_name(frame: &Frame) -> &str {
+    let name = base_name(frame.module.as_deref().unwrap_or_default());
+    name.split(".so").next().unwrap_or(name)
 }
 
 /// For a fault that the probe placed.
@@ -44,7 +84,7 @@ pub fn of_operation(operation: &Operation) -> Extent {
     let mut caller = caller_name(&Frame {
         function: operation.caller.clone(),
         source: operation.source.clone(),
-        module: None,
+        ..Frame::default()
     });
     if let Some(module) = operation.module.as_deref().filter(|path| !path.is_empty()) {
         caller = format!("{module} in {caller}");
@@ -76,10 +116,13 @@ pub fn call_of(record: &Record) -> Option<HostCall> {
     if names.is_empty() {
         return None;
     }
-    let sources = frames.iter().filter_map(|frame| frame.source.as_ref());
+    let line_of = |frame: &&Frame| match &frame.source {
+        Some(source) => Some(source.line),
+        None => frame.offset,
+    };
     Some(HostCall {
         caller: names.join(" from "),
-        lines: sources.map(|source| source.line).collect(),
+        lines: frames.iter().filter_map(line_of).collect(),
     })
 }
 
@@ -89,9 +132,6 @@ fn allocating_frames(stack: &[Frame]) -> Vec<&Frame> {
     if !users.is_empty() {
         return users;
     }
-    let is_named = |frame: &&Frame| {
-        let module = base_name(frame.module.as_deref().unwrap_or_default());
-        frame.function.is_some() && !module.starts_with("libcuda")
-    };
-    stack.iter().filter(is_named).collect()
+    let is_cudas = |frame: &Frame| module_name(frame).starts_with("libcuda");
+    stack.iter().filter(|frame| !is_cudas(frame)).collect()
 }

@@ -308,7 +308,10 @@ fn narrow_to(finding: &mut Finding, sites: Vec<Site>) {
     if let Some(extent) = &mut finding.extent {
         for site in &finding.sites {
             if !sites.iter().any(|kept| kept.source == site.source) {
-                extent.lines.remove(&extent::line_name(&site.source));
+                let line = extent::line_name(&site.source);
+                extent
+                    .sites
+                    .retain(|site| !site.split(' ').any(|word| word == line));
             }
         }
     }

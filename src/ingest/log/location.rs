@@ -54,6 +54,17 @@ pub fn captured_frame(found: &regex::Captures, line: u32) -> Frame {
 
 /// Reads what follows `at`, `Device Frame:` or `Host Frame:`.
 pub fn frame(text: &str) -> Frame {
+    let mut frame = frame_without_offset(text);
+    if frame.source.is_none()
+        && let Some((_, after)) = text.rsplit_once("0x")
+    {
+        let digits = after.split(|c: char| !c.is_ascii_hexdigit()).next();
+        frame.offset = digits.and_then(|digits| u32::from_str_radix(digits, 16).ok());
+    }
+    frame
+}
+
+fn frame_without_offset(text: &str) -> Frame {
     let mut text = text.trim();
     let mut module = None;
     if let Some((before, after)) = text.rsplit_once("[0x") {

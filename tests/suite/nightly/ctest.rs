@@ -67,6 +67,35 @@ fn without_its_output_a_failed_test_is_only_a_candidate() {
             .len(),
         3
     );
+    let next_night = "cutriage --baseline o ctest --test-dir build";
+    sandbox.sh(next_night).exits(0);
+    sandbox.sh(&format!("BREAK=1 {next_night}")).exits(8);
+    sandbox
+        .write(
+            "cutriage.toml",
+            "[[suppress]]\nkernel = 'scatter'\nreason = 'it is old'",
+        )
+        .sh("cutriage ctest --test-dir build")
+        .exits(98);
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_known_crash_excuses_no_other_failure_of_its_googletest_program() {
+    let sandbox = Sandbox::with_stand_in_over("13.2");
+    let program = "gpu fault
+printf '[ RUN      ] T.Kernel\\nCUDA error: unspecified launch failure\\n[  FAILED  ] T.Kernel (0 ms)\\n'
+printf '[ RUN      ] T.Cpu\\n[ %s ] T.Cpu (0 ms)\\n' \"${RESULT:-      OK}\"; exit 1";
+    sandbox.program("gt", program);
+    configure(&sandbox, "add_test(NAME g COMMAND gt)", "");
+    let ctest = "ctest --test-dir build --output-on-failure";
+    sandbox.sh(&format!("cutriage --out o {ctest}")).exits(99);
+    let next_night = format!("cutriage --baseline o {ctest}");
+    sandbox.sh(&next_night).exits(0);
+    sandbox
+        .sh(&format!("RESULT=' FAILED ' {next_night}"))
+        .exits(8)
+        .says("T.Cpu failed");
 }
 
 #[test]
