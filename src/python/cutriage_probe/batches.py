@@ -61,11 +61,11 @@ def parts_of(value: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any
     if isinstance(value, torch.Tensor) or (is_list and value and isinstance(value[0], str)):
         yield path, value
     elif len(path) < DEEPEST_FIELD:
-        for key, member in _members(value):
+        for key, member in members_of(value):
             yield from parts_of(member, (*path, key))
 
 
-def _members(value: Any) -> list[tuple[Any, Any]]:
+def members_of(value: Any) -> list[tuple[Any, Any]]:
     if isinstance(value, Mapping):
         return list(value.items())
     if isinstance(value, (list, tuple)):

@@ -17,6 +17,8 @@ UNWRITTEN = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empt
 OVERWRITING = {"copy", "fill", "zero", "normal", "uniform", "random", "bernoulli", "exponential"}
 # This is how a tensor that was made from a list or from NumPy first shows itself.
 FROM_PYTHON = "lift_fresh"
+# Batch normalization updates these, though its schema does not say so.
+UNDECLARED_WRITES = ("running_mean", "running_var")
 MEASURED_TYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 
 
@@ -45,6 +47,8 @@ def effects_of(operator: Operator) -> Effects | None:
     if name in UNWRITTEN or torch.Tag.inplace_view in overload.tags:
         return None
     written = [each for each in overload._schema.arguments if each.alias_info and each.alias_info.is_write]
+    if name.endswith("batch_norm"):
+        written += [each for each in overload._schema.arguments if each.name in UNDECLARED_WRITES]
     return Effects(
         name,
         overload,

@@ -44,11 +44,19 @@ MOVING = {
     "index_copy": ["self", "source"],
     "masked_scatter": ["self", "source"],
     "scatter": ["self", "src"],
+    "take": ["self"],
+    "embedding": ["weight"],
+    "upsample_nearest2d": ["self"],
+    "upsample_nearest3d": ["self"],
     "reshape": ["self"],
     "flatten": ["self"],
     "tile": ["self"],
     "repeat_interleave": ["self"],
 }
+# Their second result says where each element of the first was.
+SORTING = {"sort", "topk"}
+# Their first result only picks among its argument's values, by a way that is not followed. They made none of them.
+PICKING = {"unique", "unique2", "unique_dim", "unique_consecutive", "max", "min", "amax", "amin", "median", "mode"}
 
 
 class Region(NamedTuple):
@@ -165,10 +173,21 @@ def after(execution: Execution, inputs: Inputs | None, written: list[Any], new: 
     if execution.effects.overload is None and inputs is not None:
         _after_a_foreign_kernel(execution, inputs.operands, new)
         return
-    for tensor in written + new:
+    results = written + new
+    if execution.effects.name in SORTING and len(results) == 2:
+        after(_as_gather(execution, results[1]), None, [], results[:1])
+    if execution.effects.name in SORTING or execution.effects.name in PICKING:
+        results = results[1:]
+    for tensor in results:
         if _is_followed(execution, tensor):
             inputs = inputs or _inputs(execution)
             _add_write(execution, tensor, inputs)
+
+
+def _as_gather(sort: Execution, order: Any) -> Execution:
+    effects = sort.effects._replace(name="gather", overload=torch.ops.aten.gather.default)
+    arguments = {"self": sort.arguments["self"], "dim": sort.arguments.get("dim", -1), "index": order}
+    return Execution(effects, sort.maker, arguments)
 
 
 def _after_a_foreign_kernel(execution: Execution, operands: list[Operand], new: list[Any]) -> None:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import torch
 
 from cutriage_probe import dataset_changes
-from cutriage_probe.batches import DEEPEST_FIELD, Batch, Elements, name_of
+from cutriage_probe.batches import DEEPEST_FIELD, Batch, Elements, members_of, name_of, parts_of
 from cutriage_probe.checks import position_of
 
 MOST_SAMPLES = 64
@@ -32,8 +32,11 @@ _fetches = 0
 class Fetched(NamedTuple):
     """What the dataset gave when it was asked again."""
 
-    # The indices of the samples that hold a bad value, and each sample as text.
+    # The indices of the samples that put a bad value in the field when each is collated alone.
     holders: list[int]
+    # Whether a sample has it even before the collator.
+    is_in_dataset: bool
+    # Each sample as text.
     texts: dict[str, str]
 
 
@@ -59,7 +62,7 @@ def describe(elements: Elements, file: str) -> dict[str, object]:
             "size": size,
             "samples": batch.indices[:MOST_SAMPLES],
             "bad_samples": len(samples or rows) or None,
-            "is_in_dataset": bool(fetched.holders) if fetched else None,
+            "is_in_dataset": fetched.is_in_dataset if fetched else None,
             "collator": _definition_of(batch.collator),
             **dataset_changes.describe(batch.dataset, shown),
         },
@@ -127,13 +130,22 @@ def _keep_to_itself() -> None:
 
 
 def _fetch(batch: Batch, path: tuple[Any, ...], bad_values: Any) -> Fetched:
-    fetched = Fetched([], {})
+    holders = []
+    is_in_dataset = False
+    texts = {}
     for index in batch.indices:
         sample = batch.dataset[index]
-        if _holds(_part_at(sample, path), bad_values):
-            fetched.holders.append(index)
-        fetched.texts[str(index)] = _as_text(sample)
-    return fetched
+        texts[str(index)] = _as_text(sample)
+        has_it = _holds(_part_at(sample, path), bad_values)
+        # Another part of an innocent sample may have the same number, so the collator must say what goes where.
+        try:
+            gives_it = _holds(dict(parts_of(batch.collator([sample])))[path], bad_values)
+        except Exception:
+            gives_it = has_it
+        if gives_it:
+            holders.append(index)
+        is_in_dataset |= has_it
+    return Fetched(holders, is_in_dataset, texts)
 
 
 def _part_at(sample: Any, path: tuple[Any, ...]) -> Any:
@@ -146,7 +158,7 @@ def _holds(value: Any, bad_values: Any, depth: int = 0) -> bool:
     try:
         numbers = torch.as_tensor(value).double()
     except (TypeError, ValueError, RuntimeError):
-        members = value.values() if isinstance(value, Mapping) else value if isinstance(value, (list, tuple)) else []
+        members = value if isinstance(value, (list, tuple)) else [member for _, member in members_of(value)]
         return depth < DEEPEST_FIELD and any(_holds(member, bad_values, depth + 1) for member in members)
     return bool(torch.isin(numbers, bad_values).any() or (numbers.isnan().any() and bad_values.isnan().any()))
 

@@ -90,6 +90,8 @@ def _step_back_through_a_move(write: Write, places: Any, value: float) -> tuple[
     """Runs the operator again, on tensors in which every element holds its own number."""
     starts: list[tuple[int, Operand]] = []
     count = 0
+    # Resizing an image takes no integers.
+    dtype = torch.float64 if write.name.startswith("upsample") else torch.int64
 
     def numbered(argument: Any) -> Any:
         nonlocal count
@@ -98,7 +100,7 @@ def _step_back_through_a_move(write: Write, places: Any, value: float) -> tuple[
             count += math.prod(argument.region.shape)
             if count > MOST_MOVED_ELEMENTS:
                 raise OverflowError
-            return torch.arange(starts[-1][0], count).view(argument.region.shape)
+            return torch.arange(starts[-1][0], count, dtype=dtype).view(argument.region.shape)
         return [numbered(item) for item in argument] if isinstance(argument, list) else argument
 
     try:
@@ -106,7 +108,7 @@ def _step_back_through_a_move(write: Write, places: Any, value: float) -> tuple[
         for parameter in write.overload._schema.arguments:
             if parameter.name in ("value", "padding_value") and arguments.get("mode", "constant") == "constant":
                 arguments[parameter.name] = NOWHERE
-        numbers = write.overload(**arguments).reshape(-1)[places]
+        numbers = write.overload(**arguments).reshape(-1)[places].long()
     except (OverflowError, RuntimeError, IndexError):
         return None, False
     for start, operand in reversed(starts):

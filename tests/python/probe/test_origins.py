@@ -33,12 +33,22 @@ def maker(outcome, role="made_by"):
         "inference",
         "sorted_by_the_collator",
         "joined_by_the_collator",
+        "sorted_tuples",
+        "some_dropped_by_the_collator",
+        "objects_as_samples",
+        "sorted_in_the_loop",
+        "resized_mask",
     ],
 )
 def test_the_bad_sample_and_its_field_are_named_and_no_other(ran, name):
     origin = ran[name].origin
     assert (origin["samples"], origin["field"], origin.get("made_by")) == ([27], "ids", None)
     assert (origin["batch"]["bad_samples"], origin["batch"]["dataset_size"]) == (1, 40)
+    assert origin["batch"]["is_in_dataset"] is not False
+
+
+def test_an_operation_that_only_picked_the_value_is_not_its_maker(ran):
+    assert "made_by" not in ran["picked"].origin
 
 
 def test_the_step_counts_the_optimizers_and_not_the_batches(ran):
@@ -129,9 +139,10 @@ def test_steps_that_gradscaler_skipped_are_not_counted(ran):
     assert 0 < ran["after_harmless_infinities"].origin["step"] < 7
 
 
-def test_nan_in_the_data_has_its_sample(ran):
-    origin = ran["nan_in_a_sample"].origin
-    assert (origin["cause"], origin["samples"], origin["field"], origin["step"]) == ("data", [27], "batch[0]", 6)
+@pytest.mark.parametrize(("name", "step"), [("nan_in_a_sample", 6), ("nan_in_running_statistics", 0)])
+def test_nan_in_the_data_has_its_sample(ran, name, step):
+    origin = ran[name].origin
+    assert (origin["cause"], origin["samples"], origin["field"], origin["step"]) == ("data", [27], "batch[0]", step)
 
 
 @pytest.mark.parametrize(("name", "change"), [("trl_shuffled", "shuffled"), ("trl_packed", "packed")])

@@ -1,6 +1,7 @@
 """Bad values of known origin in plain PyTorch, for test_origins.py. JOB_DEVICE says where the models run."""
 
 import contextlib
+import dataclasses
 import gc
 import os
 import random
@@ -149,6 +150,51 @@ def joined_by_the_collator():
     train(DataLoader(with_a_bad_row(), batch_size=4, collate_fn=collate, num_workers=1), embed)
 
 
+@dataclasses.dataclass
+class Labelled:
+    tokens: torch.Tensor
+    label: int
+
+
+def classify(collate, make=lambda *parts: parts):
+    """Only sample 27 has 77 as its label, but every sample has it as a token."""
+    data = [make(torch.full([1 + index % 4], 77), 77 if index == 27 else 0) for index in range(40)]
+    for batch in DataLoader(data, batch_size=4, collate_fn=collate):
+        look_up(batch["ids"].to(DEVICE))
+
+
+@scenario
+def sorted_tuples():
+    classify(lambda samples: {"ids": torch.tensor([label for _, label in reversed(samples)])})
+
+
+@scenario
+def some_dropped_by_the_collator():
+    classify(lambda samples: {"ids": torch.tensor([label for tokens, label in samples if len(tokens) > 1])})
+
+
+@scenario
+def objects_as_samples():
+    classify(lambda samples: {"ids": torch.tensor([sample.label for sample in samples])}, Labelled)
+
+
+@scenario
+def sorted_in_the_loop():
+    for batch in DataLoader(with_a_bad_row(), batch_size=4):
+        look_up(batch["ids"].to(DEVICE).sort(0, descending=True).values.topk(2).values)
+
+
+@scenario
+def resized_mask():
+    for batch in DataLoader(with_a_bad_row(), batch_size=4):
+        look_up(F.interpolate(batch["ids"].to(DEVICE).view(4, 1, 2, 3).float(), scale_factor=2).long())
+
+
+@scenario
+def picked():
+    look_up(torch.arange(VOCABULARY + 1, device=DEVICE).max())
+
+
 @scenario
 def subset():
     train(DataLoader(Subset(with_a_bad_row(), range(20, 40)), batch_size=4), embed)
@@ -268,6 +314,16 @@ def nan_in_a_sample():
     for (batch,) in list(DataLoader(TensorDataset(features), batch_size=4)):
         bce(model(batch.to(DEVICE))).backward()
         optimizer.step()
+
+
+@scenario
+def nan_in_running_statistics():
+    features = torch.ones(40, 3)
+    features[27, 1] = float("nan")
+    model = nn.Sequential(nn.BatchNorm1d(3), nn.Sigmoid()).to(DEVICE)
+    for (batch,) in DataLoader(TensorDataset(features), batch_size=4):
+        model(batch.to(DEVICE))
+    bce(model.eval()(torch.ones(4, 3, device=DEVICE))).cpu()
 
 
 @scenario
