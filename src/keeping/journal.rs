@@ -15,6 +15,8 @@ pub enum PathWas {
     AbsentAndStays,
     /// A file or a link, which the store has.
     File,
+    /// A file that the job could append to or empty. The store has a copy.
+    Log,
     /// A folder that was removed or renamed. All that it held has an entry too.
     Folder {
         modified: SystemTime,
@@ -62,6 +64,7 @@ impl ChangeJournal {
             (b"absent", _) => PathWas::Absent,
             (b"stays", _) => PathWas::AbsentAndStays,
             (b"file", _) => PathWas::File,
+            (b"log", _) => PathWas::Log,
             (b"folder", Some((modified, mode))) => PathWas::Folder { modified, mode },
             (b"parent", Some((modified, entries))) => {
                 let entries = entries as usize;
@@ -73,7 +76,7 @@ impl ChangeJournal {
         };
         // Where there are no locks, two ranks may both write a path down. The first saw it untouched.
         let known = self.paths.entry(path).or_insert(was);
-        if *known == PathWas::AbsentAndStays {
+        if *known == PathWas::AbsentAndStays || (*known, was) == (PathWas::Log, PathWas::File) {
             *known = was;
         }
     }

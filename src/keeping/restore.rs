@@ -49,8 +49,17 @@ impl Restorer<'_> {
             PathWas::AbsentAndStays => Ok(()),
             PathWas::Absent => self.set_aside_all_but_logs(path),
             PathWas::File => self.put_file_back(path),
+            PathWas::Log => self.put_log_back_unless_it_only_grew(path),
             PathWas::Folder { .. } => self.put_folder_back(path),
         }
+    }
+
+    fn put_log_back_unless_it_only_grew(&self, path: &Path) -> Result<()> {
+        let original = under(&self.store.join(ORIGINALS), path);
+        if original.is_file() && path.is_file() && begins_with(path, &original)? {
+            return Ok(fs::remove_file(original)?);
+        }
+        self.put_file_back(path)
     }
 
     fn put_file_back(&self, path: &Path) -> Result<()> {
@@ -235,16 +244,17 @@ pub fn entries_of(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
 /// A job that opens a file for updates gets a copy, and often only reads it.
 fn is_a_copy(path: &Path, now: &Metadata, original: &Path, kept: &Metadata) -> Result<bool> {
     let are_alike = now.len() == kept.len() && now.modified()? == kept.modified()?;
-    if !now.is_file() || !kept.is_file() || !are_alike {
-        return Ok(false);
-    }
+    Ok(now.is_file() && kept.is_file() && are_alike && begins_with(path, original)?)
+}
+
+fn begins_with(path: &Path, original: &Path) -> Result<bool> {
     let mut one = BufReader::with_capacity(1 << 20, File::open(path)?);
     let mut other = BufReader::with_capacity(1 << 20, File::open(original)?);
     loop {
         let (ones, others) = (one.fill_buf()?, other.fill_buf()?);
         let length = ones.len().min(others.len());
         if length == 0 || ones[..length] != others[..length] {
-            return Ok(ones.is_empty() && others.is_empty());
+            return Ok(others.is_empty());
         }
         one.consume(length);
         other.consume(length);

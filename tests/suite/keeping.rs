@@ -146,6 +146,35 @@ for log in ('old.log', 'out/new.log'):
 }
 
 #[test]
+fn a_file_that_is_open_for_appending_comes_back_only_if_the_job_did_more_than_append() {
+    let files = Files::with_job(
+        "for name in ('emptied', 'overwritten', 'grown'):
+    with open(name, 'a+') as file:
+        if name == 'emptied':
+            file.truncate(0)
+        file.write('new')
+open('overwritten', 'w').write('old and new')",
+    );
+    for name in ["emptied", "overwritten", "grown"] {
+        files.sandbox.write(name, "old");
+    }
+    files.hunt(2).omits("not back").omits("something else");
+    let all = files.sandbox.sh("paste emptied overwritten grown");
+    assert_eq!(all.stdout, "old\told\toldnewnew\n");
+}
+
+#[test]
+fn old_weights_are_kept_even_in_a_cache() {
+    let files = Files::made_by(
+        "mkdir -p data/.cache/run && echo old >data/.cache/run/model.pt",
+        Sandbox::new(),
+        "open('data/.cache/run/model.pt', 'w').write('new')",
+    );
+    files.hunt(1).says("(1 file) is set aside");
+    files.are_as_they_were();
+}
+
+#[test]
 fn ranks_that_update_one_file_at_once_all_see_each_others_writes() {
     let files = Files::with_job(
         "import os
@@ -352,4 +381,22 @@ fn pytorchs_savers_and_trainers_rotation_are_undone_on_two_ranks() {
         aside.stdout,
         "final model.pt model.safetensors run scripted.pt sharded run/checkpoint-3 sharded/__0_0.distcp sharded/__1_0.distcp final/tokenizer.json\n"
     );
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_read_only_checkpoint_and_a_parquet_file_come_back() {
+    let files = Files::made_by(
+        "mkdir data && echo old | tee data/model.safetensors data/scores.parquet && chmod 444 data/model.safetensors",
+        Sandbox::with_stand_in(),
+        "import numpy, pyarrow.parquet, safetensors.numpy
+safetensors.numpy.save_file({'weight': numpy.ones(2)}, 'data/model.safetensors')
+pyarrow.parquet.write_table(pyarrow.table({'score': [1]}), 'data/scores.parquet')",
+    );
+    // Root may write any file, except from a namespace of its own.
+    files
+        .sandbox
+        .sh("cutriage explain --out o unshare --user python job.py")
+        .says("(2 files) is set aside");
+    files.are_as_they_were();
 }

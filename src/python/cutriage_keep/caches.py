@@ -29,7 +29,7 @@ class Caches:
             return Standing.USERS
         folders = names if is_folder else names[:-1]
         if self._has_name(folders, "cache_names"):
-            return Standing.LEFT_ALONE
+            return Standing.LIKELY_CACHE if self._has_name(names[-1:], "weights_names") else Standing.LEFT_ALONE
         if self._has_name(folders, "likely_cache_names") or self._is_in(path, "likely_cache_folders"):
             return Standing.LIKELY_CACHE
         return Standing.USERS

@@ -28,8 +28,10 @@ class Changes:
         path = os.path.realpath(given)
         empties = bool(flags & os.O_TRUNC)
         appends = bool(flags & os.O_APPEND) and not empties
+        # With "a+", a job may read its state, empty the file and write it anew. Python does not announce that.
+        only_appends = appends and not flags & os.O_RDWR
         status = status_of(path)
-        if status is not None and (appends or flags & os.O_EXCL or not _can_be_overwritten(path, status)):
+        if status is not None and (only_appends or flags & os.O_EXCL or not _can_be_overwritten(path, status)):
             return
         if status is None and not flags & os.O_CREAT:
             return
@@ -39,13 +41,15 @@ class Changes:
             # Another rank may have made it while we waited for the store.
             if not os.path.lexists(path):
                 store.add_new(path, Was.ABSENT_AND_STAYS if appends else self._was_of_new(path))
-            elif not appends:
+            elif appends:
+                store.keep_copy_of_log(path)
+            else:
                 self._stop_sparing(store, path)
                 store.keep_from_writing(path, needs_contents=not empties)
 
     def save(self, given: str) -> None:
-        """A compiled writer may write through a link, or replace it."""
-        if os.path.islink(given):
+        """A compiled writer may rename a new file over the old, which replaces even a link or a read-only file."""
+        if os.path.islink(given) or not os.access(given, os.W_OK):
             self.remove(given)
         self.open(given, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
 

@@ -28,6 +28,8 @@ class Was(enum.Enum):
     TEMPORARY = "temporary"
     # A file or a link, which is now under `originals`.
     FILE = "file"
+    # A file that is open for appending and reading. `originals` has a copy, in case the job empties it.
+    LOG = "log"
     # A folder that was removed or renamed. All that it held has an entry too.
     FOLDER = "folder"
 
@@ -97,11 +99,19 @@ class Store:
             status = os.lstat(path)
             self._add(Was.FOLDER, path, f"{status.st_mtime_ns} {stat.S_IMODE(status.st_mode)}")
 
+    def keep_copy_of_log(self, path: str) -> None:
+        if self._is_untouched(path):
+            self._add(Was.LOG, path)
+        original = self._original(path)
+        if self.was(path) is Was.LOG and not os.path.lexists(original):
+            disk.make_private_folders(os.path.dirname(original))
+            disk.replace_with_copy(path, original, self._folder, with_contents=True)
+
     def keep_file(self, path: str, *, needs_contents: bool) -> bool:
         """Returns whether it has just given the file a second name. `needs_contents` is about the job."""
         if not os.path.lexists(path):
             return False
-        if self._is_untouched(path):
+        if self._is_untouched(path) or self.was(path) is Was.LOG:
             self._add(Was.FILE, path)
         original = self._original(path)
         if self.was(path) is not Was.FILE or os.path.lexists(original):
