@@ -38,7 +38,7 @@ struct KeepingSettings<'a> {
     folder: String,
     /// A store on another file system has this path, from a folder that the hook chooses.
     folder_elsewhere: String,
-    /// The job may not change these.
+    /// The job may not change these: the folder of all attempts, and then this attempt's mark.
     guarded: Vec<String>,
 }
 

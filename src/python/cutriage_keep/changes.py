@@ -10,7 +10,8 @@ from typing import Any, Iterator
 
 from cutriage_hook import note
 from cutriage_keep.caches import Caches, Standing
-from cutriage_keep.disk import status_of
+from cutriage_keep.disk import is_file_or_link, status_of
+from cutriage_keep.peers import Peers
 from cutriage_keep.stores import Store, Stores, Was
 
 
@@ -19,8 +20,9 @@ class Changes:
         self._settings_file = os.path.realpath(settings_file)
         self._run_folder = os.path.dirname(self._settings_file)
         self._caches = Caches(settings["rules"], _path(settings["working_folder"]))
-        self._stores = Stores(_path(settings["folder"]), settings["folder_elsewhere"])
-        self._guarded: list[str] = [self._settings_file, *map(_path, settings["guarded"])]
+        kept, mark = map(_path, settings["guarded"])
+        self._stores = Stores(_path(settings["folder"]), settings["folder_elsewhere"], Peers(mark))
+        self._guarded = [self._settings_file, kept, mark]
 
     def open(self, given: str, flags: int) -> None:
         if self._caches.is_a_tools(os.path.normpath(given)):
@@ -55,7 +57,7 @@ class Changes:
 
     def remove(self, given: str) -> None:
         path = _without_following(given)
-        if _is_file_or_link(path):
+        if is_file_or_link(path):
             with self._store_for(path) as store:
                 if store is not None:
                     store.keep_file(path, needs_contents=False)
@@ -82,7 +84,7 @@ class Changes:
                 return
             if not os.path.lexists(target):
                 store.add_new(target, self._was_of_new(target, is_folder))
-            elif _is_file_or_link(target):
+            elif is_file_or_link(target):
                 self._stop_sparing(store, target)
                 # The rename may yet fail, and the target must then be as it was.
                 store.keep_file(target, needs_contents=True)
@@ -117,7 +119,7 @@ class Changes:
         """A folder comes after all that is in it, since its entry says that nothing else there is old."""
         if self._is_guarded(path):
             raise PermissionError(errno.EPERM, "cutriage keeps the original files in it")
-        if _is_file_or_link(path):
+        if is_file_or_link(path):
             store.keep_file(path, needs_contents=True)
         elif os.path.isdir(path) and not store.is_in_a_changed_folder(path):
             for name in os.listdir(path):
@@ -187,10 +189,6 @@ def _can_be_overwritten(path: str, status: os.stat_result) -> bool:
     # A lock is held on the file itself, so another in its place would lock nobody out.
     is_a_lock = path.endswith(".lock") and status.st_size == 0
     return stat.S_ISREG(status.st_mode) and os.access(path, os.W_OK) and not is_a_lock
-
-
-def _is_file_or_link(path: str) -> bool:
-    return os.path.islink(path) or os.path.isfile(path)
 
 
 def _is_empty_folder(path: str) -> bool:

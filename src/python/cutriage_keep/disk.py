@@ -17,6 +17,10 @@ def status_of(path: str) -> os.stat_result | None:
         return None
 
 
+def is_file_or_link(path: str) -> bool:
+    return os.path.islink(path) or os.path.isfile(path)
+
+
 def make_private_folders(folder: str) -> None:
     if not os.path.isdir(folder):
         make_private_folders(os.path.dirname(folder))

@@ -15,6 +15,7 @@ import threading
 from typing import Iterator
 
 from cutriage_keep import disk
+from cutriage_keep.peers import Peers
 
 FIELDS = 3
 # cutriage frees these to make its folders, should the job have filled the disk.
@@ -40,7 +41,8 @@ PARENT = "parent"
 
 
 class Store:
-    def __init__(self, folder: str, list_folder: str) -> None:
+    def __init__(self, folder: str, list_folder: str, peers: Peers) -> None:
+        self._peers = peers
         self._folder = folder
         self._list_folder = list_folder
         self._name = ""
@@ -92,7 +94,10 @@ class Store:
             if known is None:
                 self._append(was.value, path)
         elif not self.is_in_a_changed_folder(path):
-            self._add(was, path)
+            # It may be missing only because a peer's job has removed it.
+            theirs = self._peers.original_of(path)
+            self._add(Was.FILE if theirs else was, path)
+            self._share_original(path, theirs)
 
     def keep_folder(self, path: str) -> None:
         if self._is_untouched(path):
@@ -120,6 +125,7 @@ class Store:
         # A rename in two steps: the job's own change takes the old name away, and until then it sees no difference.
         with contextlib.suppress(OSError):
             os.link(path, original, follow_symlinks=False)
+            self._share_original(path, self._peers.original_of(path))
             return True
         if needs_contents or not _renamed(path, original):
             disk.replace_with_copy(path, original, self._folder, with_contents=True)
@@ -140,6 +146,17 @@ class Store:
             original = self._original(path)
             if os.path.samefile(path, original):
                 disk.replace_with_copy(path, original, self._folder, with_contents=True)
+
+    def _share_original(self, path: str, theirs: str | None) -> None:
+        """A peer's is the earlier. If the peer puts it back first, its second name here keeps our job from writing it."""
+        if theirs is None:
+            return
+        original = self._original(path)
+        partial = os.path.join(self._folder, f"partial-{os.urandom(8).hex()}")
+        disk.make_private_folders(os.path.dirname(original))
+        with contextlib.suppress(OSError):
+            os.link(theirs, partial, follow_symlinks=False)
+            os.rename(partial, original)
 
     def _original(self, path: str) -> str:
         return os.path.join(self._folder, "originals") + path
@@ -215,7 +232,8 @@ def _renamed(path: str, target: str) -> bool:
 
 
 class Stores:
-    def __init__(self, folder: str, folder_elsewhere: str) -> None:
+    def __init__(self, folder: str, folder_elsewhere: str, peers: Peers) -> None:
+        self._peers = peers
         self._folder = folder
         self._folder_elsewhere = folder_elsewhere
         self._by_folder: dict[str, Store] = {}
@@ -226,7 +244,7 @@ class Stores:
         if parent not in self._by_parent:
             folder = self._choose_folder(parent)
             if folder not in self._by_folder:
-                self._by_folder.setdefault(folder, Store(folder, os.path.join(self._folder, "stores")))
+                self._by_folder.setdefault(folder, Store(folder, os.path.join(self._folder, "stores"), self._peers))
             self._by_parent[parent] = self._by_folder[folder]
         return self._by_parent[parent]
 
