@@ -66,6 +66,8 @@ impl Unpacker {
         let name = archive.name.clone();
         let unreadable = |error| read_error(&name, error);
         let mut tar = tar::Archive::new(input);
+        // Archives that were joined with `cat` have zeros between them.
+        tar.set_ignore_zeros(true);
         for entry in tar.entries().map_err(unreadable)? {
             let entry = entry.map_err(unreadable)?;
             let path = self.admit(&entry.path().map_err(unreadable)?, archive)?;

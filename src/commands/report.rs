@@ -1,7 +1,7 @@
 //! `cutriage report`.
 
 use super::shared::{Known, Tools};
-use super::{shared, step_summary};
+use super::{shared, step_summary, ticket};
 use crate::analysis::Inputs;
 use crate::base::{console, exit, os};
 use crate::diagnose::ReadOptions;
@@ -65,15 +65,17 @@ pub fn main(args: ReportArgs) -> Result<i32> {
     Ok(exit::CLEAN)
 }
 
-/// A secret that the start of a log names, as in a job's settings, may stand with no name in its error.
+/// A secret that a log names, as in a job's settings, may stand with no name in its error.
 fn read_without_secrets(paths: &[PathBuf], options: &ReadOptions) -> Result<Report> {
-    const SEARCHED_BYTES: u64 = 2 << 20;
     let mut inputs = Inputs::gather(paths, options)?;
-    let mut survey = Survey::of_only_secrets();
     for file in inputs.files() {
-        survey.read(&String::from_utf8_lossy(&file.start_of_log(SEARCHED_BYTES)));
+        file.copy_if_piped()?;
     }
-    render::without_secrets(&inputs.analyse(options)?, survey)
+    let report = inputs.analyse(options)?;
+    let files = ticket::evidence::files_of(&mut inputs);
+    let mut survey = Survey::of_only_secrets();
+    survey.search_logs(&report, ticket::evidence::logs_among(&files))?;
+    render::without_secrets(&report, survey)
 }
 
 /// Whether standard input is a file, or a pipe that has something for us.

@@ -45,6 +45,26 @@ pub struct ProcessDeath {
     pub is_root_cause: bool,
 }
 
+impl ProcessDeath {
+    /// Whether the signal is one that neither an exception, a watchdog nor a request to stop brings about.
+    pub fn is_sudden(self) -> bool {
+        use libc::{SIGBUS, SIGFPE, SIGILL, SIGKILL, SIGSEGV};
+        matches!(
+            self.signal,
+            Some(SIGKILL | SIGSEGV | SIGBUS | SIGILL | SIGFPE)
+        )
+    }
+
+    /// Each node's torchrun names a root cause, though its rank may only have lost a peer, or been stopped.
+    fn says_more_than(self, earlier: ProcessDeath) -> bool {
+        let was_stopped = |death: ProcessDeath| death.signal == Some(libc::SIGTERM);
+        self.is_root_cause
+            && (!earlier.is_root_cause
+                || (self.is_sudden() && !earlier.is_sudden())
+                || (was_stopped(earlier) && !was_stopped(self)))
+    }
+}
+
 /// Where a Python process was when a signal ended it, as faulthandler printed.
 #[derive(Clone, Debug)]
 pub struct FatalStack {
@@ -275,10 +295,7 @@ impl Facts {
     }
 
     pub(super) fn note_death(&mut self, death: ProcessDeath) {
-        if self
-            .death
-            .is_none_or(|first| death.is_root_cause && !first.is_root_cause)
-        {
+        if self.death.is_none_or(|first| death.says_more_than(first)) {
             self.death = Some(death);
         }
     }

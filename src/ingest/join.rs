@@ -154,6 +154,7 @@ fn merge(text: &mut Record, xml: Record) {
         sanitizer_run: _,
         // The sanitizer gives none of these.
         nearby_stack: _,
+        frame_for_id: _,
         launch: _,
         instruction: _,
         pc: _,

@@ -36,7 +36,7 @@ pub fn signal_called(words: &str) -> Option<i32> {
         "Bus error" => Some(libc::SIGBUS),
         "Floating point exception" | "Floating-point exception" => Some(libc::SIGFPE),
         "Illegal instruction" => Some(libc::SIGILL),
-        "Killed" => Some(libc::SIGKILL),
+        "Killed" | "Out Of Memory" => Some(libc::SIGKILL),
         "Segmentation fault" => Some(libc::SIGSEGV),
         _ => {
             let by_name = || (1..=libc::SIGSYS).find(|signal| os::signal_name(*signal) == words);

@@ -73,6 +73,10 @@ pub struct Record {
     /// stack that Python printed as it aborted. Innermost first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub nearby_stack: Vec<Frame>,
+    /// A frame of the faulthandler dump above an error with no stack. It is never shown, since it may be another
+    /// process's, but release 0.1 put it in the id.
+    #[serde(skip)]
+    pub frame_for_id: Option<Box<Frame>>,
     /// The host stack is the sanitizer's own for this record, and not a later call's.
     #[serde(skip)]
     pub stack_is_of_launch: bool,

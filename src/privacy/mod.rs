@@ -5,6 +5,7 @@
 
 mod name_finder;
 mod names;
+mod odd_words;
 mod people;
 mod redactor;
 mod rules;

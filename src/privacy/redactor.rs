@@ -4,13 +4,14 @@
 //! one line gives away must also go from the lines that do not.
 
 use super::name_finder::NameFinder;
+use super::odd_words::OddWords;
 use super::people::{NameKind, People};
 use super::rules::MASK;
 use super::secrets::{Secrets, without_secret_arguments};
 use super::settings::SettingScanner;
 use super::shapes;
 use super::shapes::{PrivateKeyScanner, ip_addresses_in, mail_addresses_in};
-use super::values::looks_generated;
+use super::values::Threshold;
 use crate::base::text::printable;
 use crate::model::{StringRole, StringTree};
 use anyhow::Result;
@@ -19,6 +20,7 @@ use regex::{Regex, RegexBuilder};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::collections::BTreeSet;
+use std::io::Read;
 use std::ops::Range;
 
 /// The kinds of things that are taken out, in the order in which they are listed.
@@ -141,39 +143,46 @@ impl Survey {
     }
 
     pub fn read(&mut self, text: &str) {
+        let plain = self.read_secrets(text);
+        if !self.only_secrets {
+            self.people.learn(&plain);
+        }
+    }
+
+    /// Returns the text's printable lines.
+    fn read_secrets(&mut self, text: &str) -> String {
         let mut scanner = SecretScanner::default();
         let mut plain = String::with_capacity(text.len());
         for TextLine { line, below, .. } in lines_of(text) {
             let line = printable(line);
             for secret in scanner.secrets_in(&line, below) {
                 let value = &line[secret.place];
-                if looks_generated(value) {
+                if Threshold::Unusual.is_met_by(value) {
                     self.secrets.insert(value.to_owned());
                 }
             }
             plain += &line;
             plain.push('\n');
         }
-        if !self.only_secrets {
-            self.people.learn(&plain);
-        }
+        plain
     }
 
     /// A report, or one of our own JSON files. It is not changed.
     pub fn read_tree(&mut self, tree: &mut StringTree) {
-        let mut all = String::new();
-        tree.change(|role, texts| {
-            for text in texts {
-                all += text;
-                // An option and its value are two strings.
-                all.push(if role == StringRole::Command {
-                    ' '
-                } else {
-                    '\n'
-                });
-            }
-        });
-        self.read(&all);
+        self.read(&text_of(tree));
+    }
+
+    /// Learns the secrets of `shown` that `logs` name, however far in.
+    pub fn search_logs(
+        &mut self,
+        shown: &impl Serialize,
+        logs: impl Iterator<Item = impl Read>,
+    ) -> Result<()> {
+        let words = OddWords::of(&text_of(&mut StringTree::of(shown)?))?;
+        for log in logs {
+            words.search(log, |lines| drop(self.read_secrets(lines)));
+        }
+        Ok(())
     }
 
     /// `secrets` are those that no text needs to give away, such as our own environment's.
@@ -205,6 +214,22 @@ impl Survey {
     fn learned_secrets(&self) -> Secrets {
         Secrets::with_values(&Vec::from_iter(self.secrets.iter().cloned()))
     }
+}
+
+fn text_of(tree: &mut StringTree) -> String {
+    let mut all = String::new();
+    tree.change(|role, texts| {
+        for text in texts {
+            all += text;
+            // An option and its value are two strings.
+            all.push(if role == StringRole::Command {
+                ' '
+            } else {
+                '\n'
+            });
+        }
+    });
+    all
 }
 
 /// Matches each word in any case, also inside a longer name, and however its parts are joined.

@@ -66,7 +66,9 @@ impl PrivateKeyScanner {
                 found.push(run.range());
             }
         }
-        let ends = line.matches(&PRIVACY.shapes.key_ends).count();
+        // Another rank's line may end something else, such as a certificate.
+        let ends = line.split(&PRIVACY.shapes.key_ends).skip(1);
+        let ends = ends.filter(|rest| rest.contains("PRIVATE KEY")).count();
         self.open_keys = self.open_keys.saturating_sub(ends);
         self.lines_between = if found.is_empty() {
             self.lines_between + 1

@@ -336,7 +336,7 @@ fn a_private_key_goes_though_other_ranks_print_inside_it() {
     let [begin, end] = ["BEGIN", "END"].map(|word| format!("-----{word} PRIVATE KEY-----"));
     let log = format!(
         "[rank0]: {begin}\n[rank0]: §\n[rank1]: step 3 of AcceleratorConfiguration in /opt/conda/envs/lib\n[rank1]: {begin}\n\
-         [rank0]: §[rank2]: step 3\n[rank0]: ¶\n[rank0]: {end}\n[rank1]: §\n[rank1]: ¶\n[rank1]: {end}\ndone"
+         [rank0]: §[rank2]: step 3\n[rank3]: -----END CERTIFICATE-----\n[rank0]: ¶\n[rank0]: {end}\n[rank1]: §\n[rank1]: ¶\n[rank1]: {end}\ndone"
     );
     let body = "A".repeat(4) + &generated().repeat(3);
     assert_eq!(
@@ -363,7 +363,7 @@ fn assert_goes_only_as_a_name(text: &str, name: &str, placeholder: &str) {
 #[test]
 fn a_user_who_is_also_a_word_goes_only_as_a_name() {
     let text = "File \"/home/§/t.py\", line 3, in ¶\n  y = torch.¶(x) + ¶(a, b) + x.¶ + ¶_length\n¶ = 3\nthe ¶ of min/¶ is 9\n\
-                /env/site-packages/¶/a.py\nsaved in /data/§/run by §, as §@login\nuser: §\nUSER=§";
+                /env/site-packages/¶/a.py\nsaved in /data/§/run by §, as §@login\nuser: §\nUSER=§\n-rw-r--r-- 1 § § 12 Jan 1 a.py";
     // The second is in no list, and is known for a word only by its use.
     for name in ["max", "argmax"] {
         assert_goes_only_as_a_name(text, name, "USER1");

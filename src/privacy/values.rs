@@ -147,6 +147,11 @@ fn is_unusual(value: &str) -> bool {
     is_shouted || !is_made_of_words(value) || PRIVACY.names.has_certain_part(value)
 }
 
+/// The runs of letters and digits that could make a value unusual.
+pub(super) fn odd_pieces(text: &str) -> impl Iterator<Item = &str> {
+    pieces(text).filter(|piece| !piece.starts_with("0x") && (is_unusual(piece) || is_random(piece)))
+}
+
 /// Whether a kernel's name, a file's name, an address or a tool's own words could hold `value` by chance.
 pub(super) fn could_be_evidence(value: &str) -> bool {
     if is_number(value) {

@@ -84,6 +84,10 @@ pub fn render(report: &Report) -> Result<String> {
 pub fn render_for_ticket(report: &Report, quotations: &[Quotation]) -> Result<String> {
     let mut page = page_of(report);
     page.quotations = quotations;
+    // With a fault, the hang is what came of it.
+    if let Some(hang) = &mut page.hang {
+        hang.shows_stacks = report.findings.is_empty();
+    }
     // The command without cutriage has the variables already, and a maintainer does not need our reasons.
     if let Some(commands) = &page.commands
         && commands.without_cutriage.is_some()
@@ -248,6 +252,7 @@ struct HangGrid<'a> {
     /// Each row starts at a round number, so that a cell can be found by counting.
     rows: Vec<Vec<GridCell>>,
     is_dense: bool,
+    shows_stacks: bool,
 }
 
 struct GridGroup<'a> {
@@ -319,6 +324,7 @@ impl HangGrid<'_> {
             groups,
             rows,
             is_dense,
+            shows_stacks: false,
         })
     }
 }

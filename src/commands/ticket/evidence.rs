@@ -64,6 +64,14 @@ pub fn files_of(inputs: &mut Inputs) -> Vec<TicketFile> {
     files
 }
 
+/// Those that are plain text and can be read.
+pub fn logs_among(files: &[TicketFile]) -> impl Iterator<Item = impl Read> {
+    let logs = files
+        .iter()
+        .filter(|file| matches!(file.contents, FileContents::Text));
+    logs.filter_map(|file| file.open().ok())
+}
+
 fn loose_file(file: &LooseFile, number: usize) -> TicketFile {
     let ending = match file.content {
         Content::Xml => ".xml",
@@ -71,7 +79,7 @@ fn loose_file(file: &LooseFile, number: usize) -> TicketFile {
         _ => ".log",
     };
     TicketFile {
-        path: file.path.clone(),
+        path: file.path_to_read_again().to_owned(),
         name: format!("{}{number}{ending}", rundir::LOOSE_PREFIX).into(),
         contents: match file.content {
             Content::CoreDump => FileContents::CoreDump,

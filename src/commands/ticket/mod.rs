@@ -3,7 +3,7 @@
 mod attachments;
 mod bundle;
 pub mod command;
-mod evidence;
+pub mod evidence;
 mod excerpt;
 mod markdown;
 mod packages;

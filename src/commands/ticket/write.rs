@@ -77,7 +77,9 @@ pub fn write(request: &TicketRequest, options: &ReadOptions) -> Result<Ticket> {
     let template = package.and_then(|package| package.template_for(&report));
 
     let mut survey = survey_of(&report, &files)?;
-    survey.read(&attachments.text());
+    let quoted = attachments.text();
+    survey.read(&quoted);
+    survey.search_logs(&(&report, quoted), evidence::logs_among(&files))?;
     survey.words = request.private_words.clone();
     survey.words.extend(private_words::recorded_in(&files));
     if !request.has_named_config {

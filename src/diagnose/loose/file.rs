@@ -8,6 +8,9 @@ use crate::ingest::{Content, Input};
 use crate::rundir;
 use crate::rundir::Status;
 use anyhow::Result;
+use std::fs::File;
+use std::io;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,6 +27,7 @@ pub struct LooseFile {
     pub naming: Naming,
     /// A pipe can be read only once. A file is opened again, so that thousands are not open together.
     piped: Option<Input>,
+    copy_of_pipe: Option<os::TemporaryCopy>,
 }
 
 impl LooseFile {
@@ -34,6 +38,7 @@ impl LooseFile {
             content: input.content,
             naming: Naming::FoundInside,
             piped: None,
+            copy_of_pipe: None,
         };
         if path.is_file() && path != "-" {
             // It is counted again when it is opened again.
@@ -53,16 +58,24 @@ impl LooseFile {
         }
     }
 
-    /// The first `length` bytes of a log. Nothing for a file of another kind, or one that cannot be read.
-    pub fn start_of_log(&mut self, length: u64) -> Vec<u8> {
-        if !matches!(self.content, Content::Log | Content::SanitizerLog) {
-            return Vec::new();
-        }
-        if let Some(input) = &mut self.piped {
-            return input.start(length);
-        }
-        let opened = ReadOptions::default().open_as(&self.path, &self.name);
-        opened.map_or(Vec::new(), |mut input| input.start(length))
+    /// Has a pipe copied to a temporary file as it is read.
+    pub fn copy_if_piped(&mut self) -> Result<()> {
+        let Some(mut input) = self.piped.take() else {
+            return Ok(());
+        };
+        let copy = os::temporary_copy(&self.name, io::empty())?;
+        input.reader = Box::new(CopiedPipe {
+            pipe: input.reader,
+            copy: rundir::append(&copy.path)?,
+        });
+        self.piped = Some(input);
+        self.copy_of_pipe = Some(copy);
+        Ok(())
+    }
+
+    pub fn path_to_read_again(&self) -> &Path {
+        let copy = self.copy_of_pipe.as_ref();
+        copy.map_or(&self.path, |copy| &copy.path)
     }
 
     /// The rank of a file that was taken from a rank's folder.
@@ -91,6 +104,19 @@ impl LooseFile {
         }
         let copy = os::temporary_copy(&input.name, input.reader)?;
         options.read_dump(&copy.path, &input.name, tally)
+    }
+}
+
+struct CopiedPipe {
+    pipe: Box<dyn Read + Send>,
+    copy: File,
+}
+
+impl Read for CopiedPipe {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.pipe.read(buffer)?;
+        self.copy.write_all(&buffer[..length])?;
+        Ok(length)
     }
 }
 

@@ -167,6 +167,9 @@ impl<'a> LooseReading<'a> {
         evidence.add_stacks(stacks);
         triage::add_caveats(&mut evidence);
         triage::explain_symptoms(&mut evidence, &facts);
+        if let Some(gap) = cut_short(&evidence, &facts) {
+            evidence.add_gaps(Gaps::of(vec![gap]));
+        }
         // A log does not say how its job ended, but one that was checked to its end may have caught its exceptions.
         if evidence.findings.is_empty() && !evidence.gaps().open().is_empty() {
             triage::explain_failure_in_log(&mut evidence, &facts);
@@ -217,6 +220,23 @@ impl<'a> LooseReading<'a> {
         let mut files = self.files.iter().zip(&self.shows_evidence);
         files.any(|(file, shows_evidence)| *shows_evidence && file.likely_rank() == Some(rank))
     }
+}
+
+/// A summary does not speak for a process that died or hung beside it, or in another of the files.
+fn cut_short(evidence: &Evidence, facts: &Facts) -> Option<Note> {
+    let would_be_clean = evidence.findings.is_empty()
+        && evidence.suppressed.is_empty()
+        && evidence.gaps().open().is_empty();
+    let watchdogs = [NoteCode::CollectiveTimeout, NoteCode::WatchdogStuck];
+    let what = if facts.death.is_some() || !facts.fatal_stacks.is_empty() {
+        "a process died"
+    } else if watchdogs.into_iter().any(|code| evidence.has_warning(code)) {
+        "NCCL's watchdog gave up"
+    } else {
+        return None;
+    };
+    let message = format!("{what}, so the job is not checked to its end");
+    would_be_clean.then(|| Note::new(NoteCode::Crashed, message))
 }
 
 fn nothing_to_go_on(runs: &SanitizerRuns) -> Note {

@@ -25,7 +25,7 @@ pub fn explain_failure_in_log(evidence: &mut Evidence, facts: &Facts) {
     // A rank that is killed takes the others with it, and they say so in exceptions of their own.
     let is_another_ranks =
         exception.rank.is_some() && death.rank.is_some() && exception.rank != death.rank;
-    if death.is_root_cause && is_sudden(death) && is_another_ranks && !lacked_memory(evidence) {
+    if death.is_root_cause && death.is_sudden() && is_another_ranks && !lacked_memory(evidence) {
         let message = format!("it failed too, with {}", exception.message);
         evidence.warn([note_on(exception.rank, message)]);
         return evidence.add_exception(Some(ending));
@@ -48,19 +48,10 @@ fn telling_death(evidence: &Evidence, facts: &Facts) -> Option<ProcessDeath> {
     let has_timed_out =
         evidence.hang.is_some() || watchdogs.into_iter().any(|code| evidence.has_warning(code));
     // SGLang's watchdog kills the server's processes itself.
-    if evidence.has_warning(NoteCode::ServerWatchdog) || (has_timed_out && !is_sudden(death)) {
+    if evidence.has_warning(NoteCode::ServerWatchdog) || (has_timed_out && !death.is_sudden()) {
         return None;
     }
     Some(death)
-}
-
-/// Whether the signal is one that neither an exception, a watchdog nor a request to stop brings about.
-fn is_sudden(death: ProcessDeath) -> bool {
-    use libc::{SIGBUS, SIGFPE, SIGILL, SIGKILL, SIGSEGV};
-    matches!(
-        death.signal,
-        Some(SIGKILL | SIGSEGV | SIGBUS | SIGILL | SIGFPE)
-    )
 }
 
 fn lacked_memory(evidence: &Evidence) -> bool {

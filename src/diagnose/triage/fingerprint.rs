@@ -62,7 +62,7 @@ pub fn id(record: &Record) -> String {
     let mut function = record.kernel.as_deref();
     let mut source = record.source.as_ref();
     if function.is_none()
-        && let Some(frame) = users_frame(&record.host_stack)
+        && let Some(frame) = users_frame(&record.host_stack).or(record.frame_for_id.as_deref())
     {
         function = frame.function.as_deref();
         source = source.or(frame.source.as_ref());

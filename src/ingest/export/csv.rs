@@ -1,6 +1,6 @@
 //! CSV exports, in which one column has what was printed.
 
-use super::entry::{FIELDS, LogEntry, is_one_of};
+use super::entry::{FIELDS, LogEntry, is_one_of, is_time};
 use crate::ingest::log;
 use csv_core::ReadFieldResult;
 use serde_json::{Map, Value};
@@ -22,7 +22,7 @@ pub fn is_named_as_table(name: &str) -> bool {
 }
 
 impl CsvLayout {
-    /// It takes a column of messages, and either one of times or the file's name, to tell a table from a log.
+    /// It takes a column of messages, and either a first row with a time or the file's name, to tell a table from a log.
     pub fn of(name: &str, head: &str) -> Option<CsvLayout> {
         let lines = head.split_inclusive(['\n', '\r']);
         // Each line may have two characters at its end.
@@ -33,26 +33,62 @@ impl CsvLayout {
                 }
                 let columns = CsvRows::new(line, separator).next().unwrap_or_default();
                 let has = |names| columns.iter().any(|column| is_one_of(column, names));
-                if has(&FIELDS.messages) && (has(&FIELDS.times) || is_named_as_table(name)) {
-                    return Some(CsvLayout {
-                        separator,
-                        columns,
-                        lines_above,
-                    });
+                if !has(&FIELDS.messages) {
+                    continue;
+                }
+                let layout = CsvLayout {
+                    separator,
+                    columns,
+                    lines_above,
+                };
+                if is_named_as_table(name) || layout.opens_with_a_row(head) {
+                    return Some(layout);
                 }
             }
         }
         None
     }
 
-    pub fn entries(&self, text: &str) -> Vec<LogEntry> {
+    /// What stands above the columns' names, and the rows below them.
+    fn title_and_rows<'a>(&self, text: &'a str) -> (&'a str, CsvRows<'a>) {
         let above = text.split_inclusive(['\n', '\r']).take(self.lines_above);
         let (title, table) = text.split_at(above.map(str::len).sum());
+        let mut rows = CsvRows::new(table, self.separator);
+        rows.next();
+        (title, rows)
+    }
+
+    fn opens_with_a_row(&self, head: &str) -> bool {
+        let cells = self.title_and_rows(head).1.next().unwrap_or_default();
+        cells.len() >= self.columns.len() && self.has_time(&cells)
+    }
+
+    fn has_time(&self, cells: &[String]) -> bool {
+        let mut named = self.columns.iter().zip(cells);
+        named.any(|(column, cell)| is_one_of(column, &FIELDS.times) && is_time(cell))
+    }
+
+    pub fn entries(&self, text: &str) -> Vec<LogEntry> {
+        let (title, mut rows) = self.title_and_rows(text);
         let mut entries: Vec<LogEntry> = title.lines().map(LogEntry::of_text).collect();
-        for cells in CsvRows::new(table, self.separator).skip(1) {
-            entries.extend(self.entry(cells));
+        let mut unread = rows.rest;
+        while let Some(cells) = rows.next() {
+            let written = String::from_utf8_lossy(&unread[..unread.len() - rows.rest.len()]);
+            unread = rows.rest;
+            if self.is_row(&cells) {
+                entries.extend(self.entry(cells));
+            } else {
+                entries.push(LogEntry::of_text(written.trim_matches(['\r', '\n'])));
+            }
         }
         entries
+    }
+
+    /// A log may print a table, and go on as plain text. That has other words where the times were.
+    fn is_row(&self, cells: &[String]) -> bool {
+        let time_at = (self.columns.iter()).position(|column| is_one_of(column, &FIELDS.times));
+        let lacks_time = |at: usize| cells.get(at).is_none_or(|cell| !cell.is_empty());
+        self.has_time(cells) || !time_at.is_some_and(lacks_time)
     }
 
     fn entry(&self, mut cells: Vec<String>) -> Option<LogEntry> {

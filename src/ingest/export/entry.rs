@@ -125,6 +125,11 @@ fn source_in(fields: &Map<String, Value>) -> Option<String> {
     own.map(String::from).or_else(|| inner.find_map(source_in))
 }
 
+/// Whether a table's cell is a time, a day or a count of seconds.
+pub(super) fn is_time(cell: &str) -> bool {
+    regex!(r"^[0-9][0-9 ./:+eE-]*$").is_match(cell.trim()) || time_of(&cell.into()).is_some()
+}
+
 fn time_of(value: &Value) -> Option<String> {
     let since_1970 = value
         .as_f64()

@@ -184,3 +184,23 @@ fn a_table_with_an_error_and_no_column_of_messages_is_refused_with_its_fix() {
             .contains("none of its columns is called `message`")
     );
 }
+
+#[test]
+fn a_log_that_prints_a_tables_columns_or_a_table_keeps_its_plain_lines() {
+    let plain = "  File \"a.py\", line 7, in step\nRuntimeError: a, b\n";
+    for start in [
+        "columns: id, date, message, label\n",
+        "time,message\n",
+        "time,message\n2030-01-05 04:12:00,started\n",
+        "id,date,message\n1,2030-01-05,hello\n",
+    ] {
+        let text = text_of("job.log", &format!("{start}{plain}"));
+        assert!(text.ends_with(plain), "{text}");
+    }
+}
+
+#[test]
+fn a_json_sequence_is_read_as_lines() {
+    let file = "\x1e{\"MESSAGE\": \"a\"}\n\x1e{\"MESSAGE\": \"b\"}\n";
+    assert_eq!(text_of("journal", file), "a\nb\n");
+}

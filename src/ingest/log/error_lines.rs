@@ -57,6 +57,7 @@ impl ErrorLineParser {
         record.rank = record.rank.or(traceback.rank);
         record.kernel = checked_launch(line, above);
         if record.host_stack.is_empty() {
+            record.frame_for_id = traceback::frame_for_id(line, above).map(Box::new);
             let place = place_of(line, above);
             record.nearby_stack = place.frames;
             record.rank = record.rank.or(place.rank);

@@ -1,36 +1,45 @@
 //! What a launcher says when its job fails: which rank was first, and how that ended.
 
-use super::line::{Line, LinesAbove, captured};
+use super::line::{Line, LineWriter, LinesAbove, captured};
 use super::parser::{LineClaim, LineParser, ParsedLog};
 use crate::base::text::regex;
 use crate::ingest::facts::{BlameTrust, BlamedRank, Facts, ProcessDeath};
+use crate::ingest::limits;
 use crate::knowledge::{ENDINGS, signal_called};
+use std::collections::BTreeMap;
 
 const ROOT_CAUSE: &str = "Root Cause (first observed failure)";
-/// torchrun gives the rank and its exit code within this many lines of that heading.
-const ROOT_CAUSE_LINES: u32 = 8;
+/// torchrun gives the rank and its exit code within this many lines of that heading, with other nodes' lines between.
+const ROOT_CAUSE_LINES: u32 = 256;
 const ABORTS: &[&str] = &["MPI_Abort", "MPI_ABORT", "process rank"];
 const EXITS: &[&str] = &["(exitcode", "srun: error", " terminated with "];
 
 #[derive(Default)]
 pub struct LauncherParser {
     root_cause_lines_left: u32,
-    root_cause_rank: Option<u32>,
+    /// Each node's torchrun prints its own. The value is its rank, once that has been read.
+    open_root_causes: BTreeMap<LineWriter, Option<u32>>,
 }
 
 impl LauncherParser {
-    fn read_root_cause(&mut self, text: &str, facts: &mut Facts) {
+    fn read_root_cause(&mut self, line: &Line, facts: &mut Facts) {
+        let text = line.text();
+        if let Some(its_rank) = self.open_root_causes.get_mut(&line.writer) {
+            if let Some(rank) = captured(regex!(r"rank +: ([0-9]+) \(local_rank"), text) {
+                *its_rank = Some(rank);
+                let trust = BlameTrust::RootCause;
+                facts.blame(BlamedRank { rank, trust });
+            } else if let Some(code) = captured(regex!(r"exitcode +: (-?[0-9]+) \(pid"), text) {
+                facts.note_death(ProcessDeath {
+                    rank: self.open_root_causes.remove(&line.writer).flatten(),
+                    is_root_cause: true,
+                    ..death_with_code(code)
+                });
+            }
+        }
         self.root_cause_lines_left -= 1;
-        if let Some(rank) = captured(regex!(r"rank +: ([0-9]+) \(local_rank"), text) {
-            self.root_cause_rank = Some(rank);
-            let trust = BlameTrust::RootCause;
-            facts.blame(BlamedRank { rank, trust });
-        } else if let Some(code) = captured(regex!(r"exitcode +: (-?[0-9]+) \(pid"), text) {
-            facts.note_death(ProcessDeath {
-                rank: self.root_cause_rank.take(),
-                is_root_cause: true,
-                ..death_with_code(code)
-            });
+        if self.root_cause_lines_left == 0 {
+            self.open_root_causes.clear();
         }
     }
 }
@@ -43,22 +52,28 @@ impl LineParser for LauncherParser {
     }
 
     fn is_following(&self) -> bool {
-        self.root_cause_lines_left > 0
+        !self.open_root_causes.is_empty()
     }
 
     fn read(&mut self, line: &Line, _: LinesAbove, parsed: &mut ParsedLog) -> LineClaim {
         let text = line.text();
         if text.contains(ROOT_CAUSE) {
             self.root_cause_lines_left = ROOT_CAUSE_LINES;
+            if self.open_root_causes.len() < limits::WRITERS {
+                self.open_root_causes.insert(line.writer, None);
+            }
         } else if self.is_following() {
-            self.read_root_cause(text, &mut parsed.facts);
-        } else {
-            if let Some(blamed) = blamed_in(text) {
-                parsed.facts.blame(blamed);
-            }
-            if let Some(death) = death_in(text) {
-                parsed.facts.note_death(death);
-            }
+            self.read_root_cause(line, &mut parsed.facts);
+        }
+        // The prefix of torchrun's own line numbers its node, and only on the first is a local rank the job's.
+        let is_rank_unknown =
+            text.contains("local_rank") && line.writer.rank.is_some_and(|node| node > 0);
+        if let Some(blamed) = blamed_in(text).filter(|_| !is_rank_unknown) {
+            parsed.facts.blame(blamed);
+        }
+        if let Some(mut death) = death_in(text) {
+            death.rank = death.rank.filter(|_| !is_rank_unknown);
+            parsed.facts.note_death(death);
         }
         LineClaim::Passed
     }
@@ -172,6 +187,18 @@ mod tests {
                 Some(9),
                 None,
                 Some(2),
+            ),
+            (
+                "srun: error: n2: tasks 8-11,14: Killed",
+                None,
+                Some(9),
+                None,
+            ),
+            (
+                "srun: error: n2: task 9: Out Of Memory",
+                Some(9),
+                Some(9),
+                None,
             ),
             (
                 "mpirun noticed that process rank 3 with PID 0 on node n1 exited on signal 6 (Aborted).",

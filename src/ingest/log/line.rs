@@ -248,9 +248,9 @@ pub fn json_entry(line: &str) -> Option<LogEntry> {
     }
     let (before, json) = line.split_at(line.find('{')?);
     let (prefix, between) = before.split_at(prefix_length(before));
-    // A time may also stand there as a count of seconds.
-    let is_part_of_time = |c: char| c.is_ascii_digit() || c == '.' || c.is_whitespace();
-    if !between.chars().all(is_part_of_time) {
+    // A time may also stand there as a count of seconds, or the record separator of `journalctl -o json-seq`.
+    let may_lead = |c: char| c.is_ascii_digit() || matches!(c, '.' | '\x1e') || c.is_whitespace();
+    if !between.chars().all(may_lead) {
         return None;
     }
     let mut entry = LogEntry::of(&serde_json::from_str(json).ok()?)?;

@@ -4,6 +4,7 @@ use super::line::{Line, LinesAbove};
 use super::location;
 use crate::base::text::regex;
 use crate::ingest::limits;
+use crate::knowledge::users_frame;
 use crate::model::Frame;
 
 /// IPython shows this many lines of code for a frame, at the most.
@@ -30,6 +31,29 @@ pub struct PlaceAbove {
 }
 
 pub fn above(error: &Line, above: LinesAbove) -> PlaceAbove {
+    frames_above(error, above, frame)
+}
+
+/// See `Record::frame_for_id`.
+pub fn frame_for_id(error: &Line, above: LinesAbove) -> Option<Frame> {
+    let with_faulthandlers = |text: &str, arrow| {
+        let form = regex!(r#"File "(?P<file>[^"]+)", line (?P<line>[0-9]+) in (?P<function>\S+)"#);
+        match form.captures(text) {
+            Some(found) => Some(location::captured_frame(
+                &found,
+                found["line"].parse().ok()?,
+            )),
+            None => frame(text, arrow),
+        }
+    };
+    users_frame(&frames_above(error, above, with_faulthandlers).frames).cloned()
+}
+
+fn frames_above(
+    error: &Line,
+    above: LinesAbove,
+    frame: fn(&str, Option<u32>) -> Option<Frame>,
+) -> PlaceAbove {
     let mut traceback = PlaceAbove::default();
     let mut lines_since_frame = 0;
     let mut arrow = None;

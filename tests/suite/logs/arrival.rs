@@ -36,6 +36,7 @@ fn compression_and_archives_change_nothing() {
             "zip -q - a.log | cat",
             "ln -s a.log latest.log; zip -qy0 z *.log; cat z.zip",
             "tar -c a.log | zstd",
+            "mkdir d; tar -cz d; tar -cz a.log",
             "tar -czf t.tgz a.log; zip -q z t.tgz; cat z.zip",
         ],
     );

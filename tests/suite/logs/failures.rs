@@ -161,3 +161,60 @@ fn a_cell_copied_from_colab_is_read_as_the_plain_one() {
         .says("left over from an earlier cell")
         .says("YOUR_NOTEBOOK.ipynb");
 }
+
+#[test]
+fn of_several_nodes_root_causes_the_one_that_says_most_is_named() {
+    for (first, second, ending) in [(1, -11, "SIGSEGV"), (-6, -9, "SIGKILL"), (-15, 3, "code 3")] {
+        let blocks = [root_cause(0, first), root_cause(11, second)];
+        let both = blocks[0].lines().zip(blocks[1].lines());
+        let interleaved = both.map(|(one, other)| format!("0: {one}\n1: {other}\n"));
+        for log in [blocks.concat(), interleaved.collect()] {
+            text_of(log).says("Failed     rank 11: ").says(ending);
+        }
+    }
+}
+
+#[test]
+fn a_later_nodes_local_rank_is_not_taken_for_the_jobs() {
+    text_of("1: failed (exitcode: -9) local_rank: 3 (pid: 9) of binary: python\n")
+        .says("a process died of SIGKILL")
+        .omits("rank 3");
+}
+
+#[test]
+fn a_summary_does_not_make_a_job_clean_that_died_or_hung() {
+    let clean = "========= COMPUTE-SANITIZER\n========= ERROR SUMMARY: 0 errors\n";
+    for ending in [
+        "Fatal Python error: Segmentation fault\n",
+        "[rank0]:[E ProcessGroupNCCL.cpp:1316] [PG 0 Rank 0] Heartbeat monitor timed out! Process will be terminated\n",
+        &root_cause(1, -9),
+    ] {
+        let sandbox = Sandbox::new();
+        sandbox
+            .write("both.log", format!("{ending}{clean}"))
+            .write("job/sanitizer.log", clean)
+            .write("job/output.log", ending);
+        sandbox.sh("cutriage report --check both.log").exits(98);
+        sandbox.sh("cutriage report --check job").exits(98);
+    }
+}
+
+#[test]
+fn the_first_releases_baseline_knows_an_error_that_follows_a_dump() {
+    let log = |comma: &str| {
+        format!(
+            "Thread 0x7e (most recent call first):\n  File \"/job/a.py\", line 7{comma} in step\n{ILLEGAL_ACCESS}\n"
+        )
+    };
+    // That release read the dump's line as a traceback's.
+    let mut baseline = report_of(log(","));
+    baseline.as_object_mut().unwrap().remove("outcome");
+    baseline["findings"][0]["extent"].take();
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("old.json", baseline.to_string())
+        .write("log", log(""));
+    let finding = &sandbox.report("--baseline old.json log")["findings"][0];
+    assert_eq!(finding["known"], true, "{finding}");
+    assert_eq!(finding["host_stack"], json!([]));
+}

@@ -144,3 +144,33 @@ finally:
         .exits(0);
     sandbox.sh("grep -ra sword o t").exits(1);
 }
+
+#[test]
+fn a_password_that_is_named_far_into_a_log_goes_from_its_error() {
+    let log = "step\n".repeat(500_000)
+        + "db_password: Summer2024!x\n"
+        + "Traceback (most recent call last):\n  File \"a.py\", line 1, in f\nValueError: refused Summer2024!x\n";
+    let sandbox = Sandbox::new();
+    sandbox.write("log", log);
+    for command in [
+        "cutriage report --format html log",
+        "gzip <log | cutriage report --format markdown -",
+        "tail log >end; cutriage ticket end --out t; cat t/ticket.*",
+    ] {
+        sandbox.sh(command).says("refused").omits("Summer");
+    }
+}
+
+#[test]
+fn a_secret_that_only_a_runs_output_names_goes_from_its_published_report() {
+    let sandbox = Sandbox::with_stand_in();
+    sandbox.program(
+        "job",
+        r#"gpu ok; k=q7Zk2Rw9Lx4T; printf 'api_key: %s\nTraceback (most recent call last):\n  File "a.py", line 1, in f\nValueError: refused %s\n' $k $k >&2; exit 1"#,
+    );
+    sandbox.sh("cutriage --out o job").exits(1);
+    sandbox
+        .sh("cutriage report --format markdown o")
+        .says("refused")
+        .omits("q7Zk2");
+}

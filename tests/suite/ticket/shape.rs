@@ -81,6 +81,8 @@ fn the_ticket_of_a_hang_leads_with_it_and_its_stacks() {
         .sh("cutriage ticket $FIXTURES/release-0.1/hang --out t")
         .exits(0);
     let markdown = sandbox.read("t/ticket.md");
+    let page = sandbox.read("t/ticket.html");
+    assert_eq!(page.matches("<details open><summary>The whole").count(), 2);
     let (_, body) = markdown.split_once("## What happened\n\n").unwrap();
     let (opening, _) = body.split_once("\n## ").unwrap();
     assert!(opening.starts_with("### "), "{opening}");
