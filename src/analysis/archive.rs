@@ -143,7 +143,12 @@ impl Unpacker {
                 path.display()
             )
         };
-        let mut file = archive.folder.create(path).with_context(cannot_write)?;
+        // A tar that was added to may hold one name twice, and the second must not hide the first one's fault.
+        let mut place = path.to_owned();
+        if archive.folder.path().join(path).exists() {
+            place = Path::new(&format!("again-{}", self.entries)).join(path);
+        }
+        let mut file = archive.folder.create(&place).with_context(cannot_write)?;
         let mut buffer = [0; 64 << 10];
         let bytes_before = self.bytes;
         while let length @ 1.. = entry

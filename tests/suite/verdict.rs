@@ -112,7 +112,10 @@ fn the_next_step_runs_with_the_users_own_config_and_asks_for_masked_values() {
         next.contains("--config my.toml --fail-fast --timeout 2s job"),
         "{next}"
     );
-    sandbox.sh(next).exits(124);
+    sandbox.sh(next).exits(125).says("Put the value back");
+    sandbox
+        .sh(&next.replace("[redacted]", "swordfish"))
+        .exits(124);
 }
 
 #[test]

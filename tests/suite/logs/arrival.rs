@@ -204,3 +204,13 @@ fn each_limit_that_is_reached_is_named() {
         );
     }
 }
+
+#[test]
+fn a_later_file_of_the_same_name_in_a_tar_hides_no_fault() {
+    let clean = "========= COMPUTE-SANITIZER\n========= ERROR SUMMARY: 0 errors\n";
+    Sandbox::new()
+        .write("clean", clean)
+        .sh("cp $FIXTURES/logs/racecheck.log a.log; tar -cf t.tar a.log; cp clean a.log; tar -rf t.tar a.log
+             cutriage report --check t.tar")
+        .exits(99);
+}
