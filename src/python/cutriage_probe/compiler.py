@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -30,6 +32,16 @@ def _skip_our_frames(trace_rules: Any) -> None:
     """Dynamo would otherwise compile the probe itself, wherever an operation runs between two graphs."""
     trace_rules.SKIP_DIRS.append(os.path.dirname(__file__) + os.sep)
     trace_rules._recompile_re()
+    for name, module in list(sys.modules.items()):
+        if name.startswith("cutriage_probe."):
+            for member in vars(module).values():
+                if isinstance(member, type) and member.__module__ == name and dataclasses.is_dataclass(member):
+                    _claim_generated_code(vars(member)["__init__"])
+
+
+def _claim_generated_code(function: Any) -> None:
+    """Dynamo tells our frames by their file, and a dataclass's `__init__` has none."""
+    function.__code__ = function.__code__.replace(co_filename=__file__)
 
 
 def _pass_higher_order_operators() -> None:
