@@ -228,16 +228,16 @@ impl Baseline {
     /// Sorts the findings that the report lacks into gone and not rechecked.
     pub fn list_missing(&self, report: &mut ReportData) {
         report.gone.clear();
-        report.not_rechecked.retain(|old| !old.known);
+        // What was only carried along for its date stays, unless this baseline accepts it.
+        let is_carried = |old: &Finding| !old.known && self.index.find(old).is_empty();
+        report.not_rechecked.retain(is_carried);
         for MissingFinding { finding, is_gone } in self.missing(&self.findings, report) {
             let finding = Finding {
                 known: true,
                 new_because: None,
                 ..finding.clone()
             };
-            report
-                .not_rechecked
-                .retain(|old| old.known || old.key() != finding.key());
+
             if is_gone {
                 report.gone.push(finding);
             } else {

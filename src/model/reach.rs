@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
 /// The most sites, and the most calls, that an extent holds.
-pub const LARGEST_EXTENT: usize = 10_000;
+pub const LARGEST_EXTENT: usize = 1000;
 
 /// Where all of a finding's records were, and not only the first.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

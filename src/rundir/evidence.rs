@@ -92,12 +92,13 @@ pub fn stored_files(folder: &Path) -> Vec<StoredFile> {
 /// The names of the files in a rank's folder that can change its verdict, less the empty ones.
 pub fn evidence_files_in(rank_folder: &Path) -> Vec<String> {
     let mut paths = vec![rank_folder.join(PYTHON_NOTES)];
+    let listed = list(rank_folder);
     for evidence in EVIDENCE_FILES {
         if !matches!(
             evidence.reader,
             EvidenceReader::None | EvidenceReader::Stacks
         ) {
-            paths.extend(evidence.paths_in(rank_folder));
+            paths.extend(evidence.paths_among(&listed));
         }
     }
     paths.retain(|path| path.metadata().is_ok_and(|about| about.len() > 0));
@@ -236,17 +237,18 @@ impl EvidenceFile {
         })
     }
 
-    /// The files of this kind in a rank's folder, gzipped or not.
-    pub fn paths_in(&self, folder: &Path) -> Vec<PathBuf> {
-        let mut paths = match self.name {
+    /// The files of this kind, gzipped or not, among all those of a rank's folder. A job may have a thousand such
+    /// folders, so each is listed once, and not searched for each name.
+    pub fn paths_among(&self, listed: &[PathBuf]) -> Vec<PathBuf> {
+        let called = |name: &str| listed.iter().find(|path| path.ends_with(name));
+        let mut paths: Vec<PathBuf> = match self.name {
             FileName::Exactly(names) => {
-                let stored = |name| as_stored(&folder.join(name));
-                names.iter().map(stored).collect()
+                let stored = |name: &&str| called(name).or_else(|| called(&format!("{name}.gz")));
+                names.iter().filter_map(stored).cloned().collect()
             }
             FileName::Containing(part) => {
-                let mut paths = list(folder);
-                paths.retain(|path| name_of(path).contains(part));
-                paths
+                let has_part = |path: &&PathBuf| name_of(path).contains(part);
+                listed.iter().filter(has_part).cloned().collect()
             }
         };
         paths.retain(|path| path.is_file());

@@ -191,7 +191,7 @@ pub fn mask_tool_logs(folder: &Path, secrets: &Secrets) -> Result<()> {
     }
     for evidence in rundir::EVIDENCE_FILES {
         if evidence.masking == rundir::Masking::WhenTheRankEnds {
-            for path in evidence.paths_in(folder) {
+            for path in evidence.paths_among(&rundir::list(folder)) {
                 mask_file(&path, folder, secrets).with_context(|| rundir::cannot_write(&path))?;
             }
         }

@@ -96,8 +96,9 @@ impl<'a> EvidenceReading<'a> {
         };
         self.tally.begin(unit, self.rules_of(plan));
         let mut sanitizers_account = Facts::default();
+        let listed = rundir::list(&start.folder);
         for evidence in EVIDENCE_FILES {
-            let paths = evidence.paths_in(&start.folder);
+            let paths = evidence.paths_among(&listed);
             match evidence.reader {
                 EvidenceReader::Sanitizer => sanitizers_account = self.read_sanitizer_files(&paths),
                 EvidenceReader::Log => self.read_logs(&paths),

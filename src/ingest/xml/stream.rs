@@ -10,7 +10,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::ops::Range;
 
 /// Holds several host stacks, since only one that lies whole in the buffer can be recognised.
-const BUFFER: usize = 128 << 10;
+const BUFFER: usize = 32 << 10;
 const STACK: &str = "hostStack";
 const STACK_END: &[u8] = b"</hostStack>";
 const STACKS_KEPT: usize = 16;
