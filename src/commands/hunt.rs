@@ -7,7 +7,7 @@ use crate::base::{console, exit, text};
 use crate::judge::judge;
 use crate::launch::plan::{Planned, Request};
 use crate::launch::profile::Config;
-use crate::model::{CheckOptions, Kind, Note, NoteCode};
+use crate::model::{CheckOptions, Note, NoteCode};
 use crate::report::Report;
 use crate::rundir::FolderKind;
 use crate::{diagnose, rundir};
@@ -92,8 +92,7 @@ struct CaughtFault {
 impl CaughtFault {
     /// No sanitizer has anything to add about those.
     fn is_hardware_or_driver(&self) -> bool {
-        let kind = &self.report.findings[0].record.kind;
-        matches!(kind, Kind::GpuHardware | Kind::GpuDriver)
+        self.report.findings[0].record.is_the_machines_fault()
     }
 }
 

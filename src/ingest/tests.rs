@@ -1,4 +1,5 @@
 use super::*;
+use crate::model::TestEnding;
 use crate::model::{Address, Dim3, Record};
 use proptest::prelude::*;
 use std::io::Read;
@@ -26,6 +27,16 @@ fn read(name: &str, bytes: &[u8], step: usize) -> (Vec<Record>, Facts) {
 
 pub fn read_log(log: &str) -> (Vec<Record>, Facts) {
     read("log", log.as_bytes(), usize::MAX)
+}
+
+/// Each test that the log names, with its ending.
+pub fn endings(log: &str) -> Vec<(String, TestEnding)> {
+    let (_, facts) = read_log(log);
+    let tests = facts.tests.map(|account| account.tests).unwrap_or_default();
+    tests
+        .into_iter()
+        .map(|test| (test.name, test.ending))
+        .collect()
 }
 
 pub fn fixtures() -> Vec<(String, Vec<u8>)> {

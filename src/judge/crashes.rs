@@ -188,11 +188,18 @@ fn same_test(old: &Crash, now: &Crash, finding: &Finding) -> CrashStanding {
 fn has_other_status(old: &Crash, now: &Crash) -> bool {
     match (old.exit_code, now.exit_code) {
         (_, None | Some(0)) => false,
-        (None, Some(now)) => !USUAL_ENDINGS.contains(&now),
+        (None, Some(_)) => has_unusual_status(now),
         (Some(old), Some(now)) => {
             old != now && !(USUAL_ENDINGS.contains(&old) && USUAL_ENDINGS.contains(&now))
         }
     }
+}
+
+/// Whether the command failed, and not as a CUDA error makes one fail.
+fn has_unusual_status(crash: &Crash) -> bool {
+    crash
+        .exit_code
+        .is_some_and(|code| code != 0 && !USUAL_ENDINGS.contains(&code))
 }
 
 /// A suppression covers the test or process that had the fault, and not a script around it.
@@ -203,8 +210,7 @@ pub fn judge_suppressed(report: &mut ReportData) {
     }
     for finding in &mut report.observed.suppressed {
         for crash in &mut finding.crashes {
-            let is_scripts_own =
-                scripts.contains(&crash.command) && has_other_status(&Crash::default(), crash);
+            let is_scripts_own = scripts.contains(&crash.command) && has_unusual_status(crash);
             let named = &finding.culprits.tests;
             crash.standing = Some(if is_scripts_own {
                 CrashStanding::OtherEnding

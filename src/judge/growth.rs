@@ -39,7 +39,13 @@ pub fn why_new(now: &Finding, earlier: &[&Finding]) -> Option<String> {
     for old in earlier {
         match (&now.extent, &old.extent) {
             (Some(_), Some(extent)) => extents.push(extent),
-            _ => objection = Some(growth_since_release_0_1(now, old)?),
+            _ => {
+                match growth_since_release_0_1(now, old) {
+                    Some(why) => objection = Some(why),
+                    // One baseline that knows it is enough.
+                    None => return None,
+                }
+            }
         }
     }
     match &now.extent {

@@ -182,7 +182,7 @@ impl Record {
     }
 
     pub fn is_the_machines_fault(&self) -> bool {
-        matches!(self.kind, Kind::GpuHardware | Kind::GpuDriver)
+        self.kind.is_the_machines_fault()
     }
 
     pub fn has_same_stacks(&self, other: &Record) -> bool {
@@ -410,6 +410,10 @@ impl Kind {
         let schema = schemars::schema_for!(Kind);
         let names = schema.get("enum").cloned().unwrap_or_default();
         serde_json::from_value(names).unwrap_or_default()
+    }
+
+    pub fn is_the_machines_fault(self) -> bool {
+        matches!(self, Kind::GpuHardware | Kind::GpuDriver)
     }
 
     /// Whether this can end the CUDA context, so that every later call fails too.

@@ -85,7 +85,7 @@ fn add_finding(situation: &mut Situation, finding: &Finding, report: &ReportData
     // The driver's messages never have a line, and a second-hand error has no device frames at all.
     let gives_lines = record.origin != Origin::DumpLog && !record.is_second_hand();
     let is_suspect = suspected_gpu(report).is_some();
-    let is_about_gpu = is_suspect || matches!(record.kind, Kind::GpuHardware | Kind::GpuDriver);
+    let is_about_gpu = is_suspect || record.is_the_machines_fault();
     note(situation, C::Finding, true);
     note(situation, C::SecondHand, record.is_second_hand());
     note(situation, C::FromSanitizer, finding.is_from_sanitizer());

@@ -189,9 +189,10 @@ pub fn mask_tool_logs(folder: &Path, secrets: &Secrets) -> Result<()> {
     if secrets.is_empty() {
         return Ok(());
     }
+    let listed = rundir::list(folder);
     for evidence in rundir::EVIDENCE_FILES {
         if evidence.masking == rundir::Masking::WhenTheRankEnds {
-            for path in evidence.paths_among(&rundir::list(folder)) {
+            for path in evidence.paths_among(&listed) {
                 mask_file(&path, folder, secrets).with_context(|| rundir::cannot_write(&path))?;
             }
         }

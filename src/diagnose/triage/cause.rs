@@ -301,14 +301,10 @@ struct FindingPair<'a> {
     cause_came_first: bool,
 }
 
-fn is_about_the_gpu(kind: Kind) -> bool {
-    matches!(kind, Kind::GpuHardware | Kind::GpuDriver)
-}
-
 /// Whether the two could be one event. An assert's line is often printed after the error that it caused.
 fn could_be_one_event(cause: Kind, effect: Kind) -> bool {
     match effect {
-        Kind::GpuHardware | Kind::GpuDriver => is_about_the_gpu(cause),
+        Kind::GpuHardware | Kind::GpuDriver => cause.is_the_machines_fault(),
         Kind::LaunchFailure => false,
         Kind::KernelFailure | Kind::HardwareException => true,
         Kind::Assert | Kind::IllegalInstruction => {
@@ -335,7 +331,7 @@ impl FindingPair<'_> {
         }
         // Bad code does not explain failing hardware.
         if !cause.may_have_ended_context()
-            || (is_about_the_gpu(effect.kind) && !is_about_the_gpu(cause.kind))
+            || (effect.is_the_machines_fault() && !cause.is_the_machines_fault())
         {
             return None;
         }

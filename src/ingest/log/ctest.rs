@@ -207,21 +207,12 @@ fn ending_of(words: &str) -> TestEnding {
 
 #[cfg(test)]
 mod tests {
-    use crate::ingest::tests::read_log;
+    use crate::ingest::tests::{endings, read_log};
     use crate::model::TestEnding;
     use crate::model::TestEnding::*;
     use proptest::prelude::*;
 
     const ERROR: &str = "CUDA error: an illegal memory access was encountered";
-
-    fn endings(log: &str) -> Vec<(String, TestEnding)> {
-        let (_, facts) = read_log(log);
-        let tests = facts.tests.map(|account| account.tests).unwrap_or_default();
-        tests
-            .into_iter()
-            .map(|test| (test.name, test.ending))
-            .collect()
-    }
 
     #[track_caller]
     fn assert_endings(log: &str, expected: &[(&str, TestEnding)]) {

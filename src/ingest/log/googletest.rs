@@ -131,19 +131,9 @@ impl LineParser for GoogleTestParser {
 
 #[cfg(test)]
 mod tests {
-    use crate::ingest::tests::read_log;
-    use crate::model::TestEnding;
+    use crate::ingest::tests::endings;
     use crate::model::TestEnding::*;
     use proptest::prelude::*;
-
-    fn endings(log: &str) -> Vec<(String, TestEnding)> {
-        let (_, facts) = read_log(log);
-        let tests = facts.tests.map(|account| account.tests).unwrap_or_default();
-        tests
-            .into_iter()
-            .map(|test| (test.name, test.ending))
-            .collect()
-    }
 
     #[test]
     fn each_test_gets_the_ending_that_its_lines_show() {
