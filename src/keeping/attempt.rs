@@ -218,12 +218,17 @@ fn finish_earlier(mark: UnfinishedMark) -> Result<()> {
 
 fn wait_for_the_end(attempt_folder: &Path, run_folder: &Path) -> Result<SystemTime> {
     let started = Instant::now();
+    let mut has_said = false;
     loop {
         let stores = ListedStore::all_of(attempt_folder);
         let last_entry = stores.iter().filter_map(ListedStore::last_entry_time).max();
         let life = AttemptLife::read(run_folder, last_entry);
         if !life.may_be_running {
             return Ok(life.ended);
+        }
+        if !has_said {
+            console::say("waiting for the job of an earlier cutriage to end");
+            has_said = true;
         }
         anyhow::ensure!(
             started.elapsed() < JOB_ENDS_WITHIN,

@@ -1,5 +1,6 @@
 //! When an attempt was last alive. After a KILL, that tells its files from those that the user has written since.
 
+use crate::base::os::process::Identity;
 use crate::rundir;
 use crate::rundir::Status;
 use std::path::{Path, PathBuf};
@@ -59,22 +60,58 @@ impl AttemptLife {
         };
         for rank in rundir::list(&run_folder.join(rundir::RANKS)) {
             let status: Status = rundir::read_json(&rank.join(rundir::STATUS)).unwrap_or_default();
-            let Ok(sign) = rank.join(SIGN).metadata().and_then(|it| it.modified()) else {
+            let is_alive_here = status
+                .wrapper
+                .filter(Identity::is_here)
+                .map(|wrapper| wrapper.is_alive());
+            // Read after that, so that the sign of a dead wrapper is its last. A wrapper saves its status before it
+            // starts the job, and gives its first sign only later.
+            let time_of = |name| rank.join(name).metadata().and_then(|it| it.modified());
+            let Ok(sign) = time_of(SIGN).or_else(|_| time_of(rundir::STATUS)) else {
                 continue;
             };
             if status.finished {
                 life.ended = life.ended.max(sign);
                 continue;
             }
-            life.ended = life.ended.max(sign + AFTER_THE_LAST_SIGN);
-            life.may_be_running |= match status.wrapper {
-                Some(wrapper) if wrapper.is_here() => wrapper.is_alive(),
-                _ => sign.elapsed().unwrap_or_default() < DEAD_AFTER,
-            };
+            let last_seen = sign.max(last_entry.unwrap_or(sign));
+            life.ended = life.ended.max(last_seen + AFTER_THE_LAST_SIGN);
+            life.may_be_running |=
+                is_alive_here.unwrap_or_else(|| sign.elapsed().unwrap_or_default() < DEAD_AFTER);
         }
         if let Some(entry) = last_entry.filter(|entry| *entry > life.ended) {
             life.ended = entry + AFTER_THE_LAST_SIGN;
         }
         life
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn run_with_a_rank_that_gave_no_sign() -> tempfile::TempDir {
+        let run = tempfile::tempdir().unwrap();
+        let rank = rundir::make_fresh(&run.path().join(rundir::RANKS), "tree").unwrap();
+        let status = Status {
+            wrapper: Identity::own(),
+            ..Status::default()
+        };
+        rundir::write_json(&rank.join(rundir::STATUS), &status).unwrap();
+        run
+    }
+
+    #[test]
+    fn a_living_wrapper_counts_before_its_first_sign() {
+        let run = run_with_a_rank_that_gave_no_sign();
+        assert!(AttemptLife::read(run.path(), None).may_be_running);
+    }
+
+    #[test]
+    fn a_journals_entry_is_a_sign_of_life_too() {
+        let run = run_with_a_rank_that_gave_no_sign();
+        let entry = AttemptLife::read(run.path(), None).ended;
+        let life = AttemptLife::read(run.path(), Some(entry));
+        assert_eq!(life.ended, entry + AFTER_THE_LAST_SIGN);
     }
 }

@@ -245,16 +245,35 @@ sys.addaudithook(count)
 
 #[test]
 fn what_the_job_saves_after_cutriage_is_killed_is_undone_too() {
-    let saver = "import signal, time
-signal.signal(15, lambda *_: (time.sleep(1.5), open('data/last.pt', 'w').write('new'), exit()))\n";
-    let files = Files::with_job(&format!("{saver}{THEN_WAIT}"));
-    let running = files.start_hunt();
-    kill("KILL", running.id());
-    files
-        .sandbox
-        .sh("cutriage report o")
-        .says("back as they were");
-    finish(running);
+    // The wrapper leads the job's process group. While it is stopped, it cannot cut the job's time short.
+    let files = Files::with_job(
+        "import os, signal, time
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+open('waiting', 'a')
+signal.sigwait([signal.SIGTERM])
+os.kill(os.getpgrp(), signal.SIGSTOP)
+while not os.path.exists('save'):
+    time.sleep(0.02)
+with open('data/last.pt', 'w') as file:
+    file.write('new')
+os.kill(os.getpgrp(), signal.SIGCONT)",
+    );
+    let sandbox = &files.sandbox;
+    let hunt = files.start_hunt();
+    kill("KILL", hunt.id());
+    // A process keeps its locks for a moment after it is sent KILL.
+    sandbox
+        .sh("flock o/kept/attempts-1/attempt.json true")
+        .exits(0);
+    let report = sandbox.start("cutriage report o 2>said");
+    eventually("the report waits", || {
+        sandbox.read("said").contains("waiting for the job")
+    });
+    sandbox.write("save", "");
+    finish(report);
+    let said = sandbox.read("said");
+    assert!(said.contains("back as they were"), "{said}");
+    finish(hunt);
     files.are_as_they_were();
 }
 
