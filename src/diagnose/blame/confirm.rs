@@ -70,10 +70,11 @@ fn is_same_operator_and_error(job: SeenFailure, script: SeenFailure) -> bool {
             in_script.end != OperationEnd::SilentBadValue || script.finding.is_some()
         }
         // In the script the tensor has other neighbours, or none, so the same write may end in any of these ways.
+        // On the heap it may break malloc's own records, and glibc then aborts before the call returns.
         OperationEnd::Overran(_) => {
             matches!(
                 in_script.end,
-                OperationEnd::Overran(_) | OperationEnd::Signal(libc::SIGSEGV)
+                OperationEnd::Overran(_) | OperationEnd::Signal(libc::SIGSEGV | libc::SIGABRT)
             ) || script.kind().is_some_and(is_bad_address)
         }
         // The driver aborts a job that is to dump its core, even if no dump can be written. The script may not be one.
@@ -200,6 +201,20 @@ mod tests {
             "f",
             OperationEnd::Raised(error("wrong shape"))
         ));
+    }
+
+    #[test]
+    fn an_overrun_is_confirmed_by_each_way_in_which_a_broken_heap_ends_the_same_operator() {
+        let in_job = suspect("f", OperationEnd::Overran(Default::default()));
+        let with = |operator, end| {
+            compare(seen(&in_job, None), seen(&suspect(operator, end), None)).confirms()
+        };
+        assert!(with("f", in_job.end.clone()));
+        assert!(with("f", OperationEnd::Signal(libc::SIGSEGV)));
+        assert!(with("f", OperationEnd::Signal(libc::SIGABRT)));
+        assert!(!with("g", OperationEnd::Signal(libc::SIGABRT)));
+        assert!(!with("f", OperationEnd::Signal(libc::SIGKILL)));
+        assert!(!with("f", OperationEnd::Raised(error("wrong shape"))));
     }
 
     #[test]

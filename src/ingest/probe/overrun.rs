@@ -4,7 +4,7 @@ use super::process::PythonProcess;
 use crate::rundir;
 use serde::Deserialize;
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 pub struct SeenOverrun {
     /// Of the call.
     pub number: u64,

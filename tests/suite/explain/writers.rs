@@ -43,19 +43,20 @@ impl Explained {
 #[ignore = "needs the real tools"]
 fn an_interpreted_triton_kernel_that_spoils_the_next_tensor_is_named_with_no_sanitizer() {
     let sandbox = with_torch(NEWEST_TORCH, Sandbox::new());
+    // The reproducer's `out` is on the heap. malloc pads 60 bytes to at least 72, so there the write breaks nothing.
     sandbox.write(
         "job.py",
         "import numpy, shift, torch
-memory = numpy.zeros(64, dtype=numpy.int64)
-out, tokens = torch.from_numpy(memory[:5].view(numpy.float32)), torch.from_numpy(memory[5:])
-shift.shift_kernel[(1,)](out, torch.ones(16), 1.0, BLOCK=16)
+memory = numpy.zeros(64, dtype=numpy.int32)
+out, tokens = torch.from_numpy(memory[:15].view(numpy.float32)), torch.from_numpy(memory[15:])
+shift.shift_kernel[(1,)](out, torch.ones(16), 0.123, BLOCK=16)
 torch.nn.Embedding(257, 4)(tokens)",
     );
     let explained = Explained::by(
         sandbox,
         "TRITON_INTERPRET=1 cutriage explain --out o python job.py",
     );
-    explained.blames_the_writer("shift_kernel", "wrote 6 elements past the end of `out`");
+    explained.blames_the_writer("shift_kernel", "wrote 1 element past the end of `out`");
     explained.then_lists_the_embedding();
 }
 
