@@ -33,7 +33,7 @@ fn a_main_thread_that_prints_after_its_last_step_is_not_ended() {
     let sandbox = Sandbox::new().on_path(&tool("torch-2.4/bin"));
     sandbox.write(
         "job.py",
-        "import threading, time
+        "import os, threading, time
 def beat():
     while True:
         print('alive', flush=True); time.sleep(0.2)
@@ -41,7 +41,9 @@ threading.Thread(target=beat, daemon=True).start()
 import torch
 torch.optim.SGD([torch.ones(1)]).step()
 for _ in range(24):
-    print('evaluating', flush=True); time.sleep(0.5)",
+    print('evaluating', flush=True); time.sleep(0.5)
+# Python's own exit is silent for long, and aborts if a daemon thread is printing.
+os._exit(0)",
     );
     sandbox
         .sh("cutriage --profile coredump --silence-timeout 3s python job.py")
@@ -53,7 +55,7 @@ fn the_stack_is_the_jobs_and_not_the_resource_trackers() {
     let sandbox = Sandbox::new();
     sandbox.write(
         "job.py",
-        "import multiprocessing\nqueue = multiprocessing.get_context('spawn').Queue()\nopen('up', 'w')\nqueue.get()",
+        "import multiprocessing\nqueue = multiprocessing.get_context('spawn').Queue()\nopen('up', 'w'); queue.get()",
     );
     let running = sandbox.start("exec cutriage --profile coredump python3 job.py");
     sandbox.wait_for(&["up"]);
@@ -63,7 +65,7 @@ fn the_stack_is_the_jobs_and_not_the_resource_trackers() {
     });
     sandbox
         .sh("cutriage stacks")
-        .says("job.py:4")
+        .says("job.py:3")
         .omits("resource_tracker");
     kill("TERM", running.id());
     finish(running);

@@ -108,7 +108,7 @@ fn a_fault_of_a_try_that_timed_out_stays_when_the_job_gets_longer() {
     );
     let file = |timeout: &str| job("a", "job") + &format!("timeout = '{timeout}'");
     sandbox
-        .write("n.toml", file("2s"))
+        .write("n.toml", file("5s"))
         .sh("cutriage batch n.toml --out o")
         .exits(99);
     sandbox

@@ -49,7 +49,7 @@ def run():
 #[ignore = "needs the real tools"]
 fn a_training_step_is_captured_though_the_warm_ups_gradients_die_in_the_capture() {
     let sandbox = with_job(
-        "import torch
+        "import os, torch
 def run():
     model = torch.nn.Linear(4, 4).cuda()
     inputs = torch.ones(2, 4, device='cuda')
@@ -60,7 +60,9 @@ def run():
         model.zero_grad()
         model(inputs).sum().backward()
     graph.replay()
-    print('gradient', model.bias.grad.tolist())
+    print('gradient', model.bias.grad.tolist(), flush=True)
+    # An autograd thread that drops the last backward pass while Python exits aborts the process.
+    os._exit(0)
 ",
     );
     sandbox

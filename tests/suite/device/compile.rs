@@ -43,7 +43,7 @@ fn reduce_overhead_is_checked_with_its_graphs_and_no_check_changes_a_later_run()
         ))
         .exits(99)
         .says("kernel   triton_poi_fused")
-        .says("compile_job.py:14 in <module>");
+        .says("compile_job.py:16 in <module>");
     planted_finding(&sandbox);
 }
 
@@ -62,7 +62,7 @@ fn a_compiled_job_with_no_graphs_keeps_the_cache_off_and_its_log_gives_the_users
         .exits(1);
     assert!(sandbox.read("job.log").contains("in launcher"));
     let finding = &sandbox.report("job.log")["findings"][0];
-    assert_eq!(finding["caller"]["source"]["line"], 14);
+    assert_eq!(finding["caller"]["source"]["line"], 16);
     assert!(
         finding["variant"]
             .as_str()

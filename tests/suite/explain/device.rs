@@ -118,8 +118,8 @@ fn a_time_out_names_the_operator_whose_kernel_never_ends_and_not_the_collective_
         .env("SIMULATED_RANK", "1");
     sandbox.write(
         "job.py",
-        "import torch, torch.distributed as dist
-print('starting', flush=True)
+        "print('starting', flush=True)
+import torch, torch.distributed as dist; print('imported', flush=True)
 dist.init_process_group('nccl')
 x = torch.ones(8, device=dist.get_rank())
 dist.all_reduce(x)
