@@ -7,7 +7,7 @@
 use super::names::{Secrecy, is_name_character};
 use super::rules::{MASK, PRIVACY, any_of};
 use super::values::{Threshold, could_be_evidence, looks_generated};
-use crate::base::text::{lossy_words, url_encoded};
+use crate::base::text::{base_name, lossy_words, regex, url_encoded};
 use crate::ingest;
 use aho_corasick::{AhoCorasick, MatchKind};
 use regex::Regex;
@@ -274,7 +274,8 @@ struct SecretArgument {
 fn secret_arguments(words: &[String]) -> Vec<SecretArgument> {
     let mut found = Vec::new();
     for at in 0..words.len() {
-        for value in secrets_in_word(words, at) {
+        let of_a_request = http_credential(words, at).map(String::from);
+        for value in secrets_in_word(words, at).into_iter().chain(of_a_request) {
             found.push(SecretArgument { word: at, value });
         }
     }
@@ -322,7 +323,8 @@ fn secrets_in_word(words: &[String], at: usize) -> Vec<String> {
         && script.len() > 1
     {
         let secrets = secret_arguments(&script).into_iter();
-        return secrets.map(|secret| secret.value).collect();
+        let values = secrets.map(|secret| secret.value);
+        return values.filter(|value| !is_a_variable(value)).collect();
     }
     let mut secrets = url_credentials(word);
     // A list of settings, a URL's query or a connection string.
@@ -330,6 +332,33 @@ fn secrets_in_word(words: &[String], at: usize) -> Vec<String> {
         secrets.extend(assigned_secret(setting).map(String::from));
     }
     secrets
+}
+
+/// A script that takes its secret from a variable can be saved, and run again, as it is.
+fn is_a_variable(value: &str) -> bool {
+    regex!(r"^\$(?:[A-Z_][A-Z0-9_]*|\{[A-Z_][A-Z0-9_]*\})$").is_match(value)
+}
+
+/// What an HTTP client is given to sign in with: `-H 'X-API-Key: X'`, `curl -u me:X`, or a bearer token in its code.
+fn http_credential(words: &[String], at: usize) -> Option<&str> {
+    let word = &words[at];
+    let option = words[..at].last().map_or("", String::as_str);
+    let header = regex!(r"^(-H|--header=)?([A-Za-z-]+): *(?:(?:Basic|Bearer|Token) +)?(.+)$");
+    let is_curl = || words[..at].iter().any(|word| base_name(word) == "curl");
+    let value = if let Some(parts) = header.captures(word)
+        && (parts.get(1).is_some() || matches!(option, "-H" | "--header"))
+    {
+        parts
+            .get(3)
+            .filter(|value| is_secret(&parts[2], value.as_str()))?
+            .as_str()
+    } else if matches!(option, "-u" | "--user") && is_curl() {
+        word.split_once(':')?.1
+    } else {
+        let bearer = regex!(r"(?i-u)authorization[ :=\x22\x27]+bearer +([a-z0-9._~+/=-]+)");
+        bearer.captures(word)?.get(1)?.as_str()
+    };
+    (Threshold::AnyValue.is_met_by(value) && !is_a_variable(value)).then_some(value)
 }
 
 fn is_secret(name: &str, value: &str) -> bool {

@@ -116,6 +116,22 @@ fn a_secret_goes_from_inside_a_longer_argument() {
 }
 
 #[test]
+fn an_http_clients_credential_goes_from_its_command_but_a_variable_stays() {
+    for form in [
+        r#"curl -H "Authorization: Bearer VALUE" -H "Content-Type: application/json" localhost"#,
+        "curl -H 'Authorization: Basic VALUE'",
+        "wget --header='X-API-Key: VALUE'",
+        "curl -s -u me:VALUE localhost",
+        r#"python -c 'send(headers={"Authorization": "Bearer VALUE"})'"#,
+        "vllm bench serve --api-key VALUE",
+    ] {
+        let masked = |value| Secrets::default().mask_word(&form.replace("VALUE", value));
+        assert_eq!(masked("abc"), form.replace("VALUE", "[redacted]"));
+        assert_eq!(masked("${KEY}"), form.replace("VALUE", "${KEY}"));
+    }
+}
+
+#[test]
 fn a_secret_inside_an_ordinary_variable_is_masked() {
     let variables = [
         ("EXTRA_ARGS", "--lr 3 --api-key letmein"),
