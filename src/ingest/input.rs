@@ -65,6 +65,9 @@ impl Input {
             let unpacked = compression.unpack(file.reader, &expansion);
             file = Peeked::new(by_byte_order_mark(unpacked), HEAD);
         }
+        if let Some(refusal) = unreadable::pickle_refusal(name, &file.head) {
+            bail!(refusal);
+        }
         let (content, reader) = match binary_content(name, &file.head) {
             Some(content) => (content, file.reader),
             None => open_text(name, file)?,

@@ -1,6 +1,7 @@
 //! Telling a file that cutriage cannot read from a log, which it would otherwise pass for: an empty one.
 
-use crate::base::text::quote;
+use super::{pickle, recorder_dump};
+use crate::base::text::{base_name, quote, regex};
 use infer::MatcherType;
 use regex::bytes::Regex;
 use std::sync::LazyLock;
@@ -36,6 +37,18 @@ pub fn refusal(name: &str, head: &[u8]) -> Option<String> {
             format!("{name} is a picture. cutriage needs the log as text")
         }
         _ => return None,
+    })
+}
+
+/// A pickle holds its strings as plain text, so one with an error among them would pass for a log, and go in a ticket.
+pub fn pickle_refusal(name: &str, head: &[u8]) -> Option<String> {
+    if regex!(r"^crash_dump_.*\.pkl").is_match(base_name(name)) {
+        return Some(format!(
+            "{name} is SGLang's pickle of its users' requests, which cutriage never reads. Leave it out, and give the server's log"
+        ));
+    }
+    (pickle::is_pickle(head) && !recorder_dump::is_recorder_dump(head)).then(|| {
+        format!("{name} is a Python pickle, not a log or a flight recorder dump. Leave it out")
     })
 }
 
