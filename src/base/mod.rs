@@ -2,5 +2,6 @@
 
 pub mod console;
 pub mod exit;
+pub mod http;
 pub mod os;
 pub mod text;

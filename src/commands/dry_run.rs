@@ -4,7 +4,7 @@ use crate::base::console::{BOLD, DIM};
 use crate::base::text::{printable, quote, shell_line};
 use crate::base::{os, text};
 use crate::knowledge::GPUS;
-use crate::launch::plan::Planned;
+use crate::launch::plan::{Planned, ServerPlan};
 use crate::launch::toolkit::{CudaTool, Sanitizer, gpu};
 use crate::launch::{plan, toolkit};
 use crate::model::{LAUNCH_BLOCKING, Setting};
@@ -109,6 +109,9 @@ pub fn describe(
     text += &section("The command that starts", &run.command_lines()?);
     text += &section(&format!("{} runs as", run.what_is_wrapped()), &tool);
     text += &section("With these variables", &run.variable_lines());
+    if let Some(server) = &planned.server {
+        text += &section("Since it is a server", &run.server_lines(server));
+    }
     for note in warnings {
         let fix = note.fix.unwrap_or_default();
         text += &printable(&format!("Warning: {}. {fix}", note.message));
@@ -159,6 +162,25 @@ impl DryRun<'_> {
         let words = self.planned.secrets.mask_command(&start.words);
         lines.push(line(shell_line(words), ""));
         Ok(lines)
+    }
+
+    fn server_lines(&self, server: &ServerPlan) -> Vec<ExplainedLine> {
+        let secrets = &self.planned.secrets;
+        let ask = format!("GET {}", secrets.mask_word(&server.url.to_string()));
+        let why = match server.known_as {
+            Some(name) => format!("{name}'s health endpoint, until it answers 200"),
+            None => "until it answers 200".into(),
+        };
+        let mut lines = vec![line(&ask, why)];
+        if let Some(client) = &server.client {
+            let words = ["/bin/sh", "-c", &secrets.mask_word(client)];
+            let why = "the client, with no sanitizer and no hook";
+            lines.push(line(shell_line(words), why));
+            lines.push(line(ask, "once more, to see that the server has lasted"));
+        }
+        let why = "the planned stop; a worker's fault stops it sooner";
+        lines.push(line("SIGTERM to the command", why));
+        lines
     }
 
     fn sanitizer_lines(&self, sanitizer: &Sanitizer) -> Vec<ExplainedLine> {

@@ -1,7 +1,7 @@
 //! `cutriage hunt`: cheap runs until one dumps, then memcheck on the guilty kernel alone.
 
 use super::series::Series;
-use super::shared::{Check, Known, Tools};
+use super::shared::{Check, Known, Server, Tools};
 use super::{dry_run, runner, series, shared};
 use crate::base::{console, exit, text};
 use crate::judge::judge;
@@ -35,6 +35,8 @@ pub struct HuntArgs {
     #[command(flatten)]
     check: Check,
     #[command(flatten)]
+    server: Server,
+    #[command(flatten)]
     known: Known,
     #[command(flatten)]
     tools: Tools,
@@ -45,7 +47,7 @@ pub fn main(args: HuntArgs) -> Result<i32> {
     let options = args.known.analysis(&args.tools, None)?;
     let check = CheckOptions {
         timeout: args.timeout.map(|limit| limit.as_secs_f64()),
-        ..CheckOptions::default()
+        ..args.server.options(CheckOptions::default())
     };
     let request = args
         .check
@@ -147,11 +149,15 @@ impl Hunter<'_> {
             let report = series.run(cheap, rundir::ATTEMPTS, attempt)?;
             let code = report.run.as_ref().and_then(|run| run.exit_code);
             let code = code.unwrap_or(0);
-            if code != 0 || !report.findings.is_empty() {
+            let lacked_traffic = report.runs().any(|run| run.traffic_failed);
+            if code != 0 || lacked_traffic || !report.findings.is_empty() {
                 failures += 1;
             }
             let result = match report.findings.first() {
                 Some(finding) => finding.title(),
+                None if lacked_traffic => {
+                    "no GPU fault, but the server or its client failed".into()
+                }
                 None => format!("no GPU fault (exit code {code})"),
             };
             let each = text::duration(started.elapsed().as_secs_f64() / f64::from(attempt));

@@ -221,7 +221,7 @@ fn the_list_of_subcommands_is_whole() {
 fn a_printed_command_has_each_option_that_its_subcommand_takes_and_no_other() {
     use crate::model::{CheckOptions, CommandLine};
     let line = "--profile p --ranks 0 --launch-blocking on --python-hook off --kernel k --all-kernels --keep-cache \
-        --sanitizer-arg=-x --config c --suppressions s --baseline b --sanitizer x --cuda-gdb y --fail-fast";
+        --sanitizer-arg=-x --ready http://a --client c --config c --suppressions s --baseline b --sanitizer x --cuda-gdb y --fail-fast";
     let check = CheckOptions {
         timeout: Some(1.0),
         silence_timeout: Some(1.0),

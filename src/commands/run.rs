@@ -1,7 +1,7 @@
 //! `cutriage run`.
 
 use super::runner::{NoWorkingTool, Runner};
-use super::shared::{Check, Known, Scope, Tools};
+use super::shared::{Check, Known, Scope, Server, Tools};
 use super::{dry_run, runner, shared};
 use crate::base::{console, exit, text};
 use crate::judge::judge;
@@ -44,7 +44,7 @@ pub struct RunArgs {
     #[arg(long)]
     dry_run: bool,
     /// With --profile gdb and a single process, hand the terminal to the debugger
-    #[arg(long, conflicts_with_all = ["timeout", "silence_timeout", "fail_fast"])]
+    #[arg(long, conflicts_with_all = ["timeout", "silence_timeout", "fail_fast", "ready", "client"])]
     interactive: bool,
     /// For `git bisect run`: exit 1 if this finding is there, 0 if a full check lacks it, and 125 if that cannot be told
     #[arg(long, value_name = "ID", value_parser = parse_finding_id)]
@@ -57,6 +57,8 @@ pub struct RunArgs {
     batch_job: bool,
     #[command(flatten)]
     check: Check,
+    #[command(flatten)]
+    server: Server,
     #[command(flatten)]
     known: Known,
     #[command(flatten)]
@@ -124,7 +126,7 @@ fn run(args: RunArgs) -> Result<i32> {
         fail_fast: args.fail_fast,
         timeout: args.timeout.map(|limit| limit.as_secs_f64()),
         silence_timeout: args.silence_timeout.map(|limit| limit.as_secs_f64()),
-        ..args.scope.options()
+        ..args.server.options(args.scope.options())
     };
     let mut request = args
         .check

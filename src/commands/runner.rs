@@ -12,7 +12,7 @@ use crate::report::Report;
 use crate::rundir::CommandEnd;
 use crate::supervise::early_report::StopNews;
 use crate::supervise::job::{JobEvents, Limits};
-use crate::supervise::{PartFolder, early_report, job, rank};
+use crate::supervise::{PartFolder, early_report, job, rank, traffic};
 use crate::{analysis, diagnose, ingest, python, rundir};
 use anyhow::{Context, Result, bail};
 use std::ffi::OsStr;
@@ -20,6 +20,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::sync::mpsc::Sender;
+use std::time::Duration;
 
 /// The rules in `config`, in its NVIDIA files and in `files`.
 pub fn suppressions(config: &Config, files: &[PathBuf]) -> Result<Vec<Suppression>> {
@@ -69,6 +70,9 @@ pub fn preflight(planned: &mut Planned) -> Result<()> {
         && which::which(program).is_err()
     {
         return Err(why_not_runnable(program).into());
+    }
+    if let Some(server) = &planned.server {
+        traffic::ensure_port_is_free(&server.url, Duration::ZERO)?;
     }
     Ok(())
 }

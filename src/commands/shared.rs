@@ -1,15 +1,17 @@
 //! Options that several subcommands have.
 
 use super::runner;
+use crate::base::http::HttpUrl;
 use crate::base::{console, os};
 use crate::launch::plan::Request;
 use crate::launch::profile::Config;
 use crate::launch::toolkit::CudaTool;
 use crate::model::{Blocking, CheckOptions, MOST_RANKS, NamedFiles, PythonHook, Suppression};
+use crate::privacy::MASK;
 use crate::render::{Format, View};
 use crate::report::Report;
 use crate::{analysis, diagnose, render, rundir};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -165,6 +167,59 @@ impl Scope {
             all_kernels: self.all_kernels,
             ..CheckOptions::default()
         }
+    }
+}
+
+/// For a job that is a server.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Servers")]
+pub struct Server {
+    /// Wait until this URL answers 200, run any --client, and then stop the server [default for vLLM and SGLang: /health]
+    #[arg(long, value_name = "URL", value_parser = parse_ready)]
+    ready: Option<String>,
+    /// The shell command that sends the server its traffic
+    #[arg(long, value_name = "COMMAND", value_parser = parse_client)]
+    client: Option<String>,
+}
+
+fn parse_ready(url: &str) -> Result<String> {
+    HttpUrl::parse(url)?;
+    Ok(url.trim().into())
+}
+
+fn parse_client(line: &str) -> Result<String> {
+    ensure!(
+        !line.trim().is_empty(),
+        "it is empty. Give a shell command in quotes, as in --client 'python send_requests.py'"
+    );
+    Ok(line.into())
+}
+
+impl Server {
+    /// `others`, with these options.
+    pub fn options(self, others: CheckOptions) -> CheckOptions {
+        CheckOptions {
+            ready: self.ready,
+            client: self.client,
+            ..others
+        }
+    }
+
+    /// Takes from the last run's options what the user has not given again.
+    pub fn repeat(&mut self, last: &CheckOptions) -> Result<()> {
+        for (option, given, saved) in [
+            ("--ready", &mut self.ready, &last.ready),
+            ("--client", &mut self.client, &last.client),
+        ] {
+            if let (None, Some(saved)) = (&given, saved) {
+                ensure!(
+                    !saved.contains(MASK),
+                    "the last run's {option} held a secret, which was not saved. Give {option} again"
+                );
+                *given = Some(saved.clone());
+            }
+        }
+        Ok(())
     }
 }
 

@@ -93,7 +93,7 @@ pub fn read(folder: &Path, options: &ReadOptions) -> Evidence {
 fn failed_by_itself(attempt: &Observed) -> bool {
     attempt
         .runs()
-        .any(|run| run.exit_code != Some(0) && run.signal.is_none())
+        .any(|run| !run.ended_well() && run.signal.is_none())
 }
 
 /// The attempt that faulted, or else one that hung, or else the last.

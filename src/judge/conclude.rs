@@ -269,7 +269,8 @@ fn note_failed_commands(report: &mut ReportData) {
         return;
     }
     let mut notes = Vec::new();
-    for run in report.failed_runs() {
+    // The failure of a server or a client has a gap of its own.
+    for run in report.failed_runs().filter(|run| !run.traffic_failed) {
         let which = if report.other_runs.is_empty() {
             String::new()
         } else {

@@ -54,10 +54,11 @@ pub fn list(report: &mut ReportData) {
 }
 
 fn crashes_in(run: &Run, key: &BugKey, was_ended: bool) -> Vec<Crash> {
+    let has_own_status = !was_ended && !run.was_ended() && run.stopped_after.is_none();
     let of_run = Crash {
         command: Some(text::digest(&run.command)),
         among_tests: !run.tests.is_empty(),
-        exit_code: run.exit_code.filter(|_| !was_ended && !run.was_ended()),
+        exit_code: run.exit_code.filter(|_| has_own_status),
         exception: other_ending_of(run),
         ..Crash::default()
     };

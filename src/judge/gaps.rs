@@ -9,7 +9,14 @@ use crate::model::{Excuse, ExcusedGap, Note, NoteCode, extend_unique};
 pub fn covers(excuse: Excuse, code: &NoteCode) -> bool {
     match excuse {
         // After a race or a leak the program goes on, so only a dead context is an excuse.
-        Excuse::DeadContext => matches!(code, NoteCode::Crashed | NoteCode::PrintLimit),
+        Excuse::DeadContext => matches!(
+            code,
+            NoteCode::Crashed
+                | NoteCode::PrintLimit
+                | NoteCode::ServerFailed
+                | NoteCode::ClientFailed
+                | NoteCode::NotStopped
+        ),
         Excuse::EndedFromOutside => *code == NoteCode::Crashed,
         // With no GPU every process makes no CUDA call, so that is harmless only beside one that did.
         Excuse::GpuWasReached => matches!(code, NoteCode::NoCudaCall | NoteCode::NoGpu),

@@ -53,6 +53,8 @@ fn standing_of(report: &ReportData, signal: Option<i32>) -> Standing {
     if failure.is_none() && has_job_in(report, JobState::Failed) {
         failure = Some(exit::FAILED);
     }
+    // A server's own status may be 0 although it never served.
+    let lacks_traffic = report.runs().any(|run| run.traffic_failed);
     Standing {
         own_error: report.runs().any(|run| run.error.is_some()),
         not_started: report.runs().filter_map(|run| run.not_started).max(),
@@ -60,7 +62,7 @@ fn standing_of(report: &ReportData, signal: Option<i32>) -> Standing {
         timed_out: report.runs().any(|run| run.timed_out) || has_job_in(report, JobState::TimedOut),
         signal: signal.or(report.runs().filter_map(|run| run.signal).max()),
         failure,
-        checks_no_memory: report.has_gap(NoteCode::NoMemoryCheck),
+        checks_no_memory: report.has_gap(NoteCode::NoMemoryCheck) && !lacks_traffic,
         unchecked: !report.gaps.is_empty(),
         cut_short: report.all_findings().any(Finding::cut_the_check_short),
         known_fault: !report.findings.is_empty(),

@@ -220,6 +220,8 @@ pub enum Circumstance {
     HasGaps,
     /// The next step repeats a command in which a secret was masked. Only advice can ask about this.
     NextIsMasked,
+    /// The next step runs a server, or what may be one, with nothing to send it requests. The same holds for this.
+    NextLacksAClient,
     CommandFailed,
     /// A signal such as SIGSEGV or SIGABRT ended the command.
     CrashedOnTheHost,

@@ -38,6 +38,12 @@ pub struct CheckOptions {
     /// Leave PyTorch's cache on, whatever the profile says.
     pub keep_cache: bool,
     pub sanitizer_args: Vec<String>,
+    /// For a server: the URL that answers 200 once it takes requests.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ready: Option<String>,
+    /// For a server: the shell command that sends it traffic.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client: Option<String>,
     pub files: NamedFiles,
     pub fail_fast: bool,
     /// In seconds.
@@ -86,6 +92,8 @@ impl CheckOptions {
             all_kernels,
             keep_cache,
             sanitizer_args,
+            ready,
+            client,
             files,
             fail_fast,
             timeout,
@@ -125,6 +133,8 @@ impl CheckOptions {
         for flag in sanitizer_args {
             list.add("--sanitizer-arg", vec![format!("--sanitizer-arg={flag}")]);
         }
+        list.values("--ready", ready);
+        list.values("--client", client);
         list.values("--config", config);
         list.values("--suppressions", suppressions);
         list.values("--baseline", baselines);
@@ -167,6 +177,8 @@ impl CheckOptions {
                 "--kernel" => check.kernels.extend(words.next()),
                 "--all-kernels" => check.all_kernels = true,
                 KEEP_CACHE => check.keep_cache = true,
+                "--ready" => check.ready = words.next(),
+                "--client" => check.client = words.next(),
                 "--config" => check.files.config = words.next(),
                 "--suppressions" => check.files.suppressions.extend(words.next()),
                 "--baseline" => check.files.baselines.extend(words.next()),
@@ -289,7 +301,7 @@ mod tests {
         for blocking in ["on", "off"] {
             let line = format!(
                 "--profile p --ranks 0,3 --launch-blocking {blocking} --python-hook off --kernel a --kernel b --all-kernels \
-                --keep-cache --sanitizer-arg=--padding=64 --config c --suppressions s --baseline b --sanitizer x --cuda-gdb y --fail-fast"
+                --keep-cache --sanitizer-arg=--padding=64 --ready u --client 'a b' --config c --suppressions s --baseline b --sanitizer x --cuda-gdb y --fail-fast"
             );
             let words = shlex::split(&line).unwrap();
             assert_eq!(CheckOptions::from_words(&words).words(), words);

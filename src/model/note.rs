@@ -91,7 +91,7 @@ impl CountedError {
 pub enum Excuse {
     /// A fault ended the CUDA context of the same process.
     DeadContext,
-    /// A fault elsewhere in the job accounts for how the process ended, or its cluster ended it as it does any worker.
+    /// A fault elsewhere in the job accounts for how the process ended, or its cluster or a planned stop ended it.
     EndedFromOutside,
     /// Another process of the job used the GPU, or another try did.
     GpuWasReached,
@@ -153,6 +153,8 @@ note_codes! {
     CaughtBadValue = "caught-bad-value",
     /// Clean-up failed on a dead context.
     CleanUp = "clean-up",
+    /// A server's client failed, or did not finish.
+    ClientFailed = "client-failed",
     /// A collective timed out.
     CollectiveTimeout = "collective-timeout",
     /// The program died, and is not checked past that point.
@@ -177,7 +179,7 @@ note_codes! {
     Damaged = "damaged",
     /// GPU work was done, or started, where the sanitizer could not see it.
     Escaped = "escaped",
-    /// `--fail-fast` ended the job at its first fault.
+    /// cutriage ended the job at its first fault, for `--fail-fast` or because it is a server.
     FailFast = "fail-fast",
     /// The sanitizer is known to report falsely with these settings.
     FalseReports = "false-reports",
@@ -251,6 +253,8 @@ note_codes! {
     NotInjected = "not-injected",
     /// The program could not be started.
     NotStarted = "not-started",
+    /// A server did not stop when it was asked to, and was killed.
+    NotStopped = "not-stopped",
     /// The baseline is from release 0.1, and should be renewed.
     OldBaseline = "old-baseline",
     /// Only a rerun, or an earlier try of the job, met a finding.
@@ -279,6 +283,8 @@ note_codes! {
     Restarted = "restarted",
     /// A suppression by id matched several different kernels or errors.
     RuleMatchedSeveral = "rule-matched-several",
+    /// A server never got ready, or did not last until cutriage stopped it.
+    ServerFailed = "server-failed",
     /// A server's own watchdog ended it, because a step took too long.
     ServerWatchdog = "server-watchdog",
     /// A time-out ended the job.

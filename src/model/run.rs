@@ -23,6 +23,18 @@ pub struct Setting {
     pub why: String,
 }
 
+/// The point at which a job has done all that was wanted of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum PlannedStop {
+    /// Every rank has finished a given number of optimizer steps.
+    Step,
+    /// The server is ready, and has no client.
+    StartUp,
+    /// The server's client has ended.
+    Client,
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Run {
@@ -40,8 +52,15 @@ pub struct Run {
     pub profile: String,
     pub started: Option<String>,
     pub seconds: Option<f64>,
-    /// The command's own status; 128+N if signal N killed it.
+    /// The command's own status; 128+N if signal N killed it. With `stopped_after`, it is that of a rank or a
+    /// client that had failed by then, and otherwise 0.
     pub exit_code: Option<i32>,
+    /// cutriage stopped the job there, as it had planned to. That is no interruption.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stopped_after: Option<PlannedStop>,
+    /// Its server never got ready or did not last, or its client failed, and no fault accounts for that.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub traffic_failed: bool,
     /// A fault ended a rank's CUDA context, and every failure in the job follows from that.
     pub failed_after_fault: bool,
     /// The class of an exception that a process died of after such a fault, if it was no error of the GPU's.
@@ -101,6 +120,11 @@ impl Run {
     /// Whether a time-out, or a signal to cutriage, ended it.
     pub fn was_ended(&self) -> bool {
         self.timed_out || self.signal.is_some()
+    }
+
+    /// Whether it got to its own end, or to a planned stop, with no failure. It may still have a finding.
+    pub fn ended_well(&self) -> bool {
+        self.exit_code == Some(0) && !self.was_ended() && !self.traffic_failed
     }
 
     /// Whether the command failed by itself, with no fault to account for that.

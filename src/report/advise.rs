@@ -25,6 +25,12 @@ pub fn advise(report: &ReportData, clues: &Clues, paths: &[String]) -> GivenAdvi
     if next.as_ref().is_some_and(|next| next.contains(MASK)) {
         situation.circumstances.push(Circumstance::NextIsMasked);
     }
+    if next
+        .as_ref()
+        .is_some_and(|next| placeholders.lacks_a_client(next))
+    {
+        situation.circumstances.push(Circumstance::NextLacksAClient);
+    }
     GivenAdvice {
         advice: advice(&situation, &placeholders),
         next,

@@ -5,7 +5,7 @@ use crate::base::text;
 use crate::base::text::{quote, regex, shell_line};
 use crate::diagnose::hang;
 use crate::diagnose::triage::Clues;
-use crate::knowledge::{AdviceEntry, LAUNCHERS, is_users_own, read_sanitizer_flags};
+use crate::knowledge::{AdviceEntry, LAUNCHERS, SERVERS, is_users_own, read_sanitizer_flags};
 use crate::model::{
     CheckOptions, CommandLine, Finding, Frame, KernelOwner, Operation, ReportData, Run, Source,
     ValueOrigin, symbol,
@@ -14,6 +14,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
 
+const UNKNOWN_COMMAND: &str = "YOUR_LAUNCH_COMMAND";
 /// In seconds.
 const SHORTEST_TIMEOUT: f64 = 60.0;
 /// How many times as long a job that was still making progress is given.
@@ -139,6 +140,13 @@ impl Placeholders {
         }
     }
 
+    /// Whether `next` runs the job with no --client, and that job is a known server or is not known at all.
+    pub fn lacks_a_client(&self, next: &str) -> bool {
+        let may_serve =
+            SERVERS.in_command(&self.command).is_some() || self.command == [UNKNOWN_COMMAND];
+        may_serve && self.check.client.is_none() && next.ends_with(&shell_line(&self.command))
+    }
+
     pub fn was_just_run(&self, command: &str) -> bool {
         self.just_run.is_some() && self.just_run == shlex::split(command).map(sorted)
     }
@@ -155,7 +163,7 @@ fn guessed_command(report: &ReportData, paths: &[String]) -> CommandLine {
     let command = match paths.iter().find(|path| path.ends_with(".ipynb")) {
         Some(notebook) => notebook.as_str(),
         None if sources.any(is_a_cell) => "YOUR_NOTEBOOK.ipynb",
-        None => "YOUR_LAUNCH_COMMAND",
+        None => UNKNOWN_COMMAND,
     };
     CommandLine {
         command: vec![command.into()],

@@ -31,6 +31,8 @@ pub const CELLS: &str = "cells.jsonl";
 pub const CELL_ERRORS: &str = "cell-errors.log";
 /// Saved output, oldest first. The last two exist only while a long output is being written.
 pub const OUTPUT: [&str; 3] = ["output.log", "output.older.log", "output.newer.log"];
+/// The same for a server's client, in a part's folder. It may hold prompts and answers, so no ticket has it.
+pub const CLIENT_OUTPUT: [&str; 3] = ["client.log", "client.older.log", "client.newer.log"];
 pub const DUMP_ENDING: &str = ".nvcudmp";
 /// At the top of a hunt's or an explain's folder.
 pub const SERIES: &str = "series.json";

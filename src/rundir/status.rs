@@ -1,7 +1,7 @@
 //! What the supervisor and the wrappers saw. Every field has a default, so that older folders keep opening.
 
 use crate::base::os::process::Identity;
-use crate::model::{Note, Python, Setting, marks};
+use crate::model::{Note, PlannedStop, Python, Setting, marks};
 use serde::{Deserialize, Serialize};
 
 /// How an entry of `Status::escaped` ends if it is a running cluster, such as Ray's, and not a command.
@@ -17,11 +17,19 @@ pub enum Stop {
     /// For this long, only background threads have printed.
     Stall(f64),
     FailFast,
+    /// A server's worker had a fault.
+    WorkerFault,
+    Planned(PlannedStop),
 }
 
 impl Stop {
     pub fn is_timeout(self) -> bool {
         matches!(self, Stop::Timeout(_) | Stop::Silence(_) | Stop::Stall(_))
+    }
+
+    /// Whether something other than the job's own progress or fault brought it about.
+    pub fn is_interruption(self) -> bool {
+        self.is_timeout() || matches!(self, Stop::Signal(_))
     }
 }
 
@@ -52,6 +60,34 @@ pub struct CommandEnd {
     pub cut_off: Vec<String>,
     /// The launcher printed more GPU errors than its saved output holds, so counts from it are too low.
     pub output_capped: bool,
+    /// The job still ran this many seconds after a planned stop, and was killed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub killed_after: Option<f64>,
+    /// Only a server has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub traffic: Option<TrafficRecord>,
+}
+
+/// How far a server and its client got.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TrafficRecord {
+    /// With secrets masked.
+    pub url: String,
+    pub was_ready: bool,
+    /// What the URL did when it was last asked, unless it answered 200.
+    pub bad_answer: Option<String>,
+    /// Nothing if the client did not start, or if we ended it.
+    pub client_exit_code: Option<i32>,
+    /// Processes that outlived the client, and that we ended.
+    pub cut_off: Vec<String>,
+}
+
+impl TrafficRecord {
+    /// For a server that is not ready, in words that follow its URL.
+    pub fn last_answer(&self) -> &str {
+        self.bad_answer.as_deref().unwrap_or("gave no answer")
+    }
 }
 
 /// A rank's place in its job, as far as its launcher said.

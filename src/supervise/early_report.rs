@@ -6,7 +6,7 @@ use super::events::{Event, Events};
 use super::part::PartFolder;
 use crate::base::console;
 use crate::diagnose::ReadOptions;
-use crate::model::{Finding, Hang, Observed};
+use crate::model::{Finding, Hang, Kind, Observed};
 use crate::render::View;
 use crate::report::Report;
 use crate::{analysis, render};
@@ -99,6 +99,8 @@ pub struct AlertReader {
     alerts_seen: u64,
     /// A reading is under way, or has found the fault.
     is_busy: bool,
+    /// A lesser fault has been announced, and a server goes on after it.
+    wants_only_fatal: bool,
 }
 
 impl AlertReader {
@@ -114,9 +116,18 @@ impl AlertReader {
         let part = part.clone();
         let queue = events.sender.clone();
         let options = live_options(options);
+        let only_fatal = self.wants_only_fatal;
         std::thread::spawn(move || {
-            let _ = queue.send(Event::Other(read(&part, &options)));
+            let _ = queue.send(Event::Other(read(&part, &options, only_fatal)));
         });
+    }
+
+    /// Reads on after a fault, until there is one that `is_fatal`.
+    pub fn go_on_until_fatal(&mut self) {
+        *self = AlertReader {
+            wants_only_fatal: true,
+            ..AlertReader::default()
+        };
     }
 
     /// The fault in a reading that we were waiting for. Any other is from an earlier run of a hunt.
@@ -131,11 +142,17 @@ impl AlertReader {
     }
 }
 
-fn read(part: &PartFolder, options: &ReadOptions) -> LiveReading {
+/// Whether its process is unlikely to go on, as it does after a race or a leak.
+pub fn is_fatal(fault: &Finding) -> bool {
+    fault.record.may_have_ended_context() || fault.record.kind == Kind::LaunchFailure
+}
+
+fn read(part: &PartFolder, options: &ReadOptions, only_fatal: bool) -> LiveReading {
     std::thread::sleep(RECORD_TIME);
     let started = Instant::now();
     let report = analysis::read_part(part.run_folder(), &part.name(), None, options);
-    if let Some(fault) = report.findings.iter().find(|finding| !finding.known) {
+    let is_wanted = |finding: &&Finding| !finding.known && (!only_fatal || is_fatal(finding));
+    if let Some(fault) = report.findings.iter().find(is_wanted) {
         return LiveReading::NewFault(Box::new(fault.clone()));
     }
     // A job that keeps hitting a known fault must not keep us busy.

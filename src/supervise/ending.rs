@@ -1,7 +1,7 @@
 //! Ending a job in steps, so that the sanitizers finish their logs and yet nothing survives.
 //!
 //! The steps are stacks, core dumps, the signal, killing the programs, and killing the sanitizers. After a signal
-//! to cutriage, nothing is killed until the job has stopped by itself, or `kill_now` is called.
+//! to cutriage or a planned stop, nothing is killed until the job has stopped by itself, or `kill_now` is called.
 
 use super::dumps;
 use super::known_processes::Leftovers;
@@ -84,6 +84,8 @@ pub struct Ending<'a> {
     is_stopped: bool,
     /// The job may take as long as it likes to stop, as when it saves a checkpoint.
     is_patient: bool,
+    /// Only the command gets the signal, so that it can stop its workers in its own order.
+    is_planned: bool,
     /// How long after `since` the programs are killed.
     kill_job_after: Duration,
     /// Some rank had had no signal when the ending began.
@@ -109,6 +111,7 @@ impl<'a> Ending<'a> {
             launcher_is_untold: false,
             is_stopped: false,
             is_patient: false,
+            is_planned: false,
             kill_job_after: KILL_JOB,
             had_untold_ranks: false,
             stacks: None,
@@ -125,12 +128,12 @@ impl<'a> Ending<'a> {
         let mut ending = Ending::after_exit(part, plan);
         ending.unsent = Some(signal);
         ending.is_stopped = true;
-        ending.is_patient = matches!(stop, Stop::Signal(_));
+        ending.is_patient = matches!(stop, Stop::Signal(_) | Stop::Planned(_));
+        ending.is_planned = matches!(stop, Stop::Planned(_));
         ending.had_untold_ranks = has_untold_ranks(&part.ranks());
         // A dump says which kernel a hung rank is in.
         ending.wants_dumps = stop.is_timeout() && plan.engine == Engine::Coredump;
-        let may_be_hung = stop != Stop::FailFast;
-        if may_be_hung && plan.python_hook {
+        if stop.is_interruption() && plan.python_hook {
             // On a full disk the job must still end.
             ending.stacks =
                 StackWait::ask(part.run_folder(), SamplePurpose::Ending).unwrap_or_default();
@@ -143,6 +146,13 @@ impl<'a> Ending<'a> {
 
     pub fn is_patient(&self) -> bool {
         self.is_patient
+    }
+
+    /// Whether anything still runs but our own processes and the sanitizers, which may have much to write.
+    pub fn has_programs_left(&self) -> bool {
+        let ranks = self.part.ranks();
+        let living = process::descendants(std::process::id());
+        living.iter().any(|process| !is_shielded(process, &ranks))
     }
 
     pub fn is_taking_stacks(&self) -> bool {
@@ -290,6 +300,13 @@ impl<'a> Ending<'a> {
             });
             self.launcher_is_untold = true;
             return;
+        }
+        if self.is_planned {
+            let alone = LaunchProcess {
+                has_own_group: false,
+                ..launch
+            };
+            return alone.signal(signal.number);
         }
         // A scheduler signals every process of a job. Our copy would interrupt the checkpoint.
         if self.is_patient && self.had_untold_ranks && self.all_ranks_were_told() {

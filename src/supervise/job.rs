@@ -9,13 +9,15 @@ use super::part::PartFolder;
 use super::relay::{OutputDisplay, Relay};
 use super::saved::SavedOutput;
 use super::silence::SilenceClock;
-use super::{debug_log, events, part, saved, silence};
+use super::step_limit::StepLimit;
+use super::traffic::Traffic;
+use super::{debug_log, dumps, early_report, events, part, saved, silence, traffic};
 use crate::base::exit::NotStarted;
 use crate::base::os::{process, raw, terminal};
 use crate::base::{console, os, text};
 use crate::diagnose::ReadOptions;
 use crate::launch::plan::Planned;
-use crate::model::CheckOptions;
+use crate::model::{CheckOptions, PlannedStop};
 use crate::rundir;
 use crate::rundir::{CommandEnd, Stop};
 use anyhow::Result;
@@ -32,6 +34,8 @@ const LONG_SILENCE: Duration = Duration::from_secs(300);
 const LAST_OUTPUT: Duration = Duration::from_millis(500);
 /// The spinner shows only once the job has been quiet for this long, so as never to draw over it.
 const SPINNER_DELAY: Duration = Duration::from_secs(1);
+/// After a planned stop, the job is killed if it still runs after this long.
+const STOP_TIME: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Limits {
@@ -40,6 +44,8 @@ pub struct Limits {
     /// In place of `LONG_SILENCE`.
     pub stacks_after: Option<Duration>,
     pub fail_fast: bool,
+    /// Stop the job, as planned, once every rank has finished this many optimizer steps.
+    pub stop_after_step: Option<u64>,
     /// The job's output is saved but not shown.
     pub quiet: bool,
 }
@@ -72,6 +78,10 @@ struct Supervisor<'a> {
     stall: StallClock,
     has_noted_silence: bool,
     alerts: AlertReader,
+    step_limit: Option<StepLimit>,
+    traffic: Option<Traffic<'a>>,
+    /// When a planned stop began.
+    asked_to_stop_at: Option<Instant>,
     end: CommandEnd,
     ending: Option<Ending<'a>>,
     stop_signals: StopSignals,
@@ -91,6 +101,17 @@ pub fn run(
     news: Sender<StopNews>,
 ) -> Result<CommandEnd> {
     debug_log::save_in(&part.folder);
+    let server = planned.server.as_ref();
+    if let Some(server) = server
+        && let Err(error) = traffic::ensure_port_is_free(&server.url, traffic::PORT_RELEASE)
+    {
+        return Ok(CommandEnd {
+            error: Some(error.to_string()),
+            ..CommandEnd::default()
+        });
+    }
+    // Before the launch, so that its message is not mixed with the job's output.
+    let traffic = server.map(|server| Traffic::begin(server, part, &planned.secrets));
     // With no launcher, the one rank's saved output is all there is.
     let mut saved = None;
     if !planned.plan.launchers.is_empty() {
@@ -111,6 +132,9 @@ pub fn run(
         stall: StallClock::start(),
         has_noted_silence: false,
         alerts: AlertReader::default(),
+        step_limit: limits.stop_after_step.map(StepLimit::new),
+        traffic,
+        asked_to_stop_at: None,
         end: CommandEnd::default(),
         ending: None,
         stop_signals: StopSignals::default(),
@@ -180,6 +204,9 @@ impl Supervisor<'_> {
                 self.check_clocks();
                 self.alerts.check(self.part, self.options, self.events);
             }
+            if self.ending.is_none() {
+                self.check_progress();
+            }
             let Some(ending) = &mut self.ending else {
                 self.handle_next_event(TICK);
                 continue;
@@ -208,6 +235,46 @@ impl Supervisor<'_> {
     /// Whether the job runs, or stops at its own pace.
     fn job_has_time(&self) -> bool {
         self.ending.as_ref().is_none_or(Ending::is_patient)
+    }
+
+    /// Stops a job that has done all that was wanted of it, or a server that cannot go on.
+    fn check_progress(&mut self) {
+        let mut stop = None;
+        if let Some(limit) = &mut self.step_limit
+            && limit.is_reached(self.part)
+        {
+            stop = Some(Stop::Planned(PlannedStop::Step));
+        } else if let Some(traffic) = &mut self.traffic {
+            stop = traffic.step().unwrap_or_else(|error| {
+                self.end.error = Some(format!("{error:#}"));
+                Some(Stop::Planned(PlannedStop::Client))
+            });
+        }
+        if let Some(stop) = stop {
+            self.begin_ending(stop, EndingSignal::TERM);
+            self.asked_to_stop_at = matches!(stop, Stop::Planned(_)).then(Instant::now);
+        }
+    }
+
+    fn check_time_to_stop(&mut self) {
+        if self
+            .asked_to_stop_at
+            .is_some_and(|at| at.elapsed() > STOP_TIME)
+            && let Some(ending) = &mut self.ending
+            && ending.has_programs_left()
+            && !dumps::in_progress(self.part)
+        {
+            ending.kill_now();
+            self.end.killed_after = Some(STOP_TIME.as_secs_f64());
+            console::say("the job did not stop: killing it");
+        }
+    }
+
+    fn end_client(&mut self, signal: i32) {
+        if let Some(traffic) = &mut self.traffic {
+            traffic.end_client(signal);
+            self.end.traffic = Some(traffic.record());
+        }
     }
 
     fn note_seconds(&mut self) {
@@ -246,7 +313,8 @@ impl Supervisor<'_> {
         let relayed = self.relay.finish();
         self.end.output_capped = relayed.lost_error_lines;
         let masked = mask_logs_of_killed_wrappers(self.part, self.planned);
-        if let Err(error) = relayed.written.and(masked) {
+        let client_output = self.traffic.map_or(Ok(()), Traffic::finish);
+        if let Err(error) = relayed.written.and(masked).and(client_output) {
             self.end.error = Some(format!("{error:#}"));
         }
         self.part.remove_messages();
@@ -262,6 +330,7 @@ impl Supervisor<'_> {
                 self.launch_exited_at = Some(Instant::now());
                 self.end.exit_code = Some(os::shell_code(status));
                 if self.ending.is_none() {
+                    self.end_client(libc::SIGTERM);
                     self.ending = Some(Ending::after_exit(self.part, &self.planned.plan));
                 }
             }
@@ -275,6 +344,7 @@ impl Supervisor<'_> {
         debug!(?stop, "ending the job");
         self.end.stop = Some(stop);
         self.ending = Some(Ending::stop(self.part, &self.planned.plan, stop, signal));
+        self.end_client(signal.number);
     }
 
     /// For a time-out or --fail-fast. A job that has had its signal gets no other.
@@ -304,6 +374,12 @@ impl Supervisor<'_> {
             }
             _ => match (self.stop_signals.count(signal), &mut self.ending) {
                 (StopCount::First, _) if self.end.stop.is_none() => self.let_job_stop(signal),
+                // The job is stopping already, but the user does not want to wait for that.
+                (StopCount::First, Some(ending)) if self.asked_to_stop_at.is_some() => {
+                    ending.kill_now();
+                    self.end.stop = Some(Stop::Signal(signal.number));
+                    console::say(format!("{name}: ending the job"));
+                }
                 (StopCount::Second, Some(ending)) => {
                     ending.kill_now();
                     console::say(format!("{name}: ending the job"));
@@ -374,6 +450,15 @@ impl Supervisor<'_> {
         if !self.job_has_time() {
             return;
         }
+        if self.asked_to_stop_at.is_some() {
+            return self.check_time_to_stop();
+        }
+        // A server may print nothing while it serves.
+        let quiet_for = self.limits.silence.unwrap_or(LONG_SILENCE);
+        let traffic = self.traffic.as_ref();
+        if traffic.is_some_and(|traffic| traffic.client_spoke_within(quiet_for)) {
+            return;
+        }
         if let Some(limit) = self.limits.silence
             && self.is_silent_for(limit)
         {
@@ -414,6 +499,12 @@ impl Supervisor<'_> {
             console::wait_for_reader_until(Some(Instant::now()));
             self.end_job(Stop::FailFast);
             message += ". Ending the job.";
+        } else if let Some(traffic) = &mut self.traffic {
+            if early_report::is_fatal(&fault) {
+                traffic.note_fault();
+            } else {
+                self.alerts.go_on_until_fatal();
+            }
         } else if self.ending.is_none() && !self.limits.quiet {
             // A quiet run is our own, such as a reproducer's, and is meant to fault.
             message += ". If the job hangs now, Ctrl-C stops it and reports.";

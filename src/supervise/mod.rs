@@ -6,6 +6,7 @@
 //!
 //! `job` is the supervisor, `rank` the wrapper and `keeper` the keeper.
 
+mod client;
 pub mod debug_log;
 pub mod debugger;
 pub mod dumps;
@@ -23,6 +24,8 @@ pub mod rank;
 mod relay;
 mod saved;
 pub mod silence;
+mod step_limit;
+pub mod traffic;
 mod tree_watch;
 
 pub use ending::STACK_ANSWER;

@@ -120,6 +120,13 @@ impl Relay {
         Ok(command.stdout_file(out).stderr_file(err.context(FAILURE)?))
     }
 
+    /// Routes both of `command`'s streams to our stderr.
+    pub fn attach_to_stderr(&mut self, command: &duct::Expression) -> Result<duct::Expression> {
+        let writer = self.open(OutputStream::Stderr, OutputDisplay::Shown);
+        let writer = writer.context("cannot open a pipe for the client's output")?;
+        Ok(command.stderr_to_stdout().stdout_file(writer))
+    }
+
     /// Starts a pump, and returns the end that the child writes to.
     fn open(&mut self, stream: OutputStream, display: OutputDisplay) -> std::io::Result<OwnedFd> {
         let real = own_stream(stream);

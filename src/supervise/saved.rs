@@ -47,7 +47,11 @@ pub struct SavedOutput {
 
 impl SavedOutput {
     pub fn create(folder: &Path, secrets: &Secrets) -> Result<Self> {
-        let [kept_path, older_path, newer_path] = rundir::OUTPUT.map(|name| folder.join(name));
+        SavedOutput::create_as(folder, rundir::OUTPUT, secrets)
+    }
+
+    pub fn create_as(folder: &Path, names: [&str; 3], secrets: &Secrets) -> Result<Self> {
+        let [kept_path, older_path, newer_path] = names.map(|name| folder.join(name));
         let file = rundir::append(&kept_path).with_context(|| rundir::cannot_write(&kept_path))?;
         Ok(SavedOutput {
             kept_path,

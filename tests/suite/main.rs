@@ -19,6 +19,7 @@ mod nightly;
 mod run;
 mod run_environment;
 mod run_escapes;
+mod servers;
 mod stalls;
 mod stopping;
 mod structure;

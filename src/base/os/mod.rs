@@ -1,12 +1,14 @@
 //! The operating system: processes, signals, terminals and the CUDA driver library.
 
 pub mod cuda;
+mod mortal_group;
 pub mod opens;
 pub mod process;
 pub mod raw;
 mod temporary;
 pub mod terminal;
 
+pub use mortal_group::MortalGroup;
 pub use temporary::{
     TemporaryCopy, TemporaryFolder, remove_temporary_folders_at_a_signal, temporary_copy,
     temporary_folder,
@@ -95,14 +97,8 @@ pub fn capture_and_end(
     command: &duct::Expression,
     limit: Duration,
 ) -> std::io::Result<Option<Output>> {
-    // The group's leader kills it when this pipe closes, as it does however we end: even KILL needs no handler.
-    let (reader, lifeline) = std::io::pipe()?;
-    let leader = duct::cmd!("/bin/sh", "-c", "read line; kill -s KILL 0").stdin_file(reader);
-    let leader = in_own_group(&leader).unchecked().start()?;
-    let output = capture_in_group(command, limit, Some(leader.pids()[0]));
-    drop(lifeline);
-    leader.wait()?;
-    output
+    let group = MortalGroup::new()?;
+    capture_in_group(command, limit, Some(group.id()))
 }
 
 /// Without a `group`, the helper leads one of its own.

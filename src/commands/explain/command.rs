@@ -5,7 +5,7 @@ use super::plans::{ExplainPlans, SanitizerUse, add_probe};
 use super::workflow::Explainer;
 use crate::base::{console, exit, text};
 use crate::commands::series::Series;
-use crate::commands::shared::{Known, Tools};
+use crate::commands::shared::{Known, Server, Tools};
 use crate::commands::{dry_run, runner, series, shared};
 use crate::model::{Blocking, CheckOptions, symbol};
 use crate::privacy::MASK;
@@ -58,6 +58,8 @@ pub struct ExplainArgs {
     #[arg(trailing_var_arg = true, value_name = "COMMAND", value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
     #[command(flatten)]
+    server: Server,
+    #[command(flatten)]
     known: Known,
     #[command(flatten)]
     tools: Tools,
@@ -96,7 +98,7 @@ pub fn main(mut args: ExplainArgs) -> Result<i32> {
         keep_cache: args.keep_cache,
         timeout: args.timeout.map(|limit| limit.as_secs_f64()),
         silence_timeout: args.silence_timeout.map(|limit| limit.as_secs_f64()),
-        ..CheckOptions::default()
+        ..args.server.options(CheckOptions::default())
     };
     let request = shared::request(args.command, check, &args.known, &args.tools, &config)?;
     let plans = ExplainPlans {
@@ -183,7 +185,7 @@ fn last_report_of(command: &[OsString]) -> Option<Report> {
 }
 
 impl ExplainArgs {
-    /// Takes the last run's command and launch blocking, and moves to its working folder.
+    /// Takes the last run's command, launch blocking and client, and moves to its working folder.
     fn repeat(&mut self, last: &Report) -> Result<()> {
         let Some(run) = last
             .run
@@ -204,6 +206,7 @@ impl ExplainArgs {
         self.command = run.command.iter().map(OsString::from).collect();
         self.launch_blocking.get_or_insert(run.check.blocking);
         self.keep_cache |= run.check.keep_cache;
+        self.server.repeat(&run.check)?;
         // The user's paths are relative to where they are now.
         let paths = [
             &mut self.out,

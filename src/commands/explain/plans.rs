@@ -84,6 +84,9 @@ impl ExplainPlans<'_> {
             ..self.request.clone()
         };
         request.check.kernels.clear();
+        // A script is no server.
+        request.check.ready = None;
+        request.check.client = None;
         let mut planned = runner::plan(&request, self.config)?;
         if planned.prove_tool().is_ok() {
             return Ok(planned);

@@ -147,13 +147,14 @@ fn add_notes(
     let was_cut_short = evidence
         .runs()
         .any(|run| run.was_ended() || run.error.is_some() || run.not_started.is_some());
+    let lacked_traffic = evidence.runs().any(|run| run.traffic_failed);
     let mut notes = unexplained::missing_probes(job);
     let was_probed = job.ranks.iter().any(|rank| rank.notes.torch.is_some());
     let all_that_failed_were_probed = job
         .ranks
         .iter()
         .all(|rank| !rank.failed() || rank.notes.torch.is_some());
-    if job.suspect.is_none() && !was_cut_short {
+    if job.suspect.is_none() && !was_cut_short && !lacked_traffic {
         if job.exit_code() == Some(0) && evidence.findings.is_empty() {
             if was_probed || notes.is_empty() {
                 notes.insert(0, unexplained::ended_well(summary));

@@ -8,7 +8,7 @@ use crate::diagnose::hang::sample::SamplePurpose;
 use crate::diagnose::hang::{JobContext, diagnose};
 use crate::diagnose::triage::Evidence;
 use crate::ingest::Facts;
-use crate::model::{Hang, Note, NoteCode, Observed, Run, extend_unique};
+use crate::model::{Hang, Note, NoteCode, Observed, PlannedStop, Run, extend_unique};
 use crate::rundir;
 use crate::rundir::{Engine, Stop};
 use std::path::Path;
@@ -70,8 +70,22 @@ fn note_stop(folder: &RunFolder, run: &Run, evidence: &mut Evidence) {
             let message = "--fail-fast ended the job at its first fault";
             evidence.warn([Note::new(NoteCode::FailFast, message)]);
         }
-        None => {}
+        Some(Stop::WorkerFault) => {
+            let message = "cutriage stopped the server at its first fault";
+            evidence.warn([Note::new(NoteCode::FailFast, message)]);
+        }
+        Some(Stop::Planned(_)) | None => {}
     }
+}
+
+/// Takes out what launchers and ranks print when they are stopped.
+pub fn forget_symptoms_of_stop(facts: &mut Facts) {
+    facts.symptoms.retain(|seen| {
+        !matches!(
+            seen.symptom.code,
+            NoteCode::Launcher | NoteCode::PeerLost | NoteCode::Nccl | NoteCode::CleanUp
+        )
+    });
 }
 
 fn note_no_memory_check(folder: &RunFolder, evidence: &mut Evidence) {
@@ -161,6 +175,9 @@ fn note_narrowing(folder: &RunFolder, evidence: &mut Evidence) {
             part.plan.only_ranks.as_deref().map(text::rank_list),
         );
         extend_unique(&mut only, part.plan.narrowed_to.iter().cloned());
+    }
+    if folder.planned_stop() == Some(PlannedStop::StartUp) {
+        only.push("the server's start-up, since there was no --client".into());
     }
     if !only.is_empty() {
         let message = format!("the check covered only {}", text::and_list(&only));

@@ -20,8 +20,8 @@ pub fn was_stopped(start: &Start) -> bool {
     status.told_to_end || status.exit_code.is_none() || status.exit_code == Some(KILLED_BY_SIGTERM)
 }
 
-/// Whether this rank's end is one that another rank's death brings about.
-fn follows_a_peer(start: &Start) -> bool {
+/// Whether this rank's end is one that another rank's death, or a planned stop, brings about.
+pub fn follows_a_peer(start: &Start) -> bool {
     let lost_its_peer = |code: &NoteCode| {
         matches!(
             code,

@@ -2,7 +2,7 @@
 
 use super::inner_ranks::InnerRanks;
 use crate::diagnose::triage::UnitResult;
-use crate::model::{MOST_RANKS, Note, NoteCode};
+use crate::model::{MOST_RANKS, Note, NoteCode, PlannedStop};
 use crate::rundir;
 use crate::rundir::{CommandEnd, Place, Plan, Status, Stop};
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -170,10 +170,22 @@ impl RunFolder {
         self.starts.iter().map(|start| &start.status)
     }
 
-    /// Why cutriage ended the job, if it did. One node's --fail-fast does not hide another's time-out.
+    /// Why cutriage ended the job, if it did. One node's --fail-fast or planned stop does not hide another's time-out.
     pub fn stop(&self) -> Option<Stop> {
         let stops = self.ends().filter_map(|end| end.stop);
-        stops.min_by_key(|stop| *stop == Stop::FailFast)
+        stops.min_by_key(|stop| !stop.is_interruption())
+    }
+
+    pub fn planned_stop(&self) -> Option<PlannedStop> {
+        match self.stop() {
+            Some(Stop::Planned(after)) => Some(after),
+            _ => None,
+        }
+    }
+
+    /// Means something only once the evidence has been read.
+    pub fn has_dead_context(&self) -> bool {
+        self.starts.iter().any(|start| start.result.ended_context)
     }
 
     pub fn world_size(&self) -> Option<u32> {

@@ -9,6 +9,7 @@ mod lost_files;
 mod ranks;
 mod report;
 mod test_results;
+mod traffic;
 mod workers;
 
 pub use folder::{RunFolder, group_by_job};

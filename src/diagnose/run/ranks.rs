@@ -7,7 +7,7 @@ use crate::base::{os, text};
 use crate::judge::Gaps;
 use crate::knowledge::LAUNCHERS;
 use crate::model::{
-    Coverage, CoverageUnit, Excuse, MOST_RANKS, Note, NoteCode, Rank, RankState, Run,
+    Coverage, CoverageUnit, Excuse, MOST_RANKS, Note, NoteCode, PlannedStop, Rank, RankState, Run,
 };
 use crate::rundir;
 use crate::rundir::{Engine, Plan, Status};
@@ -173,7 +173,7 @@ impl RankAudit<'_> {
         rank.checked = had_sanitizer && gaps.leave_it_checked();
         if !rank.checked {
             rank.reason = gaps.open().first().map(|gap| gap.message.clone());
-        } else if starts.last().is_some_and(|last| ended_early(last)) {
+        } else if starts.last().is_some_and(|last| self.ended_early(last)) {
             rank.state = RankState::Stopped;
         } else {
             rank.state = RankState::Clean;
@@ -256,7 +256,7 @@ impl RankAudit<'_> {
         if others_did_the_work {
             gaps.consider(Excuse::GpuWasReached);
         }
-        if was_ended {
+        if was_ended || self.was_stopped_as_planned(start) {
             gaps.consider(if start.result.ended_context {
                 Excuse::DeadContext
             } else {
@@ -264,6 +264,18 @@ impl RankAudit<'_> {
             });
         }
         gaps
+    }
+
+    fn was_stopped_as_planned(&self, start: &Start) -> bool {
+        self.summary.stopped_after.is_some() && failure::follows_a_peer(start)
+    }
+
+    /// Whether a rank that was checked did not get to the end of its GPU work. A server has no end but its stop.
+    fn ended_early(&self, start: &Start) -> bool {
+        let has_served = self.was_stopped_as_planned(start)
+            && self.summary.stopped_after != Some(PlannedStop::Step);
+        let was_stopped = failure::was_stopped(start) || start.status.signal.is_some();
+        (was_stopped && !has_served) || start.result.ended_context
     }
 
     /// What the wrapper saw that explains why the sanitizer never attached.
@@ -293,11 +305,6 @@ impl RankAudit<'_> {
         }
         sanitizers_words.clone()
     }
-}
-
-/// Whether a rank that was checked did not get to the end of its GPU work.
-fn ended_early(start: &Start) -> bool {
-    failure::was_stopped(start) || start.status.signal.is_some() || start.result.ended_context
 }
 
 fn crash_of(status: &Status) -> Option<Note> {

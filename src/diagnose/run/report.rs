@@ -5,7 +5,7 @@ use super::failure::Failures;
 use super::folder::RunFolder;
 use super::ranks::RankScope;
 use super::test_results::{add_tests, unnamed_tests};
-use super::{ending, ranks, workers};
+use super::{ending, failure, ranks, traffic, workers};
 use crate::base::text;
 use crate::diagnose::cells::KnownCells;
 use crate::diagnose::options::ReadOptions;
@@ -61,7 +61,7 @@ pub fn read(request: &RunRequest, options: &ReadOptions) -> Evidence {
     folder.starts.retain(|start| !workers::is_idle(start));
     let TallyResult {
         mut evidence,
-        facts,
+        mut facts,
     } = reading.tally.finish();
     evidence.add_gaps(Gaps::of(reading.gaps));
     evidence.warn(reading.warnings);
@@ -71,6 +71,12 @@ pub fn read(request: &RunRequest, options: &ReadOptions) -> Evidence {
 
     let mut run = run_of(&folder, request.folders[0]);
     run.error = request.own_error.clone().or(run.error);
+    let traffic_gaps = traffic::gaps(&folder);
+    let server_failed = traffic_gaps.has(NoteCode::ServerFailed);
+    run.traffic_failed = server_failed || traffic_gaps.has(NoteCode::ClientFailed);
+    if run.stopped_after.is_some() && !server_failed && !folder.has_dead_context() {
+        ending::forget_symptoms_of_stop(&mut facts);
+    }
     evidence.add_stacks(ending::find_hang(
         &folder,
         request.folders,
@@ -79,11 +85,16 @@ pub fn read(request: &RunRequest, options: &ReadOptions) -> Evidence {
         &evidence,
     ));
     ending::add_notes(&folder, &run, &mut evidence);
-    if run.failed_unexplained() {
+    evidence.add_gaps(traffic_gaps);
+    // A server may exit with 0 after its engine has died. A job that we stop may raise just because of that.
+    let failed_by_itself = run.failed_unexplained() && run.stopped_after.is_none();
+    if failed_by_itself || (server_failed && !run.was_ended()) {
         evidence.add_exception(triage::cause_of_death(&evidence, &facts));
     }
     add_ranks(&folder, request, &run, &facts, &mut evidence);
-    evidence.warn(ending::explain_banner(&folder));
+    if run.stopped_after.is_none() {
+        evidence.warn(ending::explain_banner(&folder));
+    }
     add_tests(&folder, &evidence, &mut run);
     // A batch goes on with such tests, and past a dead context a lone run is not checked anyway.
     let has_dead_context = evidence
@@ -183,8 +194,9 @@ fn run_of(run: &RunFolder, folder: &Path) -> Run {
         },
         seconds: run.ends().map(|end| end.seconds).reduce(f64::max),
         exit_code: exit_code(run),
+        stopped_after: run.planned_stop(),
         failed_after_fault: Failures::among(&run.starts).all_follow_from_a_fault(&run.starts),
-        exception_after_fault: super::failure::exception_after_fault(&run.starts),
+        exception_after_fault: failure::exception_after_fault(&run.starts),
         not_started: not_started.and_then(|status| status.exit_code),
         check: plan.check_options(),
         timed_out: run.stop().is_some_and(Stop::is_timeout),
@@ -201,6 +213,9 @@ fn run_of(run: &RunFolder, folder: &Path) -> Run {
 
 /// The first failure among the commands, or among the ranks whose wrappers were placed by hand.
 fn exit_code(run: &RunFolder) -> Option<i32> {
+    if run.planned_stop().is_some() {
+        return Some(failure_before_stop(run).unwrap_or(0));
+    }
     let mut codes: Vec<i32> = run.ends().filter_map(|end| end.exit_code).collect();
     for start in &run.starts {
         if run.plan_of(start).supervisor.is_none() && codes.iter().all(|code| *code == 0) {
@@ -209,6 +224,20 @@ fn exit_code(run: &RunFolder) -> Option<i32> {
     }
     let failure = codes.iter().find(|code| **code != 0);
     failure.or(codes.first()).copied()
+}
+
+/// A job that we stop exits as it likes, so only a rank that had failed by itself counts, or the client.
+fn failure_before_stop(run: &RunFolder) -> Option<i32> {
+    let last_try = run.statuses().map(|status| status.place.restart).max();
+    let mut of_ranks = run.starts.iter().filter_map(|start| {
+        let is_its_own = Some(start.status.place.restart) == last_try
+            && !failure::follows_a_peer(start)
+            && !workers::was_dismissed(start);
+        start.status.exit_code.filter(|_| is_its_own)
+    });
+    of_ranks
+        .find(|code| *code != 0)
+        .or_else(|| traffic::failed_client(run))
 }
 
 fn own_error(run: &RunFolder) -> Option<String> {

@@ -2,7 +2,7 @@
 
 use super::flags::FlagEffects;
 use super::planned::{Planned, Request};
-use super::{cache, container, flags, private, variables, warnings};
+use super::{cache, container, flags, private, server, variables, warnings};
 use crate::base::os;
 use crate::knowledge::LAUNCHERS;
 use crate::launch::launcher::{ContainerCommand, Recognised};
@@ -48,6 +48,7 @@ pub fn make(request: &Request, config: &Config) -> Result<Planned> {
         secrets,
         runs_here: !found.spans_nodes && !found.other_environment,
         suppression_files: effects.suppression_files,
+        server: server::plan(&request.check, &request.command, &found)?,
         command: found,
         private_variables: private,
     })

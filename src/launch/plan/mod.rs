@@ -6,6 +6,7 @@ mod flags;
 mod make;
 mod planned;
 mod private;
+mod server;
 #[cfg(test)]
 mod tests;
 mod variables;
@@ -15,4 +16,5 @@ pub use cache::keep_cache;
 pub use make::make;
 pub use planned::{PART_VARIABLE, Planned, RANK_COMMAND, Request};
 pub use private::with_secrets;
+pub use server::ServerPlan;
 pub use variables::{setting, setting_with_gpus};

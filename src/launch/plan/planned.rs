@@ -1,5 +1,6 @@
 //! What the user asked for, and the plan for it, with what only the process that made it needs to know.
 
+use super::server::ServerPlan;
 use super::warnings;
 use crate::launch::launcher::{Mount, Recognised, Word};
 use crate::launch::toolkit;
@@ -28,6 +29,8 @@ pub struct Planned {
     pub runs_here: bool,
     /// NVIDIA suppression files named by sanitizer flags.
     pub suppression_files: Vec<PathBuf>,
+    /// If the job is a server, which we wait for and then stop.
+    pub server: Option<ServerPlan>,
     pub(super) command: Recognised,
     /// The names and values of the variables that hold the profile's secrets.
     pub private_variables: Vec<(String, String)>,
@@ -190,9 +193,13 @@ pub struct Request {
 }
 
 impl Request {
-    /// What the user gave to be passed on: the sanitizer's arguments, and then the command.
+    /// What the user gave to be passed on: a server's URL and client, the sanitizer's arguments, and then the command.
     pub fn words(&self) -> Vec<OsString> {
-        let arguments = self.check.sanitizer_args.iter().map(OsString::from);
+        let check = &self.check;
+        let for_a_server = check.ready.iter().chain(&check.client);
+        let arguments = for_a_server
+            .chain(&check.sanitizer_args)
+            .map(OsString::from);
         arguments.chain(self.command.iter().cloned()).collect()
     }
 }
