@@ -11,6 +11,7 @@ mod sanitizer;
 mod sanitizer_bugs;
 mod servers;
 mod stacks;
+mod switches;
 pub mod table;
 mod xids;
 
@@ -25,5 +26,6 @@ pub use sanitizer::*;
 pub use sanitizer_bugs::*;
 pub use servers::*;
 pub use stacks::*;
+pub use switches::*;
 pub(crate) use table::table;
 pub use xids::*;

@@ -21,6 +21,8 @@ pub const SEARCH_PATH: &str = "PYTHONPATH";
 pub const TORCH_CACHE: &str = "CUTRIAGE_TORCH_CACHE";
 /// Names the probe's settings, and so loads it.
 pub const PROBE_VARIABLE: &str = "CUTRIAGE_PROBE";
+/// Tells the hook to do what `Plan::switching` asks.
+pub const SWITCHES_VARIABLE: &str = "CUTRIAGE_SWITCHES";
 /// The values that the probe must not write down, each on a line.
 pub const SECRETS: &str = "CUTRIAGE_SECRETS";
 const TIMEOUT_FACTOR: &str = "CUTRIAGE_TIMEOUT_FACTOR";

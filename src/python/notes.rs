@@ -34,6 +34,8 @@ pub enum HookEvent {
     Keeping,
     /// It stopped a change that could not have been undone. The detail is `PATH: REASON`.
     NotKept,
+    /// Under `isolate`: the detail is something that the job uses, as profiles/switches.toml words it.
+    Uses,
     /// The probe has started, and waits for PyTorch to be imported.
     ProbeWaiting,
     /// The detail of these two is PyTorch's version.

@@ -84,6 +84,8 @@ pub enum Change {
     Append(String),
     /// Take this item out of its comma-separated list.
     Without(String),
+    /// Put these `key:value` items in its comma-separated list, in place of any with the same keys.
+    With(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -91,6 +93,19 @@ pub struct Variable {
     pub name: String,
     pub change: Change,
     pub why: String,
+}
+
+/// What the Python hook is to do in a run of `isolate`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Switching {
+    /// It notes whether the job touches these.
+    pub watched_variables: Vec<String>,
+    /// It notes whether the job's parser takes these, each written with its value.
+    pub watched_flags: Vec<String>,
+    /// It keeps the job from undoing these.
+    pub held_variables: Vec<Variable>,
+    pub pins: Vec<String>,
 }
 
 /// `plan.json`: what one cutriage process set out to do, and all that its rank wrappers need to know.
@@ -134,6 +149,8 @@ pub struct Plan {
     pub python_exec: Option<String>,
     /// Whether our hook is loaded into the job's Python.
     pub python_hook: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub switching: Option<Switching>,
     pub supervisor: Option<Identity>,
     pub warnings: Vec<Note>,
     pub suppressions: Vec<Suppression>,

@@ -81,13 +81,20 @@ pub fn settle(plan: &mut Plan, request: &Request, found: &Recognised) {
         }
     } else if request.check.keep_cache {
         leave_on(plan, Note::pooled(&format!("the check had {KEEP_CACHE}")));
-    } else {
-        let code = code_of(request, found);
-        let mut known = NEEDS_CACHE.job.iter();
-        if let Some(job) = known.find(|job| job.is_this(&found.programs, &code)) {
-            leave_on(plan, job.note());
-        }
+    } else if let Some(job) = known_job(request, found) {
+        leave_on(plan, job.note());
     }
+}
+
+/// Whether the job is known to fail while the cache is off.
+pub fn needs_cache(request: &Request, found: &Recognised) -> bool {
+    known_job(request, found).is_some()
+}
+
+fn known_job(request: &Request, found: &Recognised) -> Option<&'static JobThatNeedsIt> {
+    let code = code_of(request, found);
+    let mut known = NEEDS_CACHE.job.iter();
+    known.find(|job| job.is_this(&found.programs, &code))
 }
 
 /// Changes the plan of a job that has just failed for lack of the cache.
@@ -107,7 +114,8 @@ fn leave_on(plan: &mut Plan, why: Note) {
     plan.warnings.push(why);
 }
 
-fn code_of(request: &Request, found: &Recognised) -> String {
+/// The command, and the code of the Python scripts and notebooks that it names.
+pub fn code_of(request: &Request, found: &Recognised) -> String {
     let mut code = text::shell_line(&request.command);
     for program in &found.programs {
         code += &python_code(program.as_ref()).unwrap_or_default();

@@ -12,9 +12,9 @@ mod tests;
 mod variables;
 mod warnings;
 
-pub use cache::keep_cache;
+pub use cache::{code_of, keep_cache, needs_cache};
 pub use make::make;
 pub use planned::{PART_VARIABLE, Planned, RANK_COMMAND, Request};
-pub use private::with_secrets;
+pub use private::{overrule, with_secrets};
 pub use server::ServerPlan;
 pub use variables::{setting, setting_with_gpus};

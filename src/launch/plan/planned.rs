@@ -31,7 +31,7 @@ pub struct Planned {
     pub suppression_files: Vec<PathBuf>,
     /// If the job is a server, which we wait for and then stop.
     pub server: Option<ServerPlan>,
-    pub(super) command: Recognised,
+    pub(in crate::launch) command: Recognised,
     /// The names and values of the variables that hold the profile's secrets.
     pub private_variables: Vec<(String, String)>,
 }

@@ -1,6 +1,6 @@
 //! Keeping secrets out of `plan.json`. The ranks get them through the launcher's environment instead.
 
-use super::planned::Request;
+use super::planned::{Planned, Request};
 use super::variables::setting;
 use crate::base::{os, text};
 use crate::launch::profile::Profile;
@@ -54,9 +54,26 @@ pub fn take_secrets(profile: &mut Profile) -> Vec<(String, String)> {
     private
 }
 
+/// Adds a variable to a finished plan, in place of what the plan had for it.
+pub fn overrule(planned: &mut Planned, request: &Request, variable: Variable) {
+    let (public, private) = (&mut planned.plan.variables, &mut planned.private_variables);
+    public.retain(|other| other.name != variable.name);
+    private.retain(|(name, _)| *name != variable.name);
+    if !holds_secret(&variable) {
+        return public.push(variable);
+    }
+    let current = std::env::var(&variable.name).ok();
+    let changed = setting(&variable, current.as_deref(), &Place::default());
+    private.extend(changed.map(|setting| (setting.name, setting.value)));
+    planned.secrets = Secrets::of_this_process(&request.words(), private);
+}
+
 fn holds_secret(variable: &Variable) -> bool {
     let value = match &variable.change {
-        Change::Default(value) | Change::Force(value) | Change::Append(value) => value,
+        Change::Default(value)
+        | Change::Force(value)
+        | Change::Append(value)
+        | Change::With(value) => value,
         _ => "",
     };
     PRIVACY.looks_secret(&variable.name) || Secrets::default().mask_word(value) != value

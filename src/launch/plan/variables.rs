@@ -77,6 +77,7 @@ pub fn setting_with_gpus(
         (Change::Append(ending), current) => format!("{}{ending}", current.unwrap_or_default()),
         (Change::Unset, Some(_)) => String::new(),
         (Change::Without(item), Some(list)) => without(item, list)?,
+        (Change::With(items), list) => with(items, list.unwrap_or_default()),
         _ => return None,
     };
     Some(Setting {
@@ -91,6 +92,16 @@ fn spans_nodes(place: &Place) -> bool {
         (Some(here), Some(in_all)) => here < in_all,
         _ => false,
     }
+}
+
+/// A comma-separated `list` of `key:value` items, in which `items` take the place of those with the same keys.
+fn with(items: &str, list: &str) -> String {
+    let key = |item: &str| item.split(':').next().map(|key| key.trim().to_owned());
+    let is_replaced = |old: &str| items.split(',').any(|new| key(new) == key(old));
+    let mut parts: Vec<&str> = list.split(',').collect();
+    parts.retain(|part| !part.is_empty() && !is_replaced(part));
+    parts.push(items);
+    parts.join(",")
 }
 
 /// A comma-separated `list` less `item`, if it has that item.

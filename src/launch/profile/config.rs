@@ -1,9 +1,10 @@
 //! The user's `cutriage.toml`.
 
 use super::layer::Layer;
+use super::own_switch::WrittenSwitch;
 use super::toml_file::TomlFile;
 use crate::base::text;
-use crate::model::{Kind, Suppression};
+use crate::model::{Kind, Suppression, Switch};
 use crate::rundir;
 use anyhow::{Context, Result, anyhow, bail};
 use serde::Deserialize;
@@ -24,6 +25,8 @@ pub struct Config {
     pub suppression_files: Vec<PathBuf>,
     /// The user's own words to keep out of tickets.
     pub private_words: Vec<String>,
+    /// The user's own switches, for `isolate`.
+    pub switches: Vec<Switch>,
 }
 
 #[derive(Deserialize, Default)]
@@ -33,6 +36,7 @@ struct WrittenConfig {
     suppress: Vec<Spanned<WrittenRule>>,
     suppression_files: Vec<PathBuf>,
     redact: WrittenRedaction,
+    switch: Vec<Spanned<WrittenSwitch>>,
 }
 
 #[derive(Deserialize, Default)]
@@ -51,7 +55,7 @@ impl Config {
     }
 
     #[cfg(test)]
-    pub(super) fn parse(text: &str, path: &Path) -> Result<Config> {
+    pub fn parse(text: &str, path: &Path) -> Result<Config> {
         Config::from_file(&TomlFile {
             path: path.to_owned(),
             text: text.to_owned(),
@@ -70,6 +74,13 @@ impl Config {
             let checked = rule.into_inner().checked();
             config
                 .suppressions
+                .push(checked.with_context(|| file.place(start))?);
+        }
+        for switch in written.switch {
+            let start = switch.span().start;
+            let checked = switch.into_inner().checked(&config.switches);
+            config
+                .switches
                 .push(checked.with_context(|| file.place(start))?);
         }
         let folder = file.path.parent().unwrap_or(Path::new("."));
@@ -242,7 +253,7 @@ mod tests {
     proptest! {
         #![proptest_config(crate::seeded())]
         #[test]
-        fn every_error_names_the_file_and_a_line(text in "(\\[\\[suppress\\]\\]|\\[profile\\.a\\]|reason|kind|flags|é| = |'x'|3|\\n|\\[|\\{){0,14}") {
+        fn every_error_names_the_file_and_a_line(text in "(\\[\\[suppress\\]\\]|\\[profile\\.a\\]|\\[\\[switch\\]\\]|name|env|args|reason|kind|flags|é| = |'x'|3|\\n|\\[|\\{){0,14}") {
             if let Err(error) = Config::parse(&text, NAME.as_ref()) {
                 let message = format!("{error:#}");
                 prop_assert!(text::regex!(r"^cutriage\.toml:[0-9]+: ").is_match(&message), "{}", message);

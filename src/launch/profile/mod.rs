@@ -3,6 +3,7 @@
 mod config;
 mod layer;
 mod load;
+mod own_switch;
 mod toml_file;
 
 pub use config::{Config, check_finding_id};

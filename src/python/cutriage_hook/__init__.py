@@ -36,6 +36,8 @@ def start() -> None:
     note("loaded", ".".join(str(part) for part in sys.version_info[:3]))
     attempt("empty variables", _restore_empty_variables)
     attempt("keeping files", _keep_files)
+    if os.environ.get("CUTRIAGE_SWITCHES"):
+        attempt("switches", _start_switches)
     attempt("clusters", watch_clusters)
     attempt("stacks", answer_with_stacks)
     os.register_at_fork(after_in_child=lambda: attempt("stacks", answer_if_a_loaders_worker))
@@ -114,6 +116,12 @@ def _keep_compile_cache_apart(_torch: object) -> None:
     from cutriage_hook import compile_cache
 
     compile_cache.keep_apart()
+
+
+def _start_switches() -> None:
+    import cutriage_switches
+
+    cutriage_switches.start()
 
 
 def _start_probe() -> None:

@@ -132,8 +132,10 @@ fn add_python_hook(rank: &WrappedRank, variables: &mut VariableChanges) -> Resul
     let path = python::search_path(&folder, users.as_deref());
     variables.set(python::SEARCH_PATH, path);
     variables.hook_folder = Some(folder);
-    // The hook may turn the cache back on, but not against the user's own setting.
-    if variables.changes.contains_key(OsStr::new(NO_CACHE)) {
+    // The hook may turn the cache back on, but not against a switch or the user's own setting.
+    if rank.plan.switching.is_some() {
+        variables.set(python::SWITCHES_VARIABLE, "1");
+    } else if variables.changes.contains_key(OsStr::new(NO_CACHE)) {
         variables.set(python::TORCH_CACHE, "off");
     }
     if variables
