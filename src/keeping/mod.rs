@@ -1,4 +1,4 @@
-//! A rerun destroys nothing: what the job's Python changed is undone after each attempt.
+//! A rerun destroys nothing: what the job's Python, `rm`, `mv` and `cp` changed is undone after each attempt.
 //!
 //! `src/python/cutriage_keep` moves each original into a *store* on its own file system, and writes a `journal` there.
 //! `restore` undoes one store, and `attempt` sees to it that every store is undone, even after KILL.

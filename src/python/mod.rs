@@ -14,6 +14,7 @@ use anyhow::{Context, Result};
 use include_dir::{Dir, include_dir};
 use std::ffi::{OsStr, OsString};
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 pub const SEARCH_PATH: &str = "PYTHONPATH";
@@ -29,6 +30,10 @@ const TIMEOUT_FACTOR: &str = "CUTRIAGE_TIMEOUT_FACTOR";
 
 /// The dot keeps it out of reports and tickets, and the version lets two releases share a run folder.
 const FOLDER: &str = concat!(".python-", env!("CARGO_PKG_VERSION"));
+
+/// In that folder: what stands in for `GUARDED_PROGRAMS` under a rerun.
+pub const GUARDS: &str = "bin";
+const GUARDED_PROGRAMS: [&str; 6] = ["rm", "rmdir", "mv", "cp", "ln", "mkdir"];
 
 static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/src/python");
 
@@ -48,6 +53,7 @@ fn write_files(run_folder: &Path, folder: &Path) -> Result<()> {
         .tempdir_in(run_folder)?;
     let staged = staging.path().join(FOLDER);
     write_python(&FILES, &staged)?;
+    write_guards(&staged.join(GUARDS))?;
     match fs::rename(&staged, folder) {
         Err(error) if !folder.exists() => Err(error.into()),
         _ => Ok(()),
@@ -67,7 +73,19 @@ fn write_python(embedded: &Dir, root: &Path) -> Result<()> {
     Ok(())
 }
 
-/// A PYTHONPATH with `folder` in front of the user's.
+fn write_guards(folder: &Path) -> Result<()> {
+    rundir::make_private(folder)?;
+    for program in GUARDED_PROGRAMS {
+        fs::write(
+            folder.join(program),
+            include_str!("cutriage_keep/program.sh"),
+        )?;
+        fs::set_permissions(folder.join(program), fs::Permissions::from_mode(0o700))?;
+    }
+    Ok(())
+}
+
+/// A PYTHONPATH or PATH with `folder` in front of the user's.
 pub fn search_path(folder: &Path, users: Option<&OsStr>) -> OsString {
     let mut path = OsString::from(folder);
     // An empty entry would add the working folder.

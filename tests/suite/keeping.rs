@@ -112,6 +112,51 @@ fn every_kind_of_change_is_undone_and_each_attempts_files_are_set_aside() {
 }
 
 #[test]
+fn what_rm_mv_and_cp_do_is_undone_whoever_starts_them() {
+    let files = Files::with_job(
+        "import os, subprocess
+os.chdir('data')
+assert open('last.pt').read() == 'old last.pt\\n' and not os.path.exists('step-3')
+open('new', 'w').write('new')
+subprocess.run(['cp', 'new', 'best.pt'], check=True)
+assert os.system('set -e; cp -n new table.bin || true; grep -q old table.bin; cp new link; mv last.pt previous.pt;'
+    'cp new previous.pt; mkdir -p step-3/deep; cp -t step-3/deep new; cp -r step-3/. step-1; cp -a step-3 step-4;'
+    'mv step-2 step-1/; ln -sfn step-3 latest; rm -rf step-[1]* odd*; rmdir empty') == 0",
+    );
+    files
+        .sandbox
+        .write("train.sh", "rm data/best-backup.pt && python3 job.py")
+        .sh("cutriage hunt --attempts 2 --out o sh train.sh")
+        .says("no GPU fault in 2 attempts")
+        .omits("failed")
+        .omits("could not keep");
+    files.are_as_they_were();
+    let aside = "o/kept/attempts-2/written/data/step-4/deep/new";
+    assert_eq!(files.sandbox.read(aside), "new");
+}
+
+#[test]
+fn a_file_that_a_script_made_and_removed_does_not_come_back() {
+    let files = Files::with_job("import os\nos.system('echo $$ >lock; rm lock')");
+    files.hunt(1);
+    let keeps_births = files.sandbox.sh("stat -c %W job.py").stdout != "0\n";
+    assert_eq!(files.sandbox.cwd.join("lock").exists(), !keeps_births);
+}
+
+#[test]
+fn an_opener_changes_its_own_file_and_no_namesake() {
+    let files = Files::with_job(
+        "import os
+os.chdir('data/step-1')
+folder = os.open('../step-2', os.O_RDONLY)
+open('model', 'w', opener=lambda name, flags: os.open(name, flags, dir_fd=folder)).write('new')
+print('it holds', open('model').read())",
+    );
+    files.hunt(1).says("it holds old step-1/model");
+    files.are_as_they_were();
+}
+
+#[test]
 fn a_ticket_has_none_of_the_jobs_files() {
     let files = Files::with_job("open('data/status.json', 'w').write('{\"host\": \"weights\"}')");
     files.hunt(1).says("(1 file) is set aside");
@@ -149,7 +194,7 @@ for log in ('old.log', 'out/new.log'):
 fn a_file_that_is_open_for_appending_comes_back_only_if_the_job_did_more_than_append() {
     let files = Files::with_job(
         "for name in ('emptied', 'overwritten', 'grown'):
-    with open(name, 'a+') as file:
+    with open(name, 'a') as file:
         if name == 'emptied':
             file.truncate(0)
         file.write('new')

@@ -1,7 +1,8 @@
 """Keeps the user's files safe from a rerun of the job. cutriage puts them back when the attempt is over.
 
 This hears of each change before it is made, from Python's audit events and from the compiled writers in
-profiles/keeping.toml. Unlike the rest of the hook it may raise into the job: a file that cannot be kept is not changed.
+profiles/keeping.toml. programs.py does the same for `rm` and its kin. Unlike the rest of the hook this may raise into
+the job: a file that cannot be kept is not changed.
 """
 
 from __future__ import annotations
@@ -21,9 +22,10 @@ NO_FOLDER = -1
 
 
 def start(settings_file: str) -> None:
-    with open(settings_file, encoding="utf-8") as file:
-        settings = json.load(file)
+    settings = read_settings(settings_file)
     changes = Changes(settings, settings_file)
+    # For program.sh, since the `python3` on PATH may be too old.
+    os.environ["CUTRIAGE_KEEPING_PYTHON"] = sys.executable or ""
     _listen(changes)
     _watch_os_open(changes)
     for writer in settings["rules"]["writers"]:
@@ -31,10 +33,16 @@ def start(settings_file: str) -> None:
     note("keeping")
 
 
+def read_settings(settings_file: str) -> Any:
+    with open(settings_file, encoding="utf-8") as file:
+        return json.load(file)
+
+
 def _listen(changes: Changes) -> None:
     def opening(path: Any, _mode: object, flags: int) -> None:
         if flags & WRITING and not isinstance(path, int):
-            changes.open(_absolute(path), flags)
+            # An opener may open a namesake in another folder, so this file must stay whole.
+            changes.open(_absolute(path), flags & ~os.O_TRUNC if _caller_has_an_opener() else flags)
 
     def truncating(path: Any, length: int) -> None:
         # A descriptor was dealt with when it was opened.
@@ -68,6 +76,13 @@ def _is_own_call() -> bool:
     """Whether this package called the caller. A flag would not do, since a signal's handler may save while it is set."""
     frame = sys._getframe(1).f_back
     return frame is not None and frame.f_globals.get("__package__") == __name__
+
+
+def _caller_has_an_opener() -> bool:
+    """The audit event does not say, but a function's constants hold the keywords of its calls."""
+    caller = sys._getframe(2).f_back
+    constants = caller.f_code.co_consts if caller is not None else ()
+    return any(isinstance(names, tuple) and "opener" in names for names in constants)
 
 
 def _absolute(path: Any, folder: int | None = None) -> str:

@@ -10,7 +10,7 @@ from typing import Any, Iterator
 
 from cutriage_hook import note
 from cutriage_keep.caches import Caches, Standing
-from cutriage_keep.disk import is_file_or_link, status_of
+from cutriage_keep.disk import is_born_after, is_file_or_link, status_of
 from cutriage_keep.peers import Peers
 from cutriage_keep.stores import Store, Stores, Was
 
@@ -30,10 +30,8 @@ class Changes:
         path = os.path.realpath(given)
         empties = bool(flags & os.O_TRUNC)
         appends = bool(flags & os.O_APPEND) and not empties
-        # With "a+", a job may read its state, empty the file and write it anew. Python does not announce that.
-        only_appends = appends and not flags & os.O_RDWR
         status = status_of(path)
-        if status is not None and (only_appends or flags & os.O_EXCL or not _can_be_overwritten(path, status)):
+        if status is not None and (flags & os.O_EXCL or not _can_be_overwritten(path, status)):
             return
         if status is None and not flags & os.O_CREAT:
             return
@@ -44,6 +42,7 @@ class Changes:
             if not os.path.lexists(path):
                 store.add_new(path, Was.ABSENT_AND_STAYS if appends else self._was_of_new(path))
             elif appends:
+                # The job may yet empty it, which Python does not announce.
                 store.keep_copy_of_log(path)
             else:
                 self._stop_sparing(store, path)
@@ -54,6 +53,23 @@ class Changes:
         if os.path.islink(given) or not os.access(given, os.W_OK):
             self.remove(given)
         self.open(given, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+
+    def keep_whole(self, given: str) -> None:
+        """A file, a link or a whole folder, before it goes. That may yet fail, so it stays as it is meanwhile."""
+        path = _without_following(given)
+        status = status_of(path)
+        if status is not None:
+            with self._store_for(path, stat.S_ISDIR(status.st_mode)) as store:
+                if store is not None:
+                    self._keep_all(store, path)
+
+    def count_as_new_if_born_since_the_start(self, given: str) -> None:
+        """Another program's lock file or scratch folder is no original, and must not come back."""
+        path = _without_following(given)
+        if is_born_after(path, self._settings_file):
+            with self._store_for(path, os.path.isdir(path)) as store:
+                if store is not None and store.was(path) is None:
+                    store.add_new(path, self._was_of_new(path, os.path.isdir(path)))
 
     def remove(self, given: str) -> None:
         path = _without_following(given)
@@ -76,9 +92,7 @@ class Changes:
         if status is None or source == target:
             return
         is_folder = stat.S_ISDIR(status.st_mode)
-        with self._store_for(source, is_folder) as store:
-            if store is not None:
-                self._keep_all(store, source)
+        self.keep_whole(source)
         with self._store_for(target, is_folder) as store:
             if store is None:
                 return

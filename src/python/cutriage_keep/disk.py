@@ -6,8 +6,14 @@ import contextlib
 import errno
 import os
 import stat
+import struct
 
 COPIED_AT_ONCE = 1 << 30
+AT_FDCWD = -100
+AT_SYMLINK_NOFOLLOW = 0x100
+STATX_BTIME = 0x800
+# Of `struct statx`: the fields that are filled in, and the time of birth in seconds and nanoseconds.
+STATX = struct.Struct("=I76xqI164x")
 
 
 def status_of(path: str) -> os.stat_result | None:
@@ -19,6 +25,25 @@ def status_of(path: str) -> os.stat_result | None:
 
 def is_file_or_link(path: str) -> bool:
     return os.path.islink(path) or os.path.isfile(path)
+
+
+def is_born_after(path: str, other: str) -> bool:
+    """False unless that is sure. Another file system may have another clock."""
+    status, birth, others_birth = status_of(path), _birth_of(path), _birth_of(other)
+    if status is None or birth is None or others_birth is None:
+        return False
+    return status.st_dev == os.stat(other).st_dev and birth > others_birth
+
+
+def _birth_of(path: str) -> tuple[int, int] | None:
+    import ctypes
+
+    statx = getattr(ctypes.CDLL(None), "statx", None)
+    answer = ctypes.create_string_buffer(STATX.size)
+    if statx is None or statx(AT_FDCWD, os.fsencode(path), AT_SYMLINK_NOFOLLOW, STATX_BTIME, answer) != 0:
+        return None
+    fields, seconds, nanoseconds = STATX.unpack(answer.raw)
+    return (seconds, nanoseconds) if fields & STATX_BTIME else None
 
 
 def make_private_folders(folder: str) -> None:

@@ -29,7 +29,7 @@ class Was(enum.Enum):
     TEMPORARY = "temporary"
     # A file or a link, which is now under `originals`.
     FILE = "file"
-    # A file that is open for appending and reading. `originals` has a copy, in case the job empties it.
+    # A file that is open for appending. `originals` has a copy, in case the job empties it.
     LOG = "log"
     # A folder that was removed or renamed. All that it held has an entry too.
     FOLDER = "folder"

@@ -125,12 +125,22 @@ fn add_python_hook(rank: &WrappedRank, variables: &mut VariableChanges) -> Resul
         let open = Box::leak(Box::new(File::open(&folder)?));
         folder = format!("/proc/{}/fd/{}", std::process::id(), open.as_raw_fd()).into();
     }
-    let users = match variables.changes.get(OsStr::new(python::SEARCH_PATH)) {
+    let users = |name: &str| match variables.changes.get(OsStr::new(name)) {
         Some(from_profile) => from_profile.clone(),
-        None => std::env::var_os(python::SEARCH_PATH),
+        None => std::env::var_os(name),
     };
-    let path = python::search_path(&folder, users.as_deref());
-    variables.set(python::SEARCH_PATH, path);
+    let (modules, programs) = (users(python::SEARCH_PATH), users("PATH"));
+    variables.set(
+        python::SEARCH_PATH,
+        python::search_path(&folder, modules.as_deref()),
+    );
+    let is_a_rerun = rank.part.run_folder().join(crate::rundir::KEEPING).exists();
+    if is_a_rerun && let Some(programs) = programs.filter(|path| !path.is_empty()) {
+        variables.set(
+            "PATH",
+            python::search_path(&folder.join(python::GUARDS), Some(&programs)),
+        );
+    }
     variables.hook_folder = Some(folder);
     // The hook may turn the cache back on, but not against a switch or the user's own setting.
     if rank.plan.switching.is_some() {
