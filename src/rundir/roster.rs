@@ -26,6 +26,9 @@ pub struct Roster {
     pub file: String,
     #[serde(serialize_with = "marks::verbatim")]
     pub commit: Option<String>,
+    /// A hash of the changes that were not committed. Null if there were none.
+    #[serde(serialize_with = "marks::verbatim")]
+    pub edits: Option<String>,
     pub shard: Option<Shard>,
     pub jobs: Vec<RosterEntry>,
     pub suppressions: Vec<Suppression>,

@@ -1,5 +1,6 @@
 //! `cutriage batch`, from its file to its report.
 
+use super::digests;
 use super::enrol::Enrolment;
 use super::expand::TaskList;
 use super::local::GpuPool;
@@ -14,7 +15,7 @@ use crate::diagnose::ReadOptions;
 use crate::judge::judge;
 use crate::launch::plan::{Planned, Request};
 use crate::launch::profile::Config;
-use crate::launch::toolkit::environment::{Recorder, git_commit};
+use crate::launch::toolkit::environment::{Recorder, git_commit, git_top};
 use crate::model::{PythonHook, Shard};
 use crate::privacy::Secrets;
 use crate::rundir;
@@ -155,10 +156,16 @@ impl BatchArgs {
         Some(folder)
     }
 
-    /// That of the working folder's repository, or else of the batch file's.
-    fn commit(&self) -> Option<String> {
-        let of_file = || git_commit(std::path::absolute(&self.file).ok()?.parent()?);
-        git_commit(".".as_ref()).or_else(of_file)
+    /// The working folder's, or else the batch file's.
+    fn repository(&self) -> Option<PathBuf> {
+        let of_file = || git_top(std::path::absolute(&self.file).ok()?.parent()?);
+        git_top(".".as_ref()).or_else(of_file)
+    }
+
+    /// Each job's own digest tells whether a change to these bears on it.
+    fn job_definitions(&self, config: &Config) -> Vec<PathBuf> {
+        let files = [&self.file].into_iter().chain(&config.path);
+        files.filter_map(|file| file.canonicalize().ok()).collect()
     }
 
     /// Still without its jobs.
@@ -167,9 +174,12 @@ impl BatchArgs {
         if let Some(shard) = &mut shard {
             shard.batch = Some(list.digest.clone());
         }
+        let repository = self.repository();
         Ok(Roster {
             file: rundir::shown(&self.file),
-            commit: self.commit(),
+            commit: repository.as_deref().and_then(git_commit),
+            edits: repository
+                .and_then(|top| digests::of_edits(&top, &self.job_definitions(config))),
             shard,
             suppressions: self.known.rules(config)?.unwrap_or_default(),
             jobs: Vec::new(),

@@ -1,19 +1,28 @@
-//! Hashes that tell whether a job was edited, and one batch from another.
+//! Hashes that tell whether a job or the code was edited, and one batch from another.
 //!
 //! No secret goes into one, since a hash lets anyone test a guess. In a secret's place goes the
 //! time at which the file that holds it last changed, which says nothing about its value.
 
 use super::file::JobSpec;
 use super::task::Task;
-use crate::base::text;
+use crate::base::{os, text};
 use crate::launch::profile::{Config, Profile};
+use crate::launch::toolkit::environment::git_commit;
 use crate::privacy::{MASK, PRIVACY, Secrets};
+use crate::rundir;
 use crate::rundir::Change;
 use jiff::Timestamp;
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+/// Any other file that git does not track may be a job's output.
+const SOURCE_ENDINGS: [&str; 11] = [
+    "py", "pyx", "sh", "cu", "cuh", "c", "cc", "cpp", "cxx", "h", "hpp",
+];
+const GITS_PATIENCE: Duration = Duration::from_secs(60);
 
 /// When the files that define the jobs last changed.
 #[derive(Clone, Copy, Debug)]
@@ -145,6 +154,47 @@ pub fn of_task(task: &Task, job: &JobSpec, profile: &Profile, sources: &Sources)
         "secrets": secrets_changed,
     });
     text::digest([content.to_string()])
+}
+
+/// Changes with every uncommitted edit in the repository, except to the files in `apart`.
+pub fn of_edits(top: &Path, apart: &[PathBuf]) -> Option<String> {
+    let status = [
+        "--no-optional-locks",
+        "status",
+        "--porcelain",
+        "-z",
+        "--no-renames",
+        "--untracked-files=all",
+    ];
+    let Some(entries) = os::output_of(&duct::cmd("git", status).dir(top), GITS_PATIENCE) else {
+        // Anything may have changed.
+        return Some(text::digest([Timestamp::now().to_string()]));
+    };
+    let mut parts = Vec::new();
+    for (state, name) in entries
+        .split('\0')
+        .filter_map(|entry| entry.split_at_checked(3))
+    {
+        let path = top.join(name);
+        let is_source = SOURCE_ENDINGS
+            .iter()
+            .any(|ending| path.extension() == Some(ending.as_ref()));
+        let is_in_a_run = || {
+            path.ancestors()
+                .any(|above| rundir::Manifest::read(above).is_ok())
+        };
+        if apart.contains(&path) || (state == "?? " && (!is_source || is_in_a_run())) {
+            continue;
+        }
+        parts.push(name.to_owned());
+        if path.join(".git").exists() {
+            parts.extend(git_commit(&path));
+            parts.extend(of_edits(&path, apart));
+        } else if path.exists() {
+            parts.push(last_changed(&path).to_string());
+        }
+    }
+    (!parts.is_empty()).then(|| text::digest(parts))
 }
 
 /// The same for every shard of a batch, wherever its checkout is. Time-outs are left out, so that

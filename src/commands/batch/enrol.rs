@@ -88,6 +88,10 @@ impl Enrolment<'_> {
             console::say("the earlier try was at another commit, so none of its results count");
             return Ok(Roster::default());
         }
+        if earlier.edits != now.edits {
+            console::say("the code was edited since the earlier try, so none of its results count");
+            return Ok(Roster::default());
+        }
         Ok(earlier)
     }
 

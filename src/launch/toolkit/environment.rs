@@ -6,7 +6,7 @@ use crate::model::Environment;
 use crate::privacy::{PRIVACY, Secrets};
 use crate::rundir;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -62,6 +62,15 @@ fn record(secrets: &Secrets, path: &Path) {
 
 pub fn git_commit(folder: &Path) -> Option<String> {
     answer_of("git", &["-C", folder.to_str()?, "rev-parse", "HEAD"])
+}
+
+/// The top of the git repository that has `folder`.
+pub fn git_top(folder: &Path) -> Option<PathBuf> {
+    answer_of(
+        "git",
+        &["-C", folder.to_str()?, "rev-parse", "--show-toplevel"],
+    )
+    .map(PathBuf::from)
 }
 
 fn answer_of(program: &str, arguments: &[&str]) -> Option<String> {

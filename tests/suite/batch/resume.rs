@@ -139,3 +139,27 @@ fn no_result_of_another_commit_is_resumed() {
         ))
         .exits(0);
 }
+
+#[test]
+fn an_uncommitted_edit_of_the_code_reruns_every_job_and_an_output_or_a_new_job_does_not() {
+    let sandbox = with_counting_job();
+    let commit = "git -c user.name=test -c user.email=test@example.com commit -qm one";
+    sandbox
+        .write("n.toml", job("a", "job a"))
+        .sh(&format!(
+            "git init -q; touch table; git add .; {commit}; cutriage batch n.toml --out o"
+        ))
+        .exits(0);
+    sandbox.write("n.toml", job("a", "job a") + &job("b", "job b"));
+    for (edit, finished) in [
+        ("touch night.log", 1),
+        ("echo 1 >table", 0),
+        ("true", 2),
+        ("echo 2 >table", 0),
+        ("touch conftest.py", 0),
+    ] {
+        sandbox
+            .sh(&format!("{edit}; cutriage batch n.toml --resume"))
+            .says(&format!("{finished} of 2 jobs finished"));
+    }
+}
