@@ -51,15 +51,21 @@ fn recorded_in(call: &RecordedCall, process: &PythonProcess) -> Option<ValueOrig
     Some(origin)
 }
 
-/// Makes an overrun the maker of a bad value that lies in the bytes which it wrote.
-pub fn add_overrun(origin: &mut ValueOrigin, victim: &SuspectCall, writer: &SuspectCall) {
+/// Whether the victim's bad value lies in the bytes that an overrun wrote.
+pub fn was_spoilt_by(victim: &SuspectCall, writer: &SuspectCall) -> bool {
     let OperationEnd::Overran(overrun) = &writer.end else {
-        return;
+        return false;
     };
     let written = overrun.nearest.min(overrun.furthest)..=overrun.nearest.max(overrun.furthest);
-    if !origin.names_a_cause()
-        && victim.process.folder == writer.process.folder
+    victim.process.folder == writer.process.folder
         && address_of_bad_value(&victim.call).is_some_and(|address| written.contains(&address))
+}
+
+/// Makes an overrun the maker of a bad value that it wrote.
+pub fn add_overrun(origin: &mut ValueOrigin, victim: &SuspectCall, writer: &SuspectCall) {
+    if let OperationEnd::Overran(overrun) = &writer.end
+        && !origin.names_a_cause()
+        && was_spoilt_by(victim, writer)
     {
         origin.made_by = Some(blame::operation_of(&writer.call));
         origin.step = overrun.step;

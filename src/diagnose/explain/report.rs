@@ -46,11 +46,19 @@ pub fn read(folder: &Path, options: &ReadOptions) -> Result<Evidence> {
         ended_in: None,
     };
     if let Some(suspect) = &job.suspect {
-        if matches!(suspect.end, OperationEnd::Overran(_)) && !job.explains_first_finding {
+        let confirming = trials::confirming(&trials).and_then(|trial| trial.run.as_ref());
+        let mut may_be_meant = false;
+        if let OperationEnd::Overran(overrun) = &suspect.end
+            && !job.explains_first_finding
+        {
             let ended = ProbedRun::read_how_it_ended(&attempts[leading], options);
             add_victim(&mut evidence, &ended, suspect);
+            let did_harm = ended
+                .suspect
+                .as_ref()
+                .is_some_and(|victim| origin::was_spoilt_by(victim, suspect));
+            may_be_meant = !overrun.is_in_padding && !did_harm && confirming.is_none();
         }
-        let confirming = trials::confirming(&trials).and_then(|trial| trial.run.as_ref());
         let reproducer =
             trials::reproducer(&trials, failed_captures(job, suspect, &runs[leading + 1..]));
         let explained = ExplainedFinding {
@@ -59,6 +67,7 @@ pub fn read(folder: &Path, options: &ReadOptions) -> Result<Evidence> {
             confirming,
         };
         match explained.build(reproducer) {
+            _ if may_be_meant => evidence.lead_with_gap(unexplained::unproven_overrun(suspect)),
             Some(mut finding) => {
                 if let Some(origin) = &mut finding.explanation.origin {
                     origin::make_relative(origin, folder);

@@ -119,6 +119,16 @@ pub fn no_fault_in(suspect: &SuspectCall, job: &ProbedRun, script_fault: Option<
     note
 }
 
+/// A write through a pointer that the call saved earlier leaves the same bytes as an overrun.
+pub fn unproven_overrun(writer: &SuspectCall) -> Note {
+    let message = format!(
+        "{} changed the tensor beside one of its arguments. That may be meant, since no script repeated it and no bad value came of it",
+        writer.call.operator.name
+    );
+    Note::new(NoteCode::NoOperation, message)
+        .with_fix("Check the job with the sanitizer, which tells an overrun from a write through another pointer.")
+}
+
 /// For a job that failed where the probe was loaded, but in no operation.
 pub fn outside_operations(job: &ProbedRun) -> Note {
     let note = |message: &str| Note::new(NoteCode::NoOperation, message);

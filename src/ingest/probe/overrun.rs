@@ -16,6 +16,9 @@ pub struct SeenOverrun {
     /// The addresses of the first byte outside it, and of the furthest that changed.
     pub nearest: u64,
     pub furthest: u64,
+    /// Otherwise the bytes were a neighbour's, which the call may have had a pointer to.
+    #[serde(default)]
+    pub is_in_padding: bool,
     /// The probe watched no further.
     pub may_go_further: bool,
 }

@@ -12,7 +12,7 @@ import textwrap
 from typing import NamedTuple
 
 from cutriage_probe.operators import Recipe
-from cutriage_probe.origins import add_folders_of
+from cutriage_probe.ownership import add_folders_of
 
 DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
 IMPORTS = (ast.Import, ast.ImportFrom)

@@ -13,7 +13,7 @@ import torch
 from cutriage_probe import inductor, parts, registrations
 from cutriage_probe.extensions import Function
 from cutriage_probe.operators import Operator, Recipe
-from cutriage_probe.origins import add_import
+from cutriage_probe.ownership import add_import
 from cutriage_probe.parts import Part
 from cutriage_probe.recorder import Call, Recorder
 from cutriage_probe.values import Pointer, Unknown, has_memory

@@ -11,7 +11,7 @@ import sys
 from types import FrameType, ModuleType
 from typing import Any, Protocol
 
-from cutriage_probe.origins import MACHINERY, is_installed, is_standard
+from cutriage_probe.ownership import MACHINERY, is_installed, is_standard
 from cutriage_probe.parts import Part, attempt
 
 FUNCTION_TYPES = {"builtin_function_or_method", "nb_func", "cython_function_or_method"}

@@ -214,6 +214,7 @@ def _tell(record: Record, number: int, edge: Edge, write: Write) -> None:
         "storage": edge.start,
         "nearest": edge.outside(0),
         "furthest": edge.outside(write.length - 1),
+        "is_in_padding": write.is_in_padding,
         "may_go_further": write.length > edge.reach - edge.tensor.element_size(),
     }
     # The heap may be broken now, so this comes first, and without a buffer from it.

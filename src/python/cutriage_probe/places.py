@@ -14,7 +14,7 @@ from typing import Any, Callable
 import torch
 
 from cutriage_probe import modules, parts
-from cutriage_probe.origins import is_users_file
+from cutriage_probe.ownership import is_users_file
 from cutriage_probe.parts import Part
 
 MOST_PLACES = 50_000

@@ -19,7 +19,7 @@ from cutriage_probe.batches import Batch, Elements, Field
 from cutriage_probe.checks import BadValue
 from cutriage_probe.effects import FROM_PYTHON, Effects, Execution, Maker, effects_of, is_measured, tensors_in, total_of
 from cutriage_probe.operators import Operator
-from cutriage_probe.origins import is_installed, is_users
+from cutriage_probe.ownership import is_installed, is_users
 from cutriage_probe.values import has_memory
 
 # How many samples a process saves before it writes over the oldest.

@@ -12,7 +12,7 @@ import torch
 
 from cutriage_probe import excerpts
 from cutriage_probe.operators import Recipe
-from cutriage_probe.origins import MAIN_MODULES, add_import, is_users
+from cutriage_probe.ownership import MAIN_MODULES, add_import, is_users
 from cutriage_probe.parts import Part, attempt, lose
 
 

@@ -11,7 +11,7 @@ from typing import Any, Callable
 
 from cutriage_probe import excerpts, parts
 from cutriage_probe.operators import Operator, Recipe
-from cutriage_probe.origins import MAIN_MODULES, add_import
+from cutriage_probe.ownership import MAIN_MODULES, add_import
 from cutriage_probe.parts import Part
 from cutriage_probe.recorder import Call, Recorder
 from cutriage_probe.values import Source

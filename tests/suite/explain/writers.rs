@@ -60,6 +60,27 @@ torch.nn.Embedding(257, 4)(tokens)",
     explained.then_lists_the_embedding();
 }
 
+#[test]
+#[ignore = "needs the real tools"]
+fn a_write_to_the_next_tensor_through_a_saved_pointer_is_no_finding() {
+    let sandbox = with_torch(NEWEST_TORCH, Sandbox::new());
+    sandbox.write(
+        "job.py",
+        "import ctypes, numpy, torch
+out, counts = map(torch.from_numpy, numpy.zeros((3, 16), dtype=numpy.float32)[:2])
+saved = counts.data_ptr()
+@torch.library.custom_op('mine::fill', mutates_args=['out'])
+def fill(out: torch.Tensor) -> None:
+    out.fill_(1)
+    ctypes.memset(saved, 1, 8)
+fill(out)",
+    );
+    sandbox
+        .sh("cutriage explain --out o python job.py")
+        .exits(98)
+        .says("mine::fill changed the tensor beside");
+}
+
 /// The device's memory is the host's, so the extension's C function can write it.
 fn on_device_with_extension() -> Sandbox {
     with_torch("device", Sandbox::on_one_gpu())
