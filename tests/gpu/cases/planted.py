@@ -17,6 +17,7 @@ KINDS = {
     "uninitialized": {"initcheck": "uninitialized"},
     "barrier": {"synccheck": "barrier"},
     "leak": {"leaks": "leak"},
+    "failed_copy": {"memcheck": "failed-copy"},
     "failed_assert": {"memcheck": "assert", "coredump": "assert"},
 }
 
@@ -33,11 +34,20 @@ def bug_is_found(work, profile, program, kind):
     found = run.first_finding()
     expect(found["kind"] == kind, f"the first finding is {found['kind']}, not {kind}")
     expect(run.exit_code == 99, f"the exit code is {run.exit_code}")
-    if kind != "leak":
+    if kind not in ("leak", "failed-copy"):
         expect(f"{program}_kernel" in (found["kernel"] or ""), f"the kernel is {found['kernel']}")
     planted = PRINTED_ADDRESS.search(run.output())
     if planted and profile in SANITIZERS:
         expect(found["address"] == planted[1], f"the address is {found['address']}, not {planted[1]}")
+
+
+def second_night_knows_it(work, profile, program):
+    """If the sanitizer gave one bug other sites each time, a known finding would turn new."""
+    first = work.cutriage("--profile", profile, work.program(program))
+    first.first_finding()
+    second = work.cutriage("--profile", profile, "--baseline", first.folder, work.program(program), name="again")
+    found = second.first_finding()
+    expect(found["known"], f"it is new, since {found.get('new_because')}")
 
 
 def running_kernel_is_named(work):
@@ -111,6 +121,8 @@ CASES = [
 for program, kinds in KINDS.items():
     for profile, kind in kinds.items():
         CASES.append(planted_case(program, profile, partial(bug_is_found, program=program, kind=kind), seconds=60))
+for program, profile in [("out_of_bounds", "memcheck"), ("race", "racecheck")]:
+    CASES.append(planted_case(f"known.{program}", profile, partial(second_night_knows_it, program=program), seconds=90))
 for profile in PROFILES:
     CASES.append(planted_case("clean", profile, nothing_is_found, seconds=60))
 for profile in PROFILES:
