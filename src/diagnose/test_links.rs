@@ -22,9 +22,12 @@ pub fn link_tests(evidence: &mut Evidence, assignments: &[String]) {
             discard_results_after_culprits(&mut run.tests, &finding.culprits);
         }
     }
-    let is_unplaced =
-        |finding: &Finding| finding.record.ended_context() && finding.culprits.tests.is_empty();
-    doubt_tests_after_unnoticed_fault(&mut run.tests, evidence.all_findings().any(is_unplaced));
+    let fatal = evidence
+        .all_findings()
+        .filter(|it| it.record.ended_context());
+    let mut unplaced: Vec<&Culprits> = fatal.map(|finding| &finding.culprits).collect();
+    unplaced.retain(|culprits| culprits.tests.is_empty());
+    doubt_tests_from_each_candidate_on(&mut run.tests, &unplaced);
     for test in &mut run.tests {
         test.findings.clear();
     }
@@ -55,24 +58,21 @@ pub fn discard_results_after_culprits(tests: &mut [TestResult], culprits: &Culpr
     }
 }
 
-/// If the context died and no test is known to have noticed, any but the first of its process may have run without it.
-fn doubt_tests_after_unnoticed_fault(tests: &mut [TestResult], has_unplaced_fault: bool) {
-    let has_noticed = |test: &TestResult| {
-        matches!(
-            test.ending,
-            TestEnding::CudaError | TestEnding::AfterDeadContext
-        )
-    };
-    let is_in_doubt = has_unplaced_fault && !tests.iter().any(has_noticed);
-    // Taken from the first test each time, since reruns may since have placed the fault.
-    let [first, later @ ..] = tests else {
-        return;
-    };
-    let mut processes = HashSet::from([first.process]);
-    for test in later {
-        let had_a_fresh_context = processes.insert(test.process);
-        let is_safe = had_a_fresh_context || test.context == ContextAfterTest::Alive;
-        test.checked = first.checked && (!is_in_doubt || is_safe);
+/// A fault that names no test may have been any candidate's, and that test and the later ones may have swallowed it.
+fn doubt_tests_from_each_candidate_on(tests: &mut [TestResult], unplaced: &[&Culprits]) {
+    let candidates: HashSet<&String> = unplaced.iter().flat_map(|it| &it.candidate_tests).collect();
+    let could_be_any = unplaced.iter().any(|it| it.candidate_tests.is_empty());
+    let mut doubted_processes = HashSet::new();
+    for test in tests {
+        if could_be_any || candidates.contains(&test.name) {
+            doubted_processes.insert(test.process);
+        }
+        // Reruns may have placed the fault since it was last asked.
+        let was_watched = test.checked || test.is_in_doubt;
+        let may_be_dead =
+            doubted_processes.contains(&test.process) && test.context != ContextAfterTest::Alive;
+        test.is_in_doubt = was_watched && may_be_dead;
+        test.checked = was_watched && !may_be_dead;
     }
 }
 

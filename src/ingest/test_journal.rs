@@ -248,6 +248,7 @@ impl TestAccount {
     /// ctest runs other runners, and a known fault in one test must not hide a failure that only the other account has.
     fn take_in(&mut self, mut lesser: TestAccount) {
         if self.source == AccountSource::CtestOutput {
+            self.take_failed_checks(&lesser);
             let has_failure = self.tests.iter().any(|test| test.ending.is_failure());
             let is_news = |inner: &TestResult| {
                 let failed_later =
@@ -262,6 +263,22 @@ impl TestAccount {
         self.tests.append(&mut lesser.tests);
     }
 
+    /// Only a name can say which of ctest's tests ran a GoogleTest. Without that, each that met an error may have.
+    fn take_failed_checks(&mut self, inner: &TestAccount) {
+        let met_an_error = |test: &TestResult| test.ending == TestEnding::CudaError;
+        for outer in self.tests.iter_mut().filter(|test| met_an_error(test)) {
+            let mut own: Vec<&TestResult> = inner
+                .tests
+                .iter()
+                .filter(|test| met_an_error(test))
+                .collect();
+            if own.iter().any(|test| test.name == outer.name) {
+                own.retain(|test| test.name == outer.name);
+            }
+            outer.failed_checks = own.iter().map(|test| test.failed_checks).sum();
+        }
+    }
+
     fn continue_with(&mut self, later: TestAccount) {
         // Its end may have been in the part between the two files, which was not saved.
         if let Some(last) = self.tests.last_mut()
@@ -273,7 +290,7 @@ impl TestAccount {
         self.lacks_tests |= later.lacks_tests;
         // ctest's tests share no context.
         if self.source != AccountSource::CtestOutput {
-            *self = TestAccount::new(self.source, std::mem::take(&mut self.tests));
+            self.tests = TestAccount::new(self.source, std::mem::take(&mut self.tests)).tests;
         }
     }
 }

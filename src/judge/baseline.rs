@@ -5,7 +5,9 @@ use super::left_out::CheckedTests;
 use super::{crashes, growth};
 use crate::diagnose::triage;
 use crate::diagnose::triage::fingerprint;
-use crate::model::{BugKey, CrashStanding, Finding, Note, NoteCode, Origin, ReportData};
+use crate::model::{
+    BugKey, CrashStanding, Extent, Finding, Kind, Note, NoteCode, Origin, ReportData,
+};
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -46,6 +48,15 @@ fn has_bare_name(finding: &Finding) -> bool {
 fn bare_name_could_be(finding: &Finding) -> bool {
     let kernel = finding.record.kernel.as_deref();
     finding.variant.is_some() && kernel.is_some_and(fingerprint::is_only_namespaces)
+}
+
+/// The keys that a race has when its sides are printed in another order.
+fn other_keys(finding: &Finding) -> impl Iterator<Item = BugKey> {
+    let ids = fingerprint::other_ids(&finding.record).into_iter();
+    ids.map(|id| BugKey {
+        id,
+        ..finding.key()
+    })
 }
 
 impl BugIndex {
@@ -168,19 +179,37 @@ impl Baseline {
     }
 
     fn same_bug_as(&self, finding: &Finding) -> Vec<&Finding> {
-        let found = self.index.find(finding).iter();
-        found
-            .map(|at| self.findings[at.family].family()[at.member])
-            .collect()
+        self.members(self.index.find(finding))
     }
 
-    fn mark(&self, finding: &mut Finding) {
+    fn members(&self, places: &[FamilyMember]) -> Vec<&Finding> {
+        let member = |at: &FamilyMember| self.findings[at.family].family()[at.member];
+        places.iter().map(member).collect()
+    }
+
+    /// Whether it has the race under another id. Both ids' sites count together, so a second race is still new.
+    fn knows_in_another_order(&self, race: &Finding, tonights: &HashMap<BugKey, Extent>) -> bool {
+        other_keys(race).any(|key| {
+            let mut earlier = self.members(self.index.by_key.get(&key).map_or(&[], Vec::as_slice));
+            earlier.extend(self.same_bug_as(race));
+            // Release 0.1 did not keep both sides of each race.
+            earlier.retain(|old| old.extent.is_some());
+            let mut both = race.clone();
+            both.widen(tonights.get(&key).cloned().unwrap_or_default());
+            !earlier.is_empty() && growth::why_new(&both, &earlier).is_none()
+        })
+    }
+
+    fn mark(&self, finding: &mut Finding, races: &HashMap<BugKey, Extent>) {
         let earlier = self.same_bug_as(finding);
         finding.new_because = None;
         if !earlier.is_empty() {
             finding.new_because = growth::why_new(finding, &earlier);
         }
         finding.known = !earlier.is_empty() && finding.new_because.is_none();
+        if !finding.known && self.knows_in_another_order(finding, races) {
+            (finding.known, finding.new_because) = (true, None);
+        }
         for at in 0..finding.crashes.len() {
             let standing = crashes::standing(&finding.crashes[at], finding, &earlier, &self.jobs);
             finding.crashes[at].standing = finding.known.then_some(standing);
@@ -189,8 +218,16 @@ impl Baseline {
 
     /// Marks the report's known findings, and puts the new ones first. `amend` has the last word on each.
     pub fn mark_known(&self, report: &mut ReportData, amend: impl Fn(&mut Finding)) {
+        let mut races = HashMap::new();
+        for finding in report
+            .findings
+            .iter()
+            .filter(|it| it.record.kind == Kind::Race)
+        {
+            races.insert(finding.key(), finding.extent.clone().unwrap_or_default());
+        }
         let mut mark = |finding: &mut Finding| {
-            self.mark(finding);
+            self.mark(finding, &races);
             amend(finding);
         };
         let observed = &mut report.observed;
@@ -266,7 +303,7 @@ impl Baseline {
         let present = BugIndex::of(report.all_findings());
         let checks = Checks::of(report);
         let runs_were_repeated = self.runs_were_repeated_by(report);
-        let mut listed = HashSet::new();
+        let mut listed: HashSet<BugKey> = report.all_findings().flat_map(other_keys).collect();
         let mut missing = Vec::new();
         for finding in findings {
             if !present.find(finding).is_empty() || !listed.insert(finding.key()) {

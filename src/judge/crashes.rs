@@ -68,6 +68,7 @@ fn crashes_in(run: &Run, key: &BugKey, was_ended: bool) -> Vec<Crash> {
         crashes.push(Crash {
             test: Some(test.name.clone()),
             exception: of_run.exception.clone().or(own_error),
+            failed_checks: test.failed_checks,
             ..of_run.clone()
         });
     }
@@ -151,10 +152,10 @@ pub fn standing(
             let has_other_exception = old_finding.extent.is_some()
                 && now.exception.is_some()
                 && now.exception != old.exception;
+            let fails_more = old.failed_checks.is_some() && now.failed_checks > old.failed_checks;
+            let ends_otherwise = has_other_exception || fails_more || has_other_status(old, now);
             let standing = match same_test(old, now, finding) {
-                CrashStanding::Expected if has_other_exception || has_other_status(old, now) => {
-                    CrashStanding::OtherEnding
-                }
+                CrashStanding::Expected if ends_otherwise => CrashStanding::OtherEnding,
                 standing => standing,
             };
             best = best.min(standing);

@@ -78,7 +78,8 @@ fn growth(now: &Extent, earlier: &[&Extent]) -> Option<String> {
     let mut unseen: Vec<String> = now.sites.iter().filter(is_unseen).cloned().collect();
     let has_more_sites = has_more(&now.sites, &old_sites);
     for call in &now.calls {
-        if !earlier.iter().any(|old| old.calls.contains(call)) {
+        let is_it = |old: &HostCall| old.lines == call.lines && old.has_the_caller_of(call);
+        if !earlier.iter().any(|old| old.calls.iter().any(is_it)) {
             unseen.push(format!("a call in {}", call.caller));
         }
     }
@@ -133,26 +134,23 @@ fn new_access(now: &BTreeSet<Access>, earlier: &BTreeSet<Access>) -> Option<Stri
     ))
 }
 
-fn lines_by_caller(calls: &Calls) -> BTreeMap<&str, BTreeSet<&[u32]>> {
-    let mut by_caller: BTreeMap<&str, BTreeSet<&[u32]>> = BTreeMap::new();
-    for call in calls {
-        let lines = by_caller.entry(&call.caller).or_default();
-        lines.insert(&call.lines);
-    }
-    by_caller
+/// The lines of those among `calls` that have the caller of `call`.
+fn lines_from<'a>(call: &HostCall, calls: &'a Calls) -> BTreeSet<&'a [u32]> {
+    let same = calls.iter().filter(|other| other.has_the_caller_of(call));
+    same.map(|other| other.lines.as_slice()).collect()
 }
 
 fn new_call(now: &Calls, earlier: &[&Calls]) -> Option<String> {
     if now.is_empty() && earlier.iter().all(|old| !old.is_empty()) {
         return Some("the baseline knows it only from certain callers, and none is shown".into());
     }
-    let earlier: Vec<_> = earlier.iter().copied().map(lines_by_caller).collect();
-    for (caller, lines) in lines_by_caller(now) {
-        let old_lines: Vec<_> = earlier.iter().filter_map(|old| old.get(caller)).collect();
-        if old_lines.is_empty() {
+    for call in now {
+        let caller = call.caller_and_folder();
+        let old_lines: Vec<_> = earlier.iter().map(|old| lines_from(call, old)).collect();
+        if old_lines.iter().all(BTreeSet::is_empty) {
             return Some(format!("the baseline does not have it from {caller}"));
         }
-        if has_more(&lines, &old_lines) {
+        if has_more(&lines_from(call, now), &Vec::from_iter(&old_lines)) {
             return Some(format!(
                 "it comes from more lines of {caller} than in the baseline"
             ));

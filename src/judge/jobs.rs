@@ -246,7 +246,8 @@ fn state_of(test: &TestResult, findings: &[&Finding], setting: TestSetting) -> T
         crash.job.as_deref() == setting.job && crash.test.as_ref() == Some(&test.name)
     });
     let has_failed = test.ending.is_failure() || test.has_own_error;
-    let has_new_error = test.has_own_error && crash == CrashStanding::OtherEnding;
+    let has_an_error = test.has_own_error || test.failed_checks > Some(0);
+    let has_new_error = has_an_error && crash == CrashStanding::OtherEnding;
     let is_accounted_for = ended_context && crash != CrashStanding::Elsewhere && !has_new_error;
     if has_failed && !is_accounted_for && setting.command_failed {
         standing.failure = Some(exit::FAILED);

@@ -1,6 +1,7 @@
 //! The table that turns what happened into an outcome, and the exit codes that show it.
 
 use crate::base::exit;
+use crate::diagnose::triage::fingerprint;
 use crate::model::{Finding, JobState, NoteCode, Outcome, ReportData, TestEnding, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -158,7 +159,8 @@ pub fn bisect_code(report: &ReportData, id: &str, variant: Option<&str>) -> i32 
         variant.is_none_or(|variant| variant == finding.variant.as_deref().unwrap_or_default())
     };
     let mut findings = report.all_findings().flat_map(Finding::family);
-    if findings.any(|finding| finding.id.starts_with(id) && has_variant(finding)) {
+    let has_id = |finding: &Finding| fingerprint::has_id_starting(&finding.record, &finding.id, id);
+    if findings.any(|finding| has_id(finding) && has_variant(finding)) {
         return BAD;
     }
     for run in report.runs() {

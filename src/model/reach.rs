@@ -2,9 +2,11 @@
 
 use super::json_strings::marks;
 use super::record::Access;
+use crate::base::text;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
+use std::path::Path;
 
 /// The most sites, and the most calls, that an extent holds.
 pub const LARGEST_EXTENT: usize = 1000;
@@ -42,6 +44,26 @@ pub struct HostCall {
     pub caller: String,
     /// The caller's line, and for a leak those of its own callers. An offset stands in for a line that is not known.
     pub lines: Vec<u32>,
+    /// The folder of each function in `caller`. One that starts with `/` is counted from the top of its git
+    /// repository. Of any other only the end is known, which may be nothing.
+    pub folders: Vec<String>,
+}
+
+impl HostCall {
+    pub fn has_the_caller_of(&self, other: &HostCall) -> bool {
+        let may_be_one = |(ours, theirs): (&String, &String)| {
+            Path::new(ours).ends_with(theirs) || Path::new(theirs).ends_with(ours)
+        };
+        self.caller == other.caller && self.folders.iter().zip(&other.folders).all(may_be_one)
+    }
+
+    /// Such as `forward (model.py) in vision`.
+    pub fn caller_and_folder(&self) -> String {
+        match self.folders.first().map(|it| it.trim_start_matches('/')) {
+            None | Some("") => self.caller.clone(),
+            Some(folder) => format!("{} in {folder}", self.caller),
+        }
+    }
 }
 
 impl Extent {
@@ -86,6 +108,9 @@ pub struct Crash {
     pub exit_code: Option<i32>,
     /// What else ended the test or process: the class of an exception that was no error of the GPU's, or a few words.
     pub exception: Option<String>,
+    /// In GoogleTest: on how many lines a check had failed when the context died.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed_checks: Option<u32>,
     /// Null while the finding is new.
     pub standing: Option<CrashStanding>,
 }
@@ -131,6 +156,9 @@ impl Crash {
                 let mut ending = format!("exit code {}", self.exit_code.unwrap_or_default());
                 if let Some(class) = &self.exception {
                     ending = format!("{class} and {ending}");
+                }
+                if let Some(checks @ 1..) = self.failed_checks {
+                    ending = format!("{} and {ending}", text::count(checks, "failed check"));
                 }
                 format!("it is expected in {place}, but not to end with {ending}")
             }

@@ -76,6 +76,7 @@ pub enum ContextAfterTest {
     /// Nothing could ask the GPU.
     #[default]
     Unknown,
+    /// Or it was the test's alone, and the test passed.
     Alive,
     Dead,
 }
@@ -107,6 +108,12 @@ pub struct TestResult {
     pub process: u32,
     #[serde(skip)]
     pub context: ContextAfterTest,
+    /// In GoogleTest: on how many lines a check failed, up to the error of a dead context.
+    #[serde(skip)]
+    pub failed_checks: Option<u32>,
+    /// It would be `checked`, but a fault that names no test may have ended its context.
+    #[serde(skip)]
+    pub is_in_doubt: bool,
 }
 
 impl TestResult {

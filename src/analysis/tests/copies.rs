@@ -130,3 +130,21 @@ fn a_rule_for_any_failed_call_covers_it_too() {
         assert_eq!(scene.check("log"), 0, "{kind}");
     }
 }
+
+#[test]
+fn a_known_or_suppressed_fault_hides_no_new_copy_in_its_process() {
+    let copy = failed("cudaMemcpy", &[UPLOAD]);
+    let fault = overrun("k()", 3);
+    for both in [format!("{copy}{fault}"), format!("{fault}{copy}")] {
+        let mut scene = Scene::new();
+        scene.batch("fault", &[("a", MadeRank::with(&fault).exiting(1))]);
+        scene.batch("both", &[("a", MadeRank::with(&both).exiting(1))]);
+        scene.know("fault");
+        assert_eq!(scene.check("both"), 99);
+        scene.know("both");
+        assert_eq!(scene.check("both"), 0);
+        scene.options.earlier.baseline = None;
+        scene.suppress(json!({ "kernel": "k" }));
+        assert_eq!(scene.check("both"), 99);
+    }
+}

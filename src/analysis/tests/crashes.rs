@@ -185,3 +185,36 @@ fn a_test_that_swallowed_the_errors_of_a_dead_context_has_not_passed() {
     assert_eq!(check(&scene, rank), 99);
     assert_eq!(states(&scene), [TestState::NewFault, TestState::Unchecked]);
 }
+
+#[test]
+fn a_googletest_with_a_known_crash_may_not_gain_a_failed_check() {
+    let failing_on = |lines: &[u32]| {
+        let checks: String = lines
+            .iter()
+            .map(|line| format!("t.cc:{line}: Failure\n"))
+            .collect();
+        let error = "  Which is: cudaErrorIllegalAddress\nt.cc:99: Failure\n";
+        let output = format!("[ RUN      ] A.B\n{checks}{error}[  FAILED  ] A.B (1 ms)\n");
+        faulting().printing(&output).exiting(1)
+    };
+    let scene = knowing(failing_on(&[9]));
+    let codes = [&[12][..], &[], &[5, 9]].map(|lines| check(&scene, failing_on(lines)));
+    assert_eq!(codes, [0, 0, 1]);
+    assert_eq!(states(&scene), [TestState::Failed]);
+}
+
+#[test]
+fn no_test_has_passed_that_may_have_swallowed_a_fault_which_names_none() {
+    let scene = Scene::new();
+    check(&scene, faulting().test("a", Passes).test("b", Passes));
+    assert_eq!(states(&scene), [TestState::Unchecked; 2]);
+    let two_faults = MadeRank::with(&(overrun("scatter(int)", 3) + &overrun("gather(int)", 5)));
+    check(
+        &scene,
+        two_faults
+            .test("a", Passes)
+            .test("b", Passes)
+            .test_in(2, "c", MeetsCudaError),
+    );
+    assert_eq!(states(&scene)[..2], [TestState::Unchecked; 2]);
+}

@@ -293,3 +293,69 @@ fn an_old_baseline_still_tells_growth_and_another_job() {
     let codes = ["moved", "grown", "spread"].map(|night| scene.check(night));
     assert_eq!(codes, [0, 99, 1]);
 }
+
+/// A library's assert, whose traceback goes from `script` to a `forward` in `file`.
+fn assert_from(script: &str, file: &str) -> String {
+    let frames = format!("File \"{script}\", line 3, in main\n    run()\n  File \"{file}\"");
+    library_assert("forward").replace("File \"train.py\"", &frames)
+}
+
+#[test]
+fn a_callers_namesake_in_another_folder_is_new_wherever_the_checkout_is() {
+    let from = |top: &str, folder: &str| {
+        assert_from(
+            &format!("{top}/tests/t.py"),
+            &format!("{top}/{folder}/model.py"),
+        )
+    };
+    let known = from("/ci/17", "vision");
+    assert_eq!(why_new(&[&known], &from("/home/a/b", "vision")), None);
+    assert_new(&known, &from("/ci/17", "text"), "(model.py) in text");
+    assert_new(&from("/ci/17", "a/net"), &from("/ci/17", "b/net"), "b/net");
+    let at_the_top = |top| assert_from(&format!("{top}/t.py"), &format!("{top}/model.py"));
+    assert_eq!(
+        why_new(&[&at_the_top("/ci/17")], &at_the_top("/ci/18")),
+        None
+    );
+}
+
+#[test]
+fn a_repository_tells_folders_apart_that_the_stack_does_not() {
+    let disk = Scene::new();
+    let from = |folder: &str| {
+        let folder = disk.path(folder).display().to_string();
+        assert_from(&format!("{folder}/t.py"), &format!("{folder}/model.py"))
+    };
+    disk.write("one/.git", "");
+    disk.write("two/.git", "");
+    assert_new(&from("one/a"), &from("one/b"), "(model.py) in b");
+    assert_new(&from("one"), &from("one/b"), "(model.py) in b");
+    for (old, now) in [("one/a", "two/a"), ("one", "two"), ("one/a", "copy/a")] {
+        assert_eq!(why_new(&[&from(old)], &from(now)), None, "{old} {now}");
+    }
+}
+
+#[test]
+fn a_race_across_two_files_is_one_bug_whichever_side_is_printed_first() {
+    let between = |one: &str, other: &str| {
+        let writes = RACE.replace("Read", "Write");
+        writes
+            .replace("tiles.cu:12", one)
+            .replace("tiles.cu:17", other)
+    };
+    let known = between("a.cu:1", "b.cuh:2");
+    let mut scene = Scene::new();
+    scene.write_log("old", &known);
+    scene.write_log("turned", &between("b.cuh:5", "a.cu:4"));
+    scene.write_log("both", &(known.clone() + &between("b.cuh:2", "a.cu:1")));
+    scene.write_log("second", &(known + &between("b.cuh:9", "a.cu:8")));
+    let id = scene.report("old").findings[0].id.clone();
+    scene.know("old");
+    assert_eq!(
+        ["turned", "both", "second"].map(|log| scene.check(log)),
+        [0, 0, 99]
+    );
+    assert!(scene.report("turned").gone.is_empty());
+    scene.suppress(json!({ "id": id }));
+    assert_eq!(scene.report("turned").suppressed.len(), 1);
+}

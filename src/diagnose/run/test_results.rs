@@ -7,6 +7,7 @@ use crate::model::{
     Note, NoteCode, RankState, Run, TestEnding, TestLaunch, TestResult, TestRunner,
 };
 use indexmap::IndexMap;
+use std::cmp::Reverse;
 use std::collections::HashSet;
 
 /// pytest exits with these for an internal error and for bad usage, which no fault in a test accounts for.
@@ -74,7 +75,14 @@ fn worst_of_each(accounts: &[&TestAccount]) -> Vec<TestResult> {
     let mut tests = IndexMap::new();
     for test in accounts.iter().flat_map(|account| &account.tests) {
         let worst = tests.entry(&test.name).or_insert_with(|| test.clone());
-        if (test.ending, !test.has_own_error) < (worst.ending, !worst.has_own_error) {
+        let rank = |test: &TestResult| {
+            (
+                test.ending,
+                !test.has_own_error,
+                Reverse(test.failed_checks),
+            )
+        };
+        if rank(test) < rank(worst) {
             *worst = TestResult {
                 process: worst.process,
                 ..test.clone()

@@ -193,7 +193,7 @@ fn add_repeat(cause: &mut Finding, repeat: &Finding, link: &FoundCause) {
     cause.evidence.sort_unstable();
 }
 
-fn as_aftermath(effect: &Finding) -> CountedError {
+pub fn as_aftermath(effect: &Finding) -> CountedError {
     let record = &effect.record;
     let api = record.api.clone().unwrap_or_default();
     let summary = match (api.error, api.code) {

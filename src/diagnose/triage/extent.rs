@@ -1,16 +1,15 @@
 //! What each record adds to its finding's extent.
 
-use super::fingerprint::frame_name;
+use super::fingerprint::{frame_name, is_generated};
 use super::kernel_owner;
 use crate::base::text::base_name;
 use crate::knowledge::{caller_in, is_outside_pytorch, is_users_own};
-use crate::model::{
-    Access, Extent, Frame, HostCall, KernelOwner, Kind, Operation, RaceSide, Record, Source,
-};
+use crate::model::{Access, Extent, Frame, HostCall, Kind, Operation, RaceSide, Record, Source};
+use std::path::Path;
 
 /// The user's own kernel is the bug itself. Anything else is only the place where some caller's bug showed.
 pub fn is_told_by_caller(record: &Record) -> bool {
-    kernel_owner::attribution(record).owner != Some(KernelOwner::User)
+    !kernel_owner::is_the_users(record)
 }
 
 /// One tool gives whole paths and another only file names.
@@ -79,19 +78,69 @@ fn module_name(frame: &Frame) -> &str {
     name.split(".so").next().unwrap_or(name)
 }
 
+/// As much of a frame's folder as stays the same when the checkout moves. See `HostCall::folders`.
+fn folder_of(frame: &Frame, stack: &[Frame]) -> String {
+    let Some(folder) = whole_folder(frame) else {
+        return String::new();
+    };
+    let text = folder.to_string_lossy();
+    if let Some((_, in_package)) = text.rsplit_once("-packages/") {
+        return in_package.into();
+    }
+    if folder.is_relative() {
+        return text
+            .rsplit("./")
+            .next()
+            .unwrap_or_default()
+            .trim_matches('.')
+            .into();
+    }
+    let below = |top: &Path| {
+        folder
+            .strip_prefix(top)
+            .unwrap_or(folder)
+            .display()
+            .to_string()
+    };
+    if let Some(top) = folder.ancestors().find(|above| above.join(".git").exists()) {
+        return format!("/{}", below(top));
+    }
+    // The checkout reaches at least up to the nearest folder that has another of the user's frames.
+    let users = stack.iter().filter(|frame| is_users_own(frame));
+    let mut others: Vec<&Path> = users.filter_map(whole_folder).collect();
+    others.retain(|other| !other.starts_with(folder));
+    let holds_another = |above: &&Path| others.iter().any(|other| other.starts_with(above));
+    match folder.ancestors().find(holds_another) {
+        Some(top) if top != "/" => below(top),
+        _ => String::new(),
+    }
+}
+
+fn whole_folder(frame: &Frame) -> Option<&Path> {
+    let file = &frame.source.as_ref()?.file;
+    Path::new(file).parent().filter(|_| !is_generated(file))
+}
+
 /// For a fault that the probe placed.
 pub fn of_operation(operation: &Operation) -> Extent {
-    let mut caller = caller_name(&Frame {
+    let frame = Frame {
         function: operation.caller.clone(),
         source: operation.source.clone(),
         ..Frame::default()
-    });
+    };
+    let mut caller = caller_name(&frame);
     if let Some(module) = operation.module.as_deref().filter(|path| !path.is_empty()) {
         caller = format!("{module} in {caller}");
     }
     let lines = operation.source.iter().map(|source| source.line).collect();
+    let folders = vec![folder_of(&frame, &[])];
     Extent {
-        operations: [HostCall { caller, lines }].into(),
+        operations: [HostCall {
+            caller,
+            lines,
+            folders,
+        }]
+        .into(),
         ..Extent::default()
     }
 }
@@ -110,9 +159,13 @@ pub fn call_of(record: &Record) -> Option<HostCall> {
         };
         vec![users.or_else(in_a_package)?]
     };
-    let mut names: Vec<String> = frames.iter().copied().map(caller_name).collect();
+    let mut callers: Vec<(String, String)> = Vec::new();
+    for frame in &frames {
+        callers.push((caller_name(frame), folder_of(frame, record.stack())));
+    }
     // Recursion goes deeper on some nights than on others.
-    names.dedup();
+    callers.dedup();
+    let (names, folders): (Vec<String>, Vec<String>) = callers.into_iter().unzip();
     if names.is_empty() {
         return None;
     }
@@ -123,6 +176,7 @@ pub fn call_of(record: &Record) -> Option<HostCall> {
     Some(HostCall {
         caller: names.join(" from "),
         lines: frames.iter().filter_map(line_of).collect(),
+        folders,
     })
 }
 

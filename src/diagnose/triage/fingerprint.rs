@@ -5,22 +5,25 @@ use crate::base::text;
 use crate::base::text::{base_name, regex};
 use crate::knowledge::{caller_in, is_inductors, table, users_frame};
 use crate::model::symbol::NameParts;
-use crate::model::{Finding, Frame, Kind, Record, symbol};
+use crate::model::{Finding, Frame, Kind, Record, Source, extend_unique, symbol};
 use regex::Regex;
 use serde::Deserialize;
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
-/// A file's name, unless it was generated with a hash or a counter in it.
-fn stable_file(path: &str) -> &str {
-    let name = base_name(path);
+/// Whether a file's name has a hash or a counter in it.
+pub fn is_generated(path: &str) -> bool {
     let generated = regex!(
         r"^(?:c[a-z0-9]{40,}\.py|[0-9]+\.py|tmp[a-z0-9_]{8}\.\w+|tmpxft_.*|[0-9a-f]{16,}.*|<ipython-input.*|Cell In.*)$"
     );
-    if generated.is_match(name) {
+    generated.is_match(base_name(path))
+}
+
+fn stable_file(path: &str) -> &str {
+    if is_generated(path) {
         "generated"
     } else {
-        name
+        base_name(path)
     }
 }
 
@@ -59,8 +62,32 @@ fn kind_name(record: &Record) -> String {
 /// A hash of the kind, the kernel's bare name and its file. With no kernel, the user's frame stands in.
 /// Baselines and rules hold these, so what goes into one must not change.
 pub fn id(record: &Record) -> String {
+    id_at(record, record.source.as_ref())
+}
+
+/// The ids that a race has when a side in another file is printed first.
+pub fn other_ids(record: &Record) -> Vec<String> {
+    let mut ids = Vec::new();
+    let first = record.source.as_ref().map(|source| base_name(&source.file));
+    for source in record
+        .race
+        .iter()
+        .filter_map(|side| side.at.source.as_ref())
+    {
+        if first != Some(base_name(&source.file)) {
+            extend_unique(&mut ids, [id_at(record, Some(source))]);
+        }
+    }
+    ids
+}
+
+/// Whether `start` begins the record's `id`, or one of its other ids.
+pub fn has_id_starting(record: &Record, id: &str, start: &str) -> bool {
+    id.starts_with(start) || other_ids(record).iter().any(|id| id.starts_with(start))
+}
+
+fn id_at<'a>(record: &'a Record, mut source: Option<&'a Source>) -> String {
     let mut function = record.kernel.as_deref();
-    let mut source = record.source.as_ref();
     if function.is_none()
         && let Some(frame) = users_frame(&record.host_stack).or(record.frame_for_id.as_deref())
     {

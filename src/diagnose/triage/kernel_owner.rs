@@ -26,8 +26,7 @@ pub fn attribution(record: &Record) -> Attribution {
         package_caller: package_caller(record.stack()),
         ..Attribution::default()
     };
-    let is_on_device = record.kernel.is_some() || !record.device_stack.is_empty();
-    if !is_on_device {
+    if !is_on_device(record) {
         return attribution;
     }
     match source_of(record) {
@@ -46,14 +45,28 @@ pub fn attribution(record: &Record) -> Attribution {
             attribution.package = Some(LIBRARIES.package_of(&folder));
             attribution.library.clone_from(&attribution.package);
         }
-        // An assert with no kernel and no file could be anyone's.
-        KernelSource::User if record.kernel.is_none() && record.source.is_none() => {}
+        KernelSource::User if could_be_anyones(record) => {}
         KernelSource::User => attribution.owner = Some(KernelOwner::User),
     }
     if attribution.owner == Some(KernelOwner::Library) {
         add_operator(&mut attribution, launch_stack(record));
     }
     attribution
+}
+
+pub fn is_the_users(record: &Record) -> bool {
+    is_on_device(record)
+        && !could_be_anyones(record)
+        && matches!(source_of(record), KernelSource::User)
+}
+
+fn is_on_device(record: &Record) -> bool {
+    record.kernel.is_some() || !record.device_stack.is_empty()
+}
+
+/// Such as an assert with no kernel and no file.
+fn could_be_anyones(record: &Record) -> bool {
+    record.kernel.is_none() && record.source.is_none()
 }
 
 /// Only the sanitizer's stack is that of the launch. Any other is of a later call, which may be innocent.

@@ -1,9 +1,12 @@
 //! Failed calls and Xids that are no fault by themselves, and the failed copies that are one unless a fault is beside them.
 
+use super::cause::as_aftermath;
 use crate::base::text;
 use crate::ingest::limits;
 use crate::knowledge::{Xid, XidRole, caller_in, user_made_the_call};
-use crate::model::{CountedError, Finding, Kind, Note, NoteCode, Observed, Record};
+use crate::model::{
+    CountedError, Explained, Finding, Kind, Note, NoteCode, Observed, Record, Relation,
+};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// `cudaErrorMemoryAllocation`, and the driver's `CUDA_ERROR_OUT_OF_MEMORY`.
@@ -71,29 +74,30 @@ impl MinorErrors {
         }
     }
 
-    /// In a process with a fault, a failed copy is only a clue to that, or its aftermath. This takes such copies
-    /// out of a unit's `findings`, which are in the order in which they happened.
+    /// In a process with a new fault, a failed copy is only a clue to that, or its aftermath. This lends such copies
+    /// to their faults. A unit's `findings` are in the order in which they happened.
     pub fn take_copies_beside_a_fault(&mut self, findings: &mut Vec<Finding>) {
         for at in (0..findings.len()).rev() {
             let copy = &findings[at];
-            if copy.record.kind != Kind::FailedCopy
-                || copy.suppressed_by.is_some()
-                || !has_fault_in_its_process(copy, findings)
-            {
+            if copy.record.kind != Kind::FailedCopy || copy.suppressed_by.is_some() {
                 continue;
             }
-            let mut error = CountedError {
-                summary: summary_of(&copy.record),
-                count: copy.count,
-                ranks: copy.ranks.clone(),
-                example: copy.record.message.clone(),
+            let Some(fault) = fault_in_its_process(copy, findings) else {
+                continue;
             };
-            if has_fault_in_its_process(copy, &findings[..at]) {
+            let mut error = as_aftermath(copy);
+            if fault_in_its_process(copy, &findings[..at]).is_some() {
                 add_within_limit(error, &mut self.after_fault);
             } else {
+                error.summary = summary_of(&copy.record);
                 add_caller(&mut error, &copy.record);
                 add_within_limit(error, &mut self.before_fault);
             }
+            let explained = Explained {
+                relation: Relation::Aftermath,
+                finding: copy.clone(),
+            };
+            findings[fault].explains.push(explained);
             findings.remove(at);
         }
     }
@@ -135,15 +139,22 @@ impl MinorErrors {
     }
 }
 
-/// Whether each rank that had `copy` also had a fault among `others`.
-fn has_fault_in_its_process(copy: &Finding, others: &[Finding]) -> bool {
-    let mut faults: Vec<&Finding> = others.iter().collect();
-    faults.retain(|other| {
+/// Where the first fault of its process is among `others`, if each rank that had `copy` had one.
+fn fault_in_its_process(copy: &Finding, others: &[Finding]) -> Option<usize> {
+    let is_fault = |other: &Finding| {
         other.record.may_have_ended_context()
             && other.record.sanitizer_run == copy.record.sanitizer_run
-    });
-    let had_one = |rank: &u32| faults.iter().any(|fault| fault.ranks.contains(rank));
-    !faults.is_empty() && copy.ranks.iter().all(had_one)
+    };
+    let of_rank = |rank: &u32| {
+        others
+            .iter()
+            .position(|other| is_fault(other) && other.ranks.contains(rank))
+    };
+    let faults: Vec<usize> = copy.ranks.iter().map(of_rank).collect::<Option<_>>()?;
+    faults
+        .first()
+        .copied()
+        .or_else(|| others.iter().position(is_fault))
 }
 
 fn add_caller(error: &mut CountedError, record: &Record) {

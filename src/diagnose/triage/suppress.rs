@@ -59,7 +59,8 @@ impl RuleBook {
     pub fn matching(&mut self, record: &Record, id: Option<&str>) -> Option<RuleNumber> {
         for number in &self.applying {
             let tracked = &mut self.rules[number.0];
-            if id_matches(&tracked.rule, id) && rule_matches(&tracked.rule, record, &self.patterns)
+            if id_matches(&tracked.rule, record, id)
+                && rule_matches(&tracked.rule, record, &self.patterns)
             {
                 tracked.was_used = true;
                 return Some(*number);
@@ -79,7 +80,7 @@ impl RuleBook {
         }
         for tracked in &mut self.rules {
             tracked.names_a_bare_crash |=
-                tracked.rule.id.is_some() && id_matches(&tracked.rule, Some(&finding.id));
+                tracked.rule.id.is_some() && id_matches(&tracked.rule, record, Some(&finding.id));
         }
         self.matching(record, None)
     }
@@ -117,9 +118,11 @@ impl RuleBook {
     }
 }
 
-fn id_matches(rule: &Suppression, id: Option<&str>) -> bool {
+fn id_matches(rule: &Suppression, record: &Record, id: Option<&str>) -> bool {
     match &rule.id {
-        Some(start) => id.is_some_and(|id| id.starts_with(&start.to_lowercase())),
+        Some(start) => {
+            id.is_some_and(|id| fingerprint::has_id_starting(record, id, &start.to_lowercase()))
+        }
         None => true,
     }
 }

@@ -9,7 +9,7 @@ use super::parser::LineClaim;
 use crate::base::text::regex;
 use crate::ingest::limits;
 use crate::ingest::test_journal::{AccountSource, TestAccount, first_line};
-use crate::model::{Record, TestEnding, TestResult};
+use crate::model::{ContextAfterTest, Record, TestEnding, TestResult};
 use std::collections::HashMap;
 
 const PROJECT: &str = "Test project ";
@@ -120,6 +120,9 @@ impl CtestReader {
         let words = found["words"].replace("***", " ");
         let test = &mut self.tests[at];
         test.ending = ending_of(&words);
+        if test.ending == TestEnding::Passed {
+            test.context = ContextAfterTest::Alive;
+        }
         test.seconds = found
             .name("seconds")
             .and_then(|time| time.as_str().parse().ok());

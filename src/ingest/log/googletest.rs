@@ -2,6 +2,7 @@
 
 use super::line::{Line, LinesAbove};
 use super::parser::{LineClaim, LineParser, ParsedLog};
+use crate::base::text;
 use crate::base::text::regex;
 use crate::ingest::limits;
 use crate::ingest::test_journal::{AccountSource, TestAccount, first_line, tells_of_dead_context};
@@ -17,6 +18,9 @@ const MARKS: [&str; 4] = [
     "[  SKIPPED ] ",
 ];
 
+/// It ends the first line of what a failed EXPECT or ASSERT prints.
+const FAILURE: &str = ": Failure";
+
 #[derive(Default)]
 pub struct GoogleTestParser {
     tests: Vec<TestResult>,
@@ -25,55 +29,65 @@ pub struct GoogleTestParser {
     is_in_test: bool,
     /// A log may hold several programs, one after another.
     banners: u32,
+    since_last_mark: TestOutput,
+    /// Some test's start is not in the log, so others may be missing altogether.
+    lacks_tests: bool,
+}
+
+#[derive(Default)]
+struct TestOutput {
+    /// The first line with the error of a dead context.
+    error: Option<String>,
+    /// The places of the checks that failed up to that line.
+    failed_checks: HashSet<String>,
 }
 
 impl GoogleTestParser {
-    fn add(&mut self, name: &str, ending: TestEnding) {
+    fn start_test(&mut self, name: &str) {
         self.names.insert(name.into());
-        let process = self.banners.saturating_sub(1);
         self.tests.push(TestResult {
-            ending,
-            has_own_error: ending == TestEnding::Failed,
-            process,
+            ending: TestEnding::Crashed,
+            process: self.banners.saturating_sub(1),
             ..TestResult::not_run(name)
         });
-    }
-
-    fn running(&mut self) -> Option<&mut TestResult> {
-        if self.is_in_test {
-            self.tests.last_mut()
-        } else {
-            None
-        }
+        self.is_in_test = true;
     }
 
     fn end_test(&mut self, name: &str, ending: TestEnding, milliseconds: Option<f64>) {
-        if let Some(test) = self.running()
-            && test.name == name
+        if !self.is_in_test && !self.names.contains(name) {
+            // --gtest_brief names a test only once it has failed. So does the summary.
+            self.lacks_tests = true;
+            self.start_test(name);
+        }
+        if self.is_in_test
+            && let Some(test) = self.tests.last_mut().filter(|test| test.name == name)
         {
+            test.seconds = milliseconds.map(|milliseconds| milliseconds / 1000.0);
+            self.close(ending);
+        }
+    }
+
+    /// Gives the test that is running, if one is, its ending and its output.
+    fn close(&mut self, ending: TestEnding) {
+        let output = std::mem::take(&mut self.since_last_mark);
+        if std::mem::take(&mut self.is_in_test)
+            && let Some(test) = self.tests.last_mut()
+        {
+            test.ending = ending;
             // A test that passes may print an error that it expected, such as a death test's.
-            let met_error = ending == TestEnding::Failed && test.message.is_some();
-            test.ending = if met_error {
-                TestEnding::CudaError
-            } else {
-                ending
-            };
-            if !met_error {
-                test.message = None;
+            if ending.is_failure() && output.error.is_some() {
+                test.ending = TestEnding::CudaError;
+                test.message = output.error;
             }
             test.has_own_error = test.ending == TestEnding::Failed;
-            test.seconds = milliseconds.map(|milliseconds| milliseconds / 1000.0);
-            self.is_in_test = false;
-        } else if !self.is_in_test && !self.names.contains(name) {
-            // The summary, or --gtest_brief, names a test whose start is not in the log.
-            self.add(name, ending);
+            test.failed_checks = Some(output.failed_checks.len() as u32);
         }
     }
 }
 
 impl LineParser for GoogleTestParser {
     fn phrases(&self) -> Vec<&'static str> {
-        let mut phrases = vec![BANNER];
+        let mut phrases = vec![BANNER, FAILURE];
         phrases.extend(MARKS);
         for error in &ERRORS.error {
             phrases.extend(error.phrases());
@@ -89,7 +103,7 @@ impl LineParser for GoogleTestParser {
         let text = line.text();
         if text.contains(BANNER) {
             self.banners += 1;
-            self.is_in_test = false;
+            self.close(TestEnding::Crashed);
         } else if text.contains("] ")
             && self.tests.len() < limits::TESTS
             && let Some(found) = marked.captures(text)
@@ -98,33 +112,33 @@ impl LineParser for GoogleTestParser {
             let milliseconds = found.get(3).and_then(|time| time.as_str().parse().ok());
             match found[1].trim() {
                 "RUN" => {
-                    self.add(name, TestEnding::Crashed);
-                    self.is_in_test = true;
+                    self.close(TestEnding::Crashed);
+                    self.start_test(name);
                 }
                 "OK" => self.end_test(name, TestEnding::Passed, milliseconds),
                 "FAILED" => self.end_test(name, TestEnding::Failed, milliseconds),
                 _ => self.end_test(name, TestEnding::Skipped, milliseconds),
             }
-        } else if let Some(test) = self.running()
-            && test.message.is_none()
-            && tells_of_dead_context(text)
-        {
-            test.message = first_line(text);
+        } else if self.since_last_mark.error.is_none() {
+            let output = &mut self.since_last_mark;
+            if let Some(place) = text.trim_end().strip_suffix(FAILURE) {
+                if output.failed_checks.len() < limits::TESTS {
+                    output.failed_checks.insert(text::digest([place]));
+                }
+            } else if tells_of_dead_context(text) {
+                output.error = first_line(text);
+            }
         }
         LineClaim::Passed
     }
 
     fn end(&mut self, parsed: &mut ParsedLog) {
-        // The error made the program abort.
-        if let Some(test) = self.running()
-            && test.message.is_some()
-        {
-            test.ending = TestEnding::CudaError;
-        }
+        self.close(TestEnding::Crashed);
         if !self.tests.is_empty() {
             let tests = std::mem::take(&mut self.tests);
-            TestAccount::new(AccountSource::GoogleTestOutput, tests)
-                .add_to(&mut parsed.facts.tests);
+            let mut account = TestAccount::new(AccountSource::GoogleTestOutput, tests);
+            account.lacks_tests = self.lacks_tests;
+            account.add_to(&mut parsed.facts.tests);
         }
     }
 }

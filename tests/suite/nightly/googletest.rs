@@ -18,6 +18,7 @@ struct Kernels : testing::TestWithParam<int> {};
 TEST_P(Kernels, Run) {
   int n = GetParam();
   const char *event = n == 17 ? "fault scatter" : n == 120 ? "fault gather" : n == 150 ? "race tile_sum" : "ok";
+  EXPECT_FALSE(getenv("BREAK"));
   ASSERT_EQ(launch(event), 0) << (n < 60 ? "unspecified launch failure" : "");
   if (n == 60) abort();
   ASSERT_NE(n, 90);
@@ -102,6 +103,29 @@ set_tests_properties(t PROPERTIES SKIP_RETURN_CODE 77 FAIL_REGULAR_EXPRESSION \"
             .sh(&format!("cutriage batch n.toml --out {night} {baseline}"))
             .exits(exit_code)
             .says("1 restart");
+    }
+}
+
+#[test]
+#[ignore = "needs the real tools"]
+fn a_known_crash_excuses_no_further_failed_check_however_the_output_is_shown() {
+    let sandbox = with_program();
+    crate::batch::ctest::configure(&sandbox, "add_test(NAME t COMMAND ../t)", "");
+    let commands = [
+        "./t",
+        "./t --gtest_brief=1",
+        "ctest --test-dir build --output-on-failure",
+    ];
+    for (out, command) in commands.into_iter().enumerate() {
+        let night = |variables: &str, options: &str| {
+            sandbox.sh(&format!(
+                "GTEST_FILTER='*/17:*/18' {variables} cutriage {options} {command}"
+            ))
+        };
+        night("", &format!("--out {out}")).exits(99);
+        let known = format!("--baseline {out}");
+        night("", &known).exits(0);
+        night("BREAK=1", &known).says("not to end with 2 failed checks");
     }
 }
 

@@ -292,5 +292,5 @@ fn a_crash_after_a_known_fault_is_not_excused_without_a_rerun() {
 fn the_tests_after_a_known_fault_that_none_noticed_have_not_passed() {
     second_night("", "n == 1 and quietly('fault scatter')", "reruns = 0")
         .exits(98)
-        .says("1 passed, 3 unchecked");
+        .says("4 unchecked");
 }
