@@ -46,7 +46,12 @@ pub struct HostCall {
     pub lines: Vec<u32>,
     /// The folder of each function in `caller`. One that starts with `/` is counted from the top of its git
     /// repository. Of any other only the end is known, which may be nothing.
+    #[serde(skip_serializing_if = "are_unknown")]
     pub folders: Vec<String>,
+}
+
+fn are_unknown(folders: &[String]) -> bool {
+    folders.iter().all(String::is_empty)
 }
 
 impl HostCall {
