@@ -70,7 +70,7 @@ fn a_rerun_that_checked_nothing_blames_no_earlier_kernel() {
 #[test]
 fn a_hunt_whose_only_trouble_is_a_time_out_reports_that() {
     Sandbox::with_stand_in()
-        .sh("cutriage hunt --attempts 2 --timeout 2s sh -c 'mkdir once && sleep 60; true'")
+        .sh("cutriage hunt --attempts 2 --timeout 2s sh -c '/bin/mkdir once && sleep 60; true'")
         .exits(124)
         .says("timed out");
 }
