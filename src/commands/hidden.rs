@@ -4,6 +4,7 @@ use super::shared::{Check, Known, Scope, Tools};
 use super::{batch, doctor, kernel, runner};
 use crate::base::exit::NotStarted;
 use crate::base::{exit, os, text};
+use crate::knowledge::LAUNCHERS;
 use crate::launch::plan::{PART_VARIABLE, RANK_COMMAND};
 use crate::launch::toolkit::Sanitizer;
 use crate::launch::{launcher, notebook, toolkit};
@@ -44,15 +45,29 @@ enum WrappedWords {
     PythonExecArguments,
 }
 
-fn from_launcher(part: &OsStr, kind: WrappedWords, words: &[OsString]) -> Result<i32> {
-    debug_log::start(ProcessRole::Wrapper);
-    let part = Path::new(part);
-    let plan: Plan = rundir::read_json(&part.join(rundir::PLAN)).with_context(|| {
+fn plan_in(part: &Path) -> Result<Plan> {
+    let plan = rundir::read_json(&part.join(rundir::PLAN));
+    if plan.is_err() && rundir::name_of(part).starts_with(rundir::WATCH_PART) {
+        // Enough for the rank to start its program unwatched.
+        return Ok(Plan {
+            is_watch: true,
+            engine: Engine::Coredump,
+            rank_sources: LAUNCHERS.all_rank_variables(),
+            ..Plan::default()
+        });
+    }
+    plan.with_context(|| {
         format!(
             "the run folder is not visible on {}. cutriage and its --out must be on a file system that every node shares",
             os::host_name()
         )
-    })?;
+    })
+}
+
+fn from_launcher(part: &OsStr, kind: WrappedWords, words: &[OsString]) -> Result<i32> {
+    debug_log::start(ProcessRole::Wrapper);
+    let part = Path::new(part);
+    let plan = plan_in(part)?;
     let mut program = Vec::new();
     match (kind, &plan.python_exec) {
         (WrappedWords::Program, _) => {}

@@ -16,6 +16,7 @@ mod shared;
 mod stacks;
 mod step_summary;
 mod ticket;
+mod watch;
 
 use crate::base::{console, exit};
 use crate::model::SUBCOMMANDS;
@@ -33,6 +34,7 @@ Examples:
   cutriage --profile racecheck ./app         look for races instead
   cutriage report slurm-1234.out             find the first real fault in a log that you have
   cutriage hunt python train.py              catch a fault that comes one run in ten
+  cutriage watch python train.py             run at full speed; speak only if the job fails
   cutriage explain                           name the last run's PyTorch operator; write a reproducer
   cutriage ticket                            write a bug report from the last run
   cutriage doctor                            can this machine check a job?";
@@ -61,6 +63,8 @@ enum Command {
     Run(run::RunArgs),
     /// Analyse run folders, sanitizer XML, logs, notebooks, core dumps or bundles
     Report(report::ReportArgs),
+    /// Run a production job at full speed; if it fails, say why and whether to start it again
+    Watch(watch::command::WatchArgs),
     /// Repeat a job cheaply until it faults, then pin the fault down
     Hunt(hunt::HuntArgs),
     /// Rerun a PyTorch job to find the operator, tensor and bad value, and write a reproducer
@@ -154,6 +158,7 @@ fn run_command(command: Command) -> Result<i32> {
     match command {
         Command::Run(args) => run::main(args),
         Command::Report(args) => report::main(args),
+        Command::Watch(args) => watch::command::main(args),
         Command::Hunt(args) => hunt::main(args),
         Command::Explain(args) => explain::command::main(args),
         Command::Batch(args) => batch::command::main(args),
@@ -227,7 +232,7 @@ fn a_printed_command_has_each_option_that_its_subcommand_takes_and_no_other() {
         silence_timeout: Some(1.0),
         ..CheckOptions::from_words(&shlex::split(line).unwrap())
     };
-    for name in ["run", "hunt", "explain"] {
+    for name in ["run", "watch", "hunt", "explain"] {
         let printed = CommandLine {
             own_words: vec![name.into()],
             check: check.clone(),

@@ -112,6 +112,7 @@ pub struct Runner<'a> {
 
 /// A job that has run to its end, whatever that was.
 struct EndedJob {
+    end: CommandEnd,
     /// Whether its end could be written down.
     recorded: Result<()>,
 }
@@ -137,6 +138,16 @@ impl Runner<'_> {
         folder: &Path,
         save_whole: impl Fn(&Report) -> Result<()> + Sync,
     ) -> Result<Report> {
+        Ok(self.run_to_end(planned, folder, save_whole)?.0)
+    }
+
+    /// Also gives the command's end, whether or not that could be saved. An error means that the job was not started.
+    pub fn run_to_end(
+        &self,
+        planned: &mut Planned,
+        folder: &Path,
+        save_whole: impl Fn(&Report) -> Result<()> + Sync,
+    ) -> Result<(Report, CommandEnd)> {
         let part = self.prepare(planned, folder)?;
         let options = self.options;
         let save_early = || {
@@ -154,18 +165,16 @@ impl Runner<'_> {
             };
             analysis::read_part(folder, &part.name(), None, &options)
         });
-        match ended
+        let saved = ended
             .recorded
-            .and_then(|()| write_report(folder, &own, options))
-        {
-            Ok(()) => Ok(own),
-            Err(error) => Ok(analysis::read_part(
-                folder,
-                &part.name(),
-                Some(format!("{error:#}")),
-                options,
-            )),
-        }
+            .and_then(|()| write_report(folder, &own, options));
+        let report = match saved {
+            Ok(()) => own,
+            Err(error) => {
+                analysis::read_part(folder, &part.name(), Some(format!("{error:#}")), options)
+            }
+        };
+        Ok((report, ended.end))
     }
 
     /// Writes all that the ranks will read.
@@ -201,7 +210,7 @@ impl Runner<'_> {
             recorder.finish();
         }
         let recorded = rundir::write_json(&part.folder.join(rundir::OUTCOME), &end);
-        Ok(EndedJob { recorded })
+        Ok(EndedJob { end, recorded })
     }
 }
 

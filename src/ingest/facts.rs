@@ -6,10 +6,11 @@ use super::test_journal::TestAccount;
 use crate::diagnose::hang::analysers::{RasWarning, TracedCollective};
 use crate::diagnose::hang::collectives::SavedCollectives;
 use crate::diagnose::hang::recorder::WatchdogLine;
-use crate::knowledge::Symptom;
+use crate::knowledge::{Symptom, is_about_peers};
 use crate::model::{
     CountedError, Frame, GpuEvent, Note, ProgramException, Record, Snapshot, extend_unique,
 };
+use std::collections::BTreeMap;
 
 pub trait Records {
     fn next_record(&mut self) -> Option<Record>;
@@ -122,6 +123,27 @@ impl MentionedMachine {
     }
 }
 
+/// What bears on whether the network failed.
+#[derive(Debug, Default)]
+pub struct NetworkSigns {
+    /// A line that no process's death brings about.
+    pub outage: Option<String>,
+    /// A line that says that a peer did not answer, as is so when it has died.
+    pub unanswered: Option<String>,
+    pub log_is_of_whole_job: bool,
+    /// A process died before those lines, or any raised an exception that is not about its peers.
+    pub has_other_failure: bool,
+}
+
+impl NetworkSigns {
+    fn absorb(&mut self, other: NetworkSigns) {
+        self.outage = self.outage.take().or(other.outage);
+        self.unanswered = self.unanswered.take().or(other.unanswered);
+        self.log_is_of_whole_job |= other.log_is_of_whole_job;
+        self.has_other_failure |= other.has_other_failure;
+    }
+}
+
 /// What a file says besides its records.
 #[derive(Debug, Default)]
 pub struct Facts {
@@ -166,6 +188,9 @@ pub struct Facts {
     pub late_exceptions: Vec<CountedError>,
     pub fatal_stacks: Vec<FatalStack>,
     pub machine: MentionedMachine,
+    pub network: NetworkSigns,
+    /// The machine of each rank that torchrun lists as having failed.
+    pub hosts_of_ranks: BTreeMap<u32, String>,
 }
 
 impl Facts {
@@ -334,6 +359,8 @@ impl Facts {
             late_exceptions,
             fatal_stacks,
             machine,
+            network,
+            hosts_of_ranks,
         } = other;
         if let Some(account) = tests {
             account.add_to(&mut self.tests);
@@ -381,11 +408,15 @@ impl Facts {
         for event in gpu_events {
             self.gpu_event(event);
         }
-        self.exception = self.exception.take().or(exception);
+        // Files come in no order of time, and a rank that fails by itself takes its peers with it.
+        let exceptions = self.exception.take().into_iter().chain(exception);
+        self.exception = exceptions.min_by_key(|exception| is_about_peers(&exception.message));
         self.late_exceptions.extend(late_exceptions);
         for stack in fatal_stacks {
             self.fatal_stack(stack);
         }
         self.machine.absorb(machine);
+        self.network.absorb(network);
+        self.hosts_of_ranks.extend(hosts_of_ranks);
     }
 }

@@ -161,6 +161,7 @@ fn merge(text: &mut Record, xml: Record) {
         xid: _,
         pids: _,
         test: _,
+        logged_by: _,
     } = xml;
     if text.host_stack.is_empty() || (!has_folders(&text.host_stack) && has_folders(&host_stack)) {
         text.host_stack = host_stack;

@@ -46,7 +46,6 @@ impl ProcessSteps {
     }
 
     /// The samples that the unfinished step may be working on. A trainer that prefetches draws them a step early.
-    #[cfg_attr(not(test), allow(dead_code))]
     pub fn samples_in_flight(&self) -> Vec<i64> {
         let mut samples = Vec::new();
         for batch in &self.batches {

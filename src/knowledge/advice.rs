@@ -142,6 +142,10 @@ pub enum Circumstance {
     HardwareErrorToo,
     /// It ended nothing, and a later finding is a crash whose kernel is not known.
     CrashToo,
+    /// There is a reason to think that the tool reported it falsely.
+    ToolMayBeWrong,
+    /// The job has also run without it.
+    ComesAndGoes,
     /// It is an assert, with its condition.
     AssertIsShown,
     /// The access is to shared or local memory.
@@ -162,6 +166,8 @@ pub enum Circumstance {
     UsesPytorch,
     /// cutriage ran the job.
     Ran,
+    /// It did so as `cutriage watch`.
+    Watched,
     Batch,
     /// Some finding is not known.
     NewFault,

@@ -147,12 +147,18 @@ table!(pub SYMPTOMS: Symptoms = "symptoms.toml");
 #[derive(Deserialize)]
 pub struct Symptoms {
     secondary_exceptions: Vec<String>,
+    peer_exceptions: Vec<String>,
     pub symptom: Vec<Symptom>,
 }
 
 /// Whether an exception only says that another process failed, or that this one was told to stop.
 pub fn is_secondary_exception(line: &str) -> bool {
     mentions(line, &SYMPTOMS.secondary_exceptions)
+}
+
+/// Whether an exception says only that the ranks could not talk to each other.
+pub fn is_about_peers(line: &str) -> bool {
+    mentions(line, &SYMPTOMS.peer_exceptions)
 }
 
 #[derive(Debug, Deserialize)]

@@ -216,9 +216,10 @@ impl OptionList {
 }
 
 /// A program with one of these names must come after `--`.
-pub const SUBCOMMANDS: [&str; 15] = [
+pub const SUBCOMMANDS: [&str; 16] = [
     "run",
     "report",
+    "watch",
     "hunt",
     "explain",
     "batch",
@@ -278,6 +279,18 @@ impl CommandLine {
     /// Whether the subcommand has this option of `run`.
     fn takes(&self, name: &str) -> bool {
         let lacking: &[&str] = match self.own_words.first().map(String::as_str) {
+            Some("watch") => &[
+                "--profile",
+                "--ranks",
+                "--launch-blocking",
+                "--kernel",
+                "--all-kernels",
+                KEEP_CACHE,
+                "--sanitizer-arg",
+                "--ready",
+                "--client",
+                "--fail-fast",
+            ],
             Some("hunt") => &[
                 "--profile",
                 "--kernel",

@@ -225,6 +225,8 @@ note_codes! {
     Nccl = "nccl",
     /// The job failed, or is known to fail, with PyTorch's cache off.
     NeedsCache = "needs-cache",
+    /// The network failed, and nothing else did.
+    Network = "network",
     /// A rank that the job should have had left no evidence.
     NeverReported = "never-reported",
     /// The program ended before it made a CUDA call.

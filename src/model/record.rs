@@ -87,6 +87,9 @@ pub struct Record {
     pub joined: bool,
     #[serde(skip)]
     pub rank: Option<u32>,
+    /// The machine that its own line names, as in a system log.
+    #[serde(skip)]
+    pub logged_by: Option<String>,
     /// The ctest test that printed it.
     #[serde(skip)]
     pub test: Option<String>,

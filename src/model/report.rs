@@ -10,6 +10,7 @@ use super::job::{Job, Shard};
 use super::note::{CountedError, ExcusedGap, Note, NoteCode};
 use super::operation::ExplainSummary;
 use super::outcome::{Outcome, Verdict};
+use super::retry::{InFlight, Retry};
 use super::run::{Hunt, Rank, Run, Snapshot};
 use super::timeline::Timeline;
 use crate::base::text;
@@ -50,6 +51,11 @@ pub struct Observed {
     /// What the program died of, where that is no GPU fault.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exception: Option<ProgramException>,
+    /// The step and the samples at which a job that cutriage ran failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub in_flight: Option<InFlight>,
+    /// The machines whose GPU or driver failed, as far as the evidence names them.
+    pub failing_hosts: Vec<String>,
     /// Each GPU's events in the kernel log.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gpus: Vec<GpuTimeline>,
@@ -98,6 +104,10 @@ pub struct ReportData {
     pub not_rechecked: Vec<Finding>,
     /// A known or suppressed fault ended a CUDA context, and that process is not checked past that point.
     pub cut_short: bool,
+    /// Null when the evidence does not say.
+    pub retry: Option<Retry>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_because: Option<String>,
     pub advice: Vec<String>,
     /// A command to run next.
     pub next: Option<String>,
@@ -144,6 +154,11 @@ impl Observed {
 
     pub fn has_warning(&self, code: NoteCode) -> bool {
         self.warnings.iter().any(|note| note.code == code)
+    }
+
+    /// Whether it is the report of a `cutriage watch`, which claims no check.
+    pub fn is_of_a_watch(&self) -> bool {
+        self.run.is_some() && self.runs().all(|run| run.watched)
     }
 
     pub fn has_checked_rank(&self) -> bool {

@@ -50,6 +50,9 @@ pub struct Run {
     pub check: CheckOptions,
     pub cwd: String,
     pub profile: String,
+    /// `cutriage watch` ran it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub watched: bool,
     pub started: Option<String>,
     pub seconds: Option<f64>,
     /// The command's own status; 128+N if signal N killed it. With `stopped_after`, it is that of a rank or a

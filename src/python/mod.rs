@@ -26,7 +26,7 @@ pub const PROBE_VARIABLE: &str = "CUTRIAGE_PROBE";
 pub const SWITCHES_VARIABLE: &str = "CUTRIAGE_SWITCHES";
 /// The values that the probe must not write down, each on a line.
 pub const SECRETS: &str = "CUTRIAGE_SECRETS";
-const TIMEOUT_FACTOR: &str = "CUTRIAGE_TIMEOUT_FACTOR";
+pub const TIMEOUT_FACTOR: &str = "CUTRIAGE_TIMEOUT_FACTOR";
 
 /// The dot keeps it out of reports and tickets, and the version lets two releases share a run folder.
 const FOLDER: &str = concat!(".python-", env!("CARGO_PKG_VERSION"));

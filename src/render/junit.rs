@@ -69,6 +69,10 @@ pub fn render(report: &Report) -> Result<String> {
     }
     let mut suite = TestSuite::new("cutriage");
     suite.add_test_cases(cases);
+    let retry = facts::retry_rows(report, View::default());
+    if !retry.is_empty() {
+        suite.set_system_out(facts::columns(&retry));
+    }
     let mut junit = quick_junit::Report::new("cutriage");
     junit.add_test_suite(suite);
     Ok(junit.to_string()?)

@@ -28,6 +28,10 @@ pub fn render(report: &Report) -> Value {
         let text = format!("{}\n{}", hang.sentence, hang.columns());
         notifications.push(notification("note", &text));
     }
+    let retry = facts::retry_rows(report, View::default());
+    if !retry.is_empty() {
+        notifications.push(notification("note", &facts::columns(&retry)));
+    }
     let had_baseline = report.findings.iter().any(|finding| finding.known)
         || !report.gone.is_empty()
         || report.not_rechecked.iter().any(|finding| finding.known);

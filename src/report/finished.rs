@@ -1,10 +1,10 @@
 //! A report is built once, from what the judge has decided. After that it can only be read.
 
-use super::advise;
+use super::{advise, situation};
 use crate::base::text;
 use crate::diagnose;
 use crate::judge::Judged;
-use crate::knowledge::is_cutriages_own;
+use crate::knowledge::{RETRY, is_cutriages_own};
 use crate::launch::launcher;
 use crate::launch::toolkit::CudaTool;
 use crate::model::{
@@ -32,6 +32,10 @@ impl Report {
         let (leading, clues) = judged.leading();
         let given = advise::advise(leading, clues, paths);
         let mut report = judged.into_data();
+        // With no clues, a saved report gets the same answer as the evidence that it was made from.
+        let answer = RETRY.answer(&situation::of(&report, &Default::default()));
+        report.retry = answer.map(|(retry, _)| retry);
+        report.retry_because = answer.map(|(_, reason)| reason.to_owned());
         report.advice = given.advice;
         report.next = next_step.or(given.next);
         report.coverage = coverage_words(&report);
@@ -150,7 +154,8 @@ fn add_commands(report: &mut Observed) {
         run.silence_timeout = run.check.silence_timeout;
     }
     if let Some(run) = &mut report.run {
-        add_commands_to_run(run, report.explain.as_ref().map(|_| "explain"));
+        let subcommand = report.explain.as_ref().map(|_| "explain");
+        add_commands_to_run(run, subcommand.or(run.watched.then_some("watch")));
     }
     let jobs = report
         .jobs

@@ -49,8 +49,8 @@ impl Placeholders {
             ..Placeholders::default()
         };
         if let Some(run) = &report.run {
-            // An `explain` is not the check that the same options give to `run`.
-            if report.explain.is_none() {
+            // An `explain` or a `watch` is not the check that the same options give to `run`.
+            if report.explain.is_none() && !run.watched {
                 placeholders.just_run = Some(sorted(typed.words()));
             }
             if hang::is_stalled(report) {

@@ -99,6 +99,8 @@ fn add_finding(situation: &mut Situation, finding: &Finding, report: &ReportData
         C::OperationNamed,
         finding.explanation.operation.is_some(),
     );
+    note(situation, C::ToolMayBeWrong, !finding.caveats.is_empty());
+    note(situation, C::ComesAndGoes, comes_and_goes(report));
     note(situation, C::HasKernel, has_kernel);
     note(situation, C::HasCaller, !record.stack().is_empty());
     note(situation, C::NoLine, record.source.is_none());
@@ -146,6 +148,14 @@ fn add_finding(situation: &mut Situation, finding: &Finding, report: &ReportData
     note(situation, C::SuspectGpu, is_suspect);
     note(situation, C::AboutTheGpu, is_about_gpu);
     note(situation, C::OnWindows, is_from_windows(record));
+}
+
+fn comes_and_goes(report: &ReportData) -> bool {
+    let took_several_attempts = report.attempts.is_some_and(|attempts| attempts > 1);
+    let mut runs = report.runs();
+    let ended_well_after_a_restart =
+        report.has_warning(NoteCode::Restarted) && runs.all(|run| run.exit_code == Some(0));
+    took_several_attempts || ended_well_after_a_restart
 }
 
 fn is_from_windows(record: &Record) -> bool {
@@ -229,6 +239,7 @@ fn add_run(situation: &mut Situation, run: &Run) {
     let is_one_kernel = !run.check.kernels.is_empty();
 
     note(situation, C::Ran, true);
+    note(situation, C::Watched, run.watched);
     note(situation, C::RanSanitizer, run.sanitizer.is_some());
     note(situation, C::LaunchBlocking, run.has_set(LAUNCH_BLOCKING));
 

@@ -19,7 +19,7 @@ const DEFAULT_HOME: &str = "cutriage-runs";
 const FORMAT: u32 = 1;
 
 /// Makes `cutriage-runs`, and keeps git from seeing it.
-fn make_default_home() -> Result<&'static Path> {
+pub fn make_default_home() -> Result<&'static Path> {
     let home = Path::new(DEFAULT_HOME);
     make_private(home)?;
     let ignore_file = home.join(".gitignore");
@@ -87,7 +87,8 @@ pub fn claim(out: Option<&Path>, kind: FolderKind, id: Option<&str>) -> Result<P
             folder.display()
         );
     }
-    if !path.exists() && is_stored(&path) {
+    // In this order, since another node may make the manifest between the two looks.
+    if is_stored(&path) && !path.exists() {
         bail!(
             "{} already holds another run, which is gzipped. Choose another folder with --out",
             folder.display()

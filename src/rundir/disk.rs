@@ -151,6 +151,19 @@ pub fn dumps(rank_folder: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
+/// The pid in the name of each dump, which is `gpu.PID.nvcudmp`.
+pub fn dumped_pids(rank_folder: &Path) -> Vec<u32> {
+    let mut pids = Vec::new();
+    for dump in dumps(rank_folder) {
+        if let Some(pid) = name_of(&dump).split('.').nth(1)
+            && let Ok(pid) = pid.parse()
+        {
+            pids.push(pid);
+        }
+    }
+    pids
+}
+
 /// A path as the user would type it from here.
 pub fn shown(path: &Path) -> String {
     let here = std::env::current_dir().unwrap_or_default();

@@ -4,6 +4,10 @@ pub const MANIFEST: &str = "manifest.json";
 pub const REPORT: &str = "report.json";
 pub const PARTS: &str = "parts";
 pub const RANKS: &str = "ranks";
+/// All that a run puts at the top of its folder, less the hidden files. The manifest, which claims the folder, is last.
+pub const RUN_ENTRIES: [&str; 4] = [REPORT, PARTS, RANKS, MANIFEST];
+/// How the name of a watch's part starts. That tells even a rank that cannot read the plan to run its program.
+pub const WATCH_PART: &str = "watch-";
 /// In a part's folder while it runs: ranks add a byte to one when they see a fault, and read the other.
 pub const ALERTS: &str = "alerts";
 pub const REQUEST: &str = "request.json";
@@ -33,6 +37,8 @@ pub const CELL_ERRORS: &str = "cell-errors.log";
 pub const OUTPUT: [&str; 3] = ["output.log", "output.older.log", "output.newer.log"];
 /// The same for a server's client, in a part's folder. It may hold prompts and answers, so no ticket has it.
 pub const CLIENT_OUTPUT: [&str; 3] = ["client.log", "client.older.log", "client.newer.log"];
+/// Followed by a pid: where the driver listens for a request for a dump.
+pub const PIPE_PREFIX: &str = "pipe.";
 pub const DUMP_ENDING: &str = ".nvcudmp";
 /// At the top of a hunt's or an explain's folder.
 pub const SERIES: &str = "series.json";

@@ -128,6 +128,9 @@ pub struct Plan {
     pub program: Option<PathBuf>,
     pub profile: String,
     pub engine: Engine,
+    /// It is a `cutriage watch`, so the job matters more than the evidence.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_watch: bool,
     pub flags: Vec<Flag>,
     pub variables: Vec<Variable>,
     /// The sanitizer or cuda-gdb to use. Without one, each rank finds its own.

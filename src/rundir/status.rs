@@ -110,6 +110,9 @@ pub struct Status {
     #[serde(flatten)]
     pub place: Place,
     pub host: String,
+    /// Slurm's name for that machine, which its `--exclude` takes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
     /// The folder under `parts/` that has this rank's plan.
     #[serde(serialize_with = "marks::verbatim")]
     pub part: String,

@@ -34,7 +34,7 @@ pub fn settings(rank_folder: &Path) -> [Setting; 2] {
         },
         Setting {
             name: "CUDA_COREDUMP_PIPE".into(),
-            value: format!("{folder}/pipe.%p"),
+            value: format!("{folder}/{}%p", rundir::PIPE_PREFIX),
             why: "where a time-out asks for a dump".into(),
         },
     ]
@@ -116,19 +116,6 @@ pub fn remove_pipes(rank_folder: &Path) {
     }
 }
 
-/// The pid in the name of each dump, which is `gpu.PID.nvcudmp`.
-fn dumped_pids(rank_folder: &Path) -> Vec<u32> {
-    let mut pids = Vec::new();
-    for dump in rundir::dumps(rank_folder) {
-        if let Some(pid) = rundir::name_of(&dump).split('.').nth(1)
-            && let Ok(pid) = pid.parse()
-        {
-            pids.push(pid);
-        }
-    }
-    pids
-}
-
 /// Whether a line of the kernel log is an Xid of one of `pids`, or a recent one about the GPU itself.
 fn concerns_rank(line: &str, pids: &[u32], uptime_at_start: f64) -> bool {
     let Some(record) = ingest::parse_xid(line) else {
@@ -147,7 +134,7 @@ fn concerns_rank(line: &str, pids: &[u32], uptime_at_start: f64) -> bool {
 
 /// Saves the Xids that concern a rank whose processes were `pids`.
 pub fn save_xids(rank_folder: &Path, pids: &[u32], uptime_at_start: f64) -> anyhow::Result<()> {
-    let pids = [pids, &dumped_pids(rank_folder)].concat();
+    let pids = [pids, &rundir::dumped_pids(rank_folder)].concat();
     let mut lines = gpu::xid_lines().unwrap_or_default();
     lines.retain(|line| concerns_rank(line, &pids, uptime_at_start));
     lines.truncate(MOST_XIDS);

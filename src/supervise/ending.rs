@@ -183,7 +183,9 @@ impl<'a> Ending<'a> {
     /// Takes the next step, and returns how many processes are left to wait for.
     pub fn step(&mut self, launch: LaunchProcess) -> usize {
         let living = process::reap_orphans(Some(launch.pid));
-        if living.is_empty() {
+        // A watched job may leave an upload running, for example.
+        let lets_leftovers_run = self.plan.is_watch && !self.is_stopped;
+        if living.is_empty() || (lets_leftovers_run && !living.iter().any(Process::is_cutriage)) {
             return 0;
         }
         if self.waits_for_stacks() {
@@ -292,12 +294,12 @@ impl<'a> Ending<'a> {
     }
 
     fn pass_on(&mut self, signal: EndingSignal, launch: LaunchProcess, living: &[Process]) {
-        if self.signals_by_request() {
-            self.part.ask_ranks(if self.is_patient {
-                RankRequest::Signal(signal.number)
-            } else {
-                RankRequest::End(signal.number)
-            });
+        let request = if self.is_patient {
+            RankRequest::Signal(signal.number)
+        } else {
+            RankRequest::End(signal.number)
+        };
+        if self.signals_by_request() && self.part.ask_ranks(request) {
             self.launcher_is_untold = true;
             return;
         }

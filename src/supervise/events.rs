@@ -1,12 +1,13 @@
 //! One queue for all that a supervising loop waits on, signals included.
 
+use crate::base::exit::NotStarted;
 use crate::base::os::raw;
 use crate::base::{console, os};
 use anyhow::{Context, Result};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithOrigin;
 use signal_hook::low_level::siginfo::Cause;
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::ExitStatus;
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
@@ -111,6 +112,13 @@ pub fn std_command(words: &[std::ffi::OsString]) -> std::process::Command {
     let mut command = std::process::Command::new(&words[0]);
     command.args(&words[1..]);
     command
+}
+
+/// Replaces this process with `command`, and returns only if that cannot be started.
+pub fn become_program(mut command: std::process::Command) -> NotStarted {
+    raw::Setup::default().apply_to(&mut command);
+    let error = command.exec();
+    NotStarted::new(command.get_program(), &error)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

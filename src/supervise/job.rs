@@ -290,6 +290,9 @@ impl Supervisor<'_> {
 
     /// The reader of our output may take as long as it likes, until a signal or the time-out.
     fn pass_on_last_output(&mut self) {
+        if self.planned.plan.is_watch && self.end.stop.is_none() {
+            self.relay.serve_leftovers();
+        }
         self.relay.close();
         while self.end.stop.is_none() {
             if self.relay.has_drained(TICK) {

@@ -10,6 +10,7 @@ use crate::base::exit::NotStarted;
 use crate::base::os;
 use crate::base::os::process::Process;
 use crate::base::os::{process, raw};
+use crate::rundir::Plan;
 use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};
@@ -54,16 +55,24 @@ struct KeeperOrders {
     group: ProgramGroup,
     /// The shielded signals that the program would have inherited as ignored.
     ignored: Vec<i32>,
+    /// What a program that ended by itself has left running goes on.
+    lets_leftovers_run: bool,
 }
 
 /// The words that start a keeper for `program`, called from the wrapper.
-pub fn words(socket: String, group: ProgramGroup, program: &[OsString]) -> Result<Vec<OsString>> {
+pub fn words(
+    socket: String,
+    group: ProgramGroup,
+    plan: &Plan,
+    program: &[OsString],
+) -> Result<Vec<OsString>> {
     let mut ignored = raw::SHIELDED.to_vec();
     ignored.retain(|signal| raw::is_ignored(*signal));
     let orders = KeeperOrders {
         socket,
         group,
         ignored,
+        lets_leftovers_run: plan.is_watch,
     };
     let mut words = vec![
         os::own_path()?.into(),
@@ -124,6 +133,7 @@ pub fn run(arguments: &[OsString]) -> Result<i32> {
     let keeper = Keeper {
         program: pid,
         group: orders.group,
+        lets_leftovers_run: orders.lets_leftovers_run,
         events,
         socket,
         tree,
@@ -192,6 +202,7 @@ impl Stopping {
 struct Keeper {
     program: u32,
     group: ProgramGroup,
+    lets_leftovers_run: bool,
     events: Events<LinkEvent<WrapperMessage>>,
     socket: KeeperSocket,
     tree: TreeWatch,
@@ -316,6 +327,10 @@ impl Keeper {
                 self.handle_next_event(STOPPING_LOOKS);
                 since = Instant::now();
                 continue;
+            }
+            // The signal that ended the program may reach us a moment after its status.
+            if self.lets_leftovers_run && !self.was_told_to_end && since.elapsed() > SHORT_GRACE {
+                return;
             }
             let grace = if self.was_told_to_end {
                 SHORT_GRACE

@@ -57,11 +57,14 @@ impl StartedRank {
 
 impl PartFolder {
     pub fn create(run_folder: &Path, plan: &Plan) -> Result<PartFolder> {
-        let name = text::digest([
+        let mut name = text::digest([
             os::host_name(),
             std::process::id().to_string(),
             jiff::Timestamp::now().to_string(),
         ]);
+        if plan.is_watch {
+            name.insert_str(0, rundir::WATCH_PART);
+        }
         let folder = rundir::make_fresh(&run_folder.join(rundir::PARTS), &name)?;
         rundir::write_json(&folder.join(rundir::PLAN), plan)?;
         Ok(PartFolder { folder })
@@ -83,10 +86,10 @@ impl PartFolder {
         ranks
     }
 
-    pub(super) fn ask_ranks(&self, request: RankRequest) {
+    /// Returns whether the request could be written. On a full disk, signals must do instead.
+    pub(super) fn ask_ranks(&self, request: RankRequest) -> bool {
         debug!(?request, "asking the ranks");
-        // On a full disk the signals still end the job.
-        let _ = rundir::write_json(&self.folder.join(rundir::REQUEST), &request);
+        rundir::write_json(&self.folder.join(rundir::REQUEST), &request).is_ok()
     }
 
     /// What the supervisor has asked of its ranks.

@@ -7,6 +7,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use std::io::IsTerminal;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak, mpsc};
 use std::time::{Duration, Instant};
@@ -45,6 +46,8 @@ struct RelayState {
     saved: Option<SavedOutput>,
     last_output: Instant,
     full: Option<FullStream>,
+    /// Processes that outlive us may still write to the streams.
+    has_leftovers: bool,
 }
 
 /// The reading end of one of the child's streams.
@@ -93,6 +96,7 @@ impl Relay {
             saved,
             last_output: Instant::now(),
             full: None,
+            has_leftovers: false,
         };
         Relay {
             state: Arc::new(Mutex::new(state)),
@@ -179,6 +183,11 @@ impl Relay {
         lock(&self.state).saved.as_mut()?.fault_at.take()
     }
 
+    /// Call it before `close`. A stream that is still open then goes to a `cat`, so that its writer gets no broken pipe.
+    pub fn serve_leftovers(&self) {
+        lock(&self.state).has_leftovers = true;
+    }
+
     /// Says that the child has ended, so that the pumps stop once they have nothing left.
     pub fn close(&mut self) {
         self.is_closing.store(true, Ordering::Relaxed);
@@ -198,9 +207,10 @@ impl Relay {
             lost_error_lines: false,
             written: Ok(()),
         };
+        let is_handed_over = state.has_leftovers && self.has_drained(Duration::ZERO);
         if let Some(mut saved) = state.saved.take() {
             for child in &self.streams {
-                if let Some(reader) = child.reader.upgrade() {
+                if let Some(reader) = child.reader.upgrade().filter(|_| !is_handed_over) {
                     save_unread(&reader, child.stream, &mut saved);
                 }
             }
@@ -254,6 +264,7 @@ struct Pump {
 impl Pump {
     fn run(mut self) {
         let mut buffer = vec![0; BUFFER_SIZE];
+        let mut reads_for_leftovers = 0;
         while let Some(length) = self.read(&mut buffer) {
             let bytes = &buffer[..length];
             self.save(bytes);
@@ -264,8 +275,23 @@ impl Pump {
                 Ok(()) => {}
                 // Closing our end gives the job the broken pipe that it would have had without us.
                 Err(Errno::PIPE) => return,
-                Err(error) => self.stop_showing(error),
+                Err(error) => self.note_failure(error),
             }
+            reads_for_leftovers += usize::from(lock(&self.state).has_leftovers);
+            if reads_for_leftovers > MOST_READS_AT_THE_END {
+                return self.hand_over();
+            }
+        }
+    }
+
+    /// The `cat` ends when the stream's last writer does.
+    fn hand_over(&self) {
+        if lock(&self.state).has_leftovers
+            && let Ok(from) = self.reader.try_clone()
+            && let Ok(to) = own_stream(self.stream).try_clone_to_owned()
+        {
+            let mut cat = std::process::Command::new("cat");
+            let _ = cat.stdin(from).stdout(to).stderr(Stdio::null()).spawn();
         }
     }
 
@@ -276,7 +302,10 @@ impl Pump {
             let was_closing = self.is_closing.load(Ordering::Relaxed);
             let mut waiting = [PollFd::new(&self.reader, PollFlags::IN)];
             match poll(&mut waiting, Some(&POLL_TIME)) {
-                Ok(0) if was_closing => return None,
+                Ok(0) if was_closing => {
+                    self.hand_over();
+                    return None;
+                }
                 Ok(0) | Err(_) => continue,
                 Ok(_) => {}
             }
@@ -296,13 +325,15 @@ impl Pump {
         }
     }
 
-    fn stop_showing(&mut self, error: Errno) {
-        self.display = OutputDisplay::Hidden;
+    /// A full disk may have room again later, so we go on trying.
+    fn note_failure(&mut self, error: Errno) {
         if matches!(error, Errno::NOSPC | Errno::DQUOT | Errno::FBIG) {
             lock(&self.state).full = Some(FullStream {
                 stream: self.stream,
                 error,
             });
+        } else {
+            self.display = OutputDisplay::Hidden;
         }
     }
 }

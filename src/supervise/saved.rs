@@ -140,7 +140,9 @@ impl SavedOutput {
 
     /// One assert can print millions of lines that differ only in their numbers.
     fn has_new_shape(&mut self, line: &[u8]) -> bool {
-        if self.shapes.len() >= MOST_SHAPES {
+        // Weeks of warnings must leave room for the fault.
+        let count = self.shapes.len();
+        if count >= 2 * MOST_SHAPES || (count >= MOST_SHAPES && !ingest::starts_fault(line)) {
             return false;
         }
         let mut shape = line.to_vec();

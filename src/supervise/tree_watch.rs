@@ -106,8 +106,8 @@ impl TreeWatch {
         for process in living {
             self.note_process(process.pid);
             self.look_for_python(process);
+            self.escapes.check_command(process);
             if self.oversight == Oversight::Sanitizer {
-                self.escapes.check_command(process);
                 self.look_at_open_files(process);
             }
         }

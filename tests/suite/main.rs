@@ -28,3 +28,4 @@ mod survival;
 mod ticket;
 mod trainer;
 mod verdict;
+mod watch;

@@ -7,6 +7,7 @@ use std::ffi::{CString, OsString, c_char};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 /// The signals that end the sanitizer before it has finished its log.
@@ -60,6 +61,13 @@ fn ignore(signal: i32) {
 pub fn restore_default(signal: i32) {
     // SAFETY: as for `ignore`.
     unsafe { libc::signal(signal, libc::SIG_DFL) };
+}
+
+/// Makes a write past `ulimit -f` fail, where it would kill us. Unlike an ignored signal, a handler is not inherited.
+pub fn outlive_the_file_size_limit() {
+    if !is_ignored(libc::SIGXFSZ) {
+        let _ = signal_hook::flag::register(libc::SIGXFSZ, Arc::new(AtomicBool::new(false)));
+    }
 }
 
 /// Takes the signal's default action, then puts our handler back if we are still alive.

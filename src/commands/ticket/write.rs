@@ -210,6 +210,9 @@ fn survey_of(report: &Report, files: &[TicketFile]) -> Result<Survey> {
     for host in report.ranks.iter().filter_map(|rank| rank.host.as_ref()) {
         survey.people.add_host(host);
     }
+    for host in &report.failing_hosts {
+        survey.people.add_host(host);
+    }
     add_this_machine(&mut survey.people);
     trees.push(StringTree::of(report)?);
     for tree in &mut trees {
@@ -240,8 +243,10 @@ fn add_recorded_people(document: &Value, people: &mut People) {
     if let Some(home) = document["home"].as_str() {
         people.add_home(home);
     }
-    if let Some(host) = document["host"].as_str() {
-        people.add_host(host);
+    for field in ["host", "node"] {
+        if let Some(host) = document[field].as_str() {
+            people.add_host(host);
+        }
     }
 }
 

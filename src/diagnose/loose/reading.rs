@@ -173,6 +173,7 @@ impl<'a> LooseReading<'a> {
         // A log does not say how its job ended, but one that was checked to its end may have caught its exceptions.
         if evidence.findings.is_empty() && !evidence.gaps().open().is_empty() {
             triage::explain_failure_in_log(&mut evidence, &facts);
+            triage::note_network_fault(&mut evidence, &facts, triage::Peers::in_log(&facts));
         }
         evidence.warn(misfits::notes(&facts.machine));
         let paths: Vec<&Path> = self.files.iter().map(|file| file.path.as_path()).collect();

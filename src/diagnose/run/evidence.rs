@@ -8,6 +8,7 @@ use crate::diagnose::options::ReadOptions;
 use crate::diagnose::triage::{Tally, Unit, UnitSource};
 use crate::ingest::{Facts, Input, Joined, Records, read_test_journal};
 use crate::model::{Note, NoteCode, Suppression};
+use crate::python::notes::{self, HookEvent};
 use crate::rundir;
 use crate::rundir::{EVIDENCE_FILES, Engine, EvidenceReader, Plan};
 use std::io::Read;
@@ -92,6 +93,11 @@ impl<'a> EvidenceReading<'a> {
             } else {
                 Some(host.clone())
             },
+            node: start.status.node.clone(),
+            relays_other_machines: !start.status.escaped.is_empty()
+                || notes::read(&start.folder)
+                    .iter()
+                    .any(|note| note.event == HookEvent::Joined),
             output_capped: start.status.output_capped,
         };
         self.tally.begin(unit, self.rules_of(plan));

@@ -1,10 +1,12 @@
 //! Whether a fault accounts for a job's failure. Only a dead CUDA context can, and only for the
 //! process that had it and for the ranks that then lost their peer or were stopped by their launcher.
 
-use super::folder::Start;
+use super::folder::{RunFolder, Start};
 use super::inner_ranks;
+use crate::diagnose::triage::Peers;
 use crate::diagnose::triage::mentions_the_gpu;
 use crate::knowledge::Symptom;
+use crate::knowledge::is_about_peers;
 use crate::model::NoteCode;
 use std::collections::BTreeSet;
 
@@ -32,6 +34,29 @@ pub fn follows_a_peer(start: &Start) -> bool {
         )
     };
     was_stopped(start) || start.result.symptoms.iter().any(lost_its_peer)
+}
+
+/// What the folder shows of the job's ranks in its last try. Nothing if no launcher numbered them.
+pub fn peers(run: &RunFolder) -> Option<Peers> {
+    let world_size = run.world_size()?;
+    let last = run.statuses().map(|status| status.place.restart).max()?;
+    let mut heard = BTreeSet::new();
+    for start in &run.starts {
+        if start.status.place.restart < last {
+            continue;
+        }
+        // gloo says that a connection broke only in its exception.
+        let exception = start.result.exception.as_deref();
+        if !follows_a_peer(start) && !exception.is_some_and(is_about_peers) {
+            return Some(Peers::OneEndedByItself);
+        }
+        heard.insert(start.rank);
+    }
+    Some(if heard.len() >= world_size as usize {
+        Peers::Heard
+    } else {
+        Peers::Unheard
+    })
 }
 
 /// A dead context makes a program raise or abort. These signals come from a bug in its host code,

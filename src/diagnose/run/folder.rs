@@ -57,6 +57,10 @@ impl RunFolder {
                 }
             }
             for rank_folder in rundir::list(&folder.join(rundir::RANKS)) {
+                // Another part's rank may have only just made its folder.
+                if only_part.is_some() && rundir::list(&rank_folder).is_empty() {
+                    continue;
+                }
                 let status = run.read_status(&rank_folder, only_part);
                 let is_wanted = only_part.is_none_or(|only| status.part == only);
                 if is_wanted

@@ -4,6 +4,7 @@ mod ending;
 mod evidence;
 mod failure;
 mod folder;
+mod in_flight;
 mod inner_ranks;
 mod lost_files;
 mod ranks;

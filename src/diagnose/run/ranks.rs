@@ -249,10 +249,10 @@ impl RankAudit<'_> {
         if start.result.ended_context {
             gaps.consider(Excuse::DeadContext);
         }
+        let had_sanitizer = self.run.plan_of(start).engine == Engine::Sanitizer;
+        let escapes = escapes_of(status).filter(|_| had_sanitizer);
         // A dead context does not account for every crash, so these come after it has been considered.
-        gaps.append(Gaps::of(
-            escapes_of(status).into_iter().chain(crash).collect(),
-        ));
+        gaps.append(Gaps::of(escapes.into_iter().chain(crash).collect()));
         if others_did_the_work {
             gaps.consider(Excuse::GpuWasReached);
         }

@@ -91,6 +91,13 @@ pub fn read(request: &RunRequest, options: &ReadOptions) -> Evidence {
     if failed_by_itself || (server_failed && !run.was_ended()) {
         evidence.add_exception(triage::cause_of_death(&evidence, &facts));
     }
+    if run.failed_unexplained() || run.timed_out {
+        let peers = super::failure::peers(&folder).unwrap_or(triage::Peers::in_log(&facts));
+        triage::note_network_fault(&mut evidence, &facts, peers);
+    }
+    if run.exit_code != Some(0) || run.was_ended() {
+        evidence.add_in_flight(super::in_flight::find(&folder, &evidence));
+    }
     add_ranks(&folder, request, &run, &facts, &mut evidence);
     if run.stopped_after.is_none() {
         evidence.warn(ending::explain_banner(&folder));
@@ -187,6 +194,7 @@ fn run_of(run: &RunFolder, folder: &Path) -> Run {
         command: plan.command.clone(),
         cwd: plan.cwd.clone(),
         profile: plan.profile.clone(),
+        watched: plan.is_watch,
         started: if plan.started.is_empty() {
             None
         } else {

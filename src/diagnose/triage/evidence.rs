@@ -7,7 +7,7 @@ use crate::ingest::MentionedMachine;
 use crate::judge::Gaps;
 use crate::model::{
     BugKey, CountedError, Coverage, Environment, Excuse, ExplainSummary, Finding, Hang, HangKind,
-    Hunt, Job, Note, NoteCode, Observed, ProgramException, Rank, RankState, Run, Shard,
+    Hunt, InFlight, Job, Note, NoteCode, Observed, ProgramException, Rank, RankState, Run, Shard,
     extend_unique,
 };
 use std::collections::HashSet;
@@ -150,6 +150,10 @@ impl Evidence {
 
     pub fn add_exception(&mut self, exception: Option<ProgramException>) {
         self.observed.exception = self.observed.exception.take().or(exception);
+    }
+
+    pub fn add_in_flight(&mut self, in_flight: Option<InFlight>) {
+        self.observed.in_flight = in_flight;
     }
 
     pub fn add_environment(&mut self, environment: Option<Environment>) {
@@ -305,6 +309,8 @@ fn add(all: &mut Observed, part: Observed) {
         total_errors,
         unprinted_errors,
         exception,
+        in_flight,
+        failing_hosts,
         gpus,
         run,
         other_runs,
@@ -322,6 +328,7 @@ fn add(all: &mut Observed, part: Observed) {
     all.ranks.extend(ranks);
     all.covered.extend(covered);
     extend_unique(&mut all.gpus, gpus);
+    extend_unique(&mut all.failing_hosts, failing_hosts);
     all.snapshots.extend(snapshots);
     extend_unique(&mut all.warnings, warnings);
     extend_unique(&mut all.expired_suppressions, expired_suppressions);
@@ -350,6 +357,7 @@ fn add(all: &mut Observed, part: Observed) {
     all.hang = all.hang.take().or(hang);
     all.progress = all.progress.take().or(progress);
     all.exception = all.exception.take().or(exception);
+    all.in_flight = all.in_flight.take().or(in_flight);
     all.attempts = all.attempts.or(attempts);
     all.hunt = all.hunt.take().or(hunt);
     all.explain = all.explain.take().or(explain);

@@ -4,6 +4,7 @@ use super::attribute::attribute;
 use super::cause::FoldScope;
 use super::evidence::{Clues, Evidence};
 use super::finding_set::FindingSet;
+use super::hosts::FailingHosts;
 use super::minor::{MinorErrors, is_users_failed_copy};
 use super::suppress::RuleBook;
 use super::unit::{GroupKey, ReadOrder, Unit, UnitGroups, UnitSource};
@@ -80,6 +81,7 @@ pub struct Tally {
     aftermath: Vec<CountedError>,
     harmless: Vec<CountedError>,
     minor: MinorErrors,
+    failing_hosts: FailingHosts,
     unlisted: u64,
     limits_reached: Vec<Note>,
     /// What the files say, all together. The sanitizer's own account is kept per unit, by the caller.
@@ -182,6 +184,8 @@ impl Tally {
             gpu_events: std::mem::take(&mut facts.gpu_events),
             exception,
             machine: std::mem::take(&mut facts.machine),
+            network: std::mem::take(&mut facts.network),
+            hosts_of_ranks: std::mem::take(&mut facts.hosts_of_ranks),
             blamed: facts.blamed,
             total: facts.total,
             unprinted: facts.unprinted,
@@ -191,6 +195,7 @@ impl Tally {
     }
 
     fn keep_symptom(&mut self, mut seen: SeenSymptom) {
+        self.failing_hosts.note_symptom(&seen, &self.unit);
         let code = &seen.symptom.code;
         extend_unique(&mut self.unit_symptoms, [code.clone()]);
         if let Some(rank) = self.unit.rank {
@@ -218,6 +223,7 @@ impl Tally {
             record.sanitizer_run = 0;
         }
         self.note_page(&record);
+        self.failing_hosts.note_record(&record, &self.unit);
         if let Some(rule) = Harmless::rule_for(&record) {
             let hidden = CountedError {
                 summary: rule.summary.clone(),
@@ -372,6 +378,7 @@ impl Tally {
         }
         self.rules.list_idle_rules(&mut observed);
         observed.gpus = timeline::timelines(&self.facts.gpu_events);
+        observed.failing_hosts = self.failing_hosts.into_list(&self.facts.hosts_of_ranks);
         observed.harmless = self.harmless;
         observed.total_errors = self.facts.total;
         observed.unprinted_errors = self.facts.unprinted;

@@ -22,6 +22,10 @@ pub struct Unit {
     /// The rank of all its records. Without one, each record's own prefix counts.
     pub rank: Option<u32>,
     pub host: Option<String>,
+    /// Slurm's name for that machine.
+    pub node: Option<String>,
+    /// It started work on other machines, whose errors its output may have.
+    pub relays_other_machines: bool,
     /// Its saved output lacks some of its error lines.
     pub output_capped: bool,
 }

@@ -6,7 +6,7 @@ use super::parser::{LineClaim, LineParser, ParsedLog};
 use super::{error_wording, traceback, watchdog_lines};
 use crate::base::text::{clip, regex};
 use crate::ingest::limits;
-use crate::knowledge::{caller_in, is_secondary_exception, is_users_own};
+use crate::knowledge::{caller_in, is_about_peers, is_secondary_exception, is_users_own};
 use crate::model::{CountedError, Frame, ProgramException, Record};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -174,6 +174,7 @@ impl ExceptionParser {
             add_late_exception(message, rank, &mut parsed.facts.late_exceptions);
             return;
         }
+        parsed.facts.network.has_other_failure |= !is_about_peers(text);
         let mut frames = Vec::new();
         self.unplaced = None;
         if is_fatal_line(text) {

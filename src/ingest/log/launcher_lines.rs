@@ -11,6 +11,8 @@ use std::collections::BTreeMap;
 const ROOT_CAUSE: &str = "Root Cause (first observed failure)";
 /// torchrun gives the rank and its exit code within this many lines of that heading, with other nodes' lines between.
 const ROOT_CAUSE_LINES: u32 = 256;
+/// In torchrun's list of failures, the line that has a rank. The one above it has the host.
+const FAILED_RANK: &str = "(local_rank: ";
 const ABORTS: &[&str] = &["MPI_Abort", "MPI_ABORT", "process rank"];
 const EXITS: &[&str] = &["(exitcode", "srun: error", " terminated with "];
 
@@ -46,7 +48,7 @@ impl LauncherParser {
 
 impl LineParser for LauncherParser {
     fn phrases(&self) -> Vec<&'static str> {
-        let mut phrases = [&[ROOT_CAUSE], ABORTS, EXITS].concat();
+        let mut phrases = [&[ROOT_CAUSE, FAILED_RANK], ABORTS, EXITS].concat();
         phrases.extend(ENDINGS.ending.iter().map(|line| line.phrase.as_str()));
         phrases
     }
@@ -55,8 +57,14 @@ impl LineParser for LauncherParser {
         !self.open_root_causes.is_empty()
     }
 
-    fn read(&mut self, line: &Line, _: LinesAbove, parsed: &mut ParsedLog) -> LineClaim {
+    fn read(&mut self, line: &Line, above: LinesAbove, parsed: &mut ParsedLog) -> LineClaim {
         let text = line.text();
+        if parsed.facts.hosts_of_ranks.len() < limits::WRITERS {
+            parsed
+                .facts
+                .hosts_of_ranks
+                .extend(rank_and_host(line, above));
+        }
         if text.contains(ROOT_CAUSE) {
             self.root_cause_lines_left = ROOT_CAUSE_LINES;
             if self.open_root_causes.len() < limits::WRITERS {
@@ -77,6 +85,13 @@ impl LineParser for LauncherParser {
         }
         LineClaim::Passed
     }
+}
+
+fn rank_and_host(line: &Line, above: LinesAbove) -> Option<(u32, String)> {
+    let rank = captured(regex!(r"^ *rank +: ([0-9]+) \(local_rank"), line.text())?;
+    let earlier = above.upwards().next()?;
+    let host = captured(regex!(r"^ *host +: ([A-Za-z0-9._-]+)$"), earlier.text())?;
+    (earlier.writer == line.writer).then_some((rank, host))
 }
 
 fn blamed_in(text: &str) -> Option<BlamedRank> {

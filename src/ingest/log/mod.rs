@@ -16,6 +16,7 @@ mod line;
 mod location;
 mod mentions;
 mod nccl_ras;
+mod network;
 mod parser;
 mod pasted_xml;
 mod pytest_output;

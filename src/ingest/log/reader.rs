@@ -14,6 +14,7 @@ use super::launcher_lines::LauncherParser;
 use super::line::{Line, LinesAbove};
 use super::mentions::{CommandParser, MachineParser};
 use super::nccl_ras::RasParser;
+use super::network::NetworkParser;
 use super::parser::{LineClaim, LineParser, ParsedLog};
 use super::pasted_xml::PastedXmlParser;
 use super::pytest_output::PytestOutputParser;
@@ -163,7 +164,8 @@ impl Records for LogReader {
 /// In the order in which they are offered a line: the tools' own formats, and then whatever a program may print.
 fn all_parsers() -> Vec<Box<dyn LineParser>> {
     vec![
-        // These three take no line away from the others.
+        // These four take no line away from the others.
+        Box::new(NetworkParser::default()),
         Box::new(FaulthandlerParser::default()),
         Box::new(GoogleTestParser::default()),
         Box::new(PytestOutputParser::default()),

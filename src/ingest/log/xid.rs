@@ -56,6 +56,11 @@ impl OpenEvent {
     }
 
     fn is_over_at(&self, line: &XidLine) -> bool {
+        // Machines of one make have their GPUs at the same addresses.
+        let first = self.records.first();
+        if first.is_some_and(|first| first.logged_by != line.record.logged_by) {
+            return true;
+        }
         if let (Some(latest), Some(now)) = (&self.latest, &line.time)
             && (latest.day != now.day || (now.seconds - latest.seconds).abs() > EVENT_SECONDS)
         {
@@ -222,6 +227,7 @@ fn xid_line(line: &str) -> Option<XidLine> {
     let message = format!("Xid {number}: {}", Xid::get(number).meaning);
     let mut record = Record::new(Origin::KernelLog, kind_of(number, words), &message);
     record.xid = Some(number);
+    record.logged_by = host_in(prefix);
     if record.kind == Kind::ApiError {
         record.message += " (not fatal)";
     }
@@ -245,6 +251,15 @@ fn xid_line(line: &str) -> Option<XidLine> {
         process: process.map(|name| name[1].to_owned()),
         words: clip(words, 300).into_owned(),
     })
+}
+
+/// The machine that syslog or the journal names, or that pdsh puts in front of `dmesg`'s lines.
+fn host_in(prefix: &str) -> Option<String> {
+    let host = regex!(concat!(
+        r"[0-9]{2}:[0-9]{2}:[0-9]{2}\S* ([A-Za-z][A-Za-z0-9._-]*) kernel: ",
+        r"|^([A-Za-z][A-Za-z0-9._-]*[0-9]): \["
+    ));
+    captured(host, prefix).filter(|host| host != "localhost")
 }
 
 /// A clean-up line may be all that was pasted of a failure of the GPU, which it names.

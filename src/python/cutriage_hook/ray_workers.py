@@ -60,6 +60,9 @@ def _watch_connections(worker: Any) -> None:
 
 def _change_job(job_config: Any, key_start: bytes) -> bool:
     """Returns whether the job's workers will be started through cutriage."""
+    # A wrapper would end a detached actor with the job, and a watch changes nothing.
+    if RunFiles().plan.get("is_watch"):
+        return False
     environment = dict(job_config.runtime_env or {})
     users_hook = environment.get(SETUP_HOOK)
     # `ray job submit` has then already turned the user's hook into a variable, which ours would contradict.

@@ -67,6 +67,19 @@ pub fn headline(report: &Report) -> Headline {
         "a job"
     };
     match report.outcome {
+        Outcome::Failed if report.is_of_a_watch() => {
+            let code = report.failed_runs().find_map(|run| run.exit_code);
+            let sentence = format!("No {new}GPU fault was caught, but {}", exit_message(code));
+            plain(Tag::Failed, &sentence)
+        }
+        Outcome::TimedOut | Outcome::Interrupted if report.is_of_a_watch() => plain(
+            Tag::Inconclusive,
+            &format!("No {new}GPU fault was caught before the job was stopped"),
+        ),
+        Outcome::NoMemoryCheck if report.is_of_a_watch() => plain(
+            Tag::Inconclusive,
+            &format!("No {new}GPU fault was caught, but a watch checks no memory"),
+        ),
         Outcome::Clean
             if report.jobs.is_some() && report.jobs().is_empty() && report.ranks.is_empty() =>
         {

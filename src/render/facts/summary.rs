@@ -3,11 +3,12 @@
 use super::context::{has_ranks, shown_frame};
 use super::headline::CUT_SHORT;
 use super::operation;
+use super::retry::retry_rows;
 use super::row::{Row, RowStyle, Rows};
 use super::test_rows::add_test_summary;
 use crate::base::text::{and_list, count, rank_list, some_of, thousands};
 use crate::model::{
-    CountedError, Finding, GpuEvent, GpuTimeline, Job, Note, Snapshot, TestState, symbol,
+    CountedError, Finding, GpuEvent, GpuTimeline, Job, Note, NoteCode, Snapshot, TestState, symbol,
 };
 use crate::render::view::View;
 use crate::report::Report;
@@ -25,9 +26,19 @@ pub fn summary_rows(report: &Report, view: View) -> Vec<Row> {
     add_exception(&mut rows, report);
     operation::add_ending(&mut rows, report);
     add_timelines(&mut rows, &report.gpus, most);
-    rows.add("Checked", &report.coverage);
+    rows.list.extend(retry_rows(report, view));
+    // A watch claims no check, so it has no need to say that it made none.
+    let is_news = |note: &&Note| {
+        let goes_without_saying = [NoteCode::NoMemoryCheck, NoteCode::ProgramFailed];
+        !(report.is_of_a_watch() && goes_without_saying.contains(&note.code))
+    };
+    let gaps: Vec<Note> = report.gaps.iter().filter(is_news).cloned().collect();
+    let warnings: Vec<Note> = report.warnings.iter().filter(is_news).cloned().collect();
+    if !report.is_of_a_watch() {
+        rows.add("Checked", &report.coverage);
+    }
     add_test_summary(&mut rows, report, most);
-    add_notes(&mut rows, RowStyle::Doubt, "Unchecked", &report.gaps, most);
+    add_notes(&mut rows, RowStyle::Doubt, "Unchecked", &gaps, most);
     add_cut_short(&mut rows, report, most);
     add_skipped_jobs(&mut rows, report, most);
     if let Some(total) = report.total_errors
@@ -69,7 +80,7 @@ pub fn summary_rows(report: &Report, view: View) -> Vec<Row> {
     }
     add_rules(&mut rows, "Unused", &report.unused_suppressions, most);
     add_rules(&mut rows, "Expired", &report.expired_suppressions, most);
-    add_notes(&mut rows, RowStyle::Plain, "Note", &report.warnings, most);
+    add_notes(&mut rows, RowStyle::Plain, "Note", &warnings, most);
     for advice in &report.advice {
         rows.add("Advice", advice);
     }

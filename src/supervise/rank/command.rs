@@ -96,7 +96,7 @@ pub fn for_rank(
     } else {
         ProgramGroup::Wrappers(process::own_group())
     };
-    words.extend(keeper::words(socket, group, &program)?);
+    words.extend(keeper::words(socket, group, rank.plan, &program)?);
     // Any of these would end the sanitizer before it has finished its log. The keeper undoes it for the program.
     let shield = raw::Setup {
         ignore: raw::SHIELDED.to_vec(),

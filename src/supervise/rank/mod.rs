@@ -4,6 +4,7 @@ mod command;
 mod hooked;
 mod sampling;
 mod state;
+mod trimming;
 mod variables;
 mod watch;
 mod wrapper;

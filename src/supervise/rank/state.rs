@@ -20,6 +20,13 @@ pub struct WrappedRank<'a> {
     pub secrets: Secrets,
     /// Every process that the rank has had, to know its Xids by.
     pub pids: Vec<u32>,
+    pub was_started: bool,
+}
+
+fn slurm_node(plan: &Plan) -> Option<String> {
+    // Another launcher may copy the first node's variables to the others.
+    let is_its_own = !plan.spans_nodes || plan.launchers.iter().any(|name| name == "srun");
+    os::variable("SLURMD_NODENAME").filter(|_| is_its_own)
 }
 
 impl<'a> WrappedRank<'a> {
@@ -30,6 +37,9 @@ impl<'a> WrappedRank<'a> {
         place: Place,
         secrets: Secrets,
     ) -> Result<Self> {
+        // Making the folders anew would leave one that nobody reads or removes.
+        let plan_file = part.folder.join(rundir::PLAN);
+        anyhow::ensure!(plan_file.exists(), "{} is gone", plan_file.display());
         let name = match place.rank {
             Some(rank) => rank.to_string(),
             None => "tree".into(),
@@ -38,6 +48,7 @@ impl<'a> WrappedRank<'a> {
         let status = Status {
             place,
             host: os::host_name(),
+            node: slurm_node(plan),
             part: part.name(),
             wrapper: process::Identity::own(),
             gpu_visible: gpu::any_visible(),
@@ -50,6 +61,7 @@ impl<'a> WrappedRank<'a> {
             status,
             secrets,
             pids: Vec::new(),
+            was_started: false,
         };
         rank.save()?;
         Ok(rank)

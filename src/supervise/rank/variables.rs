@@ -5,7 +5,7 @@ use crate::launch::plan;
 use crate::launch::plan::PART_VARIABLE;
 use crate::model::{NO_CACHE, Setting};
 use crate::python;
-use crate::rundir::Engine;
+use crate::rundir::{Engine, Plan};
 use crate::supervise::{debug_log, dumps};
 use anyhow::Result;
 use std::collections::BTreeMap;
@@ -57,6 +57,15 @@ impl VariableChanges {
         names
     }
 
+    pub fn apply_to(&self, command: &mut std::process::Command) {
+        for (name, value) in &self.changes {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+    }
+
     pub fn apply(&self, mut command: duct::Expression) -> duct::Expression {
         for (name, value) in &self.changes {
             command = match value {
@@ -68,9 +77,22 @@ impl VariableChanges {
     }
 }
 
+/// Only undoes what we set for the launcher. A torchrun that the rank starts must get the user's PYTHON_EXEC.
+pub fn for_unwatched_rank(plan: &Plan) -> VariableChanges {
+    let mut variables = VariableChanges::default();
+    if std::env::var_os(PART_VARIABLE).is_some() {
+        variables.unset(PART_VARIABLE);
+        match &plan.python_exec {
+            Some(users) => variables.set(PYTHON_EXEC, users),
+            None => variables.unset(PYTHON_EXEC),
+        }
+    }
+    variables
+}
+
 /// Also notes the profile's settings in the rank's status.
 pub fn for_rank(rank: &mut WrappedRank) -> Result<VariableChanges> {
-    let mut variables = VariableChanges::default();
+    let mut variables = for_unwatched_rank(rank.plan);
     for mut setting in profile_settings(rank) {
         variables.add_setting(&setting);
         setting.value = rank.secrets.mask_text(&setting.value);
@@ -80,14 +102,6 @@ pub fn for_rank(rank: &mut WrappedRank) -> Result<VariableChanges> {
     if rank.runs_under(Engine::Coredump) {
         for setting in dumps::settings(&rank.folder) {
             variables.add_setting(&setting);
-        }
-    }
-    // Our PYTHON_EXEC is for the launcher. A torchrun that the rank starts must get the user's.
-    if std::env::var_os(PART_VARIABLE).is_some() {
-        variables.unset(PART_VARIABLE);
-        match &rank.plan.python_exec {
-            Some(users) => variables.set(PYTHON_EXEC, users),
-            None => variables.unset(PYTHON_EXEC),
         }
     }
     if rank.plan.python_hook {
@@ -157,6 +171,8 @@ fn add_python_hook(rank: &WrappedRank, variables: &mut VariableChanges) -> Resul
     }
     if let Some(setting) = python::timeout_setting(rank.plan) {
         variables.add_setting(&setting);
+    } else if rank.plan.is_watch {
+        variables.unset(python::TIMEOUT_FACTOR);
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 use super::sampling::StackAnswerer;
 use super::state::WrappedRank;
+use super::trimming;
 use crate::base::os::process;
 use crate::base::{os, text};
 use crate::keeping::life::LifeSigns;
@@ -34,6 +35,7 @@ const LAST_OUTPUT: Duration = Duration::from_secs(1);
 const DUMP_START: Duration = Duration::from_secs(3);
 /// Time for the supervisor, which got the same Ctrl-C, to ask for stacks.
 const HOLD_FOR_REQUEST: Duration = Duration::from_millis(150);
+const BETWEEN_TRIMS: Duration = Duration::from_secs(10);
 const MOST_ESCAPES: usize = 8;
 
 /// Of the tool's log, in one tick.
@@ -74,6 +76,7 @@ pub struct RankWatch<'a, 'plan> {
     dump_request: Option<DumpRequest>,
     supervisor_is_here: bool,
     status_is_unsaved: bool,
+    trimmed_at: Instant,
     joined_clusters: BTreeSet<String>,
     own_clusters: BTreeSet<String>,
 }
@@ -110,6 +113,7 @@ impl<'a, 'plan> RankWatch<'a, 'plan> {
             kill_at: None,
             dump_request: None,
             status_is_unsaved: true,
+            trimmed_at: Instant::now(),
             joined_clusters: BTreeSet::new(),
             own_clusters: BTreeSet::new(),
         }
@@ -136,8 +140,16 @@ impl<'a, 'plan> RankWatch<'a, 'plan> {
         saved.and(self.settle_exit_status())
     }
 
+    /// Whether what the program left running goes on, as it would without us.
+    pub fn lets_leftovers_run(&self) -> bool {
+        self.rank.plan.is_watch && !self.rank.status.told_to_end
+    }
+
     /// The reader of our output may take as long as it likes, until someone wants the rank gone.
     pub fn pass_on_last_output(&mut self) {
+        if self.lets_leftovers_run() {
+            self.relay.serve_leftovers();
+        }
         self.relay.close();
         let mut must_go = self.rank.status.told_to_end;
         while !must_go {
@@ -226,7 +238,15 @@ impl<'a, 'plan> RankWatch<'a, 'plan> {
     }
 
     fn tick(&mut self) -> Result<()> {
-        let fault_at = self.log.new_fault().or(self.relay.take_fault());
+        let mut fault_at = self.log.new_fault().or(self.relay.take_fault());
+        if self.rank.plan.is_watch {
+            // Each alert adds to a file, and has the evidence read again.
+            fault_at = fault_at.filter(|_| self.rank.status.first_fault_at.is_none());
+            if self.trimmed_at.elapsed() > BETWEEN_TRIMS {
+                self.trimmed_at = Instant::now();
+                trimming::trim(&self.rank.folder);
+            }
+        }
         if fault_at.is_some() && self.rank.status.first_fault_at.is_none() {
             debug!("the rank has shown a fault");
             self.rank.note_fault(fault_at);

@@ -4,8 +4,7 @@ use super::command::DebuggerCommand;
 use super::state::WrappedRank;
 use super::variables::FOLDER_VARIABLE;
 use super::watch::RankWatch;
-use super::{command, variables};
-use crate::base::exit::NotStarted;
+use super::{command, trimming, variables};
 use crate::base::os::{process, raw};
 use crate::base::{console, exit, os};
 use crate::launch::launcher;
@@ -23,7 +22,6 @@ use crate::supervise::{debug_log, debugger, dumps, events, saved};
 use anyhow::Result;
 use rustix::process::{Resource, Rlimit};
 use std::ffi::OsString;
-use std::os::unix::process::CommandExt;
 use std::time::{Duration, Instant};
 use tracing::debug;
 
@@ -42,7 +40,16 @@ pub fn run(part: &PartFolder, plan: &Plan, mut program: Vec<OsString>) -> Result
     }
     command::find_as_launcher_would(plan, &mut program[0]);
     let secrets = Secrets::of_this_process(&program, &[]);
-    let mut rank = WrappedRank::create(part, plan, place, secrets)?;
+    if plan.is_watch {
+        raw::outlive_the_file_size_limit();
+    }
+    let mut rank = match WrappedRank::create(part, plan, place, secrets) {
+        Err(_) if plan.is_watch => return run_unwatched(plan, &program),
+        created => created?,
+    };
+    if plan.is_watch {
+        trimming::remove_old_starts(&rank);
+    }
     debug_log::save_in(&rank.folder);
     debug!("wrapping {:?}", rank.status.place);
 
@@ -53,7 +60,12 @@ pub fn run(part: &PartFolder, plan: &Plan, mut program: Vec<OsString>) -> Result
     }
     rank.status.evidence_files = Some(rundir::evidence_files_in(&rank.folder));
     rank.status.finished = true;
-    outcome.and(rank.save())?;
+    let outcome = outcome.and(rank.save());
+    if !plan.is_watch {
+        outcome?;
+    } else if !rank.was_started {
+        return run_unwatched(plan, &program);
+    }
     if let Some(message) = &rank.status.not_started
         && plan.supervisor.is_none()
     {
@@ -71,6 +83,13 @@ pub fn run(part: &PartFolder, plan: &Plan, mut program: Vec<OsString>) -> Result
     Ok(rank.status.exit_code.unwrap_or(exit::OUR_ERROR))
 }
 
+/// The supervisor says afterwards that this rank never reported, or what its error was.
+fn run_unwatched(plan: &Plan, program: &[OsString]) -> Result<i32> {
+    let mut command = events::std_command(program);
+    variables::for_unwatched_rank(plan).apply_to(&mut command);
+    Err(events::become_program(command).into())
+}
+
 fn supervise(rank: &mut WrappedRank, program: &[OsString]) -> Result<()> {
     let events = Events::catching(&[&raw::SHIELDED[..], &[libc::SIGWINCH]].concat())?;
     let uptime_at_start = gpu::uptime();
@@ -78,6 +97,7 @@ fn supervise(rank: &mut WrappedRank, program: &[OsString]) -> Result<()> {
     let mut relay = Relay::new(Some(SavedOutput::create(&rank.folder, &rank.secrets)?));
     process::adopt_orphans();
     let tool_pid = events.start(relay.attach(&tool.command, OutputDisplay::Shown)?)?;
+    rank.was_started = true;
     debug!(pid = tool_pid, "started {}", tool.description);
     if rank.is_selected() && rank.plan.engine != Engine::Coredump {
         rank.status.tool_group = Some(tool_pid);
@@ -92,9 +112,14 @@ fn supervise(rank: &mut WrappedRank, program: &[OsString]) -> Result<()> {
     if let Some(recorder) = recorder {
         recorder.finish();
     }
-    end_descendants();
+    if !watch.lets_leftovers_run() {
+        end_descendants();
+    }
     watch.pass_on_last_output();
     let relayed = relay.finish();
+    if rank.plan.is_watch {
+        trimming::trim(&rank.folder);
+    }
     dumps::remove_pipes(&rank.folder);
     rank.note_fault(relayed.fault_at);
     rank.status.output_capped = relayed.lost_error_lines;
@@ -165,9 +190,7 @@ pub fn step_aside_if_inside(program: &[OsString]) -> Result<()> {
     if !is_inside {
         return Ok(());
     }
-    let mut command = events::std_command(program);
-    raw::Setup::default().apply_to(&mut command);
-    Err(NotStarted::new(&program[0], &command.exec()).into())
+    Err(events::become_program(events::std_command(program)).into())
 }
 
 /// Hands the terminal to cuda-gdb, with the program started under it. The session is logged, for the report.

@@ -56,6 +56,12 @@ def running_kernel_is_named(work):
     expect(any("hang_kernel" in kernel for kernel in kernels), f"the running kernels are {kernels}: {run.verdict()}")
 
 
+def watch_does_not_retry_an_assert(work):
+    """The driver aborts the process after its dump, perhaps before the assert is printed."""
+    run = work.cutriage(work.program("failed_assert"), subcommand="watch")
+    expect(run.report()["retry"] == "no", f"retry is {run.report()['retry']}: {run.verdict()}")
+
+
 def narrowed_check_finds_its_kernel(work):
     found = work.cutriage("--kernel", "out_of_bounds", work.program("out_of_bounds")).first_finding()
     expect(found["kind"] == "out-of-bounds", f"the first finding is {found['kind']}")
@@ -114,6 +120,7 @@ CASES = [
     Case("planted.hang.coredump", running_kernel_is_named, seconds=60, alone=True),
     Case("planted.out_of_bounds.narrowed", narrowed_check_finds_its_kernel, seconds=60),
     Case("planted.wild_write.hunt", hunt_gets_the_address, seconds=90),
+    Case("planted.failed_assert.watch", watch_does_not_retry_an_assert, seconds=60),
     Case("planted.torch.abort", abort_gives_its_line, packages=["torch"]),
     Case("planted.torch.replay", replay_is_checked, packages=["torch"]),
     Case("planted.cupy.memcheck", cupys_overrun_is_seen, packages=["cupy"]),

@@ -8,6 +8,7 @@ mod files;
 mod formats;
 mod hangs;
 mod machines;
+mod retry;
 mod verdict;
 
 use crate::support::*;
