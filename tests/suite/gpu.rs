@@ -183,6 +183,12 @@ fn the_questions_about_pytorch_get_their_answers_on_the_simulated_device() {
 }
 
 #[test]
+#[ignore = "needs the real tools"]
+fn the_server_cases_pass_on_the_simulated_device() {
+    run_on_the_device("server").exits(0).says("\n2 passed in ");
+}
+
+#[test]
 #[ignore = "needs a GPU"]
 fn on_a_gpu_the_whole_suite_passes() {
     // The machine's own Python, sanitizer and driver, since the ones for the other tests are for a CPU.

@@ -202,14 +202,16 @@ fn the_client_gets_our_signal_and_nothing_of_it_outlives_us() {
 #[test]
 fn a_secret_of_the_clients_is_in_no_file_and_must_be_given_again() {
     let sandbox = with_server();
+    sandbox.program("logging", "echo got plainwords; exec \"$@\"");
     sandbox.program("curl", "echo sent \"$@\" answer-of-the-model");
     sandbox
-        .sh("cutriage --out o --client 'curl -H \"Authorization: Bearer plainwords\"' $SERVE")
+        .sh("cutriage --out o --client 'curl -H \"Authorization: Bearer plainwords\"' logging $SERVE")
         .exits(0);
     sandbox
         .sh("cutriage ticket --out t o && tar -xzf t/bundle.tar.gz -C t && cat t/ticket.md")
         .exits(0)
-        .says("Bearer [redacted]");
+        .says("Bearer [redacted]")
+        .says("# Once it is ready, in another shell:\ncurl -H");
     sandbox.sh("grep -r plainwords o t").exits(1);
     sandbox.sh("grep -r answer-of-the-model t").exits(1);
     sandbox

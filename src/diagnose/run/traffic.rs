@@ -48,10 +48,11 @@ fn server_failure(end: &CommandEnd, traffic: &TrafficRecord) -> Option<Note> {
     };
     let see_output = "The server's own output should say why.";
     let (message, fix) = match end.stop {
-        None if !traffic.was_ready => (
+        None if !traffic.was_ready && end.exit_code == Some(0) => (
             format!("{exited} before {url} answered 200"),
-            "The server's own output should say why. It must stay in the foreground, without `&`.",
+            "Start it in the foreground, without `&`. If it was, its own output should say why.",
         ),
+        None if !traffic.was_ready => (format!("{exited} before {url} answered 200"), see_output),
         None if traffic.client_exit_code.is_none() => (
             format!("{exited} before the client had finished"),
             see_output,

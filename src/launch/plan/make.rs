@@ -30,7 +30,8 @@ pub fn make(request: &Request, config: &Config) -> Result<Planned> {
         Engine::Coredump | Engine::Gdb => FlagEffects::default(),
     };
     variables::add_blocking(&mut profile, request.check.blocking, &found);
-    let private = private::take_secrets(&mut profile);
+    let mut private = private::take_secrets(&mut profile);
+    private.extend(private::secrets_of_traffic(&request.check));
     let secrets = Secrets::of_this_process(&request.words(), &private);
 
     let mut plan = plan_of(request, &profile, &found, &secrets)?;

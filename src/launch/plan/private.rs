@@ -68,6 +68,13 @@ pub fn overrule(planned: &mut Planned, request: &Request, variable: Variable) {
     planned.secrets = Secrets::of_this_process(&request.words(), private);
 }
 
+/// A server may log what it is sent. The name of this variable makes its wrapper mask each of the lines.
+pub fn secrets_of_traffic(check: &CheckOptions) -> Option<(String, String)> {
+    let words = Vec::from_iter(check.ready.iter().chain(&check.client).cloned());
+    let secrets = Secrets::find([], &words);
+    (!secrets.is_empty()).then(|| ("CUTRIAGE_SECRET_OF_CLIENT".into(), secrets.as_lines()))
+}
+
 fn holds_secret(variable: &Variable) -> bool {
     let value = match &variable.change {
         Change::Default(value)

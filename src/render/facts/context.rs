@@ -3,7 +3,7 @@
 use crate::base::text;
 use crate::base::text::{quote, rank_list, shell_line};
 use crate::knowledge::is_framework;
-use crate::model::{Finding, Frame, Rank, Run, Source};
+use crate::model::{CheckOptions, Finding, Frame, Rank, Run, Source};
 use crate::report::Report;
 
 /// The run that showed the first finding.
@@ -87,7 +87,11 @@ pub fn commands(report: &Report) -> Option<Commands> {
             line += &quote(format!("{}={}", setting.name, setting.value));
             line += " \\\n    ";
         }
-        commands.without_cutriage = Some(line + &shell_line(&run.without_cutriage));
+        line += &shell_line(&run.without_cutriage);
+        if let Some(client) = CheckOptions::from_words(&run.options).client {
+            line += &format!("\n# Once it is ready, in another shell:\n{client}");
+        }
+        commands.without_cutriage = Some(line);
     }
     Some(commands)
 }
