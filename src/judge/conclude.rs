@@ -269,8 +269,7 @@ fn note_failed_commands(report: &mut ReportData) {
         return;
     }
     let mut notes = Vec::new();
-    // The failure of a server or a client has a gap of its own.
-    for run in report.failed_runs().filter(|run| !run.traffic_failed) {
+    for run in report.failed_commands() {
         let which = if report.other_runs.is_empty() {
             String::new()
         } else {

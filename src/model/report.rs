@@ -136,6 +136,11 @@ impl ReportData {
             .filter(move |run| run.failed_unexplained() && !caught_nothing)
     }
 
+    /// Those of them whose exit code is all there is to say. A server or a client that failed has a gap of its own.
+    pub fn failed_commands(&self) -> impl Iterator<Item = &Run> {
+        self.failed_runs().filter(|run| !run.traffic_failed)
+    }
+
     /// Every list of findings, those of the baseline included.
     pub fn finding_lists(&mut self) -> [&mut Vec<Finding>; 4] {
         [

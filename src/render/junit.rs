@@ -38,7 +38,10 @@ pub fn render(report: &Report) -> Result<String> {
     }
     // After a new fault, the command's failure is no news.
     if !report.has_new_fault() {
-        for run in report.failed_runs().filter(|run| !run.has_failed_test()) {
+        for run in report
+            .failed_commands()
+            .filter(|run| !run.has_failed_test())
+        {
             let status = problem(
                 NonSuccessKind::Failure,
                 "exit",

@@ -60,7 +60,7 @@ fn errors(report: &Report) -> Vec<String> {
     let mut errors: Vec<String> = report.gaps.iter().map(|gap| gap.sentence()).collect();
     // After a new fault, the command's failure is no news.
     if !report.has_new_fault() {
-        for run in report.failed_runs() {
+        for run in report.failed_commands() {
             errors.push(exit_message(run.exit_code));
         }
     }

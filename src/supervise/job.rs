@@ -34,8 +34,8 @@ const LONG_SILENCE: Duration = Duration::from_secs(300);
 const LAST_OUTPUT: Duration = Duration::from_millis(500);
 /// The spinner shows only once the job has been quiet for this long, so as never to draw over it.
 const SPINNER_DELAY: Duration = Duration::from_secs(1);
-/// After a planned stop, the job is killed if it still runs after this long.
-const STOP_TIME: Duration = Duration::from_secs(20);
+/// After a planned stop, the job is killed if it still runs after this long. SGLang may take 20 s by design.
+const STOP_TIME: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Limits {

@@ -48,6 +48,37 @@ fn a_healthy_server_that_we_stop_is_clean() {
 }
 
 #[test]
+fn each_rank_of_a_launcher_that_we_stop_is_clean() {
+    let sandbox = with_server();
+    sandbox.program(
+        "one_rank",
+        "if [[ $RANK == 1 ]]; then gpu ok; touch up; exec sleep 1000; fi
+        until [[ -e up ]]; do sleep 0.1; done; exec $SERVE",
+    );
+    let launch = format!("{} --no-python one_rank", torchrun(2));
+    sandbox
+        .sh(&format!(
+            "cutriage --out o --ready $URL --client \"$SEND\" {launch}"
+        ))
+        .exits(0)
+        .says("2 of 2 ranks");
+    let report = sandbox.json("o/report.json");
+    assert_eq!(each(&report["ranks"], "state"), json!(["clean", "clean"]));
+    assert_eq!(
+        each(&report["warnings"], "code"),
+        json!(["kernels-left-out"])
+    );
+}
+
+#[test]
+fn a_clients_background_job_is_waited_for() {
+    with_server()
+        .sh("cutriage --client '(until [ ! -d /proc/$$ ]; do :; done; echo late traffic) &' $SERVE")
+        .exits(0)
+        .says("\nlate traffic\n");
+}
+
+#[test]
 fn ready_alone_checks_the_start_up_and_says_so() {
     with_server()
         .sh("cutriage --ready $URL $SERVE")
@@ -77,7 +108,7 @@ fn a_workers_fault_ends_the_run_though_the_front_end_and_the_client_hang() {
         .exits(99)
         .says("lookup_tokens")
         .says("stopped the server at its first fault");
-    assert_eq!(gaps(&sandbox), json!([]));
+    assert!(sandbox.json("o/report.json")["run"]["traffic_failed"].is_null());
     assert_eq!(sandbox.survivors(), [0; 0]);
 }
 
@@ -117,7 +148,11 @@ fn a_client_that_fails_gives_its_exit_code_and_no_clean_verdict() {
         .sh("cutriage --out o --client 'exit 7' $SERVE")
         .exits(7)
         .says("the client failed with exit code 7")
-        .omits("the command failed with");
+        .omits("the command failed");
+    sandbox
+        .sh("cutriage report --format junit o")
+        .says("<error")
+        .omits("the command exited");
     assert_eq!(sandbox.json("o/report.json")["verdict"], "inconclusive");
     assert_eq!(gaps(&sandbox), json!(["client-failed"]));
 }
@@ -188,7 +223,7 @@ fn the_client_gets_our_signal_and_nothing_of_it_outlives_us() {
         let sandbox = with_server();
         sandbox.program(
             "client",
-            "trap 'touch told' INT; sleep 1000 & touch sending; wait",
+            "trap ': >told' INT; sleep 1000 & touch sending; wait",
         );
         let running = sandbox.start("exec cutriage --client client $SERVE");
         sandbox.wait_for(&["sending"]);

@@ -6,13 +6,14 @@
 
 These variables plant trouble:
 
-    SERVER_FAILS_AT   The last worker fails in this request, counted from 1. With 0, it fails while it starts.
-    SERVER_FAILURE    `fault` (the default) or `exception`. A fault goes to the stand-in, or to a core dump if they are on.
-    SERVER_CURE       There is no failure if this is among the arguments, or among the variables as NAME=VALUE.
-    SERVER_RACES_AT   The last worker has a race in this request, and goes on.
-    SERVER_THEN       What the front end does after a failure: `exits` (the default) with 0, as vLLM's does;
-                      `refuses` every request; or `hangs` in each, while /health still answers 200.
-    SERVER_QUIRK      `never-ready`, or `ignores-term`.
+    SERVER_FAILS_AT      The last worker fails in this request, counted from 1. With 0, it fails while it starts.
+    SERVER_FAILURE       `fault` (the default) or `exception`. A fault goes to the stand-in, or to a core dump.
+    SERVER_DUMP_SECONDS  Writing that dump takes this long.
+    SERVER_CURE          There is no failure if this is among the arguments, or among the variables as NAME=VALUE.
+    SERVER_RACES_AT      The last worker has a race in this request, and goes on.
+    SERVER_THEN          What the front end does after a failure: `exits` (the default) with 0, as vLLM's does;
+                         `refuses` every request; or `hangs` in each, while /health still answers 200.
+    SERVER_QUIRK         `never-ready`, or `ignores-term`.
 """
 
 import argparse

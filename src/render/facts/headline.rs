@@ -99,6 +99,10 @@ pub fn headline(report: &Report) -> Headline {
             "Only known faults were found, but nothing is checked past them",
         ),
         Outcome::CutShort => plain(Tag::Inconclusive, "A suppressed fault cut the check short"),
+        Outcome::Failed if has_only_a_failed_client(report) => plain(
+            Tag::Inconclusive,
+            &format!("No {new}fault was found, but the server's client failed"),
+        ),
         Outcome::Failed if report.verdict == Verdict::Inconclusive => plain(
             Tag::Inconclusive,
             &format!("No fault was found, but {what} failed and was not fully checked"),
@@ -118,6 +122,10 @@ pub fn headline(report: &Report) -> Headline {
             &format!("No {new}fault was found, but the job was not fully checked"),
         ),
     }
+}
+
+fn has_only_a_failed_client(report: &Report) -> bool {
+    report.has_gap(NoteCode::ClientFailed) && !report.has_gap(NoteCode::ServerFailed)
 }
 
 /// The first finding, or else a hang, or else the outcome.
