@@ -226,6 +226,8 @@ cudaError_t cudaHostAlloc(void **pointer, size_t size, unsigned) {
     return allocate_outside_captures(pointer, size, -1);
 }
 
+cudaError_t cudaHostGetDevicePointer(void **on_device, void *on_host, unsigned) { return give(on_device, on_host); }
+
 cudaError_t cudaFree(void *pointer) {
     return gpu_call([&] {
         if (pointer == nullptr) {
