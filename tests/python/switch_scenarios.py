@@ -45,9 +45,11 @@ if "--compile" in sys.argv:
     seen["config"] = config.triton.cudagraphs
     graphs = []
     torch._dynamo.config.disable = False
+    if hasattr(torch.compiler, "set_stance"):
+        torch.compiler.set_stance("default")
 
     # The hook's wrappers must not break a graph.
-    @torch.compile(backend=lambda graph, _: graphs.append(graph) or graph, fullgraph="--fullgraph" in sys.argv)
+    @torch.compile(backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)
     def whole(x):
         with sdpa_kernel(SDPBackend.MATH):
             x = torch.nn.functional.scaled_dot_product_attention(x, x, x)

@@ -46,7 +46,7 @@ def scenarios(folder, release, *arguments, pins):
 
 
 def test_with_no_switch_on_the_job_gets_what_it_asks_for_and_that_is_noted(tmp_path):
-    seen, uses = scenarios(tmp_path, "torch", "--compile", "--fullgraph", pins=[])
+    seen, uses = scenarios(tmp_path, "torch", "--compile", pins=[])
     assert seen == {
         "benchmark": True,
         "flags": [True, True],
@@ -66,9 +66,9 @@ def test_with_no_switch_on_the_job_gets_what_it_asks_for_and_that_is_noted(tmp_p
     }
 
 
-@pytest.mark.parametrize("release", ["torch-2.4", "torch-newest"])
-def test_each_pin_holds_however_the_job_sets_it(tmp_path, release):
-    seen, _ = scenarios(tmp_path, release, "--compile", pins=[*SETTINGS, *COMPILER, *OTHERS, "compile"])
+@pytest.mark.parametrize(("release", "no_compile"), [("torch-2.4", "compile"), ("torch-newest", "eager-stance")])
+def test_each_pin_holds_however_the_job_sets_it(tmp_path, release, no_compile):
+    seen, _ = scenarios(tmp_path, release, "--compile", pins=[*SETTINGS, *COMPILER, *OTHERS, no_compile])
     assert seen == {
         "benchmark": False,
         "flags": [False, False],

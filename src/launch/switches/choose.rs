@@ -36,6 +36,14 @@ pub fn candidates(
     let evidence = failed.map(|(_, report)| job::evidence_of(&report.findings));
     let evidence = evidence.unwrap_or_default();
 
+    for server in SWITCHES.servers.keys() {
+        if job.has(server) && !job.starts(server) {
+            console::warn(format!(
+                "the job uses {server}, but only its variables are tried. For its flags, put cutriage directly in front of `{server} serve`"
+            ));
+        }
+    }
+
     let mut chosen = Vec::new();
     for own in &config.switches {
         chosen.extend(own_switch(own, &job, request).map(|switch| (SwitchTurn::UsersOwn, switch)));

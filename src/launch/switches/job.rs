@@ -205,7 +205,7 @@ fn code_of(request: &Request, found: &Recognised) -> String {
 /// All that the findings name, in lower case, for a switch's `clues` to be looked for in.
 pub fn evidence_of(findings: &[Finding]) -> String {
     let mut parts: Vec<&str> = Vec::new();
-    for finding in findings.iter().flat_map(Finding::family) {
+    for finding in findings {
         let (record, attribution) = (&finding.record, &finding.attribution);
         parts.push(&record.message);
         parts.extend(record.kernel.as_deref());

@@ -181,6 +181,20 @@ fn with_the_hook_off_only_variables_are_left() {
 }
 
 #[test]
+fn compile_is_turned_off_in_a_way_that_the_job_survives() {
+    let usage = |uses: &[&str]| {
+        let switches = after(&request("python job.py"), &Config::default(), uses, "k");
+        switches[0].usage.clone()
+    };
+    assert_eq!(usage(&["torch", "compile"]), "TORCH_COMPILE_DISABLE=1");
+    assert!(usage(&["torch", "compile", "fullgraph"]).contains("force_eager"));
+    assert_eq!(
+        usage(&["torch", "compile", "fullgraph", "vllm"]),
+        "TORCH_COMPILE_DISABLE=1"
+    );
+}
+
+#[test]
 fn a_switch_that_is_known_to_break_the_job_is_left_out() {
     let on_gpu = ["torch", "torch-cuda"];
     assert!(!has(
@@ -373,7 +387,7 @@ fn a_pin_that_failed_or_had_no_hook_is_not_in_effect() {
     let on = [
         &known("cudnn"),
         &known("tf32"),
-        &known("compile"),
+        &known("cublaslt"),
         &known("nccl-p2p"),
     ];
     let one_failed = folder_with(&[

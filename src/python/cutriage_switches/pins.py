@@ -196,6 +196,17 @@ def _hold_fields(pin: Pin, config: Any, fields: dict[str, bool]) -> None:
     own_class.patch = patch_chosen
 
 
+def _eager_stance(pin: Pin) -> None:
+    def hold(dynamo: Any) -> None:
+        eager = dynamo.eval_frame.DynamoStance("force_eager")
+        set_stance = dynamo.decorators._set_stance
+        set_stance(eager)
+        dynamo.decorators._set_stance = lambda _wanted: set_stance(eager)
+
+    if pin.is_on:
+        after_import("torch._dynamo", lambda dynamo: pin.attempt(lambda: hold(dynamo)))
+
+
 def attach_all(torch: Any, on: list[str]) -> None:
     attachers: dict[str, Callable[[Pin], None]] = {
         "cudnn-benchmark": _cudnn_benchmark,
@@ -204,6 +215,7 @@ def attach_all(torch: Any, on: list[str]) -> None:
         "cublaslt": _cublaslt,
         "expandable-segments": _expandable_segments,
         "graphed-callables": _graphed_callables,
+        "eager-stance": _eager_stance,
         **dict.fromkeys(ATTENTION_BACKENDS, AttentionBackends(torch).attach),
         **dict.fromkeys(COMPILER_FIELDS, _compiler_fields),
     }

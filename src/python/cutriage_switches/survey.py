@@ -75,7 +75,7 @@ def _watch_dynamo(dynamo: Any) -> None:
 
     @functools.wraps(optimize)
     def optimize_and_note(*args: Any, **kwargs: Any) -> Any:
-        if kwargs.get("nopython"):
+        if kwargs.get("nopython") and hasattr(dynamo, "set_stance"):
             asked_for.add("fullgraph")
         return optimize(*args, **kwargs)
 
