@@ -59,6 +59,9 @@ impl TomlFile {
         if line.contains('\u{a0}') {
             message += ". This line has a no-break space, as from a web page; retype its spaces";
         }
+        if line.trim_start().starts_with('[') && message.ends_with("map, expected a sequence") {
+            message = "there can be several of these, so each starts with its bare name in double brackets, such as [[switch]]".into();
+        }
         anyhow!(
             "{}: {message}\n    {}",
             self.place(offset),

@@ -432,6 +432,8 @@ fn a_mistake_in_a_users_switch_gets_its_line_and_its_fix() {
             "{message}"
         );
     }
+    let one_bracket = Config::parse("[switch]\nname = 'a'", "cutriage.toml".as_ref());
+    assert!(format!("{:#}", one_bracket.unwrap_err()).contains("in double brackets"));
 }
 
 proptest! {
