@@ -5,7 +5,7 @@ use super::saved_report;
 use crate::diagnose::options::ReadOptions;
 use crate::diagnose::run::RunRequest;
 use crate::diagnose::triage::Evidence;
-use crate::diagnose::{batch, explain, hunt, loose, run};
+use crate::diagnose::{batch, explain, hunt, isolate, loose, run};
 use crate::judge::Piece;
 use crate::model::JobState;
 use crate::report::Report;
@@ -46,6 +46,7 @@ impl Inputs {
                 FolderKind::Run => run_folders.push(path),
                 FolderKind::Hunt => pieces.push(piece(hunt::read(path, options))),
                 FolderKind::Explain => pieces.push(piece(explain::read(path, options)?)),
+                FolderKind::Isolate => pieces.push(piece(isolate::read(path, options)?)),
                 FolderKind::Batch => pieces.push(piece(batch::read(path, options)?)),
                 // Its evidence may be trimmed, and lacks the core dumps, so its report is what counts.
                 FolderKind::Bundle => pieces.push(Piece::saved(

@@ -7,7 +7,9 @@ mod dry_run;
 mod explain;
 mod hidden;
 mod hunt;
+mod isolate;
 mod kernel;
+mod last_run;
 mod report;
 mod run;
 mod runner;
@@ -36,6 +38,7 @@ Examples:
   cutriage hunt python train.py              catch a fault that comes one run in ten
   cutriage watch python train.py             run at full speed; speak only if the job fails
   cutriage explain                           name the last run's PyTorch operator; write a reproducer
+  cutriage isolate                           find the setting that makes the last run's fault go away
   cutriage ticket                            write a bug report from the last run
   cutriage doctor                            can this machine check a job?";
 
@@ -69,6 +72,8 @@ enum Command {
     Hunt(hunt::HuntArgs),
     /// Rerun a PyTorch job to find the operator, tensor and bad value, and write a reproducer
     Explain(explain::command::ExplainArgs),
+    /// Rerun a failing job with settings changed, to find the one that makes the fault go away
+    Isolate(isolate::command::IsolateArgs),
     /// Run many jobs, and tell new findings from known ones
     Batch(batch::command::BatchArgs),
     /// Write what a bug ticket needs, safe to post in public
@@ -161,6 +166,7 @@ fn run_command(command: Command) -> Result<i32> {
         Command::Watch(args) => watch::command::main(args),
         Command::Hunt(args) => hunt::main(args),
         Command::Explain(args) => explain::command::main(args),
+        Command::Isolate(args) => isolate::command::main(args),
         Command::Batch(args) => batch::command::main(args),
         Command::Ticket(args) => ticket::command::main(args),
         Command::Stacks(args) => stacks::main(args),
@@ -232,7 +238,7 @@ fn a_printed_command_has_each_option_that_its_subcommand_takes_and_no_other() {
         silence_timeout: Some(1.0),
         ..CheckOptions::from_words(&shlex::split(line).unwrap())
     };
-    for name in ["run", "watch", "hunt", "explain"] {
+    for name in ["run", "watch", "hunt", "explain", "isolate"] {
         let printed = CommandLine {
             own_words: vec![name.into()],
             check: check.clone(),

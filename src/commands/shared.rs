@@ -26,7 +26,7 @@ pub struct Tools {
     pub cuda_gdb: Option<PathBuf>,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[command(next_help_heading = "Known findings")]
 pub struct Known {
     /// Read profiles and suppressions from this file, not the nearest cutriage.toml

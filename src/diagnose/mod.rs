@@ -8,6 +8,7 @@ pub mod expected;
 pub mod explain;
 pub mod hang;
 pub mod hunt;
+pub mod isolate;
 pub mod loose;
 pub mod options;
 mod other_attempts;

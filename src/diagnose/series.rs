@@ -1,4 +1,4 @@
-//! What the folders of a hunt and an `explain` have in common.
+//! What the folders of a hunt, an `explain` and an `isolate` have in common.
 
 use super::triage::Evidence;
 use crate::base::os;

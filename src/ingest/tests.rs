@@ -1,6 +1,5 @@
 use super::*;
-use crate::model::TestEnding;
-use crate::model::{Address, Dim3, Record};
+use crate::model::{Address, Dim3, Record, TestEnding};
 use proptest::prelude::*;
 use std::io::Read;
 

@@ -159,6 +159,8 @@ pub enum Circumstance {
     OwnKernel,
     /// A tool has shown the bug to be in the user's own kernel or call.
     UsersOwnBug,
+    /// It is a crash in a kernel that is a library's, is generated or is not named, so a setting may avoid it.
+    MayHaveAWayRound,
     /// The pattern of Xids casts doubt on its GPU.
     SuspectGpu,
     /// The hardware or the driver is at fault, or is suspected.
@@ -171,12 +173,18 @@ pub enum Circumstance {
     Batch,
     /// Some finding is not known.
     NewFault,
-    /// It ran the job several times, as `hunt` and `explain` do.
+    /// It ran the job several times, as `hunt`, `explain` and `isolate` do.
     Series,
     /// It is a hunt that caught nothing, or whose catch memcheck did not see.
     HuntUnconfirmed,
     /// It is an `explain`.
     Explained,
+    /// It is an `isolate`.
+    Isolated,
+    /// The job did not fail in any of its runs.
+    NeverFailed,
+    /// Its search was ended early.
+    SearchUnfinished,
     /// The probe has named the finding's operation.
     OperationNamed,
     /// Its bad value came in a batch, as it was.

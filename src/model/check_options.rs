@@ -216,12 +216,13 @@ impl OptionList {
 }
 
 /// A program with one of these names must come after `--`.
-pub const SUBCOMMANDS: [&str; 16] = [
+pub const SUBCOMMANDS: [&str; 17] = [
     "run",
     "report",
     "watch",
     "hunt",
     "explain",
+    "isolate",
     "batch",
     "ticket",
     "stacks",
@@ -299,6 +300,19 @@ impl CommandLine {
                 "--silence-timeout",
             ],
             Some("explain") => &["--ranks", "--python-hook", "--all-kernels", "--fail-fast"],
+            Some("isolate") => &[
+                "--profile",
+                "--ranks",
+                "--launch-blocking",
+                "--kernel",
+                "--all-kernels",
+                KEEP_CACHE,
+                "--sanitizer-arg",
+                "--suppressions",
+                "--baseline",
+                "--previous",
+                "--fail-fast",
+            ],
             _ => &[],
         };
         !lacking.contains(&name)

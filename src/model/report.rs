@@ -6,6 +6,7 @@ use super::environment::{Environment, GpuTimeline};
 use super::finding::Finding;
 use super::frame::Frame;
 use super::hang::Hang;
+use super::isolation::Isolation;
 use super::job::{Job, Shard};
 use super::note::{CountedError, ExcusedGap, Note, NoteCode};
 use super::operation::ExplainSummary;
@@ -78,6 +79,8 @@ pub struct Observed {
     pub hunt: Option<Hunt>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub explain: Option<ExplainSummary>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub isolation: Option<Isolation>,
 }
 
 /// What cutriage found. A value that is not known is null.

@@ -32,6 +32,7 @@ struct HtmlPage<'a> {
     headline: Headline,
     cards: Vec<Card<'a>>,
     hang: Option<HangGrid<'a>>,
+    isolation: Option<facts::IsolationFacts>,
     summary: Vec<Row>,
     legend: Vec<LegendEntry>,
     /// Each row starts at a round number, so that a cell can be found by counting.
@@ -114,6 +115,7 @@ fn page_of(report: &Report) -> HtmlPage<'_> {
             .map(|finding| card(report, finding))
             .collect(),
         hang: HangGrid::of(report),
+        isolation: facts::isolation_facts(report),
         summary: facts::summary_rows(report, View::EVERYTHING),
         legend: legend(report),
         rank_rows: report.ranks.chunks(ranks_per_row).collect(),

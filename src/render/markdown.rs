@@ -13,6 +13,7 @@ pub const MOST_BYTES: usize = 1 << 20;
 const MOST_FINDINGS: usize = 30;
 const MOST_SUMMARY_ROWS: usize = 100;
 const MOST_JOBS: usize = 500;
+const MOST_TRIED: usize = 40;
 
 /// Prose in which nothing is markup, a mention or a link, except plain commands in backticks.
 pub fn prose(text: &str) -> String {
@@ -125,6 +126,19 @@ pub fn hang(report: &Report) -> String {
     }
 }
 
+/// What an `isolate` found, and the table of what it tried.
+pub fn isolation(report: &Report) -> String {
+    let Some(found) = facts::isolation_facts(report) else {
+        return String::new();
+    };
+    let rows = fenced("text", &facts::columns(&found.rows));
+    let tried = table(
+        facts::TRIED_HEADER,
+        found.tried.into_iter().take(MOST_TRIED),
+    );
+    format!("### {}\n\n{rows}{tried}", prose(&found.sentence))
+}
+
 pub fn summary(report: &Report, most: usize) -> String {
     let mut out = String::new();
     for row in facts::summary_rows(report, View::default())
@@ -214,6 +228,7 @@ fn details(report: &Report, divisor: usize) -> String {
         out += &fenced("text", &timeline::lines(timeline, most_rows).join("\n"));
     }
     out += &hang(report);
+    out += &isolation(report);
     out += &summary(report, most_rows);
     if report.jobs.is_some() {
         out += &jobs(report, MOST_JOBS / divisor);

@@ -1,6 +1,6 @@
 //! The report as one screen of a terminal.
 
-use super::facts::{HangStanding, RowStyle, Tag};
+use super::facts::{HangStanding, Row, RowStyle, Tag};
 use super::view::View;
 use super::{facts, timeline};
 use crate::base::console::{BAD, BOLD, DIM, DOUBT, GOOD};
@@ -55,6 +55,16 @@ impl Page {
         self.row(2, 9, DIM, label, value);
     }
 
+    fn finding_rows(&mut self, rows: &[Row]) {
+        for row in rows {
+            if row.style == RowStyle::Command {
+                self.line(format!("  {DIM}{:9}{DIM:#}{}", row.label, row.value));
+            } else {
+                self.finding_row(row.label, &row.value);
+            }
+        }
+    }
+
     /// A finding's first line, with its id at the right.
     fn heading(&mut self, finding: &Finding, title: &str) {
         let tag = Tag::of(finding);
@@ -70,13 +80,7 @@ impl Page {
 
     fn finding(&mut self, report: &Report, finding: &Finding, view: View) {
         self.heading(finding, &finding.summary);
-        for row in facts::finding_rows(report, finding) {
-            if row.style == RowStyle::Command {
-                self.line(format!("  {DIM}{:9}{DIM:#}{}", row.label, row.value));
-            } else {
-                self.finding_row(row.label, &row.value);
-            }
-        }
+        self.finding_rows(&facts::finding_rows(report, finding));
         if let Some(snippet) = &finding.snippet {
             self.snippet(snippet);
         }
@@ -163,6 +167,21 @@ impl Page {
         self.line("");
     }
 
+    fn isolation(&mut self, report: &Report, view: View) {
+        let Some(found) = facts::isolation_facts(report) else {
+            return;
+        };
+        let style = if found.is_cured { GOOD } else { DOUBT };
+        self.row(0, found.word.len() + 2, style, found.word, &found.sentence);
+        self.finding_rows(&found.rows);
+        if view.all {
+            for [switches, result] in &found.tried {
+                self.finding_row("tried", &format!("{switches}: {result}"));
+            }
+        }
+        self.line("");
+    }
+
     fn jobs(&mut self, jobs: &[Job], view: View) {
         let mut shown: Vec<&Job> = jobs.iter().collect();
         if !view.all && jobs.len() > JOBS_LISTED {
@@ -229,6 +248,7 @@ pub fn render(report: &Report, view: View) -> String {
     if let Some(jobs) = &report.jobs {
         page.jobs(jobs, view);
     }
+    page.isolation(report, view);
     // The cause comes first: a fault if there is one, and else the hang.
     if report.findings.is_empty() {
         page.hang(report, view);

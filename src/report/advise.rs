@@ -196,6 +196,10 @@ mod tests {
                 otherwise
             };
             let next = next_after(options, behaviour).unwrap_or_default();
+            // Its own next step is a ticket, whatever it finds.
+            if next.starts_with("cutriage isolate") {
+                break;
+            }
             let Some(options) = next
                 .strip_prefix("cutriage")
                 .and_then(|rest| rest.strip_suffix(" job"))

@@ -154,8 +154,9 @@ fn add_commands(report: &mut Observed) {
         run.silence_timeout = run.check.silence_timeout;
     }
     if let Some(run) = &mut report.run {
-        let subcommand = report.explain.as_ref().map(|_| "explain");
-        add_commands_to_run(run, subcommand.or(run.watched.then_some("watch")));
+        let explain = report.explain.as_ref().map(|_| "explain");
+        let isolate = report.isolation.as_ref().map(|_| "isolate");
+        add_commands_to_run(run, explain.or(isolate).or(run.watched.then_some("watch")));
     }
     let jobs = report
         .jobs

@@ -5,8 +5,9 @@ use crate::diagnose::hang;
 use crate::diagnose::triage::{Clues, is_near_null, is_pool_block, misfits};
 use crate::knowledge::{ADVICE, Circumstance, Situation, Symptom, Xid};
 use crate::model::{
-    Blocking, Collective, Direction, Finding, Hang, HangKind, KernelOwner, Kind, LAUNCH_BLOCKING,
-    NoteCode, Origin, OriginCause, Record, ReportData, Run, ValueOrigin, Verdict,
+    Blocking, Collective, Direction, Finding, Hang, HangKind, Isolation, KernelOwner, Kind,
+    LAUNCH_BLOCKING, NoteCode, Origin, OriginCause, Record, ReportData, Run, RunResult,
+    SearchEnding, ValueOrigin, Verdict,
 };
 
 const HOST_CRASHES: [i32; 5] = [
@@ -54,6 +55,9 @@ pub fn of(report: &ReportData, clues: &Clues) -> Situation {
         if hang::is_stalled(report) {
             add_stall(&mut situation, run, report);
         }
+    }
+    if let Some(isolation) = &report.isolation {
+        add_isolation(&mut situation, isolation);
     }
     add_report(&mut situation, report, clues);
     situation
@@ -147,6 +151,11 @@ fn add_finding(situation: &mut Situation, finding: &Finding, report: &ReportData
     note(situation, C::LacksHostLine, lacks_host_line(finding));
     note(situation, C::SuspectGpu, is_suspect);
     note(situation, C::AboutTheGpu, is_about_gpu);
+    note(
+        situation,
+        C::MayHaveAWayRound,
+        is_crash_in_others_kernel(finding) && !is_about_gpu,
+    );
     note(situation, C::OnWindows, is_from_windows(record));
 }
 
@@ -155,7 +164,18 @@ fn comes_and_goes(report: &ReportData) -> bool {
     let mut runs = report.runs();
     let ended_well_after_a_restart =
         report.has_warning(NoteCode::Restarted) && runs.all(|run| run.exit_code == Some(0));
-    took_several_attempts || ended_well_after_a_restart
+    let mut searched = report.isolation.iter().flat_map(|it| &it.history);
+    let passed_as_it_is =
+        searched.any(|run| run.switches.is_empty() && run.result == RunResult::Passed);
+    took_several_attempts || ended_well_after_a_restart || passed_as_it_is
+}
+
+fn is_crash_in_others_kernel(finding: &Finding) -> bool {
+    let is_others = match finding.attribution.owner {
+        Some(owner) => owner != KernelOwner::User,
+        None => finding.record.kernel.is_none(),
+    };
+    is_others && finding.record.kind.kills_context() && finding.explanation.bad_value.is_none()
 }
 
 fn is_from_windows(record: &Record) -> bool {
@@ -180,6 +200,21 @@ fn add_hang(situation: &mut Situation, hang: &Hang, clues: &Clues) {
         C::OnlyWaitersSeen,
         names_nobody && clues.only_watchdogs_spoke,
     );
+}
+
+fn add_isolation(situation: &mut Situation, isolation: &Isolation) {
+    use Circumstance as C;
+    let is_unfinished = matches!(
+        isolation.ending,
+        SearchEnding::OutOfTime | SearchEnding::Unfinished
+    );
+    note(situation, C::Isolated, true);
+    note(
+        situation,
+        C::NeverFailed,
+        isolation.ending == SearchEnding::NoFailure,
+    );
+    note(situation, C::SearchUnfinished, is_unfinished);
 }
 
 fn add_origin(situation: &mut Situation, origin: &ValueOrigin) {
@@ -275,7 +310,7 @@ fn add_report(situation: &mut Situation, report: &ReportData, clues: &Clues) {
     note(
         situation,
         C::Series,
-        report.hunt.is_some() || report.explain.is_some(),
+        report.hunt.is_some() || report.explain.is_some() || report.isolation.is_some(),
     );
     note(
         situation,

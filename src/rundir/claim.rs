@@ -111,7 +111,10 @@ pub fn claim(out: Option<&Path>, kind: FolderKind, id: Option<&str>) -> Result<P
             let or = match kind {
                 FolderKind::Run => ", or give every node of one job the same --run-id",
                 FolderKind::Batch => ", or finish that batch with --resume",
-                FolderKind::Hunt | FolderKind::Explain | FolderKind::Bundle => "",
+                FolderKind::Hunt
+                | FolderKind::Explain
+                | FolderKind::Isolate
+                | FolderKind::Bundle => "",
             };
             bail!(
                 "{} already holds another run. Choose another folder with --out{or}",
@@ -176,6 +179,7 @@ pub enum FolderKind {
     Run,
     Hunt,
     Explain,
+    Isolate,
     Batch,
     Bundle,
 }

@@ -11,7 +11,7 @@ use super::plan::Plan;
 use super::roster::{JOB_RETRIES, JobResult, JobRetries, RESTARTS, Roster, TEST_JOURNAL};
 use super::status::{CommandEnd, SeriesNotes, Status, Trial};
 use crate::diagnose::hang::RankSample;
-use crate::model::{Environment, StringTree};
+use crate::model::{Environment, Isolation, StringTree};
 use anyhow::Result;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -34,6 +34,7 @@ fn reader_of_record(name: &str) -> Option<JsonReader> {
         MANIFEST => read_as::<Manifest>,
         PLAN => read_as::<Plan>,
         SERIES => read_as::<SeriesNotes>,
+        ISOLATION => read_as::<Isolation>,
         OUTCOME => read_as::<CommandEnd>,
         ENVIRONMENT => read_as::<Environment>,
         STATUS => read_as::<Status>,

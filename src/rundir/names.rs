@@ -40,8 +40,10 @@ pub const CLIENT_OUTPUT: [&str; 3] = ["client.log", "client.older.log", "client.
 /// Followed by a pid: where the driver listens for a request for a dump.
 pub const PIPE_PREFIX: &str = "pipe.";
 pub const DUMP_ENDING: &str = ".nvcudmp";
-/// At the top of a hunt's or an explain's folder.
+/// At the top of the folder of a subcommand that reruns the job.
 pub const SERIES: &str = "series.json";
+/// Beside it, for an `isolate`: what each run had on, and how it went.
+pub const ISOLATION: &str = "isolation.json";
 /// Beside it: a folder for each run, with the files that it wrote and, until they are back, the originals.
 pub const KEPT: &str = "kept";
 /// At the top of a run folder, while the hook is to keep the job's files safe.

@@ -2,10 +2,9 @@
 
 use super::part;
 use super::silence::StackWait;
-use crate::diagnose::hang::RankSample;
 use crate::diagnose::hang::collectives::GroupHistory;
 use crate::diagnose::hang::sample::SamplePurpose;
-use crate::diagnose::hang::{collectives, loaders};
+use crate::diagnose::hang::{RankSample, collectives, loaders};
 use crate::ingest::steps::ProcessSteps;
 use crate::model::Frame;
 use crate::rundir;

@@ -501,6 +501,10 @@ impl Supervisor<'_> {
         if self.limits.fail_fast {
             console::wait_for_reader_until(Some(Instant::now()));
             self.end_job(Stop::FailFast);
+            if self.limits.quiet {
+                // Whoever hid the run says how it went.
+                return;
+            }
             message += ". Ending the job.";
         } else if let Some(traffic) = &mut self.traffic {
             if early_report::is_fatal(&fault) {

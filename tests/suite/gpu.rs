@@ -189,6 +189,12 @@ fn the_server_cases_pass_on_the_simulated_device() {
 }
 
 #[test]
+#[ignore = "needs the real tools"]
+fn an_endless_job_that_sets_cudnn_benchmark_itself_gets_its_cure_on_the_simulated_device() {
+    run_on_the_device("isolate").exits(0).says("\n1 passed in ");
+}
+
+#[test]
 #[ignore = "needs a GPU"]
 fn on_a_gpu_the_whole_suite_passes() {
     // The machine's own Python, sanitizer and driver, since the ones for the other tests are for a CPU.

@@ -11,6 +11,7 @@ mod gpu;
 mod hang;
 mod hunt;
 mod install;
+mod isolate;
 mod keeping;
 mod launchers;
 mod logs;

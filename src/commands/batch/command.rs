@@ -1,13 +1,12 @@
 //! `cutriage batch`, from its file to its report.
 
-use super::digests;
 use super::enrol::Enrolment;
 use super::expand::TaskList;
 use super::local::GpuPool;
 use super::process::{JobSettings, KnownCulprits};
 use super::progress::Progress;
 use super::task::Task;
-use super::{expand, local, progress, slurm};
+use super::{digests, expand, local, progress, slurm};
 use crate::base::{console, exit, text};
 use crate::commands::shared::{Known, Tools};
 use crate::commands::{dry_run, runner, shared};

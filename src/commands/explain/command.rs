@@ -6,18 +6,15 @@ use super::workflow::Explainer;
 use crate::base::{console, exit, text};
 use crate::commands::series::Series;
 use crate::commands::shared::{Known, Server, Tools};
-use crate::commands::{dry_run, runner, series, shared};
+use crate::commands::{dry_run, last_run, runner, series, shared};
 use crate::model::{Blocking, CheckOptions, symbol};
-use crate::privacy::MASK;
 use crate::report::Report;
 use crate::rundir::FolderKind;
-use crate::{analysis, diagnose, judge, rundir};
-use anyhow::{Context, Result, bail};
+use crate::{judge, rundir};
+use anyhow::{Result, bail};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-
-const GIVE_THE_COMMAND: &str = "Give the command, as in `cutriage explain python train.py`";
 
 #[derive(clap::Args)]
 pub struct ExplainArgs {
@@ -70,11 +67,8 @@ pub fn main(mut args: ExplainArgs) -> Result<i32> {
     if args.profile.is_some() || !args.kernel.is_empty() {
         sanitizer_use = SanitizerUse::FromTheStart;
     }
-    let earlier = if args.command.is_empty() {
-        Some(last_report()?)
-    } else {
-        last_report_of(&args.command)
-    };
+    // Its fault may be one that only the sanitizer sees.
+    let earlier = last_run::report(&args.command, "explain")?;
     if let Some(last) = &earlier {
         args.from_step
             .get_or_insert_with(|| fast_forward::first_step(last));
@@ -168,70 +162,20 @@ fn describe(plans: &ExplainPlans, out: Option<&Path>) -> Result<String> {
         )?)
 }
 
-fn last_report() -> Result<Report> {
-    let Some(folder) = rundir::last_run(None) else {
-        bail!(
-            "no run has been made from this folder, so there is none to repeat. {GIVE_THE_COMMAND}"
-        );
-    };
-    analysis::read(&[folder], &diagnose::ReadOptions::default())
-}
-
-/// The last run's report, if it ran this command. Its fault may be one that only the sanitizer sees.
-fn last_report_of(command: &[OsString]) -> Option<Report> {
-    let last = last_report().ok()?;
-    let is_the_same = text::lossy_words(command) == last.run.as_ref()?.command;
-    is_the_same.then_some(last)
-}
-
 impl ExplainArgs {
     /// Takes the last run's command, launch blocking and client, and moves to its working folder.
     fn repeat(&mut self, last: &Report) -> Result<()> {
-        let Some(run) = last
-            .run
-            .as_ref()
-            .filter(|run| !run.command.is_empty() && last.jobs.is_none())
-        else {
-            bail!("the last run was a batch, or has no command to repeat. {GIVE_THE_COMMAND}");
-        };
-        if run
-            .command
-            .iter()
-            .any(|word| word.contains(MASK) || word.contains(char::REPLACEMENT_CHARACTER))
-        {
-            bail!(
-                "the last run's command held a secret or bytes that are not text, which were not saved. {GIVE_THE_COMMAND}"
-            );
-        }
+        let known = &mut self.known;
+        let paths = [&mut self.out, &mut known.config, &mut known.previous]
+            .into_iter()
+            .flatten()
+            .chain(&mut known.suppressions)
+            .chain(&mut known.baseline);
+        let run = last_run::repeat(last, "explain", paths)?;
         self.command = run.command.iter().map(OsString::from).collect();
         self.launch_blocking.get_or_insert(run.check.blocking);
         self.keep_cache |= run.check.keep_cache;
-        self.server.repeat(&run.check)?;
-        // The user's paths are relative to where they are now.
-        let paths = [
-            &mut self.out,
-            &mut self.known.config,
-            &mut self.known.previous,
-        ];
-        for path in paths
-            .into_iter()
-            .flatten()
-            .chain(&mut self.known.suppressions)
-            .chain(&mut self.known.baseline)
-        {
-            *path = std::path::absolute(&path)?;
-        }
-        std::env::set_current_dir(&run.cwd).with_context(|| {
-            format!(
-                "cannot enter {}, where the last run was made. {GIVE_THE_COMMAND}",
-                run.cwd
-            )
-        })?;
-        console::say(format!(
-            "repeating the last run: {}",
-            text::shell_line(&run.command)
-        ));
-        Ok(())
+        self.server.repeat(&run.check)
     }
 
     /// Returns whether the last run's first finding was one that the sanitizer itself saw in the job.

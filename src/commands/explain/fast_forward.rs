@@ -1,10 +1,8 @@
 //! At which optimizer step the probe wakes. Until then the job runs at its own speed.
 
+use crate::commands::last_run;
 use crate::diagnose::ProbedRun;
-use crate::ingest::steps;
 use crate::report::Report;
-use crate::rundir;
-use std::path::Path;
 
 /// How many steps before the failure it wakes at first. That covers prefetching, and a NaN's way through the weights.
 const SHORT_LEAD: u64 = 10;
@@ -16,18 +14,8 @@ const MOST_SLEEPING_RUNS: u32 = 3;
 
 /// Shortly before the step at which the last run failed, or 0.
 pub fn first_step(last: &Report) -> u64 {
-    let Some(run) = &last.run else { return 0 };
-    // A job goes on after a race, so the step at which it ended says nothing of when that was.
-    let ended_with_its_fault = last.findings.first().is_none_or(|finding| {
-        finding.record.kind.kills_context() || finding.explanation.bad_value.is_some()
-    });
-    if run.exit_code.is_none_or(|code| code == 0) || run.was_ended() || !ended_with_its_fault {
-        return 0;
-    }
-    let folder = Path::new(&run.folder);
-    let last_attempt = rundir::list(&folder.join(rundir::ATTEMPTS)).pop();
-    let finished = steps::finished_by_every_rank(last_attempt.as_deref().unwrap_or(folder));
-    finished.unwrap_or(0).saturating_sub(SHORT_LEAD)
+    let failed_at = last_run::failed_at_step(last);
+    failed_at.unwrap_or(0).saturating_sub(SHORT_LEAD)
 }
 
 /// Where to wake next, if the probe may have slept through the cause. `job_runs` have been made so far.

@@ -97,8 +97,9 @@ fn outputs<'a>(report: &Report, run: Option<&Run>, files: &'a [TicketFile]) -> V
         .iter()
         .filter(|file| is_output_of(file, rank))
         .collect();
-    // A batch or a hunt has many runs. One job's nodes may each have a folder of their own.
-    let has_many_runs = report.jobs.is_some() || report.hunt.is_some();
+    // A batch, a hunt or an `isolate` has many runs. One job's nodes may each have a folder of their own.
+    let has_many_runs =
+        report.jobs.is_some() || report.hunt.is_some() || report.isolation.is_some();
     if has_many_runs {
         outputs.retain(|file| run.is_some_and(|run| is_inside(&file.path, run.folder.as_ref())));
     }

@@ -44,6 +44,7 @@ impl Issue<'_> {
         } else {
             rest += &markdown::hang(self.report);
         }
+        rest += &markdown::isolation(self.report);
         let logs_heading = self.template.and_then(|template| template.logs.as_ref());
         if logs_heading.is_none() {
             rest += &self.output();

@@ -3,10 +3,8 @@
 
 use super::folder::{RunFolder, Start};
 use super::inner_ranks;
-use crate::diagnose::triage::Peers;
-use crate::diagnose::triage::mentions_the_gpu;
-use crate::knowledge::Symptom;
-use crate::knowledge::is_about_peers;
+use crate::diagnose::triage::{Peers, mentions_the_gpu};
+use crate::knowledge::{Symptom, is_about_peers};
 use crate::model::NoteCode;
 use std::collections::BTreeSet;
 

@@ -7,8 +7,8 @@ use crate::ingest::MentionedMachine;
 use crate::judge::Gaps;
 use crate::model::{
     BugKey, CountedError, Coverage, Environment, Excuse, ExplainSummary, Finding, Hang, HangKind,
-    Hunt, InFlight, Job, Note, NoteCode, Observed, ProgramException, Rank, RankState, Run, Shard,
-    extend_unique,
+    Hunt, InFlight, Isolation, Job, Note, NoteCode, Observed, ProgramException, Rank, RankState,
+    Run, Shard, extend_unique,
 };
 use std::collections::HashSet;
 use std::ops::Deref;
@@ -179,6 +179,12 @@ impl Evidence {
         self.word_coverage(words);
     }
 
+    /// The same for an `isolate`.
+    pub fn add_isolation(&mut self, isolation: Isolation, words: String) {
+        self.observed.isolation = Some(isolation);
+        self.word_coverage(words);
+    }
+
     fn word_coverage(&mut self, words: String) {
         let coverage = self.observed.covered.pop().unwrap_or_default();
         self.observed.covered.push(Coverage {
@@ -320,6 +326,7 @@ fn add(all: &mut Observed, part: Observed) {
         attempts,
         hunt,
         explain,
+        isolation,
         // This is worked out for the whole.
         unused_suppressions: _,
     } = part;
@@ -361,4 +368,5 @@ fn add(all: &mut Observed, part: Observed) {
     all.attempts = all.attempts.or(attempts);
     all.hunt = all.hunt.take().or(hunt);
     all.explain = all.explain.take().or(explain);
+    all.isolation = all.isolation.take().or(isolation);
 }

@@ -55,7 +55,9 @@ impl JobFacts {
             words,
             planned,
         };
-        if !job.is_surveyed && may_run_python(request, &job.planned.command) {
+        // A run that had the hook to hand and left no survey had no Python that a switch could reach.
+        let could_be_surveyed = run_folder.is_some() && job.planned.plan.python_hook;
+        if !could_be_surveyed && may_run_python(request, &job.planned.command) {
             let all = USES_OF_UNSURVEYED_PYTHON.map(String::from);
             job.words.extend(all);
         }

@@ -4,6 +4,7 @@ mod aborts;
 mod cache;
 mod compile;
 mod hangs;
+mod isolate;
 mod simulation;
 mod trainer;
 
