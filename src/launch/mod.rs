@@ -4,6 +4,5 @@ pub mod launcher;
 pub mod notebook;
 pub mod plan;
 pub mod profile;
-#[allow(dead_code)]
 pub mod switches;
 pub mod toolkit;

@@ -40,7 +40,6 @@ pub struct JobEdits {
 
 impl Switch {
     /// Whether both set the same variable, flag or pin, so that one would hide the other.
-    #[allow(dead_code)]
     pub fn conflicts_with(&self, other: &Switch) -> bool {
         let (ours, theirs) = (&self.edits, &other.edits);
         let their_flags = theirs.flag_keys();

@@ -10,7 +10,5 @@ mod job;
 #[cfg(test)]
 mod tests;
 
-#[allow(unused_imports)]
 pub use apply::{not_in_effect, plan};
-#[allow(unused_imports)]
 pub use choose::candidates;

@@ -109,7 +109,11 @@ fn add_callers(rows: &mut Rows, report: &Report, finding: &Finding) {
         .into_iter()
         .flatten()
     {
-        if shown_already.is_none() || frame.source.as_ref() != shown_already {
+        // A spawned worker starts from a line of multiprocessing's, which says nothing.
+        let source = frame.source.as_ref();
+        let is_only_a_start =
+            label == "under" && source.is_some_and(|source| source.file == "<string>");
+        if !is_only_a_start && (shown_already.is_none() || source != shown_already) {
             rows.add(label, shown_frame(report, frame));
         }
         label = "under";

@@ -191,3 +191,19 @@ fn a_failed_check_of_sampling_points_to_nan() {
         text_of(format!("Multinomial.cu:9: sample: block: [0,0,0], thread: [0,0,0] Assertion `{condition}` failed.\n")).says("first NaN");
     }
 }
+
+#[test]
+fn a_spawned_workers_fault_is_placed_in_the_engine_and_leads_to_isolate() {
+    let log = r#"Traceback (most recent call last):
+  File "<string>", line 1, in <module>
+  File "/usr/lib/python3.12/multiprocessing/spawn.py", line 122, in spawn_main
+  File "/env/lib/python3.12/site-packages/vllm/v1/worker/gpu_worker.py", line 88, in execute_model
+RuntimeError: CUDA error: an illegal memory access was encountered
+"#;
+    Sandbox::new()
+        .write("log", log)
+        .sh("cutriage report log")
+        .says("gpu_worker.py:88")
+        .says("Next       cutriage isolate")
+        .omits("<string>");
+}
