@@ -26,7 +26,7 @@ const DUMPS_ON_REQUEST: &str = "CUDA_ENABLE_USER_TRIGGERED_COREDUMP";
 
 #[derive(clap::Args)]
 pub struct WatchArgs {
-    /// Where results go, to stay there [default: a new folder under ./cutriage-runs, which later watches remove]
+    /// Where results go. If it is named again, its run moves to earlier/ inside it [default: a new folder under ./cutriage-runs, which later watches remove]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     /// End the job after this long, such as 90s, 30m or 2h

@@ -143,6 +143,8 @@ fn set_aside(out: &Path, manifest: &Manifest) -> Result<()> {
             }
         }
     }
+    pruning::mark(&aside);
+    pruning::prune(&out.join(EARLIER));
     // The ranks of this run would take it for a request to them.
     let _ = fs::remove_file(out.join(rundir::STACKS_REQUEST));
     Ok(())

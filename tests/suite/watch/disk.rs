@@ -65,6 +65,18 @@ fn a_watch_on_another_node_counts_as_running_until_its_lease_has_expired() {
 }
 
 #[test]
+fn an_out_that_is_named_many_times_keeps_only_the_newest_of_each_kind() {
+    let sandbox = Sandbox::new();
+    let kept = sandbox.sh(
+        "for code in 9 0; do cutriage watch --out o sh -c \"exit $code\"; done; mv o/earlier/* o/earlier/mine
+        for code in 1 2 3 4 5 6 0 0 0; do cutriage watch --out o sh -c \"exit $code\"; done
+        for run in o/earlier/*; do grep -om1 'exit [0-9]' $run/report.json | head -1; done | sort | xargs",
+    );
+    let expected = "exit 0 exit 2 exit 3 exit 4 exit 5 exit 6 exit 9\n";
+    assert_eq!(kept.stdout, expected);
+}
+
+#[test]
 fn an_out_that_is_named_again_has_the_newest_run_and_loses_nothing() {
     let sandbox = Sandbox::new();
     sandbox.sh("cutriage watch --out o sh -c 'exit 3'").exits(3);
