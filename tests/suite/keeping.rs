@@ -136,6 +136,39 @@ assert os.system('set -e; cp -n new table.bin || true; grep -q old table.bin; cp
 }
 
 #[test]
+fn backups_links_and_long_options_of_mv_and_cp_are_undone_too() {
+    let files = Files::made_by(
+        "mkdir -p data/{from/deep,to} && cd data && ln -s deep from/latest && ln -s . to/latest
+        for file in a a~ b b.bak c from/deep/d to/c; do echo old $file >$file; done",
+        Sandbox::new(),
+        "import os
+assert os.system('set -e; cd data; cp --target=to c; cp --parents from/deep/d to; cp -a from/. to; mv -b c a;'
+    'cp -S .bak a b; cp --backup=numbered a b; mkdir -p new/../other/deep') == 0",
+    );
+    files.hunt(1).omits("failed");
+    files.are_as_they_were();
+}
+
+#[test]
+fn rm_and_cp_do_no_more_and_no_less_in_a_rerun() {
+    let files = Files::with_job("import os\nassert os.system('sh -e job.sh') == 0");
+    files.sandbox.write(
+        "job.sh",
+        r#"before=$(ls -i data/last.pt); cp -n data/best.pt data/last.pt || true; touch -t 200001010000 stale
+        cp -u stale data/last.pt
+        test "$before" = "$(ls -i data/last.pt)"
+        rm data/target o 2>&1 | grep 'Is a directory'; test ! -e data/target
+        (mkdir gone; cd gone; rmdir ../gone; rm ../data/table.bin)
+        rm=$(command -v rm); PATH=${rm%/*} rm data/link; echo "recorded $rm""#,
+    );
+    let done = files.hunt(1).says("(exit code 0)");
+    files.are_as_they_were();
+    let recorded = done.stdout.split("recorded ").nth(1).unwrap().trim();
+    let later = format!("touch later && {recorded} later && test ! -e later");
+    files.sandbox.sh(&later).exits(0);
+}
+
+#[test]
 fn a_file_that_a_script_made_and_removed_does_not_come_back() {
     let files = Files::with_job("import os\nos.system('echo $$ >lock; rm lock')");
     files.hunt(1);

@@ -3,8 +3,12 @@
 # arguments name, and then becomes the real program.
 bin=${0%/*}
 name=${0##*/}
+case $PATH in
+  *"$bin":*) PATH=${PATH%%"$bin":*}${PATH#*"$bin":} ;;
+  # A script took this folder for the real program's. Leaving it on PATH would start this file for ever.
+  "$bin" | *:"$bin") PATH=${PATH%"$bin"}/usr/bin:/bin ;;
+esac
 python=${CUTRIAGE_KEEPING_PYTHON:-$(command -v python3)}
-case $PATH in *"$bin":*) PATH=${PATH%%"$bin":*}${PATH#*"$bin":} ;; esac
 
 "$python" -I -S -c 'import sys; sys.path.insert(0, sys.argv[1]); from cutriage_keep.programs import main; main()' \
   "$bin/.." "$name" "$@" </dev/null >/dev/null 2>&1
