@@ -8,6 +8,8 @@ use crate::rundir;
 use std::path::{Path, PathBuf};
 
 const SLOT_WORDS: usize = 256;
+/// More steps than this between two batches mean that the job trains on something else.
+const MOST_OPTIMIZERS: u64 = 4;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ProcessSteps {
@@ -47,13 +49,29 @@ impl ProcessSteps {
 
     /// The samples that the unfinished step may be working on. A trainer that prefetches draws them a step early.
     pub fn samples_in_flight(&self) -> Vec<i64> {
+        let since = self.start_of_previous_round();
         let mut samples = Vec::new();
         for batch in &self.batches {
-            if batch.step >= self.finished.saturating_sub(1) {
+            if batch.step >= since {
                 samples.extend(&batch.samples);
             }
         }
         samples
+    }
+
+    /// A job with several optimizers, such as a GAN, takes that many steps for each batch.
+    fn start_of_previous_round(&self) -> u64 {
+        let mut steps = self.batches.iter().rev().map(|batch| batch.step);
+        let last = steps.next().unwrap_or(0);
+        let previous = steps.find(|step| *step < last).unwrap_or(last);
+        let round = last - previous;
+        if !(1..=MOST_OPTIMIZERS).contains(&round) {
+            self.finished.saturating_sub(1)
+        } else if self.finished.saturating_sub(last) < round {
+            previous
+        } else {
+            self.finished - round
+        }
     }
 }
 
@@ -113,6 +131,19 @@ mod tests {
         let steps = parse(1, &file(9, &slots)).unwrap();
         assert_eq!((steps.finished, steps.batches.len()), (9, 3));
         assert_eq!(steps.samples_in_flight(), [40, 41, 50]);
+    }
+
+    #[test]
+    fn two_optimizers_do_not_hide_the_batch_before() {
+        let slots: [&[u64]; 3] = [&[1, 4, 1, 30], &[2, 6, 1, 40], &[3, 8, 1, 50]];
+        let in_flight = |finished| {
+            parse(1, &file(finished, &slots))
+                .unwrap()
+                .samples_in_flight()
+        };
+        assert_eq!([8, 9].map(in_flight), [[40, 50], [40, 50]]);
+        assert_eq!(in_flight(10), [50]);
+        assert!(in_flight(11).is_empty());
     }
 
     proptest! {
