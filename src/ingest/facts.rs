@@ -46,14 +46,14 @@ pub struct ProcessDeath {
     pub is_root_cause: bool,
 }
 
+fn is_a_crash(signal: i32) -> bool {
+    [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE].contains(&signal)
+}
+
 impl ProcessDeath {
     /// Whether the signal is one that neither an exception, a watchdog nor a request to stop brings about.
     pub fn is_sudden(self) -> bool {
-        use libc::{SIGBUS, SIGFPE, SIGILL, SIGKILL, SIGSEGV};
-        matches!(
-            self.signal,
-            Some(SIGKILL | SIGSEGV | SIGBUS | SIGILL | SIGFPE)
-        )
+        self.signal == Some(libc::SIGKILL) || self.signal.is_some_and(is_a_crash)
     }
 
     /// Each node's torchrun names a root cause, though its rank may only have lost a peer, or been stopped.
@@ -131,7 +131,7 @@ pub struct NetworkSigns {
     /// A line that says that a peer did not answer, as is so when it has died.
     pub unanswered: Option<String>,
     pub log_is_of_whole_job: bool,
-    /// A process died before those lines, or any raised an exception that is not about its peers.
+    /// A process ended before those lines, or any crashed, lost its node or raised an exception that is not about its peers.
     pub has_other_failure: bool,
 }
 
@@ -256,6 +256,7 @@ impl Facts {
     }
 
     pub(super) fn fatal_stack(&mut self, stack: FatalStack) {
+        self.network.has_other_failure |= is_a_crash(stack.signal);
         if self.fatal_stacks.len() < limits::NOTES {
             self.fatal_stacks.push(stack);
         }
@@ -320,6 +321,9 @@ impl Facts {
     }
 
     pub(super) fn note_death(&mut self, death: ProcessDeath) {
+        // A launcher may tell of a crash after the peers that it took with it. A shell adds 128 to the signal.
+        let by_a_shell = death.exit_code.map(|code| code - 128);
+        self.network.has_other_failure |= death.signal.or(by_a_shell).is_some_and(is_a_crash);
         if self.death.is_none_or(|first| death.says_more_than(first)) {
             self.death = Some(death);
         }

@@ -243,6 +243,8 @@ pub enum Circumstance {
     Exception,
     /// A launcher or faulthandler says that a process died, and no exception says why.
     Died,
+    /// A signal ended the process that printed the exception, so it may have caught that and gone on.
+    KilledAfterException,
     OutOfMemory,
     /// Its stack has a path of Windows.
     OnWindows,

@@ -42,6 +42,8 @@ pub struct NetworkTable {
     pub unanswered: NetworkLine,
     pub port_down: NetworkLine,
     pub port_up: NetworkLine,
+    pub ending: NetworkLine,
+    pub node_failed: NetworkLine,
     pub whole_job: NetworkLine,
 }
 
@@ -49,11 +51,12 @@ pub struct NetworkTable {
 #[serde(deny_unknown_fields)]
 pub struct NetworkLine {
     pub phrases: Vec<String>,
+    #[serde(default)]
     with: Vec<String>,
 }
 
 impl NetworkLine {
     pub fn is(&self, line: &str) -> bool {
-        mentions(line, &self.phrases) && mentions(line, &self.with)
+        mentions(line, &self.phrases) && (self.with.is_empty() || mentions(line, &self.with))
     }
 }

@@ -345,6 +345,11 @@ fn add_report(situation: &mut Situation, report: &ReportData, clues: &Clues) {
     note(situation, C::Died, has_died);
     note(
         situation,
+        C::KilledAfterException,
+        was_killed_after_exception(report),
+    );
+    note(
+        situation,
         C::OutOfMemory,
         lacks_memory && report.exception.is_some(),
     );
@@ -363,6 +368,20 @@ fn has_ordinary_exception(report: &ReportData) -> bool {
     !exception.is_only_an_ending
         && !exception.message.contains("CUDA error")
         && Symptom::in_line(&exception.message).is_none()
+}
+
+/// PyTorch often aborts on the way out of an exception, so that signal does not count.
+fn was_killed_after_exception(report: &ReportData) -> bool {
+    let Some(exception) = &report.exception else {
+        return false;
+    };
+    let mut ranks = report.ranks.iter();
+    let exit_code = match ranks.find(|rank| Some(rank.rank) == exception.rank) {
+        Some(rank) => rank.exit_code,
+        None => report.run.as_ref().and_then(|run| run.exit_code),
+    };
+    let signal = exit_code.map_or(0, |code| code - 128);
+    (1..=libc::SIGSYS).contains(&signal) && signal != libc::SIGABRT
 }
 
 fn starts_inside_allocation(record: &Record) -> bool {

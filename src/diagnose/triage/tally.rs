@@ -223,7 +223,6 @@ impl Tally {
             record.sanitizer_run = 0;
         }
         self.note_page(&record);
-        self.failing_hosts.note_record(&record, &self.unit);
         if let Some(rule) = Harmless::rule_for(&record) {
             let hidden = CountedError {
                 summary: rule.summary.clone(),
@@ -247,6 +246,9 @@ impl Tally {
         if rule.is_none() && MinorErrors::is_minor(&record) {
             self.minor.add(&record);
             return;
+        }
+        if rule.is_none() {
+            self.failing_hosts.note_record(&record, &self.unit);
         }
         if record.may_have_ended_context() {
             self.minor.note_fault(record.rank);

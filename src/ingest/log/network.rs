@@ -10,6 +10,7 @@ pub struct NetworkParser {
     /// The last line that says that a port went down.
     port_down: Option<String>,
     port_came_back: bool,
+    a_process_has_ended: bool,
 }
 
 /// Without NCCL's host, process and source line in front.
@@ -24,6 +25,8 @@ impl LineParser for NetworkParser {
             &NETWORK.broken,
             &NETWORK.unanswered,
             &NETWORK.port_down,
+            &NETWORK.ending,
+            &NETWORK.node_failed,
             &NETWORK.whole_job,
         ];
         let phrases = kinds.into_iter().flat_map(|kind| &kind.phrases);
@@ -43,11 +46,16 @@ impl LineParser for NetworkParser {
             self.port_came_back = false;
         } else if NETWORK.port_up.is(text) {
             self.port_came_back = true;
+        } else if NETWORK.node_failed.is(text) {
+            signs.has_other_failure = true;
+        } else if NETWORK.ending.is(text) {
+            self.a_process_has_ended = true;
         } else if NETWORK.whole_job.is(text) {
             signs.log_is_of_whole_job = true;
         }
         let has_a_sign = signs.outage.is_some() || signs.unanswered.is_some();
-        if has_a_sign && !had_a_sign && parsed.facts.death.is_some() {
+        let follows_an_end = self.a_process_has_ended || parsed.facts.death.is_some();
+        if has_a_sign && !had_a_sign && follows_an_end {
             signs.has_other_failure = true;
         }
         LineClaim::Passed

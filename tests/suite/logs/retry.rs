@@ -5,6 +5,8 @@ use crate::support::*;
 use serde_json::{Value, json};
 
 const SRUN: &str = "srun: error: node1: task 0: Exited with exit code 1\n";
+const CANCELLED: &str =
+    "slurmstepd: error: *** STEP 12.0 ON node1 CANCELLED AT 2030-01-05T12:00:02 ***\n";
 const PORT_DOWN: &str = "NET/IB : mlx5_1:1 Got non-fatal async event: port error(10)";
 const PORT_UP: &str = "NET/IB : mlx5_1:1 Got non-fatal async event: port active(9)";
 const UNANSWERED: &str = "NET/IB: Got completion from peer 10.0.0.2<4242> with status=12 opcode=0 len=0 vendor err 129 (Recv)";
@@ -55,9 +57,13 @@ fn a_fault_that_will_repeat_is_not_retried() {
 fn a_fault_of_the_network_alone_is_retried() {
     let newest = "NET/IB: Got completion from peer 10.0.0.2<4242> with status=IBV_WC_RETRY_EXC_ERR(12) opcode=IBV_WC_SEND(0)";
     let oldest = "NET/IB : Got completion from peer 10.0.0.2<4242> with error 12, opcode 0, len 0, vendor err 129";
+    let lost_its_store = "torch.distributed.elastic.rendezvous.api.RendezvousConnectionError: \
+        The connection to the C10d store has failed.";
     all_answer(
         json!("yes"),
         &[
+            nccl_fails(UNANSWERED) + SRUN + CANCELLED + "srun: error: node2: task 1: Killed\n",
+            nccl_fails(UNANSWERED) + SRUN + &traceback("", &["torchrun"], lost_its_store),
             nccl_fails(UNANSWERED) + SRUN,
             nccl_fails(newest) + SRUN,
             nccl_fails(oldest) + SRUN,
@@ -90,6 +96,15 @@ fn what_a_dead_peer_also_causes_is_no_fault_of_the_network() {
             raised(1, ILLEGAL_ACCESS) + &lost,
             format!("srun: error: node2: task 1: Exited with exit code 2\n{lost}"),
             nccl_fails(UNANSWERED) + "srun: error: node2: task 1: Killed\n",
+            format!("{lost}srun: error: node2: task 1: Segmentation fault (core dumped)\n"),
+            format!("{lost}srun: error: node2: task 1: Exited with exit code 139\n"),
+            format!("{lost}srun: error: Node failure on node2\n"),
+            format!("{CANCELLED}{lost}"),
+            format!("double free or corruption (out)\n{lost}"),
+            format!(
+                "Fatal Python error: Segmentation fault\n\nCurrent thread 0x00007f00 (most recent call first):\n  \
+                File \"train.py\", line 9 in <module>\n{lost}"
+            ),
         ],
     );
 }
@@ -134,6 +149,12 @@ fn a_failing_gpu_names_only_the_hosts_that_the_log_does() {
         (
             xid("node7", fell) + &xid("node8", "31, pid=9, MMU Fault") + &xid("node9", fell),
             json!(["node7", "node9"]),
+        ),
+        (
+            xid("node6", "63, pid=9, Row Remapper: New row marked")
+                + &xid("node7", fell)
+                + &xid("node8", "45, pid=9, Ch 00000008"),
+            json!(["node7"]),
         ),
         (
             raised(8, ecc) + &summary + &failure("node2", 8),

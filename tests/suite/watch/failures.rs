@@ -16,6 +16,25 @@ fn a_failure_with_no_gpu_fault_gets_a_short_report() {
     assert!(report.lines().count() <= 8, "{report}");
 }
 
+#[test]
+fn an_exception_that_a_killed_job_had_caught_does_not_forbid_a_retry() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "job.py",
+        "import os, sys, traceback
+try:
+    unknown
+except NameError:
+    traceback.print_exc()
+os.kill(os.getpid(), int(sys.argv[1]))
+sys.exit(1)",
+    );
+    for (signal, retry) in [(0, "no".into()), (9, Value::Null), (15, Value::Null)] {
+        sandbox.sh(&format!("cutriage watch --out o python3 job.py {signal}"));
+        assert_eq!(sandbox.json("o/report.json")["retry"], retry);
+    }
+}
+
 /// Rank 0 runs out of retries, and rank 1 runs `peer`.
 fn retry_after(peer: &str) -> Value {
     let sandbox = Sandbox::new().env("UNANSWERED", UNANSWERED);
