@@ -303,11 +303,11 @@ impl<'a> Ending<'a> {
             self.launcher_is_untold = true;
             return;
         }
+        let alone = LaunchProcess {
+            has_own_group: false,
+            ..launch
+        };
         if self.is_planned {
-            let alone = LaunchProcess {
-                has_own_group: false,
-                ..launch
-            };
             return alone.signal(signal.number);
         }
         // A scheduler signals every process of a job. Our copy would interrupt the checkpoint.
@@ -315,6 +315,10 @@ impl<'a> Ending<'a> {
             debug!("the ranks have had the signal already");
             self.told.extend(living.iter().map(|process| process.pid));
             return;
+        }
+        // Without cutriage, only the command would have had it. Its data loader's workers must outlive its checkpoint.
+        if self.is_patient && self.plan.is_watch && !signal.from_keyboard {
+            return alone.signal(signal.number);
         }
         let group_that_has_it = if launch.has_own_group {
             launch.signal(signal.number);

@@ -50,6 +50,32 @@ fn a_job_that_stops_well_at_a_signal_exits_0() {
 }
 
 #[test]
+fn a_signal_spares_the_programs_children_unless_the_program_dies_of_it() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "job.py",
+        "import signal, subprocess, sys, time
+worker = subprocess.Popen('cat', stdin=subprocess.PIPE)
+signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+try:
+    open('up', 'w')
+    while True:
+        time.sleep(0.05)
+finally:
+    worker.communicate()
+    print(worker.returncode, file=open('worker', 'w'))",
+    );
+    for (command, code) in [("python3 job.py", 0), ("sh -c 'python3 job.py; true'", 143)] {
+        sandbox.sh("rm -f up worker");
+        let running = sandbox.start(&format!("exec cutriage watch {command}"));
+        sandbox.wait_for(&["up"]);
+        kill("TERM", running.id());
+        finish(running).exits(code);
+        assert_eq!(sandbox.read("worker"), "0\n");
+    }
+}
+
+#[test]
 fn what_a_job_leaves_running_goes_on_and_can_still_print() {
     let sandbox = Sandbox::new();
     sandbox.program(
