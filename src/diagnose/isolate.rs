@@ -47,10 +47,11 @@ fn distinct_failures(isolation: &Isolation) -> Vec<usize> {
     for (number, run) in (1..).zip(&isolation.history) {
         let failed = matches!(run.result, RunResult::Fault | RunResult::Broke);
         if run.switches.is_empty() && failed && seen.insert(&run.detail) {
-            numbers.push(number);
+            numbers.push((run.result != RunResult::Fault, number));
         }
     }
-    numbers
+    numbers.sort();
+    numbers.into_iter().map(|(_, number)| number).collect()
 }
 
 fn no_failure(isolation: &Isolation) -> Note {

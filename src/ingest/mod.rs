@@ -12,6 +12,7 @@ mod log;
 mod notebook;
 mod peeked;
 mod pickle;
+pub mod printed_steps;
 pub mod probe;
 mod recorder_dump;
 pub mod steps;

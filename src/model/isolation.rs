@@ -18,7 +18,7 @@ pub struct Isolation {
     /// The switches with which the fault still came.
     #[serde(serialize_with = "marks::identifier")]
     pub ruled_out: Vec<String>,
-    /// The optimizer step at which a run was stopped, as being well past the failure.
+    /// The step at which a run was stopped, as being well past the failure.
     pub last_step: Option<u64>,
     /// The switches that apply to the job, in the order of the search.
     pub switches: Vec<SwitchDescription>,

@@ -17,7 +17,7 @@ pub enum Stop {
     /// For this long, only background threads have printed.
     Stall(f64),
     FailFast,
-    /// A server's worker had a fault.
+    /// A process had a fault that it cannot survive, and the rest of the job lived on.
     WorkerFault,
     Planned(PlannedStop),
 }

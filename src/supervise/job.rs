@@ -46,6 +46,10 @@ pub struct Limits {
     pub fail_fast: bool,
     /// Stop the job, as planned, once every rank has finished this many optimizer steps.
     pub stop_after_step: Option<u64>,
+    /// The steps that the job prints count too.
+    pub counts_printed_steps: bool,
+    /// End a job that still runs this long after a fault that it cannot survive.
+    pub time_after_fault: Option<Duration>,
     /// The job's output is saved but not shown.
     pub quiet: bool,
 }
@@ -79,6 +83,8 @@ struct Supervisor<'a> {
     has_noted_silence: bool,
     alerts: AlertReader,
     step_limit: Option<StepLimit>,
+    /// When `Limits::time_after_fault` is over.
+    fault_deadline: Option<Instant>,
     traffic: Option<Traffic<'a>>,
     /// When a planned stop began.
     asked_to_stop_at: Option<Instant>,
@@ -132,7 +138,10 @@ pub fn run(
         stall: StallClock::start(),
         has_noted_silence: false,
         alerts: AlertReader::default(),
-        step_limit: limits.stop_after_step.map(StepLimit::new),
+        step_limit: limits
+            .stop_after_step
+            .map(|steps| StepLimit::new(steps, limits.counts_printed_steps)),
+        fault_deadline: None,
         traffic,
         asked_to_stop_at: None,
         end: CommandEnd::default(),
@@ -240,7 +249,10 @@ impl Supervisor<'_> {
     /// Stops a job that has done all that was wanted of it, or a server that cannot go on.
     fn check_progress(&mut self) {
         let mut stop = None;
-        if let Some(limit) = &mut self.step_limit
+        if self.fault_deadline.is_some_and(|at| Instant::now() > at) {
+            console::say("the job still runs after its fault: ending it");
+            stop = Some(Stop::WorkerFault);
+        } else if let Some(limit) = &mut self.step_limit
             && limit.is_reached(self.part)
         {
             stop = Some(Stop::Planned(PlannedStop::Step));
@@ -509,6 +521,12 @@ impl Supervisor<'_> {
         } else if let Some(traffic) = &mut self.traffic {
             if early_report::is_fatal(&fault) {
                 traffic.note_fault();
+            } else {
+                self.alerts.go_on_until_fatal();
+            }
+        } else if let Some(time) = self.limits.time_after_fault {
+            if early_report::is_fatal(&fault) {
+                self.fault_deadline = Some(Instant::now() + time);
             } else {
                 self.alerts.go_on_until_fatal();
             }

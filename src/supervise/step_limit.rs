@@ -1,6 +1,7 @@
-//! Telling when a running job has finished enough optimizer steps.
+//! Telling when a running job has finished enough steps.
 
 use super::part::PartFolder;
+use crate::ingest::printed_steps;
 use crate::ingest::steps::ProcessSteps;
 use std::time::{Duration, Instant};
 
@@ -9,13 +10,15 @@ const LOOK_PAUSE: Duration = Duration::from_millis(250);
 
 pub struct StepLimit {
     steps: u64,
+    counts_printed: bool,
     looked_at: Instant,
 }
 
 impl StepLimit {
-    pub fn new(steps: u64) -> StepLimit {
+    pub fn new(steps: u64, counts_printed: bool) -> StepLimit {
         StepLimit {
             steps,
+            counts_printed,
             looked_at: Instant::now(),
         }
     }
@@ -26,6 +29,7 @@ impl StepLimit {
         }
         self.looked_at = Instant::now();
         least_steps(part).is_some_and(|least| least >= self.steps)
+            || (self.counts_printed && printed_steps::latest(part.run_folder()) >= self.steps)
     }
 }
 

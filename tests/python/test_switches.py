@@ -140,6 +140,14 @@ parser.parse_args()
     assert uses == {"survey", "parser", *taken, *(f"changed-by {flag}" for flag in changing)}
 
 
+def test_a_parser_that_knows_no_flag_counts_only_if_it_is_a_servers(tmp_path):
+    code = "import argparse; parser = argparse.ArgumentParser(); parser.add_argument('{}'); parser.parse_args()"
+    for option, expected in [("--seconds", {"survey"}), ("--port", {"survey", "parser"})]:
+        folder = tmp_path / option
+        folder.mkdir()
+        assert run(folder, "-c", code.format(option), watched_flags=["--eager"])[1] == expected
+
+
 def test_outside_isolate_none_of_it_is_loaded(tmp_path):
     code = "import sys; print('cutriage_switches' in sys.modules)"
     assert run(tmp_path, "-c", code, variables={"CUTRIAGE_SWITCHES": ""}) == ("False\n", set())

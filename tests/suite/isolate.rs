@@ -91,6 +91,50 @@ fn a_job_that_dies_with_no_gpu_fault_is_searched_too_and_keeps_its_status() {
 }
 
 #[test]
+fn printed_steps_stop_an_endless_job_and_show_one_that_ends_early() {
+    let body = "for ((step = 1; ; step++)); do
+        echo step $step; [[ $S1 && $step == 3 ]] && exit 0
+        [[ $S2 || $step != 5 ]] || crash; ((step < 25)) || exec sleep 600
+    done";
+    let sandbox = with_job(2, body);
+    sandbox
+        .sh("cutriage isolate --out o job")
+        .exits(99)
+        .says("it ended after 3 steps, and the job fails only after 5")
+        .says("each up to step 25")
+        .says("use      S2=1");
+}
+
+#[test]
+fn a_job_that_hangs_after_its_first_fault_is_ended() {
+    let body = "[[ $S1 ]] && exit; (crash); [[ $(wc -l <runs) != 1 ]] || exec sleep 600";
+    with_job(1, body)
+        .sh("cutriage isolate job")
+        .exits(99)
+        .says("use      S1=1")
+        .omits("--fail-fast");
+}
+
+#[test]
+fn a_gpu_fault_is_looked_into_though_the_first_run_died_of_something_else() {
+    with_job(2, "[[ $(wc -l <runs) != 1 ]] || exit 3; [[ $S2 ]] || crash")
+        .sh("cutriage isolate job")
+        .exits(99)
+        .says("use      S2=1");
+}
+
+#[test]
+fn a_known_server_with_no_client_is_stopped_once_it_has_started() {
+    let sandbox = crate::servers::with_server();
+    sandbox
+        .sh("cutriage isolate --attempts 1 $SERVE")
+        .exits(98)
+        .says("only the server's start-up is tried")
+        .says("did not fail in 1 run");
+    assert_eq!(sandbox.survivors(), [0; 0]);
+}
+
+#[test]
 fn no_switch_is_tried_on_a_failing_gpu() {
     let sandbox = with_job(2, "cat $FIXTURES/logs/ecc.log; exit 1");
     sandbox

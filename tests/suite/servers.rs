@@ -107,7 +107,7 @@ fn a_workers_fault_ends_the_run_though_the_front_end_and_the_client_hang() {
         .sh(CHECK)
         .exits(99)
         .says("lookup_tokens")
-        .says("stopped the server at its first fault");
+        .says("stopped the job at its first fault");
     assert!(sandbox.json("o/report.json")["run"]["traffic_failed"].is_null());
     assert_eq!(sandbox.survivors(), [0; 0]);
 }

@@ -7,7 +7,7 @@ use crate::commands::series::Series;
 use crate::commands::shared::{Known, Server, Tools};
 use crate::commands::{dry_run, last_run, runner, shared};
 use crate::judge::judge;
-use crate::launch::plan::Request;
+use crate::launch::plan::{self, Request};
 use crate::launch::profile::Config;
 use crate::launch::switches;
 use crate::model::{CheckOptions, PythonHook};
@@ -80,6 +80,10 @@ pub fn main(mut args: IsolateArgs) -> Result<i32> {
     };
     let mut request = shared::request(args.command, check, &known, &args.tools, &config)?;
     request.suppressions.clear();
+    let must_serve = request.check.ready.is_some() || request.check.client.is_some();
+    if !must_serve {
+        stop_an_idle_server(&mut request, &config)?;
+    }
     if args.dry_run {
         console::to_stdout(&describe(&request, &config, args.out.as_deref())?)?;
         return Ok(exit::CLEAN);
@@ -88,7 +92,8 @@ pub fn main(mut args: IsolateArgs) -> Result<i32> {
     let mut first = switches::plan(&request, &config, &[])?;
     runner::preflight(&mut first)?;
     let mut series = Series::start(FolderKind::Isolate, args.out.as_deref(), &first, options)?;
-    let report = Isolator::new(&request, &config, &mut series, failed_at).isolate(args.attempts)?;
+    let report = Isolator::new(&request, &config, &mut series, failed_at, must_serve)
+        .isolate(args.attempts)?;
     shared::print_report(&report, false, &series.folder)?;
     Ok(judge(&report, None).exit_code)
 }
@@ -107,6 +112,17 @@ impl IsolateArgs {
         self.silence_timeout = self.silence_timeout.or(silence);
         self.server.repeat(&run.check)
     }
+}
+
+/// With no client, a server that a switch has let start would wait for ever, and be taken for hung.
+fn stop_an_idle_server(request: &mut Request, config: &Config) -> Result<()> {
+    if let Some(url) = plan::known_health_url(request, config)? {
+        console::warn(
+            "only the server's start-up is tried. For a fault that requests bring on, add --client with a shell command that sends them",
+        );
+        request.check.ready = Some(url);
+    }
+    Ok(())
 }
 
 fn describe(request: &Request, config: &Config, out: Option<&Path>) -> Result<String> {

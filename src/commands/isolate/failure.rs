@@ -7,6 +7,8 @@ use crate::report::Report;
 /// A run is stopped at twice the step of the failure, and at least this many steps after it.
 const FEWEST_STEPS_PAST: u64 = 20;
 const LONGEST_DETAIL: usize = 200;
+/// So many words of its message tell one exception from another of its class.
+const WORDS_COMPARED: usize = 3;
 
 /// How a run failed, without what varies from one run to the next.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,7 +18,7 @@ enum Failure {
         kernel: Option<String>,
     },
     Hang,
-    /// It died with no GPU fault, perhaps of an exception of this class.
+    /// It died with no GPU fault, perhaps of an exception that starts like this.
     Death {
         exit_code: Option<i32>,
         exception: Option<String>,
@@ -53,7 +55,7 @@ impl Failure {
 /// What one run came to, before it is compared with the others.
 pub struct RunSummary {
     failure: Option<Failure>,
-    /// The optimizer steps that every rank finished.
+    /// The steps that every rank finished.
     steps: u64,
     /// We stopped it at the step that we had set.
     was_stopped: bool,
@@ -61,12 +63,12 @@ pub struct RunSummary {
 }
 
 impl RunSummary {
-    pub fn of(report: &Report, steps: Option<u64>) -> RunSummary {
+    /// Unless it `must_serve`, a server may also end well without having answered.
+    pub fn of(report: &Report, steps: u64, must_serve: bool) -> RunSummary {
         let was_stopped = report
             .runs()
             .any(|run| run.stopped_after == Some(PlannedStop::Step));
-        let steps = steps.unwrap_or(0);
-        let (failure, words) = match failure_in(report) {
+        let (failure, words) = match failure_in(report, must_serve) {
             Some((failure, words)) => (Some(failure), words),
             None if was_stopped => (None, format!("it was still going after step {steps}")),
             None => (None, "it ran to its end".into()),
@@ -84,7 +86,7 @@ impl RunSummary {
     }
 }
 
-fn failure_in(report: &Report) -> Option<(Failure, String)> {
+fn failure_in(report: &Report, must_serve: bool) -> Option<(Failure, String)> {
     if let Some(finding) = report.findings.first() {
         let failure = Failure::GpuFault {
             kind: finding.record.kind,
@@ -96,6 +98,9 @@ fn failure_in(report: &Report) -> Option<(Failure, String)> {
         return Some((Failure::Hang, "it hung, or was silent for too long".into()));
     }
     let exit_code = report.runs().find(|run| !run.ended_well())?.exit_code;
+    if !must_serve && exit_code == Some(0) && report.exception.is_none() {
+        return None;
+    }
     let traffic_gap = report
         .gaps
         .iter()
@@ -106,15 +111,23 @@ fn failure_in(report: &Report) -> Option<(Failure, String)> {
         .map(|it| it.message.as_str());
     let failure = Failure::Death {
         exit_code,
-        exception: message
-            .and_then(|message| message.split(':').next())
-            .map(String::from),
+        exception: message.map(start_of_exception),
     };
     let words = match message.or(traffic_gap.map(|gap| gap.message.as_str())) {
         Some(message) => message.to_owned(),
         None => format!("it exited with code {}", exit_code.unwrap_or_default()),
     };
     Some((failure, words))
+}
+
+/// Its class and first plain words, since numbers, paths and quoted values may differ each time.
+fn start_of_exception(message: &str) -> String {
+    let (class, rest) = message.split_once(':').unwrap_or((message, ""));
+    let words = rest.split([' ', ':', ',']);
+    let plain = words.filter(|word| !word.is_empty() && word.chars().all(char::is_alphabetic));
+    let mut start = vec![class];
+    start.extend(plain.take(WORDS_COMPARED));
+    start.join(" ")
 }
 
 fn kernel_name(kernel: &str) -> String {
@@ -225,6 +238,19 @@ mod tests {
                 summary.failure
             );
         }
+    }
+
+    #[test]
+    fn exceptions_differ_by_their_words_and_not_by_their_numbers_or_paths() {
+        let start = start_of_exception;
+        assert_eq!(
+            start("RuntimeError: rank 3 lost /tmp/a1 after 'x'"),
+            start("RuntimeError: rank 12 lost /tmp/b2 after 'y'")
+        );
+        assert_ne!(
+            start("RuntimeError: NCCL communicator was aborted"),
+            start("RuntimeError: No available kernel")
+        );
     }
 
     #[test]

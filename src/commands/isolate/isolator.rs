@@ -4,7 +4,7 @@ use super::failure::{self, JudgedRun, KnownFailure, RunSummary};
 use super::search::{Search, SwitchedJob};
 use crate::base::{console, text};
 use crate::commands::series::Series;
-use crate::ingest::steps;
+use crate::ingest::{printed_steps, steps};
 use crate::launch::plan::{Planned, Request};
 use crate::launch::profile::Config;
 use crate::launch::switches;
@@ -16,12 +16,15 @@ use crate::report::Report;
 use crate::rundir;
 use crate::supervise::job::Limits;
 use anyhow::Result;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 /// A switch can hang the job. A run is given up on once it has been silent for this many times as long as the job took
 /// to fail, and for no less than the shortest silence, since compiling without a cache is slow.
 const SILENCE_FACTOR: u32 = 10;
 const SHORTEST_SILENCE: Duration = Duration::from_secs(600);
+/// A job's first fault gets this long to be printed whole. Its other ranks might wait for ever.
+const TIME_AFTER_FAULT: Duration = Duration::from_secs(5);
 /// A progress line names this many switches, and counts the rest.
 const SWITCHES_NAMED: usize = 3;
 
@@ -29,6 +32,8 @@ pub struct Isolator<'a> {
     request: &'a Request,
     config: &'a Config,
     series: &'a mut Series,
+    /// The user gave `--ready` or `--client`.
+    must_serve: bool,
     deadline: Option<Instant>,
     /// For the next run, less its time-out.
     limits: Limits,
@@ -42,8 +47,14 @@ pub struct Isolator<'a> {
 struct FinishedRun {
     report: Report,
     result: RunResult,
-    steps: Option<u64>,
+    progress: RunProgress,
     took: Duration,
+}
+
+#[derive(Clone, Copy)]
+struct RunProgress {
+    steps: u64,
+    counts_printed: bool,
 }
 
 impl<'a> Isolator<'a> {
@@ -53,13 +64,16 @@ impl<'a> Isolator<'a> {
         config: &'a Config,
         series: &'a mut Series,
         failed_at: Option<u64>,
+        must_serve: bool,
     ) -> Self {
         Isolator {
             request,
             config,
+            must_serve,
             deadline: series.limits.timeout.map(|limit| Instant::now() + limit),
             limits: Limits {
                 stop_after_step: failed_at.map(failure::step_well_past),
+                time_after_fault: Some(TIME_AFTER_FAULT),
                 ..series.limits
             },
             series,
@@ -83,20 +97,30 @@ impl<'a> Isolator<'a> {
     }
 
     fn search(&mut self, attempts: u32) -> Result<(), SearchEnding> {
-        let failed = self.run_until_it_fails(attempts)?;
+        let mut failed = self.run_until_it_fails(attempts)?;
+        let mut failed_run = self.record.runs;
+        self.limit_runs_by(&failed);
+        // A port that was in use, say, is not what the user came about.
+        if failed.report.findings.is_empty() {
+            let again = self.run(&[])?;
+            if !again.report.findings.is_empty() {
+                self.look_into_instead(&again);
+                (failed, failed_run) = (again, self.record.runs);
+            }
+        }
         let root_cause = failed.report.findings.first();
         if root_cause.is_some_and(|finding| finding.record.is_the_machines_fault()) {
             return Err(SearchEnding::MachinesFault);
         }
-        self.limit_runs_by(&failed);
-        let chosen = self.choose_switches(&failed.report);
+        let chosen = self.choose_switches(&failed.report, failed_run);
         self.or_end(chosen)?;
 
         // A narrower switch can stand among those that the evidence points to.
         let last_pointed_to = self.switches.iter().rposition(|it| it.is_pointed_to);
         let pointed_to = last_pointed_to.map_or(0, |at| at + 1);
-        let (switches, passes) = (self.switches.len(), self.record.history.len() - 1);
-        let cure = Search::new(self, switches, pointed_to, passes).find_cure()?;
+        let switches = self.switches.len();
+        let so_far = Vec::from_iter(self.record.history.iter().map(|run| run.result));
+        let cure = Search::new(self, switches, pointed_to, &so_far).find_cure()?;
         self.record.cure = self.names_of(&cure.switches);
         self.record.chance = Some(cure.chance);
         // Switches that cure only together have each let the fault come.
@@ -115,9 +139,24 @@ impl<'a> Isolator<'a> {
         Err(SearchEnding::NoFailure)
     }
 
+    /// Makes the last run's GPU fault the one to cure, in place of the failure before it.
+    fn look_into_instead(&mut self, failed: &FinishedRun) {
+        self.known = KnownFailure::default();
+        self.known.learn_from(&RunSummary::of(
+            &failed.report,
+            failed.progress.steps,
+            self.must_serve,
+        ));
+        if let [.., before, last] = &mut self.record.history[..] {
+            (before.result, last.result) = (RunResult::Broke, RunResult::Fault);
+        }
+        self.limit_runs_by(failed);
+    }
+
     /// Runs with and without switches get the same limits, or the comparison would be unfair.
     fn limit_runs_by(&mut self, failed: &FinishedRun) {
-        let last_step = Some(failure::step_well_past(failed.steps.unwrap_or(0)));
+        let last_step = Some(failure::step_well_past(failed.progress.steps));
+        self.limits.counts_printed_steps = failed.progress.counts_printed;
         self.limits.stop_after_step = self.limits.stop_after_step.max(last_step);
         let silence = SHORTEST_SILENCE.max(failed.took * SILENCE_FACTOR);
         self.limits.silence.get_or_insert(silence);
@@ -126,8 +165,8 @@ impl<'a> Isolator<'a> {
         self.limits.quiet = true;
     }
 
-    fn choose_switches(&mut self, failed: &Report) -> Result<()> {
-        let folder = self.series.folder_of(rundir::ATTEMPTS, self.record.runs);
+    fn choose_switches(&mut self, failed: &Report, number: u32) -> Result<()> {
+        let folder = self.series.folder_of(rundir::ATTEMPTS, number);
         self.switches = switches::candidates(self.request, self.config, Some((&folder, failed)))?;
         for switch in &self.switches {
             // A switch of the user's own may set a secret.
@@ -213,9 +252,9 @@ impl<'a> Isolator<'a> {
         let started = Instant::now();
         let report = self.start(&mut planned, &title)?;
         let folder = self.series.folder_of(rundir::ATTEMPTS, self.record.runs);
-        let steps = steps::finished_by_every_rank(&folder);
+        let progress = self.progress_in(&folder);
         let unpinned = switches::not_in_effect(&folder, &chosen);
-        let JudgedRun { result, detail } = self.judge(&report, steps, on, &unpinned);
+        let JudgedRun { result, detail } = self.judge(&report, progress.steps, on, &unpinned);
         let took = started.elapsed();
         let word = match result {
             RunResult::Fault => "fails",
@@ -244,9 +283,28 @@ impl<'a> Isolator<'a> {
         Ok(FinishedRun {
             report,
             result,
-            steps,
+            progress,
             took,
         })
+    }
+
+    /// The steps that a job prints count only if it fails before any optimizer step. A server has no steps to print.
+    fn progress_in(&self, folder: &Path) -> RunProgress {
+        let mut steps = steps::finished_by_every_rank(folder).unwrap_or(0);
+        let check = &self.request.check;
+        let is_a_server = check.ready.is_some() || check.client.is_some();
+        let has_failed = self.limits.fail_fast;
+        let counts_printed = match has_failed {
+            true => self.limits.counts_printed_steps,
+            false => steps == 0 && !is_a_server,
+        };
+        if counts_printed {
+            steps = steps.max(printed_steps::highest(folder));
+        }
+        RunProgress {
+            steps,
+            counts_printed,
+        }
     }
 
     fn start(&mut self, planned: &mut Planned, title: &str) -> Result<Report> {
@@ -269,11 +327,11 @@ impl<'a> Isolator<'a> {
     fn judge(
         &mut self,
         report: &Report,
-        steps: Option<u64>,
+        steps: u64,
         on: &[usize],
         unpinned: &[String],
     ) -> JudgedRun {
-        let summary = RunSummary::of(report, steps);
+        let summary = RunSummary::of(report, steps, self.must_serve);
         let is_out_of_time = self.time_left() == Some(Duration::ZERO);
         let was_cut_off = report.runs().any(|run| {
             run.signal.is_some() || run.error.is_some() || (run.timed_out && is_out_of_time)

@@ -52,10 +52,9 @@ struct Counts {
 }
 
 impl<'a, J: SwitchedJob> Search<'a, J> {
-    /// The job as it is has just failed, after `earlier_passes` runs in which it did not.
-    pub fn new(job: &'a mut J, switches: usize, pointed_to: usize, earlier_passes: usize) -> Self {
-        let mut history = vec![(Set::new(), RunResult::Passed); earlier_passes];
-        history.push((Set::new(), RunResult::Fault));
+    /// `so_far` are the runs of the job as it is, of which at least one had the fault.
+    pub fn new(job: &'a mut J, switches: usize, pointed_to: usize, so_far: &[RunResult]) -> Self {
+        let history = so_far.iter().map(|result| (Set::new(), *result)).collect();
         Search {
             job,
             switches,
@@ -339,11 +338,11 @@ mod tests {
                 conflicts: self.conflicts,
                 runs: Vec::new(),
             };
-            let mut passes = 0;
-            while job.run_with(&[]) != Ok(Fault) {
-                passes += 1;
+            let mut so_far = Vec::new();
+            while so_far.last() != Some(&Fault) {
+                so_far.push(job.run_with(&[]).unwrap());
             }
-            let found = Search::new(&mut job, self.switches, self.pointed_to, passes).find_cure();
+            let found = Search::new(&mut job, self.switches, self.pointed_to, &so_far).find_cure();
             Searched {
                 cure: found.map(|cure| cure.switches),
                 runs: job.runs,

@@ -71,7 +71,7 @@ fn note_stop(folder: &RunFolder, run: &Run, evidence: &mut Evidence) {
             evidence.warn([Note::new(NoteCode::FailFast, message)]);
         }
         Some(Stop::WorkerFault) => {
-            let message = "cutriage stopped the server at its first fault";
+            let message = "cutriage stopped the job at its first fault";
             evidence.warn([Note::new(NoteCode::FailFast, message)]);
         }
         Some(Stop::Planned(_)) | None => {}

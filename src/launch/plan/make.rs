@@ -157,3 +157,9 @@ fn named_tool(request: &Request, engine: Engine, found: &Recognised) -> Option<P
     }
     Some(tool)
 }
+
+/// Nothing unless the command starts a known server, and settles where that will listen.
+pub fn known_health_url(request: &Request, config: &Config) -> Result<Option<String>> {
+    let found = make(request, config)?.command;
+    Ok(server::known_url(&request.command, &found).map(|url| url.to_string()))
+}

@@ -13,7 +13,7 @@ mod variables;
 mod warnings;
 
 pub use cache::{code_of, keep_cache, needs_cache};
-pub use make::make;
+pub use make::{known_health_url, make};
 pub use planned::{PART_VARIABLE, Planned, RANK_COMMAND, Request};
 pub use private::{overrule, with_secrets};
 pub use server::ServerPlan;

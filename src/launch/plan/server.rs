@@ -55,6 +55,10 @@ pub fn plan(
     }))
 }
 
+pub fn known_url(command: &[OsString], found: &Recognised) -> Option<HttpUrl> {
+    health_url(&SERVERS.in_command(&text::lossy_words(command))?, found).ok()
+}
+
 fn health_url(command: &ServerCommand, found: &Recognised) -> Result<HttpUrl> {
     ensure!(
         !found.spans_nodes,

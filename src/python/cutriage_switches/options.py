@@ -9,12 +9,13 @@ import functools
 from typing import Any
 
 from cutriage_hook.notes import attempt
-from cutriage_switches.survey import call_first, uses
+from cutriage_switches.survey import uses
 
 
 def watch(argparse: Any, flags: list[str]) -> None:
     """Each of `flags` is written as `--flag`, `--flag value` or `--flag.field value`."""
     parse = argparse.ArgumentParser.parse_known_args
+    parse_strictly = argparse.ArgumentParser.parse_args
 
     @functools.wraps(parse)
     def parse_and_note(parser: Any, *args: Any, **kwargs: Any) -> Any:
@@ -22,9 +23,16 @@ def watch(argparse: Any, flags: list[str]) -> None:
         attempt("survey", lambda: _note_flags(parser, parsed[0], flags))
         return parsed
 
+    @functools.wraps(parse_strictly)
+    def parse_strictly_and_note(*args: Any, **kwargs: Any) -> Any:
+        namespace = parse_strictly(*args, **kwargs)
+        # It refuses every flag that it does not know. One with no port is some helper's, and not the server's.
+        if hasattr(namespace, "port"):
+            uses("parser")
+        return namespace
+
     argparse.ArgumentParser.parse_known_args = parse_and_note
-    # This one refuses every flag that it does not know.
-    call_first(argparse.ArgumentParser, "parse_args", lambda: uses("parser"))
+    argparse.ArgumentParser.parse_args = parse_strictly_and_note
 
 
 def _note_flags(parser: Any, namespace: Any, flags: list[str]) -> None:
