@@ -23,8 +23,8 @@ fn an_exception_that_a_killed_job_had_caught_does_not_forbid_a_retry() {
         "job.py",
         "import os, sys, traceback
 try:
-    unknown
-except NameError:
+    raise IndexError('index out of range in self')
+except IndexError:
     traceback.print_exc()
 os.kill(os.getpid(), int(sys.argv[1]))
 sys.exit(1)",
