@@ -180,7 +180,7 @@ fn the_script_that_stands_in_for_the_users_passes_the_local_rank_on() {
 #[test]
 #[ignore = "needs the real tools"]
 fn launchers_without_a_hook_get_one_sanitizer_over_the_tree() {
-    let sandbox = Sandbox::with_stand_in()
+    let sandbox = Sandbox::with_stand_in_over("13.2")
         .env("MASTER_ADDR", "127.0.0.1")
         .env("MASTER_PORT", &free_port().to_string());
     let report = "def report(*_):\n    print('injected=' + str('libsanitizer-collection' in open('/proc/self/maps').read()), file=open('seen', 'a'))\n    __import__('os').system('gpu ok')\n";

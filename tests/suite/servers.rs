@@ -275,11 +275,11 @@ fn the_next_step_for_a_server_with_no_client_says_to_add_one() {
     let check = format!("--profile coredump vllm serve --port {}", free_port());
     sandbox
         .sh(&format!("cutriage {check}"))
-        .says("Next       cutriage vllm serve")
+        .says("Next       cutriage isolate vllm serve")
         .says("Add --client");
     sandbox
         .sh(&format!("cutriage --client true {check}"))
-        .says("Next       cutriage --client true vllm serve")
+        .says("Next       cutriage isolate --client true vllm serve")
         .omits("Add --client");
     let log = "Traceback (most recent call last):\n  File \"/env/site-packages/sglang/srt/layers/a.py\", line 3, in forward\n    \
         f()\nRuntimeError: CUDA error: an illegal memory access was encountered\n";
