@@ -70,6 +70,11 @@ pub struct TypedOption {
 }
 
 impl CheckOptions {
+    /// Whether the job is to be waited for and stopped as a server.
+    pub fn is_for_a_server(&self) -> bool {
+        self.ready.is_some() || self.client.is_some()
+    }
+
     /// Those that say what is checked, and so mean the same on another day and another machine.
     pub fn portable(&self) -> CheckOptions {
         CheckOptions {

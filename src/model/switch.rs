@@ -1,11 +1,10 @@
 //! A switch: one change to a job that may make its fault go away.
 
 use crate::base::text;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use std::collections::BTreeMap;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Switch {
     /// Such as `cudnn-benchmark`.
     pub name: String,
@@ -19,8 +18,7 @@ pub struct Switch {
     pub component: Option<String>,
     /// The evidence of the failed run points to it.
     pub is_pointed_to: bool,
-    /// It is never stored, since a user's values may be secret. A switch that was read back cannot be applied.
-    #[serde(skip)]
+    /// A user's values may be secret, so a report has only a `SwitchDescription`.
     pub edits: JobEdits,
 }
 

@@ -80,7 +80,7 @@ pub fn main(mut args: IsolateArgs) -> Result<i32> {
     };
     let mut request = shared::request(args.command, check, &known, &args.tools, &config)?;
     request.suppressions.clear();
-    let must_serve = request.check.ready.is_some() || request.check.client.is_some();
+    let must_serve = request.check.is_for_a_server();
     if !must_serve {
         stop_an_idle_server(&mut request, &config)?;
     }

@@ -65,9 +65,7 @@ pub struct RunSummary {
 impl RunSummary {
     /// Unless it `must_serve`, a server may also end well without having answered.
     pub fn of(report: &Report, steps: u64, must_serve: bool) -> RunSummary {
-        let was_stopped = report
-            .runs()
-            .any(|run| run.stopped_after == Some(PlannedStop::Step));
+        let was_stopped = was_stopped_at_its_step(report);
         let (failure, words) = match failure_in(report, must_serve) {
             Some((failure, words)) => (Some(failure), words),
             None if was_stopped => (None, format!("it was still going after step {steps}")),
@@ -84,6 +82,12 @@ impl RunSummary {
     pub fn has_gpu_fault(&self) -> bool {
         self.failure.as_ref().is_some_and(Failure::is_on_the_gpu)
     }
+}
+
+pub fn was_stopped_at_its_step(report: &Report) -> bool {
+    report
+        .runs()
+        .any(|run| run.stopped_after == Some(PlannedStop::Step))
 }
 
 fn failure_in(report: &Report, must_serve: bool) -> Option<(Failure, String)> {
@@ -148,6 +152,10 @@ pub struct JudgedRun {
 }
 
 impl KnownFailure {
+    pub fn has_been_seen(&self) -> bool {
+        !self.ways.is_empty()
+    }
+
     /// Learns from a run of the job as it is. Corrupt memory can bring down another kernel each time, so all of its GPU
     /// faults count as the one that is being looked into.
     pub fn learn_from(&mut self, run: &RunSummary) {

@@ -9,8 +9,7 @@ use crate::launch::plan::{Planned, Request};
 use crate::launch::profile::Config;
 use crate::launch::switches;
 use crate::model::{
-    Isolation, PlannedStop, RunResult, SearchEnding, Switch, SwitchDescription, TriedRun,
-    extend_unique,
+    Isolation, RunResult, SearchEnding, Switch, SwitchDescription, TriedRun, extend_unique,
 };
 use crate::report::Report;
 use crate::rundir;
@@ -189,6 +188,10 @@ impl<'a> Isolator<'a> {
         self.save_record()
     }
 
+    fn switches_at(&self, on: &[usize]) -> Vec<&Switch> {
+        on.iter().map(|at| &self.switches[*at]).collect()
+    }
+
     fn names_of(&self, on: &[usize]) -> Vec<String> {
         on.iter()
             .map(|at| self.switches[*at].name.clone())
@@ -233,9 +236,7 @@ impl<'a> Isolator<'a> {
     }
 
     fn run_and_record(&mut self, on: &[usize]) -> Result<FinishedRun> {
-        let chosen: Vec<Switch> = on.iter().map(|at| self.switches[*at].clone()).collect();
-        let chosen = Vec::from_iter(&chosen);
-        let mut planned = switches::plan(self.request, self.config, &chosen)?;
+        let mut planned = switches::plan(self.request, self.config, &self.switches_at(on))?;
         self.record.runs += 1;
         // Counted before it starts, since a signal writes the report from this record.
         self.save_record()?;
@@ -253,7 +254,7 @@ impl<'a> Isolator<'a> {
         let report = self.start(&mut planned, &title)?;
         let folder = self.series.folder_of(rundir::ATTEMPTS, self.record.runs);
         let progress = self.progress_in(&folder);
-        let unpinned = switches::not_in_effect(&folder, &chosen);
+        let unpinned = switches::not_in_effect(&folder, &self.switches_at(on));
         let JudgedRun { result, detail } = self.judge(&report, progress.steps, on, &unpinned);
         let took = started.elapsed();
         let word = match result {
@@ -268,10 +269,7 @@ impl<'a> Isolator<'a> {
         if result == RunResult::Fault {
             extend_unique(&mut self.record.ruled_out, names.iter().cloned());
         }
-        if report
-            .runs()
-            .any(|run| run.stopped_after == Some(PlannedStop::Step))
-        {
+        if failure::was_stopped_at_its_step(&report) {
             self.record.last_step = self.limits.stop_after_step;
         }
         self.record.history.push(TriedRun {
@@ -291,12 +289,11 @@ impl<'a> Isolator<'a> {
     /// The steps that a job prints count only if it fails before any optimizer step. A server has no steps to print.
     fn progress_in(&self, folder: &Path) -> RunProgress {
         let mut steps = steps::finished_by_every_rank(folder).unwrap_or(0);
-        let check = &self.request.check;
-        let is_a_server = check.ready.is_some() || check.client.is_some();
-        let has_failed = self.limits.fail_fast;
-        let counts_printed = match has_failed {
-            true => self.limits.counts_printed_steps,
-            false => steps == 0 && !is_a_server,
+        // The first failure settles it for all later runs.
+        let counts_printed = if self.known.has_been_seen() {
+            self.limits.counts_printed_steps
+        } else {
+            steps == 0 && !self.request.check.is_for_a_server()
         };
         if counts_printed {
             steps = steps.max(printed_steps::highest(folder));

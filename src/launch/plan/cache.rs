@@ -16,7 +16,8 @@ use std::path::Path;
 
 table!(NEEDS_CACHE: JobsThatNeedIt = "needs-cache.toml");
 
-const MOST_SOURCE_BYTES: u64 = 1 << 20;
+/// How much of a script is searched for what it uses.
+pub const MOST_SOURCE_BYTES: u64 = 1 << 20;
 
 #[derive(Deserialize)]
 struct JobsThatNeedIt {

@@ -12,7 +12,7 @@ mod tests;
 mod variables;
 mod warnings;
 
-pub use cache::{code_of, keep_cache, needs_cache};
+pub use cache::{MOST_SOURCE_BYTES, code_of, keep_cache, needs_cache};
 pub use make::{known_health_url, make};
 pub use planned::{PART_VARIABLE, Planned, RANK_COMMAND, Request};
 pub use private::{overrule, with_secrets};

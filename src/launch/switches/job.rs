@@ -13,7 +13,6 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::Path;
 
-const MOST_SOURCE_BYTES: u64 = 1 << 20;
 /// What any Python job may use, for all that its command shows.
 const USES_OF_UNSURVEYED_PYTHON: [&str; 8] = [
     "torch",
@@ -199,7 +198,7 @@ fn code_of(request: &Request, found: &Recognised) -> String {
         }
     }
     for script in scripts {
-        code += &rundir::read_head(&script, MOST_SOURCE_BYTES).unwrap_or_default();
+        code += &rundir::read_head(&script, plan::MOST_SOURCE_BYTES).unwrap_or_default();
     }
     code
 }
